@@ -1,0 +1,114 @@
+//! What a companion and the server say to each other.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::branch::BranchName;
+use crate::email::Email;
+use crate::ids::DispatchId;
+use crate::outcome::{Cause, Usage};
+use crate::repository::RepositoryUrl;
+
+/// How long the server keeps a claim waiting before it answers that there is no work.
+pub const CLAIM_WAIT_SECONDS: u64 = 25;
+/// The most that one console event keeps of a text, a tool's input or its output.
+pub const MAX_EVENT_BYTES: usize = 64 * 1024;
+pub const MAX_REPLY_BYTES: usize = 256 * 1024;
+pub const MAX_EVENTS_PER_BATCH: usize = 32;
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Join {
+    /// The gateway answered and the canary port did not.
+    pub isolated: bool,
+}
+
+/// What a sandbox is for. A companion learns it only once its isolation is settled.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Assignment {
+    pub repository: Remote,
+    pub also_read: Vec<Remote>,
+    pub branch: BranchName,
+    pub base_branch: BranchName,
+    pub setup: Option<String>,
+    pub settings: SandboxSettings,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Remote {
+    /// The Repository's name, which is its path at the gateway.
+    pub name: String,
+    pub url: RepositoryUrl,
+}
+
+/// Fixed when the sandbox starts, from its SandboxClass and the chart's values.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct SandboxSettings {
+    pub model: Option<String>,
+    pub env: BTreeMap<String, String>,
+    pub dispatch_timeout_seconds: u64,
+    pub isolation_waived: bool,
+}
+
+/// A dispatch that this companion has claimed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Turn {
+    pub id: DispatchId,
+    pub brief: String,
+    pub asker: Option<Email>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum ConsoleEvent {
+    /// Part of a text that is still being written. The `Text` that follows replaces these.
+    TextDelta {
+        text: String,
+    },
+    Text {
+        text: String,
+    },
+    ToolCall {
+        id: String,
+        name: String,
+        input: String,
+    },
+    ToolResult {
+        id: String,
+        output: String,
+        is_error: bool,
+    },
+    /// From the companion, not the agent.
+    Notice {
+        text: String,
+    },
+}
+
+/// Events are numbered by the companion, so a batch sent twice is stored once.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct EventBatch {
+    pub first_number: u32,
+    pub events: Vec<ConsoleEvent>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct EventReceipt {
+    pub cancel: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Ending {
+    Succeeded,
+    Failed,
+    Cancelled,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Finish {
+    pub phase: Ending,
+    pub cause: Cause,
+    pub reply: Option<String>,
+    /// The tip of the session's branch on the forge, if the branch is there.
+    pub commit: Option<String>,
+    pub usage: Option<Usage>,
+}

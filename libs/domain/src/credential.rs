@@ -1,0 +1,46 @@
+//! Which forge credential may be sent where. The secrets themselves are the gateway's business.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+
+use crate::repository::RepositoryUrl;
+
+/// One entry of the chart's `credentials` value.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Credential {
+    pub url_prefix: RepositoryUrl,
+    /// The name sent with a token. GitHub and Gitea accept any.
+    pub username: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+pub struct Credentials(BTreeMap<String, Credential>);
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum CredentialError {
+    #[error("the chart's values define no credential named {0:?}")]
+    Unknown(String),
+    #[error("the credential {name:?} may only be sent to {prefix} and below")]
+    OutOfScope { name: String, prefix: RepositoryUrl },
+}
+
+impl Credentials {
+    pub fn for_url(&self, name: &str, url: &RepositoryUrl) -> Result<&Credential, CredentialError> {
+        let credential = self.0.get(name).ok_or_else(|| CredentialError::Unknown(name.to_owned()))?;
+        if url.is_under(&credential.url_prefix) {
+            Ok(credential)
+        } else {
+            Err(CredentialError::OutOfScope { name: name.to_owned(), prefix: credential.url_prefix.clone() })
+        }
+    }
+}
+
+impl std::str::FromStr for Credentials {
+    type Err = serde_json::Error;
+
+    fn from_str(json: &str) -> Result<Self, Self::Err> {
+        serde_json::from_str(json)
+    }
+}

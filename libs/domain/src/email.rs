@@ -1,0 +1,53 @@
+//! The address that a person is keyed by.
+
+use serde::{Deserialize, Serialize};
+
+const MAX_BYTES: usize = 254;
+
+/// An email address, trimmed and in lower case.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Email(String);
+crate::text_type!(Email);
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0:?} is not an email address")]
+pub struct InvalidEmail(String);
+
+impl std::str::FromStr for Email {
+    type Err = InvalidEmail;
+
+    fn from_str(text: &str) -> Result<Self, InvalidEmail> {
+        let address = text.trim().to_lowercase();
+        let is_part = |part: &str| {
+            !part.is_empty()
+                && !part.contains(|c: char| c.is_whitespace() || "@<>".contains(c))
+                && !part.contains(crate::text::is_invisible)
+        };
+        match address.split_once('@') {
+            Some((local, host)) if is_part(local) && is_part(host) && address.len() <= MAX_BYTES => {
+                Ok(Self(address))
+            }
+            _ => Err(InvalidEmail(crate::text::truncate(text, MAX_BYTES))),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn case_and_padding_do_not_matter() {
+        let email: Email = " Member1@Example.COM\r\n".parse().unwrap();
+        assert_eq!(email.as_str(), "member1@example.com");
+    }
+
+    #[test]
+    fn other_text_is_refused() {
+        for text in ["", "member1", "@example.com", "a@b@c", "a b@c", "A <a@b>", "a\u{200b}@b"] {
+            let error = text.parse::<Email>().unwrap_err();
+            assert!(error.to_string().ends_with("is not an email address"), "{text}");
+        }
+    }
+}

@@ -1,0 +1,38 @@
+//! Hangar's pure types and rules. Nothing here knows of Kubernetes, Postgres or HTTP.
+
+pub mod branch;
+pub mod brief;
+pub mod companion;
+pub mod credential;
+pub mod email;
+pub mod ids;
+pub mod outcome;
+pub mod repository;
+pub mod text;
+pub mod token;
+
+/// Gives a validated string type its `Display` and its serde conversions, by way of `FromStr`.
+macro_rules! text_type {
+    ($name:ident) => {
+        impl $name {
+            pub fn as_str(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.write_str(&self.0)
+            }
+        }
+
+        impl TryFrom<String> for $name {
+            type Error = <$name as std::str::FromStr>::Err;
+
+            fn try_from(text: String) -> Result<Self, Self::Error> {
+                text.parse()
+            }
+        }
+    };
+}
+pub(crate) use text_type;

@@ -1,0 +1,61 @@
+//! How far work has come, and why it stopped.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// A reason for programs, as on a Kubernetes condition, with a sentence for people.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
+pub struct Cause {
+    pub reason: String,
+    pub message: String,
+}
+
+impl Cause {
+    pub const MAX_MESSAGE_BYTES: usize = 4096;
+
+    pub fn new(reason: &str, message: impl ToString) -> Self {
+        let message = crate::text::truncate(&message.to_string(), Self::MAX_MESSAGE_BYTES);
+        Self { reason: reason.to_owned(), message }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum SessionPhase {
+    #[default]
+    Pending,
+    Starting,
+    Ready,
+    Working,
+    Suspended,
+    Refused,
+    Failed,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum DispatchPhase {
+    #[default]
+    Queued,
+    Running,
+    Succeeded,
+    Failed,
+    Cancelled,
+    Refused,
+}
+
+impl DispatchPhase {
+    pub fn is_final(self) -> bool {
+        !matches!(self, Self::Queued | Self::Running)
+    }
+}
+
+/// What one turn used, as the CLI reports it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Usage {
+    pub input_tokens: u32,
+    pub output_tokens: u32,
+    pub cache_read_input_tokens: u32,
+    pub cache_creation_input_tokens: u32,
+    pub cost_usd: f64,
+}

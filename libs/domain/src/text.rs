@@ -1,0 +1,45 @@
+//! Small rules about text that several parts share.
+
+use unicode_properties::{GeneralCategory, UnicodeGeneralCategory};
+
+const ELLIPSIS: &str = "…";
+
+/// Cuts `text` to at most `max_bytes`, and marks the cut.
+pub fn truncate(text: &str, max_bytes: usize) -> String {
+    if text.len() <= max_bytes {
+        return text.to_owned();
+    }
+    let end = text.floor_char_boundary(max_bytes.saturating_sub(ELLIPSIS.len()));
+    format!("{}{ELLIPSIS}", &text[..end])
+}
+
+/// Keeps the last `max_bytes` of `text`, where a failing program says why.
+pub fn tail(text: &str, max_bytes: usize) -> String {
+    if text.len() <= max_bytes {
+        return text.to_owned();
+    }
+    let start = text.ceil_char_boundary(text.len() - max_bytes + ELLIPSIS.len());
+    format!("{ELLIPSIS}{}", &text[start..])
+}
+
+/// Control and format characters, and Unicode's other default-ignorable code points.
+pub fn is_invisible(c: char) -> bool {
+    c.is_control()
+        || c.general_category() == GeneralCategory::Format
+        || matches!(c,
+            '\u{34f}' | '\u{115f}' | '\u{1160}' | '\u{17b4}' | '\u{17b5}' | '\u{180b}'..='\u{180f}'
+            | '\u{2065}' | '\u{2800}' | '\u{3164}' | '\u{fe00}'..='\u{fe0f}' | '\u{ffa0}'
+            | '\u{fff0}'..='\u{fff8}' | '\u{e0000}'..='\u{e0fff}')
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn cuts_fall_between_characters_and_are_marked() {
+        assert_eq!(truncate("ééééé", 10), "ééééé");
+        assert_eq!(truncate("ééééé", 8), "éé…");
+        assert_eq!(tail("aéééé", 8), "…éé");
+    }
+}

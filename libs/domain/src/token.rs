@@ -1,0 +1,90 @@
+//! Bearer tokens. The database sees only their hashes, and `Debug` shows neither.
+
+use sha2::{Digest, Sha256};
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct TokenHash([u8; 32]);
+
+impl TokenHash {
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+macro_rules! token {
+    ($(#[$doc:meta])* $name:ident) => {
+        $(#[$doc])*
+        #[derive(Clone)]
+        pub struct $name(String);
+
+        impl $name {
+            pub fn expose(&self) -> &str {
+                &self.0
+            }
+
+            pub fn hash(&self) -> TokenHash {
+                TokenHash(Sha256::digest(&self.0).into())
+            }
+        }
+
+        impl From<&str> for $name {
+            fn from(text: &str) -> Self {
+                Self(text.trim().to_owned())
+            }
+        }
+
+        impl std::fmt::Debug for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.write_str(stringify!($name))
+            }
+        }
+    };
+}
+
+token! {
+    /// Lets one sandbox's companion claim and answer its dispatches.
+    CompanionToken
+}
+token! {
+    /// Lets one sandbox use the gateway.
+    AgentToken
+}
+
+fn random(prefix: &str) -> String {
+    let mut bytes = [0; 32];
+    getrandom::fill(&mut bytes).expect("the kernel supplies random bytes");
+    format!("{prefix}{}", hex::encode(bytes))
+}
+
+impl CompanionToken {
+    pub fn generate() -> Self {
+        Self(random("hgc_"))
+    }
+
+    /// Derived one way, so a pod needs one secret and the agent cannot work back to it.
+    pub fn agent_token(&self) -> AgentToken {
+        let digest = Sha256::new().chain_update("agent:").chain_update(&self.0).finalize();
+        AgentToken(format!("hga_{}", hex::encode(digest)))
+    }
+}
+
+/// A database password that needs no escaping in a URL.
+pub fn random_password() -> String {
+    random("")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_agents_token_follows_from_the_companions_and_is_not_its_hash() {
+        let companion = CompanionToken::generate();
+        let agent = companion.agent_token();
+        let read_back = CompanionToken::from(&*format!("{}\n", companion.expose()));
+        assert_eq!(read_back.agent_token().expose(), agent.expose());
+        assert!(!agent.expose().contains(&hex::encode(companion.hash().as_bytes())));
+        assert_ne!(CompanionToken::generate().agent_token().expose(), agent.expose());
+        assert_eq!(format!("{companion:?}"), "CompanionToken");
+    }
+}

@@ -1,0 +1,86 @@
+//! What each service's `main` needs: logs, metrics, health and shutdown.
+
+mod metrics;
+
+use std::net::SocketAddr;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use anyhow::Context;
+use axum::Router;
+use axum::http::StatusCode;
+use axum::routing::get;
+use axum::serve::ListenerExt;
+pub use metrics::Metrics;
+use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+use tracing_subscriber::EnvFilter;
+
+/// Runs a program's work with JSON logs, filtered by `HANGAR_LOG`, and logs why it failed.
+#[tokio::main]
+pub async fn run(work: impl Future<Output = anyhow::Result<()>>) -> ExitCode {
+    let filter = EnvFilter::try_from_env("HANGAR_LOG").unwrap_or_else(|_| "info".into());
+    tracing_subscriber::fmt().json().flatten_event(true).with_env_filter(filter).init();
+    match work.await {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            tracing::error!("{error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Service {
+    pub metrics: Metrics,
+    pub shutdown: CancellationToken,
+    ready: Arc<AtomicBool>,
+}
+
+impl Service {
+    /// Serves `/healthz`, `/readyz` and `/metrics`, and turns SIGTERM and SIGINT into `shutdown`.
+    pub async fn start(ops: SocketAddr) -> anyhow::Result<Self> {
+        let service = Self::default();
+        for kind in [SignalKind::terminate(), SignalKind::interrupt()] {
+            let (mut signals, service) = (signal(kind)?, service.clone());
+            tokio::spawn(async move {
+                signals.recv().await;
+                // Before it is ready, a service has nothing in flight and may be waiting for long.
+                if !service.ready.swap(false, Ordering::Relaxed) {
+                    std::process::exit(0);
+                }
+                service.shutdown.cancel();
+            });
+        }
+        let (ready, metrics) = (service.ready.clone(), service.metrics.clone());
+        let readiness = move || async move {
+            if ready.load(Ordering::Relaxed) { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }
+        };
+        let routes = Router::new()
+            .route("/healthz", get(StatusCode::OK))
+            .route("/readyz", get(readiness))
+            .route("/metrics", get(move || async move { metrics.response() }));
+        tokio::spawn(axum::serve(listen(ops).await?, routes).into_future());
+        Ok(service)
+    }
+
+    pub fn set_ready(&self) {
+        self.ready.store(true, Ordering::Relaxed);
+        tracing::info!("ready");
+    }
+
+    /// Serves until shutdown, then lets the requests in flight finish.
+    pub async fn serve(&self, listener: TcpListener, routes: Router) -> std::io::Result<()> {
+        // Streamed replies are many small writes, which must not wait for each other's ACKs.
+        let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
+        axum::serve(listener, self.metrics.observe(routes))
+            .with_graceful_shutdown(self.shutdown.clone().cancelled_owned())
+            .await
+    }
+}
+
+pub async fn listen(address: SocketAddr) -> anyhow::Result<TcpListener> {
+    TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))
+}
