@@ -1,0 +1,161 @@
+-- Repositories, sessions and what runs in them.
+
+-- The operator's copy of each valid Repository resource.
+CREATE TABLE repositories (
+  name text PRIMARY KEY,
+  -- Records and holds key on this, so they survive re-creating or renaming the resource.
+  identity text NOT NULL,
+  url text NOT NULL,
+  credential text NOT NULL,
+  default_branch text NOT NULL,
+  protected_branches text[] NOT NULL,
+  members_name_branches boolean NOT NULL,
+  also_read text[] NOT NULL,
+  setup text
+);
+CREATE INDEX ON repositories (identity);
+CALL secure('repositories');
+
+CREATE TABLE sessions (
+  id uuid PRIMARY KEY,
+  resource_name text NOT NULL,
+  resource_uid text UNIQUE,
+  repository text NOT NULL,
+  repository_identity text NOT NULL,
+  person_id uuid REFERENCES people,
+  branch text NOT NULL,
+  base_branch text NOT NULL,
+  took_branch boolean NOT NULL,
+  -- A refused resource keeps a row, so that it is decided and audited once.
+  state text NOT NULL CHECK (state IN ('open', 'closed', 'refused')),
+  cause jsonb CHECK ((cause IS NULL) = (state = 'open')),
+  created_at timestamptz NOT NULL DEFAULT now(),
+  closed_at timestamptz
+);
+CREATE INDEX ON sessions (repository_identity, branch);
+CREATE INDEX ON sessions (created_at) WHERE state = 'open';
+CALL secure('sessions');
+
+CREATE TABLE sandboxes (
+  id uuid PRIMARY KEY,
+  session_id uuid NOT NULL REFERENCES sessions,
+  pod_name text NOT NULL,
+  companion_token_hash bytea NOT NULL UNIQUE,
+  agent_token_hash bytea NOT NULL UNIQUE,
+  settings jsonb NOT NULL,
+  isolation text CHECK (isolation IN ('enforced', 'waived', 'absent')),
+  created_at timestamptz NOT NULL DEFAULT clock_timestamp(),
+  ready_at timestamptz,
+  -- Setting this revokes both tokens.
+  ended_at timestamptz,
+  cause jsonb CHECK ((cause IS NULL) = (ended_at IS NULL))
+);
+CREATE UNIQUE INDEX one_live_sandbox ON sandboxes (session_id) WHERE ended_at IS NULL;
+CREATE INDEX ON sandboxes (session_id, created_at);
+CALL secure('sandboxes');
+
+CREATE TABLE dispatches (
+  id uuid PRIMARY KEY,
+  -- Drawn under the session's row lock, so it is the order in which turns were queued.
+  position bigint GENERATED ALWAYS AS IDENTITY,
+  session_id uuid NOT NULL REFERENCES sessions,
+  resource_name text NOT NULL,
+  resource_uid text UNIQUE,
+  person_id uuid REFERENCES people,
+  prompt text NOT NULL,
+  brief text NOT NULL,
+  phase text NOT NULL DEFAULT 'Queued'
+    CHECK (phase IN ('Queued', 'Running', 'Succeeded', 'Failed', 'Cancelled')),
+  cause jsonb,
+  sandbox_id uuid REFERENCES sandboxes,
+  cancel_requested boolean NOT NULL DEFAULT false,
+  reply text,
+  commit text,
+  usage jsonb,
+  queued_at timestamptz NOT NULL DEFAULT now(),
+  started_at timestamptz,
+  finished_at timestamptz CHECK ((finished_at IS NULL) = (phase IN ('Queued', 'Running')))
+);
+CREATE UNIQUE INDEX one_turn_at_a_time ON dispatches (session_id) WHERE phase = 'Running';
+CREATE INDEX unfinished_dispatches ON dispatches (session_id, position) WHERE finished_at IS NULL;
+CREATE INDEX ON dispatches (session_id, position);
+CALL secure('dispatches');
+
+CREATE TABLE console_events (
+  dispatch_id uuid NOT NULL REFERENCES dispatches,
+  number integer NOT NULL,
+  at timestamptz NOT NULL DEFAULT now(),
+  event jsonb NOT NULL,
+  PRIMARY KEY (dispatch_id, number)
+);
+CALL secure('console_events');
+
+CREATE TABLE holds (
+  repository_identity text NOT NULL,
+  branch text NOT NULL,
+  session_id uuid NOT NULL UNIQUE REFERENCES sessions,
+  PRIMARY KEY (repository_identity, branch)
+);
+CALL secure('holds');
+
+-- One row for each ref of each push, written before anything goes to the forge.
+CREATE TABLE ref_updates (
+  id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+  push_id uuid NOT NULL,
+  repository_identity text NOT NULL,
+  branch text NOT NULL,
+  kind text NOT NULL CHECK (kind IN ('create', 'update', 'delete')),
+  old_commit text NOT NULL,
+  new_commit text NOT NULL,
+  person_id uuid REFERENCES people,
+  by_admin boolean NOT NULL,
+  session_id uuid NOT NULL REFERENCES sessions,
+  sandbox_id uuid NOT NULL REFERENCES sandboxes,
+  dispatch_id uuid REFERENCES dispatches,
+  -- 'unknown' is final: the forge's report was lost, and the branch has moved on since.
+  outcome text NOT NULL DEFAULT 'pending' CHECK (outcome IN ('pending', 'accepted', 'rejected', 'unknown')),
+  forwarded boolean NOT NULL,
+  -- A gateway renews this while it handles the push. Once it lapses, any gateway may settle the row.
+  leased_until timestamptz NOT NULL,
+  started_at timestamptz NOT NULL DEFAULT now(),
+  UNIQUE (push_id, branch)
+);
+CREATE INDEX ON ref_updates (repository_identity, branch, id);
+CREATE INDEX pending_ref_updates ON ref_updates (repository_identity) WHERE outcome = 'pending';
+CALL secure('ref_updates');
+
+CREATE TABLE creator_records (
+  repository_identity text NOT NULL,
+  branch text NOT NULL,
+  person_id uuid REFERENCES people,
+  session_id uuid NOT NULL REFERENCES sessions,
+  sandbox_id uuid NOT NULL REFERENCES sandboxes,
+  dispatch_id uuid REFERENCES dispatches,
+  first_commit text NOT NULL,
+  created_at timestamptz NOT NULL,
+  ref_update_id bigint NOT NULL REFERENCES ref_updates,
+  PRIMARY KEY (repository_identity, branch)
+);
+CALL secure('creator_records');
+
+-- Notifications are hints that carry only a name or an id. Listeners also poll.
+CREATE FUNCTION announce_session(session uuid) RETURNS void LANGUAGE sql AS $$
+  SELECT pg_notify('hangar_session', resource_name), pg_notify('hangar_work', id::text)
+  FROM sessions WHERE id = session
+$$;
+
+CREATE FUNCTION announce() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+  IF TG_TABLE_NAME = 'sessions' THEN
+    PERFORM announce_session(NEW.id);
+  ELSE
+    PERFORM announce_session(NEW.session_id);
+  END IF;
+  IF TG_TABLE_NAME = 'dispatches' THEN
+    PERFORM pg_notify('hangar_dispatch', NEW.resource_name);
+  END IF;
+  RETURN NULL;
+END $$;
+CREATE TRIGGER announce AFTER INSERT OR UPDATE ON sessions FOR EACH ROW EXECUTE FUNCTION announce();
+CREATE TRIGGER announce AFTER INSERT OR UPDATE ON sandboxes FOR EACH ROW EXECUTE FUNCTION announce();
+CREATE TRIGGER announce AFTER INSERT OR UPDATE ON dispatches FOR EACH ROW EXECUTE FUNCTION announce();

@@ -1,0 +1,154 @@
+-- Who may use which branch. Each function gives a cause, or null if nothing stands in the way.
+-- They run as the owner: under a person's policies, someone else's branch would look free.
+
+-- No unique index can see that `a` blocks `a/b`, so checks and writes take turns per repository.
+-- Locks are taken in this order: repository, session.
+CREATE FUNCTION lock_repository(identity text) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+  IF current_setting('transaction_isolation') <> 'read committed' THEN
+    RAISE 'Hangar needs READ COMMITTED transactions, to see what the last holder of a lock wrote';
+  END IF;
+  PERFORM pg_advisory_xact_lock(hashtextextended(identity, 0));
+END $$;
+
+CREATE FUNCTION names_collide(a text, b text) RETURNS boolean LANGUAGE sql IMMUTABLE AS $$
+  SELECT starts_with(lower(a) || '/', lower(b) || '/') OR starts_with(lower(b) || '/', lower(a) || '/')
+$$;
+
+CREATE FUNCTION is_reserved(branch text) RETURNS boolean LANGUAGE sql IMMUTABLE AS $$
+  SELECT names_collide(branch, 'hangar/session') OR names_collide(branch, 'hangar/job')
+$$;
+
+-- Only `*` and `?` are special in a pattern, and `*` also matches slashes.
+CREATE FUNCTION matches_pattern(branch text, pattern text) RETURNS boolean LANGUAGE sql IMMUTABLE AS $$
+  SELECT branch ILIKE translate(regexp_replace(pattern, '([\\%_])', '\\\1', 'g'), '*?', '%_')
+$$;
+
+CREATE FUNCTION whose(person uuid) RETURNS text LANGUAGE sql STABLE AS $$
+  SELECT coalesce('a sandbox of ' || email_of(person), 'a sandbox with no person')
+$$;
+
+-- Every Repository resource with this identity counts, so a second one cannot lift a protection.
+CREATE FUNCTION protection(repo text, name text) RETURNS jsonb LANGUAGE sql STABLE AS $$
+  SELECT cause('BranchProtected', format(
+    '%s is %s, which no sandbox may push to; work on another branch and open a pull request',
+    $2, CASE WHEN lower($2) = lower(default_branch) THEN 'the default branch' ELSE 'a protected branch' END))
+  FROM repositories
+  WHERE identity = repo AND (lower($2) = lower(default_branch)
+    OR EXISTS (SELECT FROM unnest(protected_branches) pattern WHERE matches_pattern($2, pattern)))
+  LIMIT 1
+$$;
+
+-- While a creation's outcome is unknown, it counts as created.
+CREATE VIEW creations WITH (security_invoker) AS
+  SELECT repository_identity, branch, person_id, session_id, sandbox_id, dispatch_id, first_commit,
+    created_at, false AS pending
+  FROM creator_records
+  UNION ALL
+  SELECT repository_identity, branch, person_id, session_id, sandbox_id, dispatch_id, new_commit,
+    started_at, true
+  FROM ref_updates WHERE outcome = 'pending' AND kind = 'create';
+
+-- Whether someone else's sandbox may have planted commits on the branch.
+CREATE FUNCTION foreign_hand(repo text, name text, person uuid) RETURNS jsonb LANGUAGE sql STABLE AS $$
+  SELECT cause(reason, format('%s was %s by %s; an admin can take it with takeBranch (take_branch in the API)',
+      name, deed, whose(person_id)))
+    || jsonb_build_object('creator', email_of(person_id), 'creator_sandbox', sandbox_id)
+  FROM (
+    SELECT 'BranchCreatedByAnother' AS reason, 'created' AS deed, person_id, sandbox_id FROM creations
+    WHERE repository_identity = repo AND branch = name AND (person_id = person) IS NOT TRUE
+    UNION ALL
+    SELECT 'BranchPushedByAnother', 'pushed to', person_id, sandbox_id FROM ref_updates
+    WHERE repository_identity = repo AND branch = name AND (person_id = person) IS NOT TRUE
+      AND outcome <> 'rejected' AND NOT by_admin
+      AND NOT EXISTS (SELECT FROM creator_records WHERE repository_identity = repo AND branch = name)
+  ) hands
+  ORDER BY reason LIMIT 1
+$$;
+
+-- A base is only read, so holds do not matter, and no sandbox can have written a protected one.
+CREATE FUNCTION foreign_base(repo text, name text, person uuid) RETURNS jsonb LANGUAGE sql STABLE AS $$
+  SELECT hand || jsonb_build_object('message', 'the base branch ' || (hand->>'message'))
+  FROM foreign_hand(repo, name, person) hand WHERE protection(repo, name) IS NULL
+$$;
+
+-- Another session's hold on this very name or, if there is none, on one that collides with it.
+CREATE FUNCTION hold_against(repo text, name text, asker uuid) RETURNS jsonb LANGUAGE sql STABLE AS $$
+  SELECT CASE WHEN h.branch = name
+    THEN cause('BranchHeld', format(
+      '%s is held by %s; an admin can close that session, or take the branch with takeBranch (take_branch in the API)',
+      name, holder))
+    ELSE cause('BranchBlocked', format(
+      '%s collides with %s, which is held by %s; choose another name, or ask an admin to close that session',
+      name, h.branch, holder))
+    END || jsonb_build_object('holder', s.id, 'holder_person', email_of(s.person_id))
+  FROM holds h JOIN sessions s ON s.id = h.session_id,
+    format('the session %s (%s)', s.resource_name, coalesce(email_of(s.person_id), 'no person')) holder
+  WHERE h.repository_identity = repo AND names_collide(h.branch, name) AND s.id <> asker
+  ORDER BY h.branch = name DESC LIMIT 1
+$$;
+
+CREATE FUNCTION creation_in_flight(repo text, name text, asker uuid, same_name boolean) RETURNS jsonb
+LANGUAGE sql STABLE AS $$
+  SELECT cause('BranchBlocked', format(
+    '%s collides with %s, which %s is creating; choose another name', name, branch, whose(person_id)))
+  FROM ref_updates
+  WHERE repository_identity = repo AND outcome = 'pending' AND kind = 'create' AND session_id <> asker
+    AND names_collide(branch, name) AND (same_name OR branch <> name)
+  LIMIT 1
+$$;
+
+-- Continuing one's own earlier work takes no right to name branches.
+CREATE FUNCTION naming_refusal(repo repositories, name text, person uuid) RETURNS jsonb
+LANGUAGE sql STABLE AS $$
+  SELECT cause('BranchNamingNotAllowed', format(
+    'only admins may name a branch on %s; leave the branch out, or ask an admin to set customBranches: Members',
+    repo.name))
+  WHERE NOT (repo.members_name_branches OR is_admin(person)
+    OR EXISTS (SELECT FROM creator_records
+      WHERE repository_identity = repo.identity AND branch = $2 AND person_id = person)
+    OR EXISTS (SELECT FROM sessions
+      WHERE repository_identity = repo.identity AND branch = $2 AND person_id = person AND state = 'closed'))
+$$;
+
+CREATE FUNCTION reservation(name text) RETURNS jsonb LANGUAGE sql IMMUTABLE AS $$
+  SELECT cause('BranchReserved', format(
+    '%s is reserved: only Hangar names branches at or under hangar/session and hangar/job; choose another name',
+    name))
+  WHERE is_reserved(name)
+$$;
+
+-- What not even takeBranch overcomes.
+CREATE FUNCTION firm_refusal(repo repositories, name text, person uuid, session uuid) RETURNS jsonb
+LANGUAGE sql STABLE AS $$
+  SELECT coalesce(
+    naming_refusal(repo, $2, person),
+    protection(repo.identity, $2),
+    (SELECT reservation($2)
+      WHERE NOT EXISTS (SELECT FROM creations WHERE repository_identity = repo.identity AND branch = $2)),
+    (SELECT hold FROM hold_against(repo.identity, $2, session) hold WHERE hold->>'reason' = 'BranchBlocked'),
+    creation_in_flight(repo.identity, $2, session, same_name => false))
+$$;
+
+CREATE FUNCTION push_refusal(s sessions, name text, kind text) RETURNS jsonb LANGUAGE sql STABLE AS $$
+  SELECT coalesce(protection(s.repository_identity, name), CASE
+    WHEN name = s.branch THEN
+      CASE WHEN kind = 'delete' THEN cause('OwnBranch', 'a session cannot delete its own branch') END
+    ELSE coalesce(
+      (SELECT hold FROM hold_against(s.repository_identity, name, s.id) hold
+        WHERE kind = 'create' OR hold->>'reason' = 'BranchHeld'),
+      CASE
+        WHEN NOT starts_with(name, 'hangar/') THEN cause('NotThisSessionsBranch', format(
+          'this session may push only to %s, and to branches of its own under hangar/', s.branch))
+        WHEN is_reserved(name) THEN reservation(name)
+        WHEN kind = 'create' AND names_collide(name, s.branch) THEN
+          cause('BranchBlocked', format('%s collides with this session''s own branch, %s', name, s.branch))
+        WHEN kind = 'create' THEN creation_in_flight(s.repository_identity, name, s.id, same_name => true)
+        -- A pending creation gives no right: the branch may turn out to be someone else's.
+        WHEN NOT EXISTS (SELECT FROM creator_records
+            WHERE repository_identity = s.repository_identity AND branch = name AND session_id = s.id) THEN
+          cause('NotThisSessionsBranch', format('%s was not created by this session', name))
+        ELSE creation_in_flight(s.repository_identity, name, s.id, same_name => true)
+      END)
+  END)
+$$;

@@ -1,0 +1,158 @@
+-- The life of a session and its dispatches. Every door leads here, so each rule exists once.
+
+-- Whatever changes a session's sandboxes or dispatches takes this lock first.
+CREATE FUNCTION lock_session(session uuid) RETURNS sessions LANGUAGE sql AS $$
+  SELECT * FROM sessions WHERE id = session FOR NO KEY UPDATE
+$$;
+
+CREATE FUNCTION audit_session(action text, s sessions, actor uuid, detail jsonb) RETURNS void
+LANGUAGE sql AS $$
+  INSERT INTO audit_log (action, person, repository, repository_identity, branch, session_id, detail)
+  VALUES (action, email_of(actor), s.repository, s.repository_identity, s.branch, s.id, detail)
+$$;
+
+CREATE FUNCTION end_dispatches(session uuid, phases text[], ending text, why jsonb) RETURNS void
+LANGUAGE sql AS $$
+  UPDATE dispatches SET phase = ending, cause = why, finished_at = now()
+  WHERE session_id = session AND finished_at IS NULL AND phase = ANY (phases)
+$$;
+
+-- A turn lost with its sandbox fails and never runs again. If the sandbox never became ready, the
+-- next one would likely fail too, so the waiting turns fail with it and no loop of pods begins.
+CREATE FUNCTION end_sandbox(sandbox uuid, why jsonb) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+  ended sandboxes;
+BEGIN
+  PERFORM lock_session(session_id) FROM sandboxes WHERE id = sandbox;
+  UPDATE sandboxes SET ended_at = now(), cause = why WHERE id = sandbox AND ended_at IS NULL
+  RETURNING * INTO ended;
+  IF FOUND THEN
+    PERFORM end_dispatches(ended.session_id,
+      CASE WHEN ended.ready_at IS NULL THEN ARRAY['Queued', 'Running'] ELSE ARRAY['Running'] END, 'Failed', why);
+  END IF;
+END $$;
+
+CREATE FUNCTION close_session(session uuid, actor uuid, why jsonb) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+  s sessions := lock_session(session);
+BEGIN
+  IF s.state = 'open' THEN
+    UPDATE sessions SET state = 'closed', cause = why, closed_at = now() WHERE id = s.id;
+    DELETE FROM holds WHERE session_id = s.id;
+    PERFORM end_dispatches(s.id, ARRAY['Queued', 'Running'], 'Cancelled', why);
+    PERFORM end_sandbox(id, why) FROM sandboxes WHERE session_id = s.id AND ended_at IS NULL;
+    PERFORM audit_session('session.closed', s, actor, why);
+  END IF;
+END $$;
+
+-- Fills in what a request left to the repository. The caller then names the resource.
+CREATE FUNCTION draft_session(repo repositories, person uuid, branch text, base text, take boolean)
+RETURNS sessions LANGUAGE plpgsql AS $$
+DECLARE
+  s sessions;
+BEGIN
+  s.id := gen_random_uuid();
+  s.repository := repo.name;
+  s.repository_identity := repo.identity;
+  s.person_id := person;
+  s.branch := coalesce(branch, 'hangar/session/' || left(s.id::text, 8) || right(s.id::text, 8));
+  s.base_branch := coalesce(base, repo.default_branch);
+  s.took_branch := take;
+  s.state := 'open';
+  s.created_at := now();
+  RETURN s;
+END $$;
+
+-- The one decision. It opens the session with its hold and audit rows, or gives the cause against it.
+CREATE FUNCTION open_session(s sessions, repo repositories, named boolean) RETURNS jsonb
+LANGUAGE plpgsql AS $$
+DECLARE
+  hand jsonb;
+  hold jsonb;
+  base jsonb;
+  refusal jsonb;
+BEGIN
+  PERFORM lock_repository(repo.identity);
+  IF named THEN
+    hand := foreign_hand(repo.identity, s.branch, s.person_id);
+    hold := hold_against(repo.identity, s.branch, s.id);
+  END IF;
+  base := foreign_base(repo.identity, s.base_branch, s.person_id);
+  refusal := coalesce(
+    CASE WHEN s.took_branch AND NOT is_admin(s.person_id) THEN
+      cause('NotAnAdmin', 'only an admin may take a branch; ask one to, or choose another branch') END,
+    CASE WHEN named THEN firm_refusal(repo, s.branch, s.person_id, s.id) ELSE protection(repo.identity, s.branch) END,
+    CASE WHEN NOT s.took_branch THEN coalesce(hand || hold, hold, hand, base) END);
+  IF refusal IS NOT NULL THEN
+    PERFORM audit_session('session.branch_refused', s, s.person_id, refusal);
+    RETURN refusal;
+  END IF;
+
+  IF hold IS NOT NULL THEN
+    PERFORM close_session((hold->>'holder')::uuid, s.person_id,
+      cause('BranchTaken', format('%s took the branch %s', email_of(s.person_id), s.branch)));
+  END IF;
+  INSERT INTO sessions SELECT s.*;
+  INSERT INTO holds VALUES (repo.identity, s.branch, s.id);
+  IF coalesce(hold, hand, base) IS NOT NULL THEN
+    PERFORM audit_session('session.branch_override', s, s.person_id,
+      coalesce(base, '{}') || coalesce(hold, '{}') || coalesce(hand, '{}'));
+  END IF;
+  PERFORM audit_session('session.opened', s, s.person_id, jsonb_build_object('base_branch', s.base_branch));
+  RETURN NULL;
+END $$;
+
+-- Whether a gateway is still handling a push of the branch's last holder.
+CREATE FUNCTION awaits_push(s sessions) RETURNS boolean LANGUAGE sql STABLE AS $$
+  SELECT EXISTS (SELECT FROM ref_updates
+    WHERE repository_identity = s.repository_identity AND branch = s.branch AND session_id <> s.id
+      AND outcome = 'pending' AND leased_until > now())
+$$;
+
+CREATE FUNCTION queue_dispatch(dispatch uuid, session uuid, person uuid, prompt text, brief text,
+  name text, uid text) RETURNS jsonb LANGUAGE plpgsql AS $$
+DECLARE
+  s sessions := lock_session(session);
+BEGIN
+  IF s.state IS DISTINCT FROM 'open' THEN
+    RETURN cause('SessionClosed', concat_ws(': ', 'the session is not open', s.cause->>'message'));
+  END IF;
+  INSERT INTO dispatches (id, session_id, person_id, prompt, brief, resource_name, resource_uid)
+  VALUES (dispatch, s.id, person, prompt, brief, name, uid)
+  ON CONFLICT (resource_uid) DO NOTHING;
+  RETURN NULL;
+END $$;
+
+-- A running turn is only asked to stop: its companion saves the work, then reports the end.
+CREATE FUNCTION cancel_dispatch(dispatch uuid) RETURNS void LANGUAGE sql AS $$
+  SELECT lock_session(session_id) FROM dispatches WHERE id = dispatch;
+  UPDATE dispatches SET cancel_requested = true WHERE id = dispatch AND phase = 'Running' AND NOT cancel_requested;
+  UPDATE dispatches
+  SET cancel_requested = true, phase = 'Cancelled', finished_at = now(),
+    cause = cause('Cancelled', 'cancelled before it started')
+  WHERE id = dispatch AND phase = 'Queued';
+$$;
+
+-- Makes the roster match the chart's values. People admitted in other ways are left alone.
+CREATE FUNCTION sync_roster(admins text[], members text[]) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+  gone people;
+BEGIN
+  WITH listed AS (
+    INSERT INTO people AS p (email, role, from_chart)
+    SELECT DISTINCT email, CASE WHEN email = ANY (admins) THEN 'admin' ELSE 'member' END, true
+    FROM unnest(admins || members) email
+    ON CONFLICT (email) DO UPDATE SET role = excluded.role, from_chart = true, removed_at = NULL
+    WHERE p.role <> excluded.role OR p.removed_at IS NOT NULL OR NOT p.from_chart
+    RETURNING email, role)
+  INSERT INTO audit_log (action, detail) SELECT 'roster.set', to_jsonb(listed) FROM listed;
+
+  FOR gone IN UPDATE people SET removed_at = now()
+    WHERE from_chart AND removed_at IS NULL AND email <> ALL (admins || members) RETURNING *
+  LOOP
+    INSERT INTO audit_log (action, detail) VALUES ('roster.removed', jsonb_build_object('email', gone.email));
+    PERFORM close_session(id, NULL, off_roster(gone.email)) FROM sessions
+    WHERE person_id = gone.id AND state = 'open';
+    PERFORM cancel_dispatch(id) FROM dispatches WHERE person_id = gone.id AND finished_at IS NULL;
+  END LOOP;
+END $$;

@@ -1,0 +1,112 @@
+-- What hangar_operator may do. It has no grant on any table.
+
+CREATE FUNCTION operator_put_repository(repo jsonb) RETURNS void LANGUAGE sql AS $$
+  INSERT INTO repositories AS r SELECT * FROM jsonb_populate_record(NULL::repositories, repo)
+  ON CONFLICT (name) DO UPDATE SET identity = excluded.identity, url = excluded.url,
+    credential = excluded.credential, default_branch = excluded.default_branch,
+    protected_branches = excluded.protected_branches, members_name_branches = excluded.members_name_branches,
+    also_read = excluded.also_read, setup = excluded.setup
+  WHERE r IS DISTINCT FROM excluded
+$$;
+CALL expose('operator_put_repository', 'hangar_operator');
+
+CREATE FUNCTION operator_drop_repository(repository text) RETURNS void LANGUAGE sql AS $$
+  DELETE FROM repositories WHERE name = repository
+$$;
+CALL expose('operator_drop_repository', 'hangar_operator');
+
+CREATE FUNCTION operator_register_session(uid text, resource text, repository text, address text,
+  branch text, base text, take boolean) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+  repo repositories;
+  s sessions;
+BEGIN
+  SELECT * INTO STRICT repo FROM repositories WHERE name = repository;
+  PERFORM lock_repository(repo.identity);
+  IF EXISTS (SELECT FROM sessions WHERE resource_uid = uid) THEN
+    RETURN;
+  END IF;
+  s := draft_session(repo, on_roster(address), branch, base, take);
+  s.resource_name := resource;
+  s.resource_uid := uid;
+  IF address IS NOT NULL AND s.person_id IS NULL THEN
+    s.cause := off_roster(address);
+  ELSE
+    s.cause := open_session(s, repo, branch IS NOT NULL);
+  END IF;
+  IF s.cause IS NOT NULL THEN
+    s.state := 'refused';
+    INSERT INTO sessions SELECT s.*;
+  END IF;
+END $$;
+CALL expose('operator_register_session', 'hangar_operator');
+
+CREATE FUNCTION operator_session(uid text) RETURNS jsonb LANGUAGE sql STABLE AS $$
+  SELECT jsonb_build_object(
+    'id', s.id, 'state', s.state, 'cause', s.cause, 'branch', s.branch,
+    'repository_identity', s.repository_identity, 'awaits_push', awaits_push(s),
+    'has_queued', EXISTS (SELECT FROM dispatches WHERE session_id = s.id AND finished_at IS NULL AND phase = 'Queued'),
+    'turn_seconds', (SELECT greatest(0, extract(epoch FROM now() - started_at))::bigint FROM dispatches
+      WHERE session_id = s.id AND phase = 'Running'),
+    'sandbox', (SELECT jsonb_build_object(
+        'id', id, 'pod_name', pod_name, 'isolation', isolation, 'ready', ready_at IS NOT NULL, 'ended', cause,
+        'age_seconds', greatest(0, extract(epoch FROM now() - created_at))::bigint,
+        'dispatch_timeout_seconds', settings->'dispatch_timeout_seconds')
+      FROM sandboxes WHERE session_id = s.id ORDER BY created_at DESC LIMIT 1))
+  FROM sessions s WHERE resource_uid = uid
+$$;
+CALL expose('operator_session', 'hangar_operator');
+
+CREATE FUNCTION operator_close_session(session uuid, why jsonb) RETURNS void LANGUAGE sql AS $$
+  SELECT close_session(session, NULL, why)
+$$;
+CALL expose('operator_close_session', 'hangar_operator');
+
+-- False if the session has closed or has a sandbox already.
+CREATE FUNCTION operator_add_sandbox(sandbox uuid, session uuid, pod text, companion_hash bytea,
+  agent_hash bytea, settings jsonb) RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+  INSERT INTO sandboxes (id, session_id, pod_name, companion_token_hash, agent_token_hash, settings)
+  SELECT sandbox, s.id, pod, companion_hash, agent_hash, settings FROM lock_session(session) s
+  WHERE s.state = 'open'
+  ON CONFLICT DO NOTHING;
+  RETURN FOUND;
+END $$;
+CALL expose('operator_add_sandbox', 'hangar_operator');
+
+CREATE FUNCTION operator_end_sandbox(sandbox uuid, why jsonb) RETURNS void LANGUAGE sql AS $$
+  SELECT end_sandbox(sandbox, why)
+$$;
+CALL expose('operator_end_sandbox', 'hangar_operator');
+
+CREATE FUNCTION operator_register_dispatch(uid text, resource text, session uuid, address text, prompt text,
+  brief text) RETURNS jsonb LANGUAGE sql AS $$
+  SELECT CASE WHEN address IS NOT NULL AND on_roster(address) IS NULL THEN off_roster(address)
+    ELSE queue_dispatch(gen_random_uuid(), session, on_roster(address), prompt, brief, resource, uid) END
+$$;
+CALL expose('operator_register_dispatch', 'hangar_operator');
+
+CREATE FUNCTION operator_dispatch(uid text) RETURNS jsonb LANGUAGE sql STABLE AS $$
+  SELECT jsonb_build_object(
+    'id', d.id, 'phase', d.phase, 'cause', d.cause, 'cancel_requested', d.cancel_requested, 'reply', d.reply,
+    'branch', s.branch, 'commit', d.commit, 'usage', d.usage, 'started_at', d.started_at,
+    'finished_at', d.finished_at)
+  FROM dispatches d JOIN sessions s ON s.id = d.session_id WHERE d.resource_uid = uid
+$$;
+CALL expose('operator_dispatch', 'hangar_operator');
+
+CREATE FUNCTION operator_cancel_dispatch(dispatch uuid) RETURNS void LANGUAGE sql AS $$
+  SELECT cancel_dispatch(dispatch)
+$$;
+CALL expose('operator_cancel_dispatch', 'hangar_operator');
+
+-- Everything that must end if its resource is gone.
+CREATE FUNCTION operator_inventory() RETURNS jsonb LANGUAGE sql STABLE AS $$
+  SELECT jsonb_build_object(
+    'repositories', ARRAY(SELECT name FROM repositories),
+    'sessions', ARRAY(SELECT jsonb_build_object('id', id, 'name', resource_name, 'uid', resource_uid)
+      FROM sessions WHERE state = 'open' AND resource_uid IS NOT NULL),
+    'dispatches', ARRAY(SELECT jsonb_build_object('id', id, 'name', resource_name, 'uid', resource_uid)
+      FROM dispatches WHERE finished_at IS NULL AND NOT cancel_requested AND resource_uid IS NOT NULL))
+$$;
+CALL expose('operator_inventory', 'hangar_operator');

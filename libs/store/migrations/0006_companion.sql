@@ -1,0 +1,142 @@
+-- What hangar_app may do on a companion's behalf. Each function takes the hash of the companion's token
+-- and reaches only that sandbox's session.
+
+CREATE FUNCTION companion_session(token bytea) RETURNS uuid LANGUAGE sql STABLE AS $$
+  SELECT session_id FROM sandboxes WHERE companion_token_hash = token AND ended_at IS NULL
+$$;
+CALL expose('companion_session', 'hangar_app');
+
+-- Reads the sandbox after taking the lock, since it may have ended during the wait.
+CREATE FUNCTION lock_sandbox(token bytea) RETURNS sandboxes LANGUAGE sql AS $$
+  SELECT lock_session(companion_session(token));
+  SELECT * FROM sandboxes WHERE companion_token_hash = token AND ended_at IS NULL;
+$$;
+
+CREATE FUNCTION revoked() RETURNS jsonb LANGUAGE sql IMMUTABLE AS $$
+  SELECT cause('Revoked', 'this token is unknown, or its sandbox has ended')
+$$;
+
+CREATE FUNCTION repository_gone(name text) RETURNS jsonb LANGUAGE sql IMMUTABLE AS $$
+  SELECT cause('RepositoryNotFound', format('there is no usable Repository named %s', name))
+$$;
+
+-- Null if the Repository is gone, or was made again for another address.
+CREATE FUNCTION repository_of(s sessions) RETURNS repositories LANGUAGE sql STABLE AS $$
+  SELECT * FROM repositories WHERE name = s.repository AND identity = s.repository_identity
+$$;
+
+CREATE FUNCTION companion_join(token bytea, isolated boolean) RETURNS jsonb LANGUAGE plpgsql AS $$
+DECLARE
+  box sandboxes := lock_sandbox(token);
+  s sessions := lock_session(box.session_id);
+  repo repositories := repository_of(s);
+  refusal jsonb;
+BEGIN
+  IF box.id IS NULL THEN
+    RETURN refused(revoked());
+  END IF;
+  UPDATE sandboxes SET isolation = CASE
+    WHEN isolated THEN 'enforced' WHEN (settings->'isolation_waived')::boolean THEN 'waived' ELSE 'absent' END
+  WHERE id = box.id RETURNING * INTO box;
+  refusal := CASE
+    WHEN box.isolation = 'absent' THEN cause('NotIsolated',
+      'the sandbox reached a port that its NetworkPolicy forbids, so this cluster does not enforce '
+      'NetworkPolicy; no agent runs until it does')
+    WHEN repo.name IS NULL THEN repository_gone(s.repository) END;
+  IF refusal IS NOT NULL THEN
+    PERFORM end_sandbox(box.id, refusal);
+    RETURN refused(refusal);
+  END IF;
+  RETURN ok(jsonb_build_object(
+    'repository', jsonb_build_object('name', repo.name, 'url', repo.url),
+    'also_read', ARRAY(SELECT jsonb_build_object('name', name, 'url', url) FROM repositories
+      WHERE name = ANY (repo.also_read)),
+    'branch', s.branch, 'base_branch', s.base_branch, 'setup', repo.setup, 'settings', box.settings));
+END $$;
+CALL expose('companion_join', 'hangar_app');
+
+-- The base was free when the session opened, but nothing holds it. So it is decided again between
+-- the clone and the first command from the repository.
+CREATE FUNCTION companion_check_base(token bytea) RETURNS jsonb LANGUAGE plpgsql AS $$
+DECLARE
+  box sandboxes := lock_sandbox(token);
+  s sessions := lock_session(box.session_id);
+  refusal jsonb := foreign_base(s.repository_identity, s.base_branch, s.person_id);
+BEGIN
+  IF box.id IS NULL THEN
+    RETURN revoked();
+  ELSIF refusal IS NULL OR s.took_branch THEN
+    RETURN NULL;
+  END IF;
+  PERFORM audit_session('session.branch_refused', s, s.person_id, refusal);
+  PERFORM close_session(s.id, NULL, refusal);
+  RETURN refusal;
+END $$;
+CALL expose('companion_check_base', 'hangar_app');
+
+CREATE FUNCTION companion_fail(token bytea, why jsonb) RETURNS void LANGUAGE sql AS $$
+  SELECT end_sandbox(id, why) FROM sandboxes WHERE companion_token_hash = token
+$$;
+CALL expose('companion_fail', 'hangar_app');
+
+-- The first claim says that the sandbox is ready. Until a turn is finished, claiming gives it again,
+-- so a lost reply loses nothing.
+CREATE FUNCTION companion_claim(token bytea) RETURNS jsonb LANGUAGE plpgsql AS $$
+DECLARE
+  box sandboxes := lock_sandbox(token);
+  turn dispatches;
+BEGIN
+  IF box.isolation IS NULL THEN
+    RETURN NULL;
+  END IF;
+  UPDATE sandboxes SET ready_at = now() WHERE id = box.id AND ready_at IS NULL;
+  SELECT * INTO turn FROM dispatches WHERE session_id = box.session_id AND finished_at IS NULL
+  ORDER BY position LIMIT 1;
+  IF NOT FOUND THEN
+    RETURN NULL;
+  END IF;
+  UPDATE dispatches SET phase = 'Running', sandbox_id = box.id, started_at = now()
+  WHERE id = turn.id AND phase = 'Queued';
+  RETURN jsonb_build_object('id', turn.id, 'brief', turn.brief, 'asker', email_of(turn.person_id));
+END $$;
+CALL expose('companion_claim', 'hangar_app');
+
+CREATE FUNCTION claimed_dispatch(token bytea, dispatch uuid) RETURNS dispatches LANGUAGE sql STABLE AS $$
+  SELECT d.* FROM dispatches d JOIN sandboxes box ON box.id = d.sandbox_id
+  WHERE d.id = dispatch AND box.companion_token_hash = token AND box.ended_at IS NULL
+$$;
+
+CREATE FUNCTION not_claimed() RETURNS jsonb LANGUAGE sql IMMUTABLE AS $$
+  SELECT cause('NotClaimed', 'this companion is not running that dispatch')
+$$;
+
+CREATE FUNCTION companion_add_events(token bytea, dispatch uuid, first_number bigint, events jsonb)
+RETURNS jsonb LANGUAGE plpgsql AS $$
+DECLARE
+  turn dispatches := claimed_dispatch(token, dispatch);
+BEGIN
+  IF turn.phase IS DISTINCT FROM 'Running' THEN
+    RETURN refused(not_claimed());
+  END IF;
+  INSERT INTO console_events (dispatch_id, number, event)
+  SELECT turn.id, first_number + ordinality - 1, value FROM jsonb_array_elements(events) WITH ORDINALITY
+  ON CONFLICT DO NOTHING;
+  RETURN ok(jsonb_build_object('cancel', turn.cancel_requested));
+END $$;
+CALL expose('companion_add_events', 'hangar_app');
+
+-- A repeated report succeeds and changes nothing.
+CREATE FUNCTION companion_finish(token bytea, dispatch uuid, report jsonb) RETURNS jsonb
+LANGUAGE plpgsql AS $$
+BEGIN
+  PERFORM lock_sandbox(token);
+  IF (claimed_dispatch(token, dispatch)).id IS NULL THEN
+    RETURN not_claimed();
+  END IF;
+  UPDATE dispatches
+  SET phase = report->>'phase', cause = report->'cause', reply = report->>'reply', commit = report->>'commit',
+    usage = nullif(report->'usage', 'null'), finished_at = now()
+  WHERE id = dispatch AND phase = 'Running';
+  RETURN NULL;
+END $$;
+CALL expose('companion_finish', 'hangar_app');

@@ -1,0 +1,158 @@
+-- What hangar_gateway may do. It has no grant on any table.
+
+-- An agent's token works from the isolation check until the sandbox ends.
+CREATE FUNCTION agents_sandbox(token bytea) RETURNS sandboxes LANGUAGE sql STABLE AS $$
+  SELECT * FROM sandboxes
+  WHERE agent_token_hash = token AND ended_at IS NULL AND isolation IN ('enforced', 'waived')
+$$;
+
+CREATE FUNCTION running_dispatch(box sandboxes) RETURNS dispatches LANGUAGE sql STABLE AS $$
+  SELECT * FROM dispatches WHERE session_id = box.session_id AND phase = 'Running' AND sandbox_id = box.id
+$$;
+
+CREATE FUNCTION gateway_model_access(token bytea) RETURNS jsonb LANGUAGE sql STABLE AS $$
+  SELECT CASE
+    WHEN box.id IS NULL THEN refused(revoked())
+    WHEN (running_dispatch(box)).id IS NULL THEN
+      refused(cause('NoDispatch', 'a sandbox may use the model only while a dispatch runs in it'))
+    ELSE ok(to_jsonb(box.id)) END
+  FROM agents_sandbox(token) box
+$$;
+CALL expose('gateway_model_access', 'hangar_gateway');
+
+CREATE FUNCTION gateway_git_access(token bytea, repository text) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
+DECLARE
+  box sandboxes := agents_sandbox(token);
+  own repositories;
+  asked repositories;
+BEGIN
+  IF box.id IS NULL THEN
+    RETURN refused(revoked());
+  END IF;
+  SELECT r.* INTO own FROM sessions s, repository_of(s) r WHERE s.id = box.session_id;
+  IF own.name IS NULL THEN
+    RETURN refused(repository_gone((SELECT s.repository FROM sessions s WHERE id = box.session_id)));
+  END IF;
+  SELECT * INTO asked FROM repositories WHERE name = repository AND name = ANY (own.name || own.also_read);
+  IF NOT FOUND THEN
+    RETURN refused(cause('OtherRepository', format(
+      'this sandbox may reach only %s and the Repositories in its alsoRead', own.name)));
+  END IF;
+  RETURN ok(jsonb_build_object('sandbox', box.id, 'writable', asked.name = own.name,
+    'url', asked.url, 'credential', asked.credential));
+END $$;
+CALL expose('gateway_git_access', 'hangar_gateway');
+
+CREATE FUNCTION audit_push(action text, sandbox uuid, dispatch uuid, repo text, ref text, old_commit text,
+  new_commit text, detail jsonb) RETURNS void LANGUAGE sql AS $$
+  INSERT INTO audit_log (action, person, repository, repository_identity, branch, session_id, sandbox_id,
+    dispatch_id, asked_by, ref, old_commit, new_commit, detail)
+  SELECT action, email_of(s.person_id), coalesce(repo, s.repository),
+    CASE WHEN coalesce(repo, s.repository) = s.repository THEN s.repository_identity
+      ELSE (SELECT identity FROM repositories WHERE name = repo) END,
+    substring(ref FROM '^refs/heads/(.*)'), s.id, sandbox, dispatch,
+    (SELECT email_of(person_id) FROM dispatches WHERE id = dispatch), ref, old_commit, new_commit, detail
+  FROM sandboxes box JOIN sessions s ON s.id = box.session_id WHERE box.id = sandbox
+$$;
+
+CREATE FUNCTION push_lease() RETURNS timestamptz LANGUAGE sql AS $$
+  SELECT clock_timestamp() + interval '10 seconds'
+$$;
+
+-- Decides a whole push. Each command is {ref, old, new} with either {branch, kind} or the gateway's own
+-- {refusal}. Gives a cause for every command, or null once the push is claimed and may go ahead.
+CREATE FUNCTION gateway_begin_push(token bytea, push uuid, repository text, commands jsonb) RETURNS jsonb
+LANGUAGE plpgsql AS $$
+DECLARE
+  box sandboxes;
+  s sessions;
+  dispatch uuid;
+  refusals jsonb[];
+BEGIN
+  SELECT * INTO STRICT box FROM sandboxes WHERE agent_token_hash = token;
+  SELECT * INTO s FROM sessions WHERE id = box.session_id;
+  PERFORM lock_repository(s.repository_identity);
+  dispatch := (running_dispatch(box)).id;
+
+  refusals := ARRAY(
+    SELECT CASE
+      WHEN (agents_sandbox(token)).id IS NULL THEN revoked()
+      WHEN (repository_of(s)).name IS DISTINCT FROM repository THEN
+        cause('OtherRepository', format('this sandbox may push only to %s', s.repository))
+      ELSE coalesce(c->'refusal', push_refusal(s, c->>'branch', c->>'kind')) END
+    FROM jsonb_array_elements(commands) WITH ORDINALITY t(c, n) ORDER BY n);
+
+  IF cardinality(array_remove(refusals, NULL)) > 0 THEN
+    refusals := array_replace(refusals, NULL, cause('OtherRefRefused', 'another ref in this push was refused'));
+    PERFORM audit_push('push.refused', box.id, dispatch, repository, c->>'ref', c->>'old', c->>'new', refusals[n])
+    FROM jsonb_array_elements(commands) WITH ORDINALITY t(c, n);
+    RETURN to_jsonb(refusals);
+  END IF;
+
+  -- A push that creates a branch waits for the gateway to see that the name is free on the forge.
+  INSERT INTO ref_updates (push_id, repository_identity, branch, kind, old_commit, new_commit, person_id,
+    by_admin, session_id, sandbox_id, dispatch_id, forwarded, leased_until)
+  SELECT push, s.repository_identity, c->>'branch', c->>'kind', c->>'old', c->>'new', s.person_id,
+    is_admin(s.person_id), s.id, box.id, dispatch, NOT commands @> '[{"kind": "create"}]', push_lease()
+  FROM jsonb_array_elements(commands) c;
+  RETURN NULL;
+END $$;
+CALL expose('gateway_begin_push', 'hangar_gateway');
+
+-- Keeps the push from being settled by another gateway. False means that no more of it may be sent.
+CREATE FUNCTION gateway_renew_push(push uuid, forwarding boolean) RETURNS boolean LANGUAGE sql AS $$
+  WITH renewed AS (
+    UPDATE ref_updates SET leased_until = push_lease(), forwarded = forwarded OR forwarding
+    WHERE push_id = push AND outcome = 'pending' AND (forwarded OR leased_until > clock_timestamp())
+    RETURNING sandbox_id)
+  SELECT EXISTS (SELECT FROM renewed JOIN sandboxes box ON box.id = sandbox_id WHERE box.ended_at IS NULL)
+$$;
+CALL expose('gateway_renew_push', 'hangar_gateway');
+
+-- Takes [{branch, outcome, detail}] and ends the lease: refs that are left out stay pending.
+CREATE FUNCTION gateway_settle_push(push uuid, verdicts jsonb) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+  settled record;
+BEGIN
+  -- In turn with decisions, which must see the pending row or the record and never neither.
+  PERFORM lock_repository(repository_identity) FROM (SELECT * FROM ref_updates WHERE push_id = push LIMIT 1) u;
+  FOR settled IN
+    UPDATE ref_updates u SET outcome = v.outcome
+    FROM jsonb_to_recordset(verdicts) v(branch text, outcome text, detail text)
+    WHERE u.push_id = push AND u.branch = v.branch
+      -- The forge's own word of success outranks a guess made while this gateway was out of reach.
+      AND (u.outcome = 'pending' OR (v.outcome = 'accepted' AND u.outcome <> 'accepted'))
+    RETURNING u.*, v.detail
+  LOOP
+    IF settled.kind = 'create' AND settled.outcome <> 'rejected' THEN
+      INSERT INTO creator_records AS r VALUES (settled.repository_identity, settled.branch, settled.person_id,
+        settled.session_id, settled.sandbox_id, settled.dispatch_id, settled.new_commit, settled.started_at,
+        settled.id)
+      ON CONFLICT (repository_identity, branch) DO UPDATE SET person_id = excluded.person_id,
+        session_id = excluded.session_id, sandbox_id = excluded.sandbox_id, dispatch_id = excluded.dispatch_id,
+        first_commit = excluded.first_commit, created_at = excluded.created_at,
+        ref_update_id = excluded.ref_update_id
+      WHERE r.ref_update_id < excluded.ref_update_id;
+    END IF;
+    PERFORM audit_push('push.' || settled.outcome, settled.sandbox_id, settled.dispatch_id, NULL,
+      'refs/heads/' || settled.branch, settled.old_commit, settled.new_commit,
+      jsonb_strip_nulls(jsonb_build_object('kind', settled.kind, 'message', settled.detail)));
+  END LOOP;
+  UPDATE ref_updates SET leased_until = now() WHERE push_id = push AND outcome = 'pending' AND leased_until > now();
+END $$;
+CALL expose('gateway_settle_push', 'hangar_gateway');
+
+-- Pushes that no gateway is handling. What was never forwarded needs no word from the forge.
+-- Otherwise any Repository with the same identity gives a way to ask it.
+CREATE FUNCTION gateway_unsettled_pushes() RETURNS jsonb LANGUAGE sql STABLE AS $$
+  SELECT coalesce(jsonb_agg(push), '[]') FROM (
+    SELECT push_id AS id, bool_or(forwarded) AS forwarded,
+      extract(epoch FROM now() - max(leased_until))::bigint AS idle_seconds,
+      jsonb_agg(jsonb_build_object('branch', branch, 'old', old_commit, 'new', new_commit)) AS updates,
+      (SELECT jsonb_build_object('url', url, 'credential', credential) FROM repositories
+        WHERE identity = u.repository_identity ORDER BY name LIMIT 1) AS forge
+    FROM ref_updates u WHERE outcome = 'pending'
+    GROUP BY push_id, repository_identity HAVING max(leased_until) <= now()
+    ORDER BY random() LIMIT 100) push
+$$;
+CALL expose('gateway_unsettled_pushes', 'hangar_gateway');

@@ -1,0 +1,147 @@
+//! The gateway's queries, as `hangar_gateway`.
+
+use hangar_domain::branch::BranchName;
+use hangar_domain::ids::{PushId, SandboxId};
+use hangar_domain::outcome::Cause;
+use hangar_domain::repository::RepositoryUrl;
+use hangar_domain::token::TokenHash;
+use serde::{Deserialize, Serialize};
+use sqlx::types::Json;
+use sqlx::{PgPool, query, query_scalar};
+
+use crate::{Decision, Result, connect, storable};
+
+/// Where a repository is, and the name of the credential that opens it.
+#[derive(Clone, Debug, Deserialize)]
+pub struct ForgeAddress {
+    pub url: RepositoryUrl,
+    pub credential: String,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct GitAccess {
+    pub sandbox: SandboxId,
+    pub writable: bool,
+    #[serde(flatten)]
+    pub forge: ForgeAddress,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum UpdateKind {
+    Create,
+    Update,
+    Delete,
+}
+
+/// What the gateway makes of one command, before the database has its say.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(untagged)]
+pub enum Intent {
+    Branch { branch: BranchName, kind: UpdateKind },
+    Refused { refusal: Cause },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct PushCommand {
+    #[serde(rename = "ref")]
+    pub name: String,
+    pub old: String,
+    pub new: String,
+    #[serde(flatten)]
+    pub intent: Intent,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Outcome {
+    Accepted,
+    Rejected,
+    /// It may have landed, and no one can tell any more. It counts as accepted.
+    Unknown,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Verdict {
+    pub branch: BranchName,
+    pub outcome: Outcome,
+    pub detail: Option<String>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct PendingUpdate {
+    pub branch: BranchName,
+    pub old: String,
+    pub new: String,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct UnsettledPush {
+    pub id: PushId,
+    pub forwarded: bool,
+    /// How long ago a gateway last handled it.
+    pub idle_seconds: u64,
+    pub updates: Vec<PendingUpdate>,
+    /// Absent while no Repository has its address.
+    pub forge: Option<ForgeAddress>,
+}
+
+#[derive(Clone)]
+pub struct GatewayStore {
+    pool: PgPool,
+}
+
+impl GatewayStore {
+    pub async fn connect(url: &str) -> Result<Self> {
+        Ok(Self { pool: connect::pool(url).await? })
+    }
+
+    pub async fn model_access(&self, token: &TokenHash) -> Result<Decision<SandboxId>> {
+        let query = query_scalar::<_, Json<_>>("SELECT gateway_model_access($1)").bind(token.as_bytes());
+        Ok(query.fetch_one(&self.pool).await?.0)
+    }
+
+    pub async fn git_access(&self, token: &TokenHash, repository: &str) -> Result<Decision<GitAccess>> {
+        let query = query_scalar::<_, Json<_>>("SELECT gateway_git_access($1, $2)");
+        Ok(query.bind(token.as_bytes()).bind(repository).fetch_one(&self.pool).await?.0)
+    }
+
+    /// Claims the push, or gives a cause for each of its commands.
+    pub async fn begin_push(
+        &self,
+        token: &TokenHash,
+        push: PushId,
+        repository: &str,
+        commands: &[PushCommand],
+    ) -> Result<std::result::Result<(), Vec<Cause>>> {
+        let refusals: Option<Json<Vec<Cause>>> = query_scalar("SELECT gateway_begin_push($1, $2, $3, $4)")
+            .bind(token.as_bytes())
+            .bind(push.0)
+            .bind(repository)
+            .bind(storable(&commands))
+            .fetch_one(&self.pool)
+            .await?;
+        Ok(refusals.map_or(Ok(()), |causes| Err(causes.0)))
+    }
+
+    /// Notes that the push is about to reach the forge. False means that it must not.
+    pub async fn forward_push(&self, push: PushId) -> Result<bool> {
+        Ok(query_scalar("SELECT gateway_renew_push($1, true)").bind(push.0).fetch_one(&self.pool).await?)
+    }
+
+    /// Extends this gateway's lease. False means that no more of the push may be sent.
+    pub async fn renew_push(&self, push: PushId) -> Result<bool> {
+        Ok(query_scalar("SELECT gateway_renew_push($1, false)").bind(push.0).fetch_one(&self.pool).await?)
+    }
+
+    /// Ends the lease. Refs with no verdict stay pending.
+    pub async fn settle_push(&self, push: PushId, verdicts: &[Verdict]) -> Result<()> {
+        let query = query("SELECT gateway_settle_push($1, $2)").bind(push.0).bind(storable(&verdicts));
+        query.execute(&self.pool).await?;
+        Ok(())
+    }
+
+    pub async fn unsettled_pushes(&self) -> Result<Vec<UnsettledPush>> {
+        Ok(query_scalar::<_, Json<_>>("SELECT gateway_unsettled_pushes()").fetch_one(&self.pool).await?.0)
+    }
+}

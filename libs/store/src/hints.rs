@@ -1,0 +1,44 @@
+//! Notifications from Postgres. They can be lost, so whoever listens also polls.
+
+use std::time::Duration;
+
+use sqlx::PgPool;
+use sqlx::postgres::PgListener;
+
+pub(crate) const SESSIONS: &str = "hangar_session";
+pub(crate) const DISPATCHES: &str = "hangar_dispatch";
+pub(crate) const WORK: &str = "hangar_work";
+
+pub enum Hint<'a> {
+    /// The row of the Session with this name changed.
+    Session(&'a str),
+    /// The row of the Dispatch with this name changed.
+    Dispatch(&'a str),
+    /// Something changed for the companion of the session with this id.
+    Work(&'a str),
+    /// Listening has just begun, or begun again: anything may have changed.
+    Anything,
+}
+
+pub(crate) async fn follow(pool: &PgPool, channels: &[&str], on_hint: impl Fn(Hint<'_>)) -> ! {
+    loop {
+        if let Err(error) = listen(pool, channels, &on_hint).await {
+            tracing::warn!("cannot listen to the database: {error}");
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+    }
+}
+
+async fn listen(pool: &PgPool, channels: &[&str], on_hint: &impl Fn(Hint<'_>)) -> sqlx::Result<()> {
+    let mut listener = PgListener::connect_with(pool).await?;
+    listener.listen_all(channels.iter().copied()).await?;
+    on_hint(Hint::Anything);
+    while let Some(notification) = listener.try_recv().await? {
+        on_hint(match notification.channel() {
+            SESSIONS => Hint::Session(notification.payload()),
+            DISPATCHES => Hint::Dispatch(notification.payload()),
+            _ => Hint::Work(notification.payload()),
+        });
+    }
+    Ok(())
+}

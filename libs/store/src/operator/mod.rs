@@ -1,0 +1,115 @@
+//! The operator's queries, as `hangar_operator`.
+
+mod rows;
+
+use hangar_domain::branch::BranchName;
+use hangar_domain::email::Email;
+use hangar_domain::ids::{DispatchId, SandboxId, SessionId};
+use hangar_domain::outcome::Cause;
+pub use rows::*;
+use sqlx::types::Json;
+use sqlx::{PgPool, query, query_scalar};
+
+use crate::hints::{self, Hint};
+use crate::{Decision, Result, connect, storable, unless};
+
+#[derive(Clone)]
+pub struct OperatorStore {
+    pool: PgPool,
+}
+
+impl OperatorStore {
+    pub async fn connect(url: &str) -> Result<Self> {
+        Ok(Self { pool: connect::pool(url).await? })
+    }
+
+    pub async fn follow(&self, on_hint: impl Fn(Hint<'_>)) -> ! {
+        hints::follow(&self.pool, &[hints::SESSIONS, hints::DISPATCHES], on_hint).await
+    }
+
+    pub async fn inventory(&self) -> Result<Inventory> {
+        Ok(query_scalar::<_, Json<_>>("SELECT operator_inventory()").fetch_one(&self.pool).await?.0)
+    }
+
+    pub async fn put_repository(&self, repository: &RepositoryRow) -> Result<()> {
+        let mut row = storable(repository);
+        row["identity"] = repository.url.identity().into();
+        query("SELECT operator_put_repository($1)").bind(row).execute(&self.pool).await?;
+        Ok(())
+    }
+
+    pub async fn drop_repository(&self, name: &str) -> Result<()> {
+        query("SELECT operator_drop_repository($1)").bind(name).execute(&self.pool).await?;
+        Ok(())
+    }
+
+    /// Decides once for each resource. The outcome, either way, is the session's row.
+    pub async fn register_session(&self, resource: &ResourceKey, session: &NewSession) -> Result<()> {
+        query("SELECT operator_register_session($1, $2, $3, $4, $5, $6, $7)")
+            .bind(&resource.uid)
+            .bind(&resource.name)
+            .bind(&session.repository)
+            .bind(session.person.as_ref().map(Email::as_str))
+            .bind(session.branch.as_ref().map(BranchName::as_str))
+            .bind(session.base_branch.as_ref().map(BranchName::as_str))
+            .bind(session.take_branch)
+            .execute(&self.pool)
+            .await?;
+        Ok(())
+    }
+
+    pub async fn session(&self, uid: &str) -> Result<Option<SessionRow>> {
+        let query = query_scalar::<_, Option<Json<_>>>("SELECT operator_session($1)").bind(uid);
+        Ok(query.fetch_one(&self.pool).await?.map(|row| row.0))
+    }
+
+    pub async fn close_session(&self, session: SessionId, cause: &Cause) -> Result<()> {
+        let query = query("SELECT operator_close_session($1, $2)").bind(session.0).bind(storable(cause));
+        query.execute(&self.pool).await?;
+        Ok(())
+    }
+
+    /// False if the session has closed or has a sandbox already.
+    pub async fn add_sandbox(&self, sandbox: &NewSandbox<'_>) -> Result<bool> {
+        Ok(query_scalar("SELECT operator_add_sandbox($1, $2, $3, $4, $5, $6)")
+            .bind(sandbox.id.0)
+            .bind(sandbox.session.0)
+            .bind(sandbox.pod_name)
+            .bind(sandbox.token.hash().as_bytes())
+            .bind(sandbox.token.agent_token().hash().as_bytes())
+            .bind(storable(sandbox.settings))
+            .fetch_one(&self.pool)
+            .await?)
+    }
+
+    pub async fn end_sandbox(&self, sandbox: SandboxId, cause: &Cause) -> Result<()> {
+        let query = query("SELECT operator_end_sandbox($1, $2)").bind(sandbox.0).bind(storable(cause));
+        query.execute(&self.pool).await?;
+        Ok(())
+    }
+
+    pub async fn register_dispatch(
+        &self,
+        resource: &ResourceKey,
+        dispatch: &NewDispatch,
+    ) -> Result<Decision<()>> {
+        let query = query_scalar("SELECT operator_register_dispatch($1, $2, $3, $4, $5, $6)")
+            .bind(&resource.uid)
+            .bind(&resource.name)
+            .bind(dispatch.session.0)
+            .bind(dispatch.person.as_ref().map(Email::as_str))
+            .bind(&dispatch.brief.request)
+            .bind(&dispatch.brief.text);
+        Ok(unless(query.fetch_one(&self.pool).await?))
+    }
+
+    pub async fn dispatch(&self, uid: &str) -> Result<Option<DispatchRow>> {
+        let query = query_scalar::<_, Option<Json<_>>>("SELECT operator_dispatch($1)").bind(uid);
+        Ok(query.fetch_one(&self.pool).await?.map(|row| row.0))
+    }
+
+    pub async fn cancel_dispatch(&self, dispatch: DispatchId) -> Result<()> {
+        query("SELECT operator_cancel_dispatch($1)").bind(dispatch.0).execute(&self.pool).await?;
+        Ok(())
+    }
+}

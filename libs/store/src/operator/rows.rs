@@ -1,0 +1,128 @@
+//! What the operator reads and writes.
+
+use hangar_domain::branch::BranchName;
+use hangar_domain::brief::Brief;
+use hangar_domain::companion::SandboxSettings;
+use hangar_domain::email::Email;
+use hangar_domain::ids::{DispatchId, SandboxId, SessionId};
+use hangar_domain::outcome::{Cause, DispatchPhase, Usage};
+use hangar_domain::repository::RepositoryUrl;
+use hangar_domain::token::CompanionToken;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct RepositoryRow {
+    pub name: String,
+    pub url: RepositoryUrl,
+    pub credential: String,
+    pub default_branch: BranchName,
+    pub protected_branches: Vec<String>,
+    pub members_name_branches: bool,
+    pub also_read: Vec<String>,
+    pub setup: Option<String>,
+}
+
+/// A Kubernetes object. The UID tells it from a later one with the same name.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+pub struct ResourceKey {
+    pub name: String,
+    pub uid: String,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct NewSession {
+    pub repository: String,
+    pub person: Option<Email>,
+    pub branch: Option<BranchName>,
+    pub base_branch: Option<BranchName>,
+    pub take_branch: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum SessionState {
+    Open,
+    Closed,
+    Refused,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct SessionRow {
+    pub id: SessionId,
+    pub state: SessionState,
+    /// Why it is not open.
+    pub cause: Option<Cause>,
+    pub branch: String,
+    pub repository_identity: String,
+    /// A push of the branch's last holder is still on its way.
+    pub awaits_push: bool,
+    pub has_queued: bool,
+    /// How long the running turn has run, if there is one.
+    pub turn_seconds: Option<u64>,
+    /// The newest, which is the only one that can be live.
+    pub sandbox: Option<SandboxRow>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Isolation {
+    Enforced,
+    Waived,
+    Absent,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct SandboxRow {
+    pub id: SandboxId,
+    pub pod_name: String,
+    pub isolation: Option<Isolation>,
+    pub ready: bool,
+    pub ended: Option<Cause>,
+    pub age_seconds: u64,
+    pub dispatch_timeout_seconds: u64,
+}
+
+pub struct NewSandbox<'a> {
+    pub id: SandboxId,
+    pub session: SessionId,
+    pub pod_name: &'a str,
+    pub token: &'a CompanionToken,
+    pub settings: &'a SandboxSettings,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct NewDispatch {
+    pub session: SessionId,
+    pub person: Option<Email>,
+    pub brief: Brief,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct DispatchRow {
+    pub id: DispatchId,
+    pub phase: DispatchPhase,
+    pub cause: Option<Cause>,
+    pub cancel_requested: bool,
+    pub reply: Option<String>,
+    pub branch: String,
+    pub commit: Option<String>,
+    pub usage: Option<Usage>,
+    pub started_at: Option<Timestamp>,
+    pub finished_at: Option<Timestamp>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Registered<Id> {
+    pub id: Id,
+    #[serde(flatten)]
+    pub resource: ResourceKey,
+}
+
+/// Everything that must end if its resource is gone.
+#[derive(Debug, Deserialize)]
+pub struct Inventory {
+    pub repositories: Vec<String>,
+    pub sessions: Vec<Registered<SessionId>>,
+    pub dispatches: Vec<Registered<DispatchId>>,
+}
