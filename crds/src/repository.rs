@@ -1,0 +1,116 @@
+use kube::{CustomResource, KubeSchema};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{ConfigurationStatus, NAME, immutable};
+
+/// A git repository that sessions may work on.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, CustomResource, KubeSchema)]
+#[kube(
+    group = "hangar.dev",
+    version = "v1alpha1",
+    kind = "Repository",
+    doc = "A git repository that sessions may work on.",
+    namespaced,
+    category = "hangar",
+    status = "ConfigurationStatus",
+    printcolumn(name = "URL", type_ = "string", json_path = ".spec.url"),
+    printcolumn(
+        name = "Ready",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type==\"Ready\")].status"
+    ),
+    printcolumn(
+        name = "Reason",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type==\"Ready\")].reason"
+    ),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
+)]
+#[x_kube(validation = immutable("url", "create another Repository"))]
+#[serde(rename_all = "camelCase")]
+pub struct RepositorySpec {
+    /// The HTTPS or HTTP address to clone from, with no user name or password in it.
+    #[schemars(length(min = 1, max = 2048))]
+    pub url: String,
+    /// Which forge serves the repository. Git works the same with each.
+    #[serde(default)]
+    pub forge: Forge,
+    /// A name from the chart's `credentials` value, whose `urlPrefix` must cover `url`.
+    #[schemars(length(min = 1, max = 63))]
+    pub credential: String,
+    /// The branch that sessions start from. No sandbox may push to it.
+    #[serde(default = "main")]
+    #[schemars(length(min = 1, max = 255))]
+    pub default_branch: String,
+    /// Other branches that no sandbox may push to. `*` matches any run of characters, slashes too, and
+    /// `?` any one. Letter case is ignored.
+    #[serde(default)]
+    #[schemars(length(max = 256))]
+    pub protected_branches: Vec<String>,
+    /// Who may name a session's branch.
+    #[serde(default)]
+    pub custom_branches: CustomBranches,
+    /// The people and groups who may use the repository; if absent, the whole roster. This version cannot
+    /// enforce it, so a Repository that sets it is not Ready.
+    pub access: Option<Access>,
+    /// How sandboxes reach the forge. This version has no direct mode, so a Repository that asks for it
+    /// is not Ready.
+    #[serde(default)]
+    pub mode: Mode,
+    /// The SandboxClass of its sessions. If no SandboxClass is named `default`, that name means the
+    /// chart's `sandbox` values.
+    #[serde(default = "default_class")]
+    #[schemars(length(max = 253), regex(pattern = NAME))]
+    pub sandbox_class: String,
+    /// A bash command that runs in each new sandbox, after the checkout and before the agent.
+    #[schemars(length(max = 65536))]
+    pub setup: Option<String>,
+    /// A bash command that a job must pass. Sessions do not run it.
+    #[schemars(length(max = 65536))]
+    pub check: Option<String>,
+    /// Other Repositories that its sandboxes may fetch, such as submodules.
+    #[serde(default)]
+    #[schemars(length(max = 256))]
+    pub also_read: Vec<String>,
+}
+
+fn main() -> String {
+    "main".into()
+}
+
+fn default_class() -> String {
+    crate::SandboxClass::DEFAULT.into()
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum Forge {
+    GitHub,
+    Gitea,
+    #[default]
+    Plain,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum CustomBranches {
+    #[default]
+    Admins,
+    Members,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum Mode {
+    #[default]
+    Gateway,
+    Direct,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Access {
+    /// Email addresses.
+    #[serde(default)]
+    pub people: Vec<String>,
+    /// Groups at the identity provider.
+    #[serde(default)]
+    pub groups: Vec<String>,
+}

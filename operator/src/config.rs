@@ -1,0 +1,44 @@
+use std::net::SocketAddr;
+
+use hangar_crds::SandboxClassSpec;
+use hangar_domain::credential::Credentials;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use url::Url;
+
+#[derive(clap::Args)]
+pub struct Config {
+    /// Postgres, as hangar_operator.
+    #[arg(long, env = "HANGAR_DATABASE_URL", hide_env_values = true)]
+    pub database_url: String,
+    /// Where the resources and the sandboxes live.
+    #[arg(long, env = "HANGAR_SANDBOX_NAMESPACE")]
+    pub namespace: String,
+    /// For probes and metrics.
+    #[arg(long, env = "HANGAR_OPS_LISTEN", default_value = "0.0.0.0:9090")]
+    pub ops_listen: SocketAddr,
+    /// JSON: what the chart's values say about sandboxes and credentials.
+    #[arg(long, env = "HANGAR_INSTALL", value_parser = json::<Install>)]
+    pub install: Install,
+}
+
+/// All that the planner knows about the install.
+#[derive(Clone, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Install {
+    pub gateway_url: Url,
+    pub canary_port: u16,
+    pub companion_url: Url,
+    pub credentials: Credentials,
+    /// Fills in what a SandboxClass leaves out.
+    pub defaults: SandboxClassSpec,
+    pub image_pull_policy: String,
+    pub image_pull_secrets: Vec<String>,
+    /// From a pod's creation to the end of `setup`.
+    pub start_timeout: jiff::SignedDuration,
+    pub isolation_waived: bool,
+}
+
+pub fn json<T: DeserializeOwned>(text: &str) -> serde_json::Result<T> {
+    serde_json::from_str(text)
+}

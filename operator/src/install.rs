@@ -1,0 +1,80 @@
+//! What the chart's two Jobs run.
+
+use hangar_domain::token::random_password;
+use hangar_store::migrate::{self, Roster, ServiceUrls};
+use k8s_openapi::api::core::v1::Secret;
+use kube::api::{ObjectMeta, PostParams};
+use kube::{Api, Client};
+
+use crate::config::json;
+
+#[derive(clap::Args)]
+pub struct Migrate {
+    /// Postgres, as the database's owner, who must not be a superuser.
+    #[arg(long, env = "HANGAR_MIGRATE_URL", hide_env_values = true)]
+    url: String,
+    /// The server's URL. If its role is absent, it is made with this URL's password.
+    #[arg(long, env = "HANGAR_APP_DATABASE_URL", hide_env_values = true)]
+    app_url: String,
+    /// The same for the gateway.
+    #[arg(long, env = "HANGAR_GATEWAY_DATABASE_URL", hide_env_values = true)]
+    gateway_url: String,
+    /// The same for the operator.
+    #[arg(long, env = "HANGAR_OPERATOR_DATABASE_URL", hide_env_values = true)]
+    operator_url: String,
+    /// JSON: {"admins": [ADDRESS…], "members": [ADDRESS…]}.
+    #[arg(long, env = "HANGAR_ROSTER", value_parser = json::<Roster>)]
+    roster: Roster,
+}
+
+impl Migrate {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let services =
+            ServiceUrls { app: &self.app_url, gateway: &self.gateway_url, operator: &self.operator_url };
+        migrate::run(&self.url, &services, &self.roster).await?;
+        tracing::info!("the schema and the roster are up to date");
+        Ok(())
+    }
+}
+
+/// Passwords are made here and not in a template, so that two renders of the chart are identical.
+#[derive(clap::Args)]
+pub struct CreateSecret {
+    /// The Secret's name, in the pod's own namespace.
+    #[arg(long)]
+    name: String,
+    /// The database's Service.
+    #[arg(long)]
+    host: String,
+}
+
+impl CreateSecret {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let url =
+            |role: &str, password: &str| format!("postgres://{role}:{password}@{}:5432/hangar", self.host);
+        let owner_password = random_password();
+        let data = [
+            ("migrate-url", url("hangar_owner", &owner_password)),
+            ("app-url", url("hangar_app", &random_password())),
+            ("gateway-url", url("hangar_gateway", &random_password())),
+            ("operator-url", url("hangar_operator", &random_password())),
+            ("owner-password", owner_password),
+        ];
+        let secret = Secret {
+            metadata: ObjectMeta { name: Some(self.name.clone()), ..Default::default() },
+            string_data: Some(data.map(|(key, value)| (key.to_owned(), value)).into()),
+            ..Default::default()
+        };
+        match Api::default_namespaced(Client::try_default().await?)
+            .create(&PostParams::default(), &secret)
+            .await
+        {
+            Ok(_) => tracing::info!("made the Secret {}", self.name),
+            Err(kube::Error::Api(status)) if status.code == 409 => {
+                tracing::info!("kept the Secret {}", self.name)
+            }
+            Err(error) => return Err(error.into()),
+        }
+        Ok(())
+    }
+}

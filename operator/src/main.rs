@@ -1,0 +1,31 @@
+//! Hangar's operator: observe, plan (pure), apply. It has no forge or model credential.
+
+mod config;
+mod install;
+mod plan;
+mod run;
+
+use clap::Parser;
+
+/// Turns Sessions and Dispatches into sandbox pods.
+#[derive(Parser)]
+#[command(version)]
+enum Command {
+    /// Runs the controllers.
+    Run(Box<config::Config>),
+    /// Makes the service roles, migrates the database and sets the roster.
+    Migrate(install::Migrate),
+    /// Makes the bundled database's Secret, unless it exists.
+    CreateSecret(install::CreateSecret),
+}
+
+fn main() -> std::process::ExitCode {
+    let command = Command::parse();
+    hangar_service::run(async {
+        match command {
+            Command::Run(config) => run::controllers(*config).await,
+            Command::Migrate(migrate) => migrate.run().await,
+            Command::CreateSecret(secret) => secret.run().await,
+        }
+    })
+}

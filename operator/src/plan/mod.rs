@@ -1,0 +1,47 @@
+//! Every decision the operator makes, as functions from what it observed to what it should do.
+
+pub mod class;
+pub mod conditions;
+pub mod dispatch;
+#[cfg(test)]
+mod fixtures;
+pub mod pod;
+mod pod_health;
+pub mod repository;
+pub mod session;
+
+use std::time::Duration;
+
+use hangar_domain::outcome::Cause;
+
+/// Behind the database's notifications and the watches, in case one is lost.
+pub const SOON: Duration = Duration::from_secs(15);
+pub const RARELY: Duration = Duration::from_secs(300);
+
+#[derive(Debug, PartialEq)]
+pub enum Plan<Step, Status> {
+    /// Do this, then observe and plan again.
+    Do(Step),
+    /// Nothing is left to do but to say how things stand, and to look again after a while.
+    Report(Status, Duration),
+}
+
+/// Reads an optional field as people write it: one left blank is absent.
+fn optional<T: std::str::FromStr<Err: ToString>>(
+    field: &Option<String>,
+    reason: &str,
+) -> Result<Option<T>, Cause> {
+    let text = field.as_deref().filter(|text| !text.trim().is_empty());
+    text.map(str::parse).transpose().map_err(|error| Cause::new(reason, error))
+}
+
+fn not_supported(what: &str) -> Cause {
+    Cause::new("NotSupported", format!("this version of Hangar does not support {what}"))
+}
+
+fn row_lost() -> Cause {
+    Cause::new(
+        "RecordLost",
+        "the database no longer knows this resource, as after a restore; it will not run again",
+    )
+}

@@ -1,0 +1,109 @@
+//! Whether a Repository can be used.
+
+use hangar_crds::{CustomBranches, Mode, Repository};
+use hangar_domain::branch::HEADS;
+use hangar_domain::credential::{CredentialError, Credentials};
+use hangar_domain::outcome::Cause;
+use hangar_store::operator::RepositoryRow;
+use kube::ResourceExt;
+
+use super::conditions::{READY, find};
+use super::not_supported;
+
+/// The database's copy of the resource, or why it gets none.
+pub fn admit(repository: &Repository, credentials: &Credentials) -> Result<RepositoryRow, Cause> {
+    let spec = &repository.spec;
+    if spec.access.is_some() {
+        return Err(not_supported("access, and will not open the repository to everyone in its place"));
+    }
+    if spec.mode == Mode::Direct {
+        return Err(not_supported("mode: Direct"));
+    }
+    let url = spec.url.parse().map_err(|error| Cause::new("InvalidUrl", error))?;
+    let credential = spec.credential.trim();
+    credentials.for_url(credential, &url).map_err(|error| match error {
+        CredentialError::Unknown(_) => Cause::new("CredentialNotFound", error),
+        CredentialError::OutOfScope { .. } => Cause::new("CredentialOutOfScope", error),
+    })?;
+    Ok(RepositoryRow {
+        name: repository.name_any(),
+        url,
+        credential: credential.to_owned(),
+        default_branch: spec.default_branch.parse().map_err(|error| Cause::new("InvalidBranch", error))?,
+        protected_branches: spec
+            .protected_branches
+            .iter()
+            .map(|text| pattern(text))
+            .collect::<Result<_, _>>()?,
+        members_name_branches: spec.custom_branches == CustomBranches::Members,
+        also_read: spec.also_read.iter().map(|name| name.trim().to_lowercase()).collect(),
+        setup: spec.setup.as_ref().map(|script| script.replace("\r\n", "\n")),
+    })
+}
+
+/// A pattern that could match nothing would protect nothing, in silence.
+fn pattern(text: &str) -> Result<String, Cause> {
+    let text = text.trim();
+    let text = text.strip_prefix(HEADS).unwrap_or(text);
+    let pattern = if text.ends_with('/') { format!("{text}*") } else { text.to_owned() };
+    match hangar_domain::branch::BranchName::exact(&pattern.replace(['*', '?'], "x")) {
+        Ok(_) if !pattern.contains(['{', '}']) => Ok(pattern),
+        _ => Err(Cause::new(
+            "InvalidPattern",
+            format!("{text:?} in protectedBranches is not a branch's name with * or ? in it"),
+        )),
+    }
+}
+
+/// The Repository, once its status shows that the database has this very version of it.
+pub fn usable<'a>(name: &str, repository: Option<&'a Repository>) -> Result<&'a Repository, Cause> {
+    let repository = repository.ok_or_else(|| {
+        Cause::new(
+            "RepositoryNotFound",
+            format!("there is no Repository named {name}; waiting for it to be created"),
+        )
+    })?;
+    let ready = repository.status.as_ref().and_then(|status| find(&status.conditions, READY));
+    let why = match ready.filter(|ready| ready.observed_generation == repository.metadata.generation) {
+        Some(ready) if ready.status == "True" => return Ok(repository),
+        Some(ready) => &ready.message,
+        None => "it is being checked",
+    };
+    Err(Cause::new("RepositoryNotReady", format!("the Repository {name} is not ready: {why}")))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::plan::fixtures::{install, repository};
+
+    #[test]
+    fn typed_forms_mean_the_clean_ones() {
+        let typed = json!({
+            "url": " https://git.example.com/acme/app.git/\n",
+            "protectedBranches": ["refs/heads/release/*", "stable/"],
+            "setup": "make\r\nmake test\r\n",
+        });
+        let row = admit(&repository(typed), &install().credentials).unwrap();
+        assert_eq!(row.url.as_str(), "https://git.example.com/acme/app.git");
+        assert_eq!(row.protected_branches, ["release/*", "stable/*"]);
+        assert_eq!(row.setup.unwrap(), "make\nmake test\n");
+    }
+
+    #[test]
+    fn what_cannot_be_honoured_is_not_ready() {
+        for (spec, reason) in [
+            (json!({"url": "git@git.example.com:acme/app.git"}), "InvalidUrl"),
+            (json!({"url": "https://git.example.com/other/app.git"}), "CredentialOutOfScope"),
+            (json!({"credential": "other"}), "CredentialNotFound"),
+            (json!({"defaultBranch": "a..b"}), "InvalidBranch"),
+            (json!({"protectedBranches": ["v[0-9]"]}), "InvalidPattern"),
+            (json!({"access": {"groups": ["web"]}}), "NotSupported"),
+            (json!({"mode": "Direct"}), "NotSupported"),
+        ] {
+            assert_eq!(admit(&repository(spec), &install().credentials).unwrap_err().reason, reason);
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! A Session's status, from its row and its phase.
+
+use hangar_crds::SessionStatus;
+use hangar_domain::outcome::{Cause, SessionPhase};
+use hangar_store::operator::{Isolation, SessionState};
+
+use super::{Observed, SessionPlan, live_sandbox};
+use crate::plan::conditions::{Conditions, READY};
+use crate::plan::{Plan, RARELY, SOON};
+
+pub fn report(observed: &Observed<'_>, phase: SessionPhase, cause: &Cause) -> SessionPlan {
+    let previous = observed.session.status.clone().unwrap_or_default();
+    let conditions = Conditions {
+        previous: &previous.conditions,
+        generation: observed.session.metadata.generation,
+        now: observed.now,
+    };
+    let row = observed.row;
+    let admitted = match row.filter(|row| row.state == SessionState::Open) {
+        Some(row) => conditions.make(
+            "Admitted",
+            Some(true),
+            &Cause::new("Admitted", format!("it holds {}", row.branch)),
+        ),
+        None => conditions.make("Admitted", Some(false), cause),
+    };
+    let (isolated, finding) = isolation(row.and_then(|row| row.sandbox.as_ref()?.isolation));
+    let ready = matches!(phase, SessionPhase::Ready | SessionPhase::Working);
+    let status = SessionStatus {
+        phase,
+        id: row.map(|row| row.id.to_string()).or(previous.id.clone()),
+        branch: row.filter(|row| row.state != SessionState::Refused).map(|row| row.branch.clone()),
+        pod: row.and_then(live_sandbox).map(|sandbox| sandbox.pod_name.clone()),
+        conditions: vec![
+            conditions.make(READY, Some(ready), cause),
+            admitted,
+            conditions.make("Isolated", isolated, &finding),
+        ],
+    };
+    let in_motion = matches!(phase, SessionPhase::Pending | SessionPhase::Starting | SessionPhase::Working);
+    Plan::Report(status, if in_motion { SOON } else { RARELY })
+}
+
+fn isolation(found: Option<Isolation>) -> (Option<bool>, Cause) {
+    let (truth, reason, message) = match found {
+        None => (None, "NotChecked", "no sandbox has checked its network yet"),
+        Some(Isolation::Enforced) => {
+            (Some(true), "CanaryBlocked", "the gateway answers, and the canary port does not")
+        }
+        Some(Isolation::Waived) => (
+            Some(false),
+            "Waived",
+            "NetworkPolicy is not enforced, and the chart's values let agents run anyway",
+        ),
+        Some(Isolation::Absent) => {
+            (Some(false), "NotIsolated", "the canary port answered: NetworkPolicy is not enforced")
+        }
+    };
+    (truth, Cause::new(reason, message))
+}

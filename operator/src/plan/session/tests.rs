@@ -1,0 +1,160 @@
+use serde_json::{Value, from_value, json};
+
+use super::*;
+use crate::plan::fixtures::{install, merged, now, repository, session};
+
+struct World {
+    session: Session,
+    row: Option<SessionRow>,
+    repository: Option<Repository>,
+    pods: Vec<Pod>,
+    pod_refusal: Option<Cause>,
+}
+
+impl World {
+    fn new(spec: Value) -> Self {
+        Self {
+            session: session(spec),
+            row: None,
+            repository: Some(repository(json!({}))),
+            pods: vec![],
+            pod_refusal: None,
+        }
+    }
+
+    fn with_row(changes: Value) -> Self {
+        let row = json!({"id": SessionId::random(), "state": "open", "branch": "topic", "awaits_push": false,
+            "repository_identity": "git.example.com/acme/app", "has_queued": false});
+        Self { row: Some(from_value(merged(row, changes)).unwrap()), ..Self::new(json!({})) }
+    }
+
+    fn with_sandbox(changes: Value, pod: Value) -> Self {
+        let sandbox = json!({"sandbox": {"id": SandboxId::random(), "pod_name": "pod", "ready": false,
+            "age_seconds": 1, "dispatch_timeout_seconds": 60}});
+        let pods = vec![from_value(merged(json!({"metadata": {"name": "pod"}}), pod)).unwrap()];
+        Self { pods, ..Self::with_row(merged(sandbox, changes)) }
+    }
+
+    fn plan_at(&self, now: Timestamp) -> SessionPlan {
+        plan(&Observed {
+            session: &self.session,
+            row: self.row.as_ref(),
+            repository: self.repository.as_ref(),
+            class: None,
+            pods: &self.pods,
+            pod_refusal: self.pod_refusal.as_ref(),
+            install: &install(),
+            now,
+        })
+    }
+
+    /// Also checks that planning again, later, changes nothing.
+    fn outcome(mut self) -> String {
+        match self.plan_at(now()) {
+            Plan::Do(Step::Register(_)) => "register".into(),
+            Plan::Do(Step::Launch { .. }) => "launch".into(),
+            Plan::Do(Step::EndSandbox(_, cause)) => format!("end: {}", cause.reason),
+            Plan::Do(Step::DeletePod(name)) => format!("delete {name}"),
+            Plan::Report(status, _) => {
+                self.session.status = from_value(json!(status)).unwrap();
+                let again = self.plan_at(now() + jiff::SignedDuration::from_secs(5));
+                assert!(
+                    matches!(&again, Plan::Report(same, _) if Some(same) == self.session.status.as_ref()),
+                    "{again:?}"
+                );
+                format!("{:?}: {}", status.phase, status.conditions[0].reason)
+            }
+        }
+    }
+}
+
+fn container(state: Value) -> Value {
+    json!({"status": {"containerStatuses": [{"name": "sandbox", "state": state}]}})
+}
+
+#[test]
+fn a_new_session_is_registered_refused_or_left_waiting() {
+    assert_eq!(World::new(json!({"person": " A@Example.com", "branch": ""})).outcome(), "register");
+    assert_eq!(World::new(json!({"person": "nobody"})).outcome(), "Refused: InvalidPerson");
+    assert_eq!(World::new(json!({"baseBranch": "a..b"})).outcome(), "Refused: InvalidBranch");
+    assert_eq!(World::new(json!({"companion": "laptop"})).outcome(), "Refused: NotSupported");
+    assert_eq!(World { repository: None, ..World::new(json!({})) }.outcome(), "Pending: RepositoryNotFound");
+}
+
+#[test]
+fn a_changed_repository_is_not_used_before_the_database_has_it() {
+    let mut world = World::new(json!({}));
+    world.repository.as_mut().unwrap().metadata.generation = Some(2);
+    assert_eq!(world.outcome(), "Pending: RepositoryNotReady");
+}
+
+#[test]
+fn a_session_that_lost_its_row_never_runs_again() {
+    let mut world = World::new(json!({}));
+    world.session.status = from_value(json!({"phase": "Ready", "id": "known"})).unwrap();
+    assert_eq!(world.outcome(), "Failed: RecordLost");
+}
+
+#[test]
+fn an_open_session_gets_a_sandbox_unless_something_is_in_the_way() {
+    assert_eq!(World::with_row(json!({})).outcome(), "launch");
+    assert_eq!(World::with_row(json!({"awaits_push": true})).outcome(), "Pending: PushInFlight");
+    assert_eq!(
+        World::with_row(json!({"repository_identity": "other"})).outcome(),
+        "Pending: RepositoryChanged"
+    );
+    let pod_refusal = Some(Cause::new("PodRefused", "exceeded quota"));
+    assert_eq!(World { pod_refusal, ..World::with_row(json!({})) }.outcome(), "Pending: PodRefused");
+    let cause = Cause::new("BranchHeld", "held");
+    assert_eq!(World::with_row(json!({"state": "refused", "cause": cause})).outcome(), "Refused: BranchHeld");
+}
+
+#[test]
+fn the_phase_follows_the_sandbox() {
+    let outcome = |row| World::with_sandbox(row, json!({})).outcome();
+    assert_eq!(outcome(json!({})), "Starting: Starting");
+    assert_eq!(outcome(json!({"sandbox": {"age_seconds": 900}})), "end: StartTimeout");
+    assert_eq!(outcome(json!({"sandbox": {"ready": true, "age_seconds": 900}})), "Ready: Idle");
+    assert_eq!(outcome(json!({"sandbox": {"ready": true}, "turn_seconds": 61})), "Working: Working");
+    assert_eq!(outcome(json!({"sandbox": {"ready": true}, "turn_seconds": 661})), "end: CompanionSilent");
+}
+
+#[test]
+fn a_pods_trouble_is_shown_at_once_and_ends_the_sandbox_when_final() {
+    let outcome = |pod| World::with_sandbox(json!({}), pod).outcome();
+    let no_image = container(json!({"waiting": {"reason": "ImagePullBackOff"}}));
+    assert_eq!(outcome(no_image.clone()), "Starting: ImageUnavailable");
+    assert_eq!(
+        World::with_sandbox(json!({"sandbox": {"age_seconds": 900}}), no_image).outcome(),
+        "end: ImageUnavailable"
+    );
+    let unscheduled = json!({"status": {"conditions": [{"type": "PodScheduled", "status": "False"}]}});
+    assert_eq!(outcome(unscheduled), "Starting: Unschedulable");
+    assert_eq!(outcome(container(json!({"terminated": {"exitCode": 137}}))), "end: OutOfMemory");
+    assert_eq!(outcome(container(json!({"terminated": {"exitCode": 1}}))), "end: CompanionExited");
+    assert_eq!(outcome(json!({"status": {"phase": "Failed", "reason": "Evicted"}})), "end: Evicted");
+    assert_eq!(
+        World { pods: vec![], ..World::with_sandbox(json!({}), json!({})) }.outcome(),
+        "end: PodDeleted"
+    );
+}
+
+#[test]
+fn a_terminating_pod_keeps_its_token_until_its_grace_ends() {
+    let outcome =
+        |end| World::with_sandbox(json!({}), json!({"metadata": {"deletionTimestamp": end}})).outcome();
+    assert_eq!(outcome("2030-01-01T00:01:00Z"), "Starting: Starting");
+    assert_eq!(outcome("2030-01-01T00:00:00Z"), "end: PodDeleted");
+}
+
+#[test]
+fn after_a_failure_the_pod_goes_and_only_new_work_starts_another() {
+    let failed = |has_queued| {
+        let row =
+            json!({"has_queued": has_queued, "sandbox": {"ended": Cause::new("SetupFailed", "exit 1")}});
+        World::with_sandbox(row, json!({}))
+    };
+    assert_eq!(failed(true).outcome(), "delete pod");
+    assert_eq!(World { pods: vec![], ..failed(false) }.outcome(), "Failed: SetupFailed");
+    assert_eq!(World { pods: vec![], ..failed(true) }.outcome(), "launch");
+}

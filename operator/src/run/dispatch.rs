@@ -1,0 +1,45 @@
+//! A pass over one Dispatch.
+
+use std::sync::Arc;
+
+use hangar_crds::Dispatch;
+use jiff::Timestamp;
+use kube::runtime::controller::Action;
+
+use super::publish::publish;
+use super::{Error, Operator, RETRY, STEPS_PER_PASS, key, sweep};
+use crate::plan::Plan;
+use crate::plan::dispatch::{Observed, Step, is_finished, plan};
+
+pub async fn reconcile(dispatch: Arc<Dispatch>, operator: Arc<Operator>) -> Result<Action, Error> {
+    if is_finished(&dispatch) || dispatch.metadata.deletion_timestamp.is_some() {
+        return Ok(Action::await_change());
+    }
+    let (key, session_name) = (key(&*dispatch), dispatch.spec.session.as_deref());
+    let session = session_name.and_then(|name| operator.sessions.get(name));
+    let siblings = operator.unfinished_turns(session_name);
+    let mut refusal = None;
+    for _ in 0..STEPS_PER_PASS {
+        let row = operator.store.dispatch(&key.uid).await?;
+        let observed = Observed {
+            dispatch: &dispatch,
+            row: row.as_ref(),
+            session: session.as_deref(),
+            siblings: &siblings,
+            refusal: refusal.as_ref(),
+            now: Timestamp::now(),
+        };
+        match plan(&observed) {
+            Plan::Do(Step::Register(new)) => {
+                refusal = operator.store.register_dispatch(&key, &new).await?.err()
+            }
+            Plan::Do(Step::Cancel(id)) => operator.store.cancel_dispatch(id).await?,
+            Plan::Report(status, recheck) => {
+                publish(&operator, &operator.dispatches, &dispatch, status).await?;
+                sweep::if_deleted(&operator, &operator.dispatches, &*dispatch);
+                return Ok(Action::requeue(recheck));
+            }
+        }
+    }
+    Ok(Action::requeue(RETRY))
+}

@@ -1,0 +1,148 @@
+//! Observes and applies. It decides nothing.
+
+mod cache;
+mod configuration;
+mod dispatch;
+mod publish;
+mod session;
+mod sweep;
+mod triggers;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use cache::Cache;
+use futures::{StreamExt, TryFutureExt};
+use hangar_crds::{Dispatch, Repository, SandboxClass, Session};
+use hangar_service::Service;
+use hangar_store::operator::{OperatorStore, ResourceKey};
+use k8s_openapi::api::core::v1::{Pod, Secret};
+use kube::runtime::controller::{self, Action};
+use kube::runtime::events::Recorder;
+use kube::{Api, Client, ResourceExt};
+use tokio::sync::Notify;
+
+use crate::config::{Config, Install};
+
+const RETRY: Duration = Duration::from_secs(3);
+const RECONCILES_AT_ONCE: u16 = 8;
+/// A pass that needs more steps than this goes to the back of the queue.
+const STEPS_PER_PASS: usize = 8;
+
+#[derive(Debug, thiserror::Error)]
+enum Error {
+    #[error(transparent)]
+    Kubernetes(#[from] kube::Error),
+    #[error(transparent)]
+    Store(#[from] hangar_store::Error),
+    #[error(transparent)]
+    Json(#[from] serde_json::Error),
+}
+
+struct Operator {
+    install: Install,
+    store: OperatorStore,
+    service: Service,
+    events: Recorder,
+    repositories: Cache<Repository>,
+    classes: Cache<SandboxClass>,
+    sessions: Cache<Session>,
+    dispatches: Cache<Dispatch>,
+    pods: Cache<Pod>,
+    secrets: Api<Secret>,
+    sweep_due: Notify,
+}
+
+pub async fn controllers(config: Config) -> anyhow::Result<()> {
+    let service = Service::start(config.ops_listen).await?;
+    let (client, namespace) = (Client::try_default().await?, &config.namespace);
+    let (repositories, repository_feed, repository_queue) = Cache::new(&client, namespace);
+    let (classes, class_feed, class_queue) = Cache::new(&client, namespace);
+    let (sessions, session_feed, session_queue) = Cache::new(&client, namespace);
+    let (dispatches, dispatch_feed, dispatch_queue) = Cache::new(&client, namespace);
+    let (pods, pod_feed, _) = Cache::new(&client, namespace);
+    let operator = &Arc::new(Operator {
+        install: config.install,
+        store: OperatorStore::connect(&config.database_url).await?,
+        service: service.clone(),
+        events: Recorder::new(client.clone(), "hangar-operator".into()),
+        secrets: Api::namespaced(client, namespace),
+        sweep_due: Notify::new(),
+        repositories,
+        classes,
+        sessions,
+        dispatches,
+        pods,
+    });
+
+    let watches = async {
+        tokio::join!(
+            repository_feed.follow("", |repository| operator.repository_changed(repository)),
+            class_feed.follow("", |class| operator.class_changed(class)),
+            session_feed.follow("", |session| operator.session_changed(session)),
+            dispatch_feed.follow("", |dispatch| operator.dispatch_changed(dispatch)),
+            pod_feed.follow(crate::plan::pod::SELECTOR, |pod| operator.pod_changed(pod)),
+        )
+    };
+    let work = async {
+        // A half-filled cache would make things look absent.
+        let Operator { repositories, classes, sessions, dispatches, pods, .. } = &**operator;
+        tokio::join!(
+            repositories.filled(),
+            classes.filled(),
+            sessions.filled(),
+            dispatches.filled(),
+            pods.filled()
+        );
+        service.set_ready();
+        tokio::join!(
+            control(
+                operator,
+                "Repository",
+                repositories,
+                repository_queue,
+                configuration::reconcile_repository
+            ),
+            control(operator, "SandboxClass", classes, class_queue, configuration::reconcile_class),
+            control(operator, "Session", sessions, session_queue, session::reconcile),
+            control(operator, "Dispatch", dispatches, dispatch_queue, dispatch::reconcile),
+        )
+    };
+    tokio::select! {
+        _ = watches => anyhow::bail!("a watch ended"),
+        never = operator.store.follow(|hint| operator.row_changed(hint)) => never,
+        never = sweep::repeatedly(operator) => never,
+        _ = work => Ok(()),
+    }
+}
+
+/// Reconciles what is queued until shutdown, and then finishes the passes that have begun.
+async fn control<K: cache::Watched, Pass>(
+    operator: &Arc<Operator>,
+    kind: &'static str,
+    cache: &Cache<K>,
+    queue: cache::Queue<K>,
+    reconcile: fn(Arc<K>, Arc<Operator>) -> Pass,
+) where
+    Pass: Future<Output = Result<Action, Error>> + Send + 'static,
+{
+    let metrics = &operator.service.metrics;
+    let retry = |object: Arc<K>, error: &Error, _| {
+        tracing::warn!(kind, name = object.name_any(), "will try again: {error}");
+        metrics.count_reconcile(kind, false);
+        Action::requeue(RETRY)
+    };
+    let pass = |object, operator| {
+        Box::pin(reconcile(object, operator).inspect_ok(|_| metrics.count_reconcile(kind, true)))
+    };
+    let queue =
+        queue.map(Ok::<_, std::convert::Infallible>).take_until(operator.service.shutdown.cancelled());
+    let config = controller::Config::default().concurrency(RECONCILES_AT_ONCE);
+    controller::applier(pass, retry, operator.clone(), cache.store(), queue, config)
+        .for_each(async |_| {})
+        .await;
+}
+
+fn key(object: &impl ResourceExt) -> ResourceKey {
+    ResourceKey { name: object.name_any(), uid: object.uid().unwrap_or_default() }
+}

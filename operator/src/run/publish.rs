@@ -1,0 +1,93 @@
+//! Writes a status if it differs, and an Event if its main condition has news.
+
+use hangar_crds::{ConfigurationStatus, DispatchStatus, SessionStatus};
+use hangar_domain::outcome::{DispatchPhase, SessionPhase};
+use hangar_domain::text::truncate;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use kube::ResourceExt;
+use kube::api::PostParams;
+use kube::core::object::HasStatus;
+use kube::runtime::events::{Event, EventType};
+
+use super::cache::{Cache, Watched};
+use super::{Error, Operator};
+
+/// Kubernetes' limit.
+const MAX_NOTE_BYTES: usize = 1024;
+
+pub trait Status: PartialEq {
+    /// The main one comes first.
+    fn conditions(&self) -> &[Condition];
+    fn is_bad_news(&self) -> bool;
+}
+
+impl Status for ConfigurationStatus {
+    fn conditions(&self) -> &[Condition] {
+        &self.conditions
+    }
+
+    fn is_bad_news(&self) -> bool {
+        self.conditions.iter().any(|condition| condition.status == "False")
+    }
+}
+
+impl Status for SessionStatus {
+    fn conditions(&self) -> &[Condition] {
+        &self.conditions
+    }
+
+    fn is_bad_news(&self) -> bool {
+        match self.phase {
+            SessionPhase::Pending | SessionPhase::Refused | SessionPhase::Failed => true,
+            SessionPhase::Starting => self.conditions.first().is_some_and(|ready| ready.reason != "Starting"),
+            _ => false,
+        }
+    }
+}
+
+impl Status for DispatchStatus {
+    fn conditions(&self) -> &[Condition] {
+        &self.conditions
+    }
+
+    fn is_bad_news(&self) -> bool {
+        matches!(self.phase, DispatchPhase::Failed | DispatchPhase::Refused)
+    }
+}
+
+pub async fn publish<K>(
+    operator: &Operator,
+    cache: &Cache<K>,
+    object: &K,
+    status: K::Status,
+) -> Result<(), Error>
+where
+    K: Watched + HasStatus<Status: Status>,
+{
+    if object.status() == Some(&status) {
+        return Ok(());
+    }
+    let old_reason = object.status().and_then(|old| old.conditions().first()).map(|main| &main.reason);
+    let event =
+        status.conditions().first().filter(|main| Some(&main.reason) != old_reason).map(|main| Event {
+            type_: if status.is_bad_news() { EventType::Warning } else { EventType::Normal },
+            reason: main.reason.clone(),
+            note: Some(truncate(&main.message, MAX_NOTE_BYTES)),
+            action: "Reconcile".into(),
+            secondary: None,
+        });
+    let mut updated = object.clone();
+    *updated.status_mut() = Some(status);
+    match cache.api.replace_status(&object.name_any(), &PostParams::default(), &updated).await {
+        Ok(_) => {}
+        // The object has changed or gone, and the watch will say so.
+        Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => return Ok(()),
+        Err(error) => return Err(error.into()),
+    }
+    if let Some(event) = event
+        && let Err(error) = operator.events.publish(&event, &object.object_ref(&())).await
+    {
+        tracing::warn!(name = object.name_any(), "an Event was lost: {error}");
+    }
+    Ok(())
+}

@@ -1,0 +1,70 @@
+//! Ends the rows whose resource is gone. It takes the place of finalizers, which would block an uninstall.
+
+use std::time::Duration;
+
+use hangar_domain::outcome::Cause;
+use kube::ResourceExt;
+
+use super::cache::{Cache, Watched};
+use super::session::delete_pod;
+use super::{Error, Operator, RETRY};
+
+const EVERY: Duration = Duration::from_secs(60);
+
+pub async fn repeatedly(operator: &Operator) -> ! {
+    tokio::join!(operator.repositories.filled(), operator.sessions.filled(), operator.dispatches.filled());
+    loop {
+        let outcome =
+            once(operator).await.inspect_err(|error| tracing::warn!("the sweep will try again: {error}"));
+        tokio::time::timeout(if outcome.is_ok() { EVERY } else { RETRY }, operator.sweep_due.notified())
+            .await
+            .ok();
+    }
+}
+
+pub async fn once(operator: &Operator) -> Result<(), Error> {
+    let inventory = operator.store.inventory().await?;
+    for session in inventory.sessions {
+        let (name, uid) = (&session.resource.name, &session.resource.uid);
+        if is_gone(&operator.sessions, name, Some(uid)).await? {
+            operator
+                .store
+                .close_session(session.id, &Cause::new("SessionDeleted", "the Session was deleted"))
+                .await?;
+            // Garbage collection does this too, unless the deletion orphaned the pod.
+            if let Some(sandbox) = operator.store.session(uid).await?.and_then(|row| row.sandbox) {
+                delete_pod(operator, &sandbox.pod_name).await?;
+            }
+        }
+    }
+    for dispatch in inventory.dispatches {
+        if is_gone(&operator.dispatches, &dispatch.resource.name, Some(&dispatch.resource.uid)).await? {
+            operator.store.cancel_dispatch(dispatch.id).await?;
+        }
+    }
+    for name in inventory.repositories {
+        if is_gone(&operator.repositories, &name, None).await? {
+            operator.store.drop_repository(&name).await?;
+            // If it has been made again meanwhile, this puts it back.
+            operator.repositories.enqueue(&name);
+        }
+    }
+    Ok(())
+}
+
+/// Also called after a pass, which may have made a row for an object that was deleted meanwhile.
+pub fn if_deleted<K: Watched>(operator: &Operator, cache: &Cache<K>, object: &K) {
+    if !cache.get(&object.name_any()).is_some_and(|current| stands(&*current, object.uid().as_ref())) {
+        operator.sweep_due.notify_one();
+    }
+}
+
+fn stands<K: Watched>(object: &K, uid: Option<&String>) -> bool {
+    object.meta().deletion_timestamp.is_none() && uid.is_none_or(|uid| object.uid().as_ref() == Some(uid))
+}
+
+/// The cache may lag, so only the API server's word counts for absence.
+async fn is_gone<K: Watched>(cache: &Cache<K>, name: &str, uid: Option<&String>) -> Result<bool, Error> {
+    Ok(!cache.get(name).is_some_and(|object| stands(&*object, uid))
+        && !cache.api.get_opt(name).await?.is_some_and(|object| stands(&object, uid)))
+}

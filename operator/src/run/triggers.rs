@@ -1,0 +1,74 @@
+//! Which change calls for which pass.
+
+use std::sync::Arc;
+
+use hangar_crds::{Dispatch, Repository, SandboxClass, Session};
+use hangar_domain::outcome::SessionPhase;
+use hangar_store::hints::Hint;
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
+
+use super::Operator;
+use super::cache::{Cache, Watched};
+use crate::plan::dispatch::is_finished;
+
+fn is_pending(session: &Session) -> bool {
+    session.status.as_ref().is_none_or(|status| status.phase == SessionPhase::Pending)
+}
+
+impl Operator {
+    pub fn repository_changed(&self, repository: &Repository) {
+        self.reconcile_or_sweep(&self.repositories, repository);
+        self.sessions.enqueue_matching(|session| {
+            is_pending(session) && session.spec.repository == repository.name_any()
+        });
+    }
+
+    pub fn class_changed(&self, class: &SandboxClass) {
+        self.classes.enqueue(&class.name_any());
+        self.sessions.enqueue_matching(is_pending);
+    }
+
+    pub fn session_changed(&self, session: &Session) {
+        self.reconcile_or_sweep(&self.sessions, session);
+        self.enqueue_turns(Some(&session.name_any()));
+    }
+
+    pub fn dispatch_changed(&self, dispatch: &Dispatch) {
+        self.reconcile_or_sweep(&self.dispatches, dispatch);
+        // The next in line may have been waiting for this one to register.
+        self.enqueue_turns(dispatch.spec.session.as_deref());
+    }
+
+    pub fn pod_changed(&self, pod: &Pod) {
+        pod.owner_references().iter().for_each(|owner| self.sessions.enqueue(&owner.name));
+    }
+
+    pub fn row_changed(&self, hint: Hint<'_>) {
+        match hint {
+            Hint::Session(name) => self.sessions.enqueue(name),
+            Hint::Dispatch(name) => self.dispatches.enqueue(name),
+            Hint::Work(_) => {}
+            Hint::Anything => {
+                self.repositories.enqueue_matching(|_| true);
+                self.sessions.enqueue_matching(|_| true);
+                self.dispatches.enqueue_matching(|dispatch| !is_finished(dispatch));
+                self.sweep_due.notify_one();
+            }
+        }
+    }
+
+    pub fn unfinished_turns(&self, session: Option<&str>) -> Vec<Arc<Dispatch>> {
+        self.dispatches
+            .matching(|dispatch| dispatch.spec.session.as_deref() == session && !is_finished(dispatch))
+    }
+
+    fn enqueue_turns(&self, session: Option<&str>) {
+        self.unfinished_turns(session).iter().for_each(|turn| self.dispatches.enqueue(&turn.name_any()));
+    }
+
+    fn reconcile_or_sweep<K: Watched>(&self, cache: &Cache<K>, object: &K) {
+        cache.enqueue(&object.name_any());
+        super::sweep::if_deleted(self, cache, object);
+    }
+}
