@@ -1,0 +1,42 @@
+//! Runs git as the agent would, with the agent's token: what it plants in the checkout gains it nothing.
+
+use hangar_domain::text::tail;
+
+use crate::processes::{self, Surroundings};
+
+#[derive(Clone)]
+pub struct Git(pub Surroundings);
+
+impl Git {
+    pub async fn run(&self, arguments: &[&str]) -> anyhow::Result<String> {
+        let mut command = self.0.command("git");
+        // A hook that fails, or a missing signing key, must not keep work from being saved.
+        command.args(["-c", "core.hooksPath=/dev/null", "-c", "commit.gpgSign=false"]).args(arguments);
+        let output = processes::output(&mut command).await?;
+        let errors = String::from_utf8_lossy(&output.stderr);
+        anyhow::ensure!(
+            output.status.success(),
+            "git {} failed: {}",
+            arguments[0],
+            tail(errors.trim(), 1024)
+        );
+        Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned())
+    }
+
+    pub async fn succeeds(&self, arguments: &[&str]) -> bool {
+        self.run(arguments).await.is_ok()
+    }
+
+    /// By its exact name. Git's usual lookup would also take a tag, or a branch that poses as it.
+    pub async fn exact(&self, full_ref: &str) -> Option<String> {
+        self.run(&["show-ref", "--verify", "--hash", full_ref]).await.ok()
+    }
+
+    pub async fn is_ancestor(&self, older: &str, newer: &str) -> bool {
+        self.succeeds(&["merge-base", "--is-ancestor", older, newer]).await
+    }
+
+    pub async fn set(&self, key: &str, value: &str) -> anyhow::Result<()> {
+        self.run(&["config", "--global", "--replace-all", "--", key, value]).await.map(drop)
+    }
+}

@@ -1,0 +1,137 @@
+//! Real git, against a bare repository that stands where the gateway would.
+
+use std::process::Command;
+
+use hangar_domain::ids::DispatchId;
+use serde_json::json;
+use tempfile::TempDir;
+
+use super::*;
+
+const SEED: &str = "git commit -q --allow-empty -m first && git push -q origin HEAD:main";
+
+struct Bench {
+    root: TempDir,
+}
+
+impl Bench {
+    fn new(seed: &str) -> Self {
+        let bench = Self { root: TempDir::new().unwrap() };
+        bench.sh(".", "git init -q --bare -b main git/app.git && git clone -q git/app.git laptop");
+        bench.sh(
+            "laptop",
+            &format!("git config user.name Colleague && git config user.email c@example.com && {seed}"),
+        );
+        bench
+    }
+
+    fn surroundings(&self, folder: &str) -> Surroundings {
+        let env = [("PATH", std::env::var_os("PATH").unwrap()), ("HOME", self.root.path().into())];
+        Surroundings {
+            folder: self.root.path().join(folder),
+            env: env.map(|(name, value)| (name.into(), value)).into(),
+        }
+    }
+
+    fn sh(&self, folder: &str, script: &str) -> String {
+        let Surroundings { folder, env } = self.surroundings(folder);
+        let output = Command::new("sh")
+            .args(["-ec", script])
+            .env_clear()
+            .envs(env)
+            .current_dir(folder)
+            .output()
+            .unwrap();
+        assert!(output.status.success(), "{script}: {}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap().trim().to_owned()
+    }
+
+    fn forge(&self, script: &str) -> String {
+        self.sh("git/app.git", script)
+    }
+
+    async fn checkout(&self) -> anyhow::Result<Checkout> {
+        let assignment = serde_json::from_value(json!({
+            "repository": {"name": "app", "url": "https://git.example.com/acme/app.git"}, "also_read": [],
+            "branch": "topic", "base_branch": "main",
+            "settings": {"env": {}, "dispatch_timeout_seconds": 1, "isolation_waived": false},
+        }))?;
+        let gateway = Url::from_file_path(self.root.path()).unwrap();
+        Checkout::make(
+            &self.surroundings("work"),
+            &Route { gateway: &gateway, token: &"token".into() },
+            &assignment,
+        )
+        .await
+    }
+
+    async fn turn(&self, checkout: &Checkout, script: &str) -> Saved {
+        self.sh("work", script);
+        checkout.save(DispatchId::random()).await.unwrap()
+    }
+}
+
+#[tokio::test]
+async fn leftovers_are_committed_and_pushed_and_nothing_new_pushes_nothing() {
+    let bench = Bench::new(SEED);
+    let checkout = bench.checkout().await.unwrap();
+    assert_eq!(bench.turn(&checkout, "true").await.commit, None);
+    assert_eq!(bench.forge("git branch --format='%(refname:short)'"), "main");
+
+    checkout.set_author(Some(&"member1@example.com".parse().unwrap())).await.unwrap();
+    let obstacles =
+        "echo 'exit 1' >.git/hooks/pre-commit; chmod +x .git/hooks/pre-commit; git init -q nested";
+    let saved = bench.turn(&checkout, &format!("echo hi >new; {obstacles}")).await;
+    assert_eq!(saved.commit.unwrap(), bench.forge("git rev-parse topic"));
+    assert_eq!(bench.forge("git show topic:new; git log -1 --format=%ae topic"), "hi\nmember1@example.com");
+    assert!(bench.turn(&checkout, "true").await.notes.is_empty());
+}
+
+#[tokio::test]
+async fn work_on_a_side_branch_joins_the_sessions_branch() {
+    let bench = Bench::new(SEED);
+    let checkout = bench.checkout().await.unwrap();
+    bench.turn(&checkout, "git checkout -qb mine; echo hi >new").await;
+    assert_eq!(bench.forge("git show topic:new"), "hi");
+    assert_eq!(bench.sh("work", "git branch --show-current"), "topic");
+}
+
+#[tokio::test]
+async fn a_colleagues_commit_is_never_overwritten_and_the_turns_work_still_leaves_the_pod() {
+    let bench = Bench::new(SEED);
+    let checkout = bench.checkout().await.unwrap();
+    let theirs = bench.sh(
+        "laptop",
+        "git commit -q --allow-empty -m theirs; git push -q origin HEAD:topic; git rev-parse HEAD",
+    );
+    let saved = bench.turn(&checkout, "echo hi >new").await;
+    assert_eq!(bench.forge("git rev-parse topic"), theirs);
+    let refuge = saved.notes[0].rsplit(' ').next().unwrap();
+    assert!(
+        refuge.starts_with("hangar/saved/") && saved.notes[2].contains("could not push topic"),
+        "{saved:?}"
+    );
+    assert_eq!(bench.forge(&format!("git show {refuge}:new")), "hi");
+}
+
+#[tokio::test]
+async fn neither_a_tag_nor_a_posing_branch_is_taken_for_the_sessions_branch() {
+    let plant = "touch planted; git add .; git commit -qm planted; \
+        git push -q origin HEAD:refs/tags/topic HEAD:refs/tags/origin/main HEAD:refs/heads/refs/heads/topic \
+        HEAD:refs/tags/refs/remotes/origin/topic";
+    let bench = Bench::new(&format!("{SEED}; {plant}"));
+    bench.checkout().await.unwrap();
+    assert_eq!(bench.sh("work", "git log --format=%s HEAD; ls"), "first");
+}
+
+#[tokio::test]
+async fn an_empty_repository_works_and_a_missing_base_is_named() {
+    let empty = Bench::new("true");
+    let checkout = empty.checkout().await.unwrap();
+    assert_eq!(empty.turn(&checkout, "true").await.commit, None);
+    empty.turn(&checkout, "echo hi >new").await;
+    assert_eq!(empty.forge("git show topic:new"), "hi");
+
+    let other = Bench::new(&SEED.replace("HEAD:main", "HEAD:trunk"));
+    assert!(other.checkout().await.err().unwrap().to_string().contains("has no branch main"));
+}

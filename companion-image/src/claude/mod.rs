@@ -1,0 +1,138 @@
+//! The Claude Code CLI. One process serves many turns; after a kill, the next resumes its conversation.
+
+mod output;
+
+use std::path::PathBuf;
+use std::process::Stdio;
+
+use anyhow::Context;
+use hangar_domain::companion::Assignment;
+pub use output::Answer;
+use output::Line;
+use serde_json::json;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::process::{Child, ChildStdin, ChildStdout};
+use uuid::Uuid;
+
+use crate::console::Console;
+use crate::processes::{self, Log, Owned, Surroundings};
+
+/// The pieces of a longer line do not parse, so it is skipped.
+const MAX_LINE_BYTES: u64 = 64 * 1024 * 1024;
+
+pub struct Agent {
+    surroundings: Surroundings,
+    home: PathBuf,
+    model: Option<String>,
+    instructions: String,
+    conversation: Uuid,
+    process: Option<Process>,
+    /// The CLI reports cost as a running total.
+    cost_so_far: f64,
+}
+
+struct Process {
+    child: Child,
+    input: ChildStdin,
+    output: BufReader<ChildStdout>,
+    errors: Log,
+    _owned: Owned,
+}
+
+impl Agent {
+    pub fn new(surroundings: Surroundings, home: PathBuf, assignment: &Assignment) -> Self {
+        Self {
+            surroundings,
+            home,
+            model: assignment.settings.model.clone(),
+            instructions: include_str!("instructions.md").replace("{branch}", assignment.branch.as_str()),
+            conversation: Uuid::new_v4(),
+            process: None,
+            cost_so_far: 0.0,
+        }
+    }
+
+    pub async fn ask(&mut self, brief: &str, console: &Console) -> anyhow::Result<Answer> {
+        self.process.take_if(|process| !matches!(process.child.try_wait(), Ok(None)));
+        let process = match &mut self.process {
+            Some(process) => process,
+            None => self.process.insert(self.start().await.context("cannot start the Claude Code CLI")?),
+        };
+        let mut answer = process.converse(brief, console).await?;
+        let total = answer.usage.cost_usd;
+        answer.usage.cost_usd = if total < self.cost_so_far { total } else { total - self.cost_so_far };
+        self.cost_so_far = total;
+        Ok(answer)
+    }
+
+    /// Ends the CLI and all that it started.
+    pub async fn kill(&mut self) {
+        processes::kill_all();
+        if let Some(mut process) = self.process.take() {
+            process.child.kill().await.ok();
+        }
+    }
+
+    async fn start(&self) -> anyhow::Result<Process> {
+        let instructions = self.home.join(".hangar-instructions.md");
+        tokio::fs::write(&instructions, self.instructions.clone() + &self.repository_instructions().await?)
+            .await?;
+        let errors = Log::create("hangar-claude.log")?;
+        let mut command = self.surroundings.command("claude");
+        command
+            .args(["-p", "--input-format", "stream-json", "--output-format", "stream-json", "--verbose"])
+            .args(["--include-partial-messages", "--dangerously-skip-permissions"])
+            // A repository's own hooks, settings and MCP servers could redirect or act unasked.
+            .args(["--setting-sources", "", "--strict-mcp-config"])
+            .args([
+                if self.has_transcript() { "--resume" } else { "--session-id" },
+                &self.conversation.to_string(),
+            ])
+            .args(self.model.iter().map(|model| format!("--model={model}")))
+            .arg("--append-system-prompt-file")
+            .arg(instructions);
+        let (mut child, _owned) =
+            processes::spawn(command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(errors.sink()?))?;
+        let (input, output) = child.stdin.take().zip(child.stdout.take()).context("it has no pipes")?;
+        Ok(Process { child, input, output: BufReader::new(output), errors, _owned })
+    }
+
+    /// Turning settings off also drops CLAUDE.md. A child reads it, since it may be a link to our memory.
+    async fn repository_instructions(&self) -> std::io::Result<String> {
+        let mut head = self.surroundings.command("head");
+        let found = processes::output(head.args(["-q", "-c", "256K", "CLAUDE.md", ".claude/CLAUDE.md"]))
+            .await?
+            .stdout;
+        let heading = if found.is_empty() { "" } else { "\nThe repository's CLAUDE.md follows.\n\n" };
+        Ok(format!("{heading}{}", String::from_utf8_lossy(&found)))
+    }
+
+    fn has_transcript(&self) -> bool {
+        let mut projects =
+            std::fs::read_dir(self.home.join(".claude/projects")).into_iter().flatten().flatten();
+        projects.any(|project| project.path().join(format!("{}.jsonl", self.conversation)).exists())
+    }
+}
+
+impl Process {
+    async fn converse(&mut self, brief: &str, console: &Console) -> anyhow::Result<Answer> {
+        let message = json!({"type": "user", "message": {"role": "user", "content": brief}});
+        // If this fails the CLI has exited, and its log says more than a broken pipe does.
+        self.input.write_all(format!("{message}\n").as_bytes()).await.ok();
+        loop {
+            let mut line = Vec::new();
+            if (&mut self.output).take(MAX_LINE_BYTES).read_until(b'\n', &mut line).await? == 0 {
+                let status = self.child.wait().await?;
+                anyhow::bail!("the Claude Code CLI ended with no result ({status}): {}", self.errors.tail()?);
+            }
+            match output::read(&String::from_utf8_lossy(&line)) {
+                Line::Answer(answer) => return Ok(answer),
+                Line::Events(events) => {
+                    for event in events {
+                        console.show(event).await;
+                    }
+                }
+            }
+        }
+    }
+}

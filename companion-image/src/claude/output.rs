@@ -1,0 +1,145 @@
+//! Reads the CLI's stream-json. What it does not know, it ignores.
+
+use hangar_domain::companion::{ConsoleEvent, MAX_EVENT_BYTES, MAX_REPLY_BYTES};
+use hangar_domain::outcome::Usage;
+use hangar_domain::text::truncate;
+use serde::Deserialize;
+use serde_json::Value;
+
+#[derive(Debug, PartialEq)]
+pub struct Answer {
+    pub reply: String,
+    /// An API error comes with the subtype "success", so only this counts.
+    pub is_error: bool,
+    pub usage: Usage,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Line {
+    Events(Vec<ConsoleEvent>),
+    Answer(Answer),
+}
+
+pub fn read(line: &str) -> Line {
+    let line: Value = serde_json::from_str(line)
+        .or_else(|_| serde_json::from_str(&without_surrogates(line)))
+        .unwrap_or_default();
+    let delta = &line["event"]["delta"];
+    Line::Events(match line["type"].as_str() {
+        Some("result") => return Line::Answer(answer(&line)),
+        Some("assistant" | "user") => {
+            line["message"]["content"].as_array().into_iter().flatten().filter_map(event).collect()
+        }
+        Some("stream_event") if delta["type"] == "text_delta" => {
+            vec![ConsoleEvent::TextDelta { text: text(&delta["text"]) }]
+        }
+        _ => Vec::new(),
+    })
+}
+
+fn answer(line: &Value) -> Answer {
+    let usage = Usage::deserialize(&line["usage"]).unwrap_or_default();
+    let reply = line["result"]
+        .as_str()
+        .map_or_else(|| format!("{} {}", line["subtype"], line["errors"]), str::to_owned);
+    Answer {
+        reply: truncate(&reply, MAX_REPLY_BYTES),
+        is_error: line["is_error"] != false,
+        usage: Usage { cost_usd: line["total_cost_usd"].as_f64().unwrap_or_default(), ..usage },
+    }
+}
+
+fn event(block: &Value) -> Option<ConsoleEvent> {
+    Some(match block["type"].as_str()? {
+        "text" => ConsoleEvent::Text { text: text(&block["text"]) },
+        "tool_use" => ConsoleEvent::ToolCall {
+            id: text(&block["id"]),
+            name: text(&block["name"]),
+            input: text(&block["input"]),
+        },
+        "tool_result" => ConsoleEvent::ToolResult {
+            id: text(&block["tool_use_id"]),
+            output: text(&block["content"]),
+            is_error: block["is_error"] == true,
+        },
+        _ => return None,
+    })
+}
+
+/// A string as it is, a list of blocks as their texts, and anything else as JSON.
+fn text(value: &Value) -> String {
+    match value {
+        Value::String(text) => truncate(text, MAX_EVENT_BYTES),
+        Value::Array(blocks) => {
+            let texts: Vec<_> =
+                blocks.iter().map(|block| block["text"].as_str().unwrap_or("[not text]")).collect();
+            truncate(&texts.join("\n"), MAX_EVENT_BYTES)
+        }
+        other => truncate(&other.to_string(), MAX_EVENT_BYTES),
+    }
+}
+
+/// JavaScript writes half a character, as left by cutting a string, as an escape that Rust refuses.
+/// It writes whole characters unescaped, so these escapes are all halves.
+fn without_surrogates(line: &str) -> String {
+    let (mut mended, mut rest) = (String::new(), line);
+    while let Some((before, escape)) = rest.split_once('\\') {
+        let code = escape.strip_prefix('u').and_then(|digits| u32::from_str_radix(digits.get(..4)?, 16).ok());
+        let (kept, skipped) = match code {
+            Some(0xd800..=0xdfff) => ("\\ufffd", "ud800".len()),
+            _ if escape.starts_with('\\') => ("\\\\", 1),
+            _ => ("\\", 0),
+        };
+        mended.extend([before, kept]);
+        rest = &escape[skipped..];
+    }
+    mended + rest
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn events(line: &str) -> Value {
+        let Line::Events(events) = read(line) else { panic!("{line} is an answer") };
+        json!(events)
+    }
+
+    #[test]
+    fn every_known_block_is_kept_and_the_rest_ignored() {
+        let blocks = json!([
+            {"type": "thinking"},
+            {"type": "text", "text": "Looking."},
+            {"type": "tool_use", "id": "t", "name": "Bash", "input": {"command": "ls"}},
+            {"type": "tool_result", "tool_use_id": "t", "content": [{"type": "text", "text": "a"}, {"type": "image"}]},
+        ]);
+        assert_eq!(
+            events(&json!({"type": "assistant", "message": {"content": blocks}}).to_string()),
+            json!([
+                {"kind": "text", "text": "Looking."},
+                {"kind": "tool_call", "id": "t", "name": "Bash", "input": r#"{"command":"ls"}"#},
+                {"kind": "tool_result", "id": "t", "output": "a\n[not text]", "is_error": false},
+            ])
+        );
+        assert_eq!(events(r#"{"type":"new"}"#), json!([]));
+        assert_eq!(events("not JSON"), json!([]));
+    }
+
+    #[test]
+    fn an_api_error_is_an_error_whatever_its_subtype() {
+        let line = r#"{"type":"result","subtype":"success","is_error":true,"result":"402","usage":{"output_tokens":3}}"#;
+        let usage = Usage { output_tokens: 3, ..Usage::default() };
+        assert_eq!(read(line), Line::Answer(Answer { reply: "402".into(), is_error: true, usage }));
+    }
+
+    #[test]
+    fn half_a_character_does_not_lose_the_answer() {
+        let Line::Answer(answer) = read(r#"{"type":"result","is_error":false,"result":"a\ud83d b\\ud83d"}"#)
+        else {
+            panic!("no answer")
+        };
+        assert_eq!(answer.reply, "a\u{fffd} b\\ud83d");
+    }
+}

@@ -1,0 +1,57 @@
+//! Whether the cluster enforces the sandbox's NetworkPolicy. Many accept one and enforce nothing.
+
+use std::time::Duration;
+
+use futures::future::join_all;
+use hangar_domain::outcome::Cause;
+use tokio::net::TcpStream;
+use tokio::time::{Instant, sleep, timeout};
+use url::Url;
+
+/// Some network plugins apply a policy a moment after the pod has started.
+const ENFORCEMENT_DELAY: Duration = Duration::from_secs(10);
+const GATEWAY_PATIENCE: Duration = Duration::from_secs(120);
+const PING_TIMEOUT: Duration = Duration::from_secs(2);
+const PAUSE: Duration = Duration::from_millis(200);
+const SHORTEST_KNOCK: Duration = Duration::from_millis(300);
+/// More than one, so that a lost packet is not taken for a policy.
+const KNOCKS: u32 = 3;
+
+pub async fn is_enforced(gateway: &Url, canary_port: u16) -> Result<bool, Cause> {
+    let started = Instant::now();
+    let mut first_breach = None;
+    loop {
+        match probe(gateway, canary_port).await {
+            Ok(true) => return Ok(true),
+            Ok(false) if first_breach.get_or_insert_with(Instant::now).elapsed() > ENFORCEMENT_DELAY => {
+                return Ok(false);
+            }
+            Err(error) if started.elapsed() > GATEWAY_PATIENCE => {
+                let message =
+                    format!("the sandbox cannot reach the gateway: {:#}", anyhow::Error::new(error));
+                return Err(Cause::new("GatewayUnreachable", message));
+            }
+            _ => sleep(PAUSE).await,
+        }
+    }
+}
+
+/// The canary is a port of the gateway itself. With the gateway answering before and after, its
+/// silence cannot mean that it is down.
+async fn probe(gateway: &Url, canary_port: u16) -> reqwest::Result<bool> {
+    let http =
+        reqwest::Client::builder().no_proxy().pool_max_idle_per_host(0).timeout(PING_TIMEOUT).build()?;
+    let ping = async || {
+        let (started, url) = (Instant::now(), format!("{}/ping", gateway.as_str().trim_end_matches('/')));
+        http.get(url).send().await?.error_for_status().map(|_| started.elapsed())
+    };
+    let patience = SHORTEST_KNOCK.max(ping().await? * 4);
+    let knock = async |number| {
+        sleep(patience / 10 * number).await;
+        let canary = (gateway.host_str().unwrap_or_default(), canary_port);
+        matches!(timeout(patience, TcpStream::connect(canary)).await, Ok(Ok(_)))
+    };
+    let answered = join_all((0..KNOCKS).map(knock)).await.contains(&true);
+    ping().await?;
+    Ok(!answered)
+}

@@ -1,0 +1,114 @@
+//! One turn. However it ends, its work is saved before its end is reported.
+
+use std::time::Duration;
+
+use hangar_domain::companion::{ConsoleEvent, Ending, Finish, Turn};
+use hangar_domain::outcome::Cause;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use crate::api::Api;
+use crate::checkout::{Checkout, Saved};
+use crate::claude::{Agent, Answer};
+use crate::console::Console;
+use crate::sandbox::pod_stopped;
+
+/// Less than the operator's patience with an overdue turn.
+const SAVE_TIMEOUT: Duration = Duration::from_secs(480);
+
+pub struct Workbench {
+    pub checkout: Checkout,
+    pub agent: Agent,
+    pub timeout_seconds: u64,
+}
+
+/// Why the agent gave no answer.
+type Stopped = (Ending, Cause);
+
+impl Workbench {
+    pub async fn run(&mut self, api: &Api, turn: &Turn, stopping: &CancellationToken) -> Result<(), Cause> {
+        tracing::info!(dispatch = %turn.id, "turn started");
+        let (console, sending) = Console::open(api, turn.id);
+        let (report, ()) = tokio::join!(self.work(turn, console, stopping), sending);
+        tracing::info!(dispatch = %turn.id, reason = report.cause.reason, "turn ended");
+        api.finish(turn.id, &report).await
+    }
+
+    async fn work(&mut self, turn: &Turn, console: Console, stopping: &CancellationToken) -> Finish {
+        let limit = self.timeout_seconds;
+        let answer = tokio::select! {
+            answer = self.ask(turn, &console) => answer.map_err(|cause| (Ending::Failed, cause)),
+            () = console.cancelled.cancelled() => Err((Ending::Cancelled, Cause::new("Cancelled", "cancelled while it ran"))),
+            () = stopping.cancelled() => Err((Ending::Failed, pod_stopped())),
+            () = sleep(Duration::from_secs(limit)) => {
+                let message = format!("the turn passed its dispatchTimeout of {limit} seconds");
+                Err((Ending::Failed, Cause::new("DeadlineExceeded", message)))
+            }
+        };
+        if answer.is_err() {
+            self.agent.kill().await;
+            self.checkout.clear_locks();
+        }
+        let saved = timeout(SAVE_TIMEOUT, self.checkout.save(turn.id)).await;
+        let saved = saved.unwrap_or_else(|_| Err(anyhow::anyhow!("git took too long")));
+        for note in saved.iter().flat_map(|saved| &saved.notes) {
+            console.show(ConsoleEvent::Notice { text: note.clone() }).await;
+        }
+        conclude(answer, saved)
+    }
+
+    async fn ask(&mut self, turn: &Turn, console: &Console) -> Result<Answer, Cause> {
+        let git_failed = |error| Cause::new("GitFailed", format!("{error:#}"));
+        self.checkout.set_author(turn.asker.as_ref()).await.map_err(git_failed)?;
+        self.agent
+            .ask(&turn.brief, console)
+            .await
+            .map_err(|error| Cause::new("AgentExited", format!("{error:#}")))
+    }
+}
+
+fn conclude(answer: Result<Answer, Stopped>, saved: anyhow::Result<Saved>) -> Finish {
+    let (reply, usage) =
+        answer.as_ref().ok().map(|answer| (answer.reply.clone(), answer.usage.clone())).unzip();
+    let (phase, cause) = match answer {
+        Err(stopped) => stopped,
+        Ok(answer) if answer.is_error => {
+            (Ending::Failed, Cause::new("AgentError", hangar_domain::text::truncate(&answer.reply, 1024)))
+        }
+        Ok(_) if saved.is_err() => (Ending::Failed, Cause::new("PushFailed", "the agent finished")),
+        Ok(_) => (Ending::Succeeded, Cause::new("Succeeded", "the agent finished")),
+    };
+    let (commit, notes) = match saved {
+        Ok(saved) => (saved.commit, saved.notes),
+        Err(error) => (
+            None,
+            vec![format!("its work is only in the sandbox, until a later turn can push it: {error:#}")],
+        ),
+    };
+    let message = [vec![cause.message], notes].concat().join("; ");
+    Finish { phase, cause: Cause::new(&cause.reason, message), reply, commit, usage }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_turn_succeeds_only_if_the_agent_did_and_its_work_is_safe() {
+        let answer =
+            |is_error| Ok(Answer { reply: "API Error: 402".into(), is_error, usage: Default::default() });
+        let saved = || Ok(Saved { commit: Some("abc".into()), notes: vec!["pushed topic".into()] });
+        let summary =
+            |finish: Finish| format!("{:?} {}: {}", finish.phase, finish.cause.reason, finish.cause.message);
+        assert_eq!(
+            summary(conclude(answer(false), saved())),
+            "Succeeded Succeeded: the agent finished; pushed topic"
+        );
+        assert_eq!(
+            summary(conclude(answer(true), saved())),
+            "Failed AgentError: API Error: 402; pushed topic"
+        );
+        let unsaved = summary(conclude(answer(false), Err(anyhow::anyhow!("no forge"))));
+        assert!(unsaved.starts_with("Failed PushFailed") && unsaved.ends_with("no forge"), "{unsaved}");
+    }
+}

@@ -1,0 +1,47 @@
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use hangar_domain::credential::Credentials;
+use url::Url;
+
+/// A sandbox's only way out: git and model proxies that hold the credentials.
+#[derive(Clone, clap::Parser)]
+#[command(version)]
+pub struct Config {
+    /// Postgres, as hangar_gateway.
+    #[arg(long, env = "HANGAR_DATABASE_URL", hide_env_values = true)]
+    pub database_url: String,
+    /// For sandboxes.
+    #[arg(long, env = "HANGAR_LISTEN", default_value = "0.0.0.0:8080")]
+    pub listen: SocketAddr,
+    /// Open to all, so that only a sandbox's own NetworkPolicy keeps it from connecting.
+    #[arg(long, env = "HANGAR_CANARY_LISTEN", default_value = "0.0.0.0:8082")]
+    pub canary_listen: SocketAddr,
+    /// For probes and metrics.
+    #[arg(long, env = "HANGAR_OPS_LISTEN", default_value = "0.0.0.0:9090")]
+    pub ops_listen: SocketAddr,
+    /// JSON: each forge credential's name, and the URL prefix that it may be sent to.
+    #[arg(long, env = "HANGAR_CREDENTIALS", default_value = "{}")]
+    pub credentials: Credentials,
+    /// Holds NAME/secret for each credential. Files are read on use, so rotation needs no restart.
+    #[arg(long, env = "HANGAR_CREDENTIALS_DIR", default_value = "/etc/hangar/credentials")]
+    pub credentials_dir: PathBuf,
+    /// The model API.
+    #[arg(long, env = "HANGAR_MODEL_URL", default_value = "https://api.anthropic.com")]
+    pub model_url: Url,
+    /// Holds the model API's key. It is read on use.
+    #[arg(long, env = "HANGAR_MODEL_KEY_FILE", default_value = "/etc/hangar/model/secret")]
+    pub model_key_file: PathBuf,
+    /// PEM certificates to trust besides the public ones.
+    #[arg(long, env = "HANGAR_CA_FILE")]
+    pub ca_file: Option<PathBuf>,
+    /// The most that one push may carry.
+    #[arg(long, env = "HANGAR_MAX_PUSH_MIB", default_value_t = 2048)]
+    pub max_push_mib: u32,
+    /// How many requests one sandbox may have open at once, at each replica.
+    #[arg(long, env = "HANGAR_MAX_REQUESTS_PER_SANDBOX", default_value_t = 64)]
+    pub max_requests_per_sandbox: usize,
+    /// How long the forge may take to apply a push whose report was lost.
+    #[arg(long, env = "HANGAR_SETTLE_AFTER_SECONDS", default_value_t = 600)]
+    pub settle_after_seconds: u64,
+}

@@ -1,0 +1,36 @@
+//! The secrets that the gateway adds to requests.
+
+use std::path::Path;
+
+use hangar_store::gateway::ForgeAddress;
+
+use crate::Gateway;
+use crate::refusal::Refusal;
+
+pub struct Login {
+    pub username: String,
+    pub password: String,
+}
+
+/// The prefix is checked here as well as by the operator, so a row alone cannot send a token elsewhere.
+pub async fn forge_login(gateway: &Gateway, forge: &ForgeAddress) -> Result<Login, Refusal> {
+    let config = &gateway.config;
+    let credential =
+        config.credentials.for_url(&forge.credential, &forge.url).map_err(Refusal::bad_gateway)?;
+    let path = config.credentials_dir.join(&forge.credential).join("secret");
+    let password = read_secret(&path, &format!("the credential {:?}", forge.credential)).await?;
+    Ok(Login { username: credential.username.clone().unwrap_or_else(|| "x-access-token".into()), password })
+}
+
+pub async fn read_secret(path: &Path, what: &str) -> Result<String, Refusal> {
+    let missing = |cause: &dyn std::fmt::Display| {
+        Refusal::bad_gateway(format!(
+            "the gateway lacks {what} ({cause}); check the Secret named in the chart's values"
+        ))
+    };
+    match tokio::fs::read_to_string(path).await.as_deref().map(str::trim) {
+        Ok("") => Err(missing(&"it is empty")),
+        Ok(secret) => Ok(secret.to_owned()),
+        Err(error) => Err(missing(error)),
+    }
+}

@@ -1,0 +1,98 @@
+//! Requests to a repository on its forge. Their URLs come from the Repository, never from the sandbox.
+
+use std::collections::HashMap;
+
+use axum::http::header::{CONTENT_TYPE, LOCATION};
+use axum::http::{Method, StatusCode};
+use gix_hash::ObjectId;
+use hangar_domain::branch::BranchName;
+use hangar_store::gateway::ForgeAddress;
+use reqwest::{RequestBuilder, Response};
+
+use super::wire::advertisement::RefReader;
+use crate::Gateway;
+use crate::credentials::{Login, forge_login};
+use crate::refusal::Refusal;
+
+pub const RECEIVE_PACK: &str = "git-receive-pack";
+pub const UPLOAD_PACK: &str = "git-upload-pack";
+
+pub struct Forge {
+    http: reqwest::Client,
+    address: ForgeAddress,
+    login: Login,
+}
+
+impl Forge {
+    pub async fn open(gateway: &Gateway, address: ForgeAddress) -> Result<Self, Refusal> {
+        Ok(Self { http: gateway.http.clone(), login: forge_login(gateway, &address).await?, address })
+    }
+
+    pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
+        let url = format!("{}/{path}", self.address.url);
+        self.http.request(method, url).basic_auth(&self.login.username, Some(&self.login.password))
+    }
+
+    pub fn call(&self, service: &str) -> RequestBuilder {
+        self.request(Method::POST, service)
+            .header(CONTENT_TYPE, format!("application/x-{service}-request"))
+            .header("accept", format!("application/x-{service}-result"))
+    }
+
+    pub fn advertisement(&self, service: &str) -> RequestBuilder {
+        self.request(Method::GET, &format!("info/refs?service={service}"))
+    }
+
+    pub async fn send(&self, request: RequestBuilder) -> Result<Response, Refusal> {
+        self.check(request.send().await.map_err(unreachable)?)
+    }
+
+    /// The forge's own errors never reach git: it would erase its token on a 401, and follow a redirect.
+    pub fn check(&self, response: Response) -> Result<Response, Refusal> {
+        let ForgeAddress { url, credential } = &self.address;
+        let header =
+            |name| response.headers().get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
+        let status = response.status();
+        Err(Refusal::bad_gateway(match status {
+            StatusCode::OK if header(CONTENT_TYPE).starts_with("application/x-git-") => return Ok(response),
+            StatusCode::OK => format!("{url} does not answer in git's smart HTTP protocol"),
+            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
+                format!("the forge refused the credential {credential:?} for {url} ({status})")
+            }
+            StatusCode::NOT_FOUND => {
+                format!("the forge has no {url}, or the credential {credential:?} may not see it")
+            }
+            _ if status.is_redirection() => {
+                let target =
+                    header(LOCATION).split('?').next().unwrap_or_default().trim_end_matches("/info/refs");
+                format!(
+                    "the forge redirects {url} to {target}; if it was renamed, make a Repository with the new URL"
+                )
+            }
+            _ => format!("the forge answered {status} for {url}"),
+        }))
+    }
+
+    /// Where those of `branches` that exist point now.
+    pub async fn tips(&self, branches: &[&BranchName]) -> Result<HashMap<BranchName, ObjectId>, Refusal> {
+        let wanted: HashMap<_, _> =
+            branches.iter().map(|branch| (branch.full_ref().into_bytes(), *branch)).collect();
+        let mut response = self.send(self.advertisement(RECEIVE_PACK)).await?;
+        let (mut reader, mut tips) = (RefReader::default(), HashMap::new());
+        while let Some(chunk) = response.chunk().await.map_err(unreachable)? {
+            let visit = |name: &[u8], id| tips.extend(wanted.get(name).map(|branch| ((*branch).clone(), id)));
+            if reader.read(&chunk, visit).map_err(|_| unreadable_refs())? {
+                return Ok(tips);
+            }
+        }
+        Err(unreadable_refs())
+    }
+}
+
+pub fn unreachable(error: reqwest::Error) -> Refusal {
+    Refusal::unreachable("the forge", error)
+}
+
+pub fn unreadable_refs() -> Refusal {
+    Refusal::bad_gateway("the forge's list of refs is cut short or unreadable")
+}

@@ -1,0 +1,81 @@
+//! Git's smart HTTP: two advertisements and two POSTs, at `/git/<Repository's name>.git`.
+
+mod fetch;
+mod forge;
+mod push;
+pub mod wire;
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::{FromRequestParts, Path};
+use axum::http::StatusCode;
+use axum::http::request::Parts;
+use axum::routing::{get, post};
+use forge::Forge;
+use hangar_domain::token::TokenHash;
+pub use push::settle_abandoned_pushes;
+use serde::Deserialize;
+
+use crate::Gateway;
+use crate::agent::Agent;
+use crate::refusal::Refusal;
+use crate::slots::Slot;
+
+pub fn routes() -> Router<Arc<Gateway>> {
+    Router::new()
+        .route("/git/{repository}/info/refs", get(fetch::advertise))
+        .route("/git/{repository}/git-upload-pack", post(fetch::upload_pack))
+        .route("/git/{repository}/git-receive-pack", post(push::receive_pack))
+}
+
+/// Who asks, and for which Repository. Nothing has been checked yet.
+struct Caller {
+    gateway: Arc<Gateway>,
+    token: TokenHash,
+    repository: String,
+}
+
+/// A caller who may read the repository.
+struct Admitted {
+    forge: Forge,
+    writable: bool,
+    slot: Slot,
+}
+
+impl FromRequestParts<Arc<Gateway>> for Caller {
+    type Rejection = Refusal;
+
+    async fn from_request_parts(parts: &mut Parts, gateway: &Arc<Gateway>) -> Result<Self, Refusal> {
+        #[derive(Deserialize)]
+        struct Segments {
+            repository: String,
+        }
+        let Agent(token) = Agent::from_request_parts(parts, gateway).await?;
+        let segments = Path::<Segments>::from_request_parts(parts, gateway).await;
+        let name =
+            segments.map(|path| path.repository.to_lowercase()).ok().filter(|name| !name.contains('\0'));
+        let name = name.ok_or_else(|| Refusal::new(StatusCode::NOT_FOUND, "this is no Repository's name"))?;
+        let repository = name.strip_suffix(".git").unwrap_or(&name).to_owned();
+        Ok(Self { gateway: gateway.clone(), token, repository })
+    }
+}
+
+impl Caller {
+    async fn admit(&self) -> Result<Admitted, Refusal> {
+        let access = self.gateway.store.git_access(&self.token, &self.repository).await??;
+        let slot = self.gateway.slots.take(access.sandbox)?;
+        Ok(Admitted {
+            forge: Forge::open(&self.gateway, access.forge).await?,
+            writable: access.writable,
+            slot,
+        })
+    }
+
+    fn read_only(&self) -> Refusal {
+        Refusal::new(
+            StatusCode::FORBIDDEN,
+            format!("this sandbox may fetch {} but not push to it", self.repository),
+        )
+    }
+}

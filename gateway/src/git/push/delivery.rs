@@ -1,0 +1,175 @@
+//! Takes a claimed push to the forge, and records what became of each ref.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::channel::mpsc::{Sender, channel};
+use futures::{SinkExt, StreamExt};
+use hangar_domain::branch::BranchName;
+use hangar_domain::ids::PushId;
+use hangar_store::gateway::{GatewayStore, Intent, Outcome, PushCommand, UpdateKind, Verdict};
+use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use super::incoming::{Incoming, Stop};
+use super::{ours, refuse_all};
+use crate::git::forge::{Forge, RECEIVE_PACK, unreachable};
+use crate::git::wire::commands::Commands;
+use crate::git::wire::report::{RefStatus, Report, ReportReader};
+use crate::refusal::Refusal;
+
+const RENEW_EVERY: Duration = Duration::from_secs(1);
+/// Less than the lease that the database grants, so forwarding stops before another gateway steps in.
+const LEASE_TRUSTED_FOR: Duration = Duration::from_secs(6);
+
+pub struct Delivery<'a> {
+    pub store: &'a GatewayStore,
+    pub forge: &'a Forge,
+    pub id: PushId,
+    pub commands: &'a Commands,
+    /// One for each command, all of them branches.
+    pub claims: &'a [PushCommand],
+    pub to_client: &'a mpsc::Sender<Bytes>,
+}
+
+impl Delivery<'_> {
+    pub async fn run(&self, incoming: &mut Incoming) -> Report {
+        let revoked = CancellationToken::new();
+        let deliver = async {
+            match self.clear_creations().await {
+                Ok(()) => self.forward(incoming, &revoked).await,
+                Err(refusal) => refuse_all(self.commands, refusal),
+            }
+        };
+        let report = alongside(deliver, self.keep_lease(&revoked)).await;
+        if let Err(error) = self.store.settle_push(self.id, &self.verdicts(&report)).await {
+            tracing::warn!(push = %self.id, "the push stays pending until the database is back: {error}");
+        }
+        report
+    }
+
+    fn branches(&self) -> impl Iterator<Item = (&BranchName, UpdateKind)> {
+        self.claims.iter().filter_map(|claim| match &claim.intent {
+            Intent::Branch { branch, kind } => Some((branch, *kind)),
+            Intent::Refused { .. } => None,
+        })
+    }
+
+    /// If the report is lost, a branch's existence is taken as proof that this push created it. Without
+    /// this check, claiming to create someone else's branch and breaking off would steal its record.
+    async fn clear_creations(&self) -> Result<(), Refusal> {
+        let created: Vec<_> = self
+            .branches()
+            .filter(|(_, kind)| *kind == UpdateKind::Create)
+            .map(|(branch, _)| branch)
+            .collect();
+        if created.is_empty() {
+            return Ok(());
+        }
+        if let Some(branch) = self.forge.tips(&created).await?.keys().next() {
+            return Err(Refusal::bad_gateway(format!(
+                "{branch} already exists on the forge; fetch it first"
+            )));
+        }
+        if self.store.forward_push(self.id).await? {
+            Ok(())
+        } else {
+            Err(Refusal::bad_gateway(Stop::Revoked))
+        }
+    }
+
+    async fn keep_lease(&self, revoked: &CancellationToken) {
+        let mut renewed = Instant::now();
+        loop {
+            sleep(RENEW_EVERY).await;
+            match timeout(RENEW_EVERY * 2, self.store.renew_push(self.id)).await {
+                Ok(Ok(true)) => renewed = Instant::now(),
+                Ok(Ok(false)) => revoked.cancel(),
+                _ if renewed.elapsed() > LEASE_TRUSTED_FOR => revoked.cancel(),
+                _ => {}
+            }
+        }
+    }
+
+    async fn forward(&self, incoming: &mut Incoming, revoked: &CancellationToken) -> Report {
+        let head = Bytes::from([&self.commands.encode()[..], &incoming.take_buffered()].concat());
+        if incoming.is_all_buffered() {
+            return self.exchange(head.into()).await;
+        }
+        let (upstream, chunks) = channel(1);
+        let body = reqwest::Body::wrap_stream(chunks.map(Ok::<_, std::convert::Infallible>));
+        let mut stop = None;
+        // A stop ends the body cleanly, so the forge refuses the cut pack and says so: nothing stays unknown.
+        let upload = async {
+            let pumped = revoked.run_until_cancelled(pump(head, incoming, upstream)).await;
+            stop = pumped.unwrap_or(Err(Stop::Revoked)).err();
+        };
+        let mut report = alongside(self.exchange(body), upload).await;
+        if let Some(stop) = stop {
+            report.unpack_error = None;
+            for status in report.refs.values_mut().filter(|status| **status != RefStatus::Accepted) {
+                *status = RefStatus::Rejected(ours(stop));
+            }
+        }
+        report
+    }
+
+    async fn exchange(&self, body: reqwest::Body) -> Report {
+        let mut reader = ReportReader::new(&self.commands.list, self.commands.capabilities.side_band);
+        let read = async {
+            let response = match self.forge.call(RECEIVE_PACK).body(body).send().await {
+                Err(error) => return Err((error.is_connect(), unreachable(error))),
+                Ok(response) => response,
+            };
+            let never_ran = response.status().is_client_error() || response.status().is_redirection();
+            let mut response = self.forge.check(response).map_err(|refusal| (never_ran, refusal))?;
+            while let Some(chunk) = response.chunk().await.map_err(|error| (false, unreachable(error)))? {
+                let relay = reader.read(&chunk).map_err(|error| (false, Refusal::bad_gateway(error)))?;
+                if !relay.is_empty() {
+                    self.to_client.try_send(relay).ok();
+                }
+            }
+            Ok(())
+        };
+        match read.await {
+            Err((true, refusal)) => return refuse_all(self.commands, refusal),
+            Err((false, refusal)) => {
+                tracing::warn!(push = %self.id, "the forge's report is incomplete: {refusal}")
+            }
+            Ok(()) => {}
+        }
+        reader.report
+    }
+
+    fn verdicts(&self, report: &Report) -> Vec<Verdict> {
+        let verdict = |(branch, _): (&BranchName, _)| {
+            let (outcome, detail) = match report.refs.get(branch.full_ref().as_bytes())? {
+                RefStatus::Accepted => (Outcome::Accepted, None),
+                RefStatus::Rejected(reason) => (Outcome::Rejected, Some(reason.clone())),
+            };
+            Some(Verdict { branch: branch.clone(), outcome, detail })
+        };
+        self.branches().filter_map(verdict).collect()
+    }
+}
+
+async fn pump(head: Bytes, incoming: &mut Incoming, mut upstream: Sender<Bytes>) -> Result<(), Stop> {
+    let mut next = Some(head);
+    // If the forge stops reading, its answer says why.
+    while let Some(chunk) = next
+        && upstream.send(chunk).await.is_ok()
+    {
+        next = incoming.receive().await?;
+    }
+    Ok(())
+}
+
+/// Runs `side` for as long as `main` takes, or until it ends by itself.
+async fn alongside<T>(main: impl Future<Output = T>, side: impl Future<Output = ()>) -> T {
+    let mut main = std::pin::pin!(main);
+    tokio::select! {
+        output = &mut main => output,
+        () = side => main.await,
+    }
+}

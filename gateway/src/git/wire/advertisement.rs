@@ -1,0 +1,63 @@
+//! What a forge says about a repository before a push: its refs, and on the first line its capabilities.
+
+use bytes::BytesMut;
+use gix_hash::ObjectId;
+
+use super::packet::{self, BadFraming, FLUSH, Packet, chomp, split_once};
+
+/// All others are dropped: `push-cert` can smuggle commands, forges act on `push-options`, and
+/// `report-status-v2` lets a report name other refs.
+const OFFERED: [&[u8]; 7] =
+    [b"report-status", b"delete-refs", b"side-band-64k", b"quiet", b"atomic", b"ofs-delta", b"object-format"];
+
+/// Moves whole packets from `buffer` to `out`, up to and including the line with the capabilities, which
+/// it narrows. True once that line has passed: the rest needs no change.
+pub fn narrow_capabilities(buffer: &mut BytesMut, out: &mut Vec<u8>) -> Result<bool, BadFraming> {
+    while let Some(packet) = packet::take(buffer)? {
+        let Packet::Data(line) = packet else {
+            out.extend(FLUSH);
+            continue;
+        };
+        if let Some((first_ref, list)) = split_once(&line, 0) {
+            let is_offered =
+                |word: &&[u8]| packet::capabilities(word).any(|(name, _)| OFFERED.contains(&name));
+            let offered: Vec<_> = list.split(u8::is_ascii_whitespace).filter(is_offered).collect();
+            packet::put(out, &[first_ref, b"\0", &offered.join(&b' ')]);
+            return Ok(true);
+        } else if !line.is_empty() {
+            packet::put(out, &[&line]);
+        }
+    }
+    Ok(false)
+}
+
+/// Reads the refs one by one, so that a repository with very many takes no more memory.
+#[derive(Default)]
+pub struct RefReader {
+    buffer: BytesMut,
+    in_refs: bool,
+}
+
+impl RefReader {
+    /// True once the list has ended. Only then does a ref that was not visited not exist.
+    pub fn read(&mut self, chunk: &[u8], mut visit: impl FnMut(&[u8], ObjectId)) -> Result<bool, BadFraming> {
+        self.buffer.extend_from_slice(chunk);
+        while let Some(packet) = packet::take(&mut self.buffer)? {
+            match packet {
+                Packet::Flush if self.in_refs => return Ok(true),
+                // The first flush ends the line that names the service.
+                Packet::Flush => self.in_refs = true,
+                Packet::Data(line) => {
+                    let text = split_once(&line, 0).map_or(chomp(&line), |(text, _)| text);
+                    if let Some((Ok(id), name)) =
+                        split_once(text, b' ').map(|(id, name)| (ObjectId::from_hex(id), name))
+                    {
+                        self.in_refs = true;
+                        visit(name, id);
+                    }
+                }
+            }
+        }
+        Ok(false)
+    }
+}

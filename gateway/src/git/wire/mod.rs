@@ -1,0 +1,6 @@
+//! Git's push protocol, with no I/O: bytes go in, and a value or "need more" comes out.
+
+pub mod advertisement;
+pub mod commands;
+pub mod packet;
+pub mod report;

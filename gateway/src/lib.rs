@@ -1,0 +1,83 @@
+//! Hangar's gateway. It holds the forge and model credentials, and has no Kubernetes access.
+
+mod agent;
+mod config;
+mod credentials;
+mod git;
+mod model;
+mod refusal;
+mod slots;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use axum::Router;
+use axum::http::StatusCode;
+use axum::routing::get;
+pub use config::Config;
+pub use git::wire;
+use hangar_service::{Service, listen};
+use hangar_store::gateway::GatewayStore;
+use refusal::Refusal;
+use tokio_util::task::TaskTracker;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
+/// Covers a long silent answer from the model, and a slow hook on the forge.
+const UPSTREAM_SILENCE: Duration = Duration::from_secs(15 * 60);
+
+struct Gateway {
+    config: Config,
+    store: GatewayStore,
+    http: reqwest::Client,
+    slots: slots::Slots,
+    /// Pushes outlive their clients, and shutdown waits for them.
+    pushes: TaskTracker,
+}
+
+pub async fn run(config: Config) -> anyhow::Result<()> {
+    let service = Service::start(config.ops_listen).await?;
+    let gateway = Arc::new(Gateway {
+        http: http_client(&config)?,
+        store: GatewayStore::connect(&config.database_url).await?,
+        slots: slots::Slots::new(config.max_requests_per_sandbox),
+        pushes: TaskTracker::new(),
+        config,
+    });
+    let routes = Router::new()
+        .route("/ping", get(StatusCode::NO_CONTENT))
+        .merge(git::routes())
+        .merge(model::routes())
+        .fallback(|| async {
+            Refusal::new(StatusCode::NOT_FOUND, "only git's smart HTTP and the model API pass here")
+        })
+        .with_state(gateway.clone());
+
+    // The canary opens first and closes last: it is up whenever /ping answers.
+    let canary = listen(gateway.config.canary_listen).await?;
+    tokio::spawn(axum::serve(canary, Router::new()).into_future());
+    let listener = listen(gateway.config.listen).await?;
+    tokio::spawn(git::settle_abandoned_pushes(gateway.clone()));
+    service.set_ready();
+    service.serve(listener, routes).await?;
+    gateway.pushes.close();
+    gateway.pushes.wait().await;
+    Ok(())
+}
+
+fn http_client(config: &Config) -> anyhow::Result<reqwest::Client> {
+    let mut builder = reqwest::Client::builder()
+        // A redirect would carry a credential somewhere that no one chose.
+        .redirect(reqwest::redirect::Policy::none())
+        .connect_timeout(CONNECT_TIMEOUT)
+        .read_timeout(UPSTREAM_SILENCE)
+        // Some forges speak smart HTTP only to an agent that starts with git/.
+        .user_agent(concat!("git/hangar-", env!("CARGO_PKG_VERSION")));
+    if let Some(path) = &config.ca_file {
+        let pem = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+        let certificates = reqwest::Certificate::from_pem_bundle(&pem)?;
+        anyhow::ensure!(!certificates.is_empty(), "{} holds no PEM certificate", path.display());
+        builder = builder.tls_certs_merge(certificates);
+    }
+    Ok(builder.build()?)
+}

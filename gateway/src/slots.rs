@@ -1,0 +1,61 @@
+//! Bounds how many requests one sandbox has open, so that it cannot crowd out the others.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use axum::body::Body;
+use axum::http::StatusCode;
+use bytes::Bytes;
+use futures::{Stream, StreamExt};
+use hangar_domain::ids::SandboxId;
+
+use crate::refusal::Refusal;
+
+type Counts = Arc<Mutex<HashMap<SandboxId, usize>>>;
+
+pub struct Slots {
+    limit: usize,
+    open: Counts,
+}
+
+/// One open request, until it is dropped.
+pub struct Slot {
+    sandbox: SandboxId,
+    open: Counts,
+}
+
+impl Slots {
+    pub fn new(limit: usize) -> Self {
+        Self { limit, open: Counts::default() }
+    }
+
+    pub fn take(&self, sandbox: SandboxId) -> Result<Slot, Refusal> {
+        let mut open = self.open.lock().unwrap_or_else(PoisonError::into_inner);
+        let count = open.entry(sandbox).or_default();
+        if *count >= self.limit {
+            let message = format!("this sandbox is at its limit of {} requests at once", self.limit);
+            return Err(Refusal::new(StatusCode::TOO_MANY_REQUESTS, message));
+        }
+        *count += 1;
+        Ok(Slot { sandbox, open: self.open.clone() })
+    }
+}
+
+impl Slot {
+    /// A reply that keeps the slot until its last byte is sent.
+    pub fn stream(self, chunks: impl Stream<Item = reqwest::Result<Bytes>> + Send + 'static) -> Body {
+        Body::from_stream(chunks.inspect(move |_| {
+            let _held = &self;
+        }))
+    }
+}
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        let mut open = self.open.lock().unwrap_or_else(PoisonError::into_inner);
+        match open.get_mut(&self.sandbox) {
+            Some(count) if *count > 1 => *count -= 1,
+            _ => drop(open.remove(&self.sandbox)),
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! The companion API. Every call can be repeated safely, since companions retry.
+
+mod wakeups;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::extract::{DefaultBodyLimit, FromRequestParts, State};
+use axum::http::StatusCode;
+use axum::http::request::Parts;
+use axum::routing::post;
+use axum::{Json, Router};
+use axum_extra::headers::authorization::Bearer;
+use axum_extra::headers::{Authorization, HeaderMapExt};
+use hangar_domain::companion::{
+    Assignment, CLAIM_WAIT_SECONDS, EventBatch, EventReceipt, Finish, Join, MAX_EVENT_BYTES,
+    MAX_EVENTS_PER_BATCH, Turn,
+};
+use hangar_domain::ids::{DispatchId, SessionId};
+use hangar_domain::outcome::Cause;
+use hangar_domain::token::{CompanionToken, TokenHash};
+use hangar_service::Service;
+use hangar_store::app::AppStore;
+use tokio::time::{Instant, sleep_until};
+use wakeups::Wakeups;
+
+use crate::problem::{Body, Path, Problem};
+
+/// A full batch, even if JSON spells every byte of it as `\u0000`.
+const MAX_BODY_BYTES: usize = 7 * MAX_EVENT_BYTES * MAX_EVENTS_PER_BATCH;
+
+#[derive(Clone)]
+struct Api {
+    store: AppStore,
+    wakeups: Arc<Wakeups>,
+    service: Service,
+}
+
+pub fn routes(store: AppStore, service: &Service) -> Router {
+    let api = Api { store, wakeups: Arc::default(), service: service.clone() };
+    let listener = api.clone();
+    tokio::spawn(async move { listener.store.follow(|hint| listener.wakeups.wake(hint)).await });
+    Router::new()
+        .route("/companion/v1/join", post(join))
+        .route("/companion/v1/check-base", post(check_base))
+        .route("/companion/v1/fail", post(fail))
+        .route("/companion/v1/claim", post(claim))
+        .route("/companion/v1/dispatches/{id}/events", post(add_events))
+        .route("/companion/v1/dispatches/{id}/finish", post(finish))
+        .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
+        .with_state(api)
+}
+
+/// The holder of a live sandbox's companion token.
+struct Companion {
+    token: TokenHash,
+    session: SessionId,
+}
+
+impl FromRequestParts<Api> for Companion {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, api: &Api) -> Result<Self, Problem> {
+        let revoked = || {
+            Problem::new(
+                StatusCode::UNAUTHORIZED,
+                "Revoked",
+                "this token is unknown, or its sandbox has ended",
+            )
+        };
+        let bearer: Authorization<Bearer> = parts.headers.typed_get().ok_or_else(revoked)?;
+        let token = CompanionToken::from(bearer.token()).hash();
+        let session = api.store.companion_session(&token).await?.ok_or_else(revoked)?;
+        Ok(Self { token, session })
+    }
+}
+
+type Reply<T> = Result<Json<T>, Problem>;
+
+async fn join(State(api): State<Api>, caller: Companion, Body(join): Body<Join>) -> Reply<Assignment> {
+    api.store.join(&caller.token, join).await?.map(Json).map_err(Problem::conflict)
+}
+
+async fn check_base(State(api): State<Api>, caller: Companion) -> Reply<()> {
+    api.store.check_base(&caller.token).await?.map(Json).map_err(Problem::conflict)
+}
+
+async fn fail(State(api): State<Api>, caller: Companion, Body(cause): Body<Cause>) -> Reply<()> {
+    Ok(Json(api.store.fail_sandbox(&caller.token, &cause).await?))
+}
+
+/// Answers null if no turn comes in time. The next claim is then the poll behind a lost hint.
+async fn claim(State(api): State<Api>, caller: Companion) -> Reply<Option<Turn>> {
+    let deadline = Instant::now() + Duration::from_secs(CLAIM_WAIT_SECONDS);
+    let mut wakeup = api.wakeups.subscribe(caller.session);
+    loop {
+        let turn = api.store.claim(&caller.token).await?;
+        // A revoked companion is sent away at once, to be told so when it calls again.
+        if turn.is_some() || api.store.companion_session(&caller.token).await?.is_none() {
+            return Ok(Json(turn));
+        }
+        tokio::select! {
+            _ = wakeup.changed() => {}
+            () = sleep_until(deadline) => return Ok(Json(None)),
+            () = api.service.shutdown.cancelled() => return Ok(Json(None)),
+        }
+    }
+}
+
+async fn add_events(
+    State(api): State<Api>,
+    caller: Companion,
+    Path(dispatch): Path<DispatchId>,
+    Body(batch): Body<EventBatch>,
+) -> Reply<EventReceipt> {
+    api.store.add_events(&caller.token, dispatch, &batch).await?.map(Json).map_err(Problem::conflict)
+}
+
+async fn finish(
+    State(api): State<Api>,
+    caller: Companion,
+    Path(dispatch): Path<DispatchId>,
+    Body(report): Body<Finish>,
+) -> Reply<()> {
+    api.store.finish(&caller.token, dispatch, &report).await?.map(Json).map_err(Problem::conflict)
+}
