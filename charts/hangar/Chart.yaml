@@ -1,0 +1,8 @@
+apiVersion: v2
+name: hangar
+description: Runs Claude Code on your repositories, in sandbox pods whose only way out is a gateway
+type: application
+version: 0.1.0
+appVersion: 0.1.0
+# For ValidatingAdmissionPolicy.
+kubeVersion: ">=1.30.0-0"

@@ -1,0 +1,90 @@
+{{/* Short enough for the longest suffix to fit in a Job's or StatefulSet's name. */}}
+{{- define "hangar.name" -}}
+{{- ternary .Release.Name (printf "%s-hangar" .Release.Name) (contains "hangar" .Release.Name) | trunc 40 | trimSuffix "-" -}}
+{{- end -}}
+
+{{/* The next four take (list $ COMPONENT). */}}
+{{- define "hangar.selector" -}}
+app.kubernetes.io/name: hangar
+app.kubernetes.io/instance: {{ (first .).Release.Name | quote }}
+app.kubernetes.io/component: {{ last . }}
+{{- end -}}
+
+{{- define "hangar.metadata" -}}
+name: {{ include "hangar.name" (first .) }}-{{ last . }}
+namespace: {{ (first .).Release.Namespace | quote }}
+labels:
+  {{- include "hangar.selector" . | nindent 2 }}
+{{- end -}}
+
+{{- define "hangar.image" -}}
+{{- $root := first . -}}
+{{- $registry := required "set image.registry to where `make images` pushed" $root.Values.image.registry -}}
+{{ trimSuffix "/" $registry }}/hangar-{{ last . }}:{{ $root.Values.image.tag | default $root.Chart.AppVersion }}
+{{- end -}}
+
+{{- define "hangar.host" -}}
+{{ include "hangar.name" (first .) }}-{{ last . }}.{{ (first .).Release.Namespace }}.svc
+{{- end -}}
+
+{{- define "hangar.databaseSecret" -}}
+{{ .Values.database.existingSecret | default (printf "%s-database" (include "hangar.name" .)) }}
+{{- end -}}
+
+{{/* (list $ VARIABLE KEY) */}}
+{{- define "hangar.databaseEnv" -}}
+- name: {{ index . 1 }}
+  valueFrom:
+    secretKeyRef: {name: {{ include "hangar.databaseSecret" (first .) | quote }}, key: {{ last . }}}
+{{- end -}}
+
+{{/* A value as JSON in a variable, where Kubernetes would expand a single dollar sign. */}}
+{{- define "hangar.json" -}}
+{{ toJson . | replace "$" "$$" | quote }}
+{{- end -}}
+
+{{/* (list $ USER-ID) */}}
+{{- define "hangar.pod" -}}
+enableServiceLinks: false
+securityContext:
+  runAsNonRoot: true
+  runAsUser: {{ last . }}
+  runAsGroup: {{ last . }}
+  fsGroup: {{ last . }}
+  seccompProfile: {type: RuntimeDefault}
+{{- with (first .).Values.image.pullSecrets }}
+imagePullSecrets:
+  {{- range . }}
+  - name: {{ quote . }}
+  {{- end }}
+{{- end }}
+{{- end -}}
+
+{{- define "hangar.container" -}}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+terminationMessagePolicy: FallbackToLogsOnError
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+{{- end -}}
+
+{{/* A service's container up to its env, which the caller may continue: (list $ COMPONENT URL-KEY) */}}
+{{- define "hangar.service" -}}
+{{- $root := first . -}}
+{{- $component := index . 1 -}}
+name: {{ $component }}
+image: {{ include "hangar.image" (list $root $component) }}
+{{ include "hangar.container" $root }}
+resources: {{ toJson (get $root.Values $component).resources }}
+livenessProbe:
+  httpGet: {path: /healthz, port: 9090}
+  timeoutSeconds: 5
+readinessProbe:
+  httpGet: {path: /readyz, port: 9090}
+  periodSeconds: 2
+  timeoutSeconds: 5
+env:
+  - {name: HANGAR_LOG, value: {{ quote $root.Values.logLevel }}}
+  {{- include "hangar.databaseEnv" (list $root "HANGAR_DATABASE_URL" (last .)) | nindent 2 }}
+{{- end -}}

@@ -1,0 +1,40 @@
+{{- $namespace := .Values.sandbox.namespace }}
+{{- if eq $namespace .Release.Namespace }}
+{{- fail "sandbox.namespace must not be the release's namespace, which holds the credentials" }}
+{{- end }}
+{{- if not (kindIs "bool" .Values.sandbox.runAgentsWithoutNetworkIsolation) }}
+{{- fail "sandbox.runAgentsWithoutNetworkIsolation must be true or false, without quotes" }}
+{{- end }}
+{{- if .Values.sandbox.createNamespace }}
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: {{ quote $namespace }}
+  labels:
+    pod-security.kubernetes.io/enforce: restricted
+{{- end }}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata: {name: deny-all, namespace: {{ quote $namespace }}}
+spec:
+  podSelector: {}
+  policyTypes: [Ingress, Egress]
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata: {name: sandbox-egress, namespace: {{ quote $namespace }}}
+spec:
+  podSelector:
+    matchLabels: {app.kubernetes.io/name: hangar-sandbox}
+  policyTypes: [Egress]
+  egress:
+    {{- range $component, $port := dict "gateway" 8080 "server" 8081 }}
+    - to:
+        - namespaceSelector:
+            matchLabels: {kubernetes.io/metadata.name: {{ quote $.Release.Namespace }}}
+          podSelector:
+            matchLabels:
+              {{- include "hangar.selector" (list $ $component) | nindent 14 }}
+      ports: [{protocol: TCP, port: {{ $port }}}]
+    {{- end }}

@@ -1,0 +1,68 @@
+{{- $name := include "hangar.name" . }}
+{{- $users := .Values.kubernetesUsers }}
+{{- $namespace := .Values.sandbox.namespace }}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: {{ $name }}-user, namespace: {{ quote $namespace }}}
+rules:
+  - apiGroups: [hangar.dev]
+    resources: [sessions, dispatches]
+    verbs: [get, list, watch, create, update, patch, delete]
+  - apiGroups: [hangar.dev]
+    resources: [repositories, sandboxclasses]
+    verbs: [get, list, watch]
+  - apiGroups: ["", events.k8s.io]
+    resources: [events]
+    verbs: [get, list, watch]
+{{- with $users.subjects }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: {{ $name }}-user, namespace: {{ quote $namespace }}}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}-user}
+subjects: {{ toJson . }}
+{{- end }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: {{ $namespace }}.person.hangar.dev}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      # The field cannot change later.
+      - {apiGroups: [hangar.dev], apiVersions: ["*"], operations: [CREATE], resources: [sessions, dispatches]}
+  variables:
+    - name: user
+      expression: request.userInfo.username
+    - name: prefix
+      expression: {{ toJson $users.namePrefix | quote }}
+    - name: people
+      expression: {{ printf "dyn(%s)" (toJson $users.people) | quote }}
+    - name: self
+      expression: >-
+        (variables.user in variables.people ? string(variables.people[variables.user])
+          : variables.user.startsWith(variables.prefix) ? variables.user.substring(size(variables.prefix))
+          : '').trim().lowerAscii()
+    - name: named
+      expression: "has(object.spec.person) ? object.spec.person.trim().lowerAscii() : ''"
+  validations:
+    - expression: >-
+        variables.named == '' || variables.named == variables.self
+          || authorizer.group('hangar.dev').resource('people').namespace(request.namespace)
+            .name(variables.named).check('impersonate').allowed()
+      reason: Forbidden
+      message: spec.person must be yourself, unless RBAC lets you impersonate people.hangar.dev
+      messageExpression: >-
+        'the user ' + variables.user + ' may not name ' + variables.named + ' in spec.person: that takes the verb '
+          + 'impersonate on people.hangar.dev, or an entry in the chart\'s kubernetesUsers.people'
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: {{ $namespace }}.person.hangar.dev}
+spec:
+  policyName: {{ $namespace }}.person.hangar.dev
+  validationActions: [Deny]
+  matchResources:
+    namespaceSelector:
+      matchLabels: {kubernetes.io/metadata.name: {{ quote $namespace }}}

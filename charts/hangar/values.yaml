@@ -1,0 +1,100 @@
+image:
+  # Required: where `make images` pushed, such as registry.example.com/hangar.
+  registry: ""
+  # Defaults to the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+  # Names of Secrets, which must exist in the release's namespace and in the sandbox namespace.
+  pullSecrets: []
+
+# Email addresses. Removing someone closes their sessions and cancels their dispatches.
+roster:
+  admins: []
+  members: []
+
+# Forge credentials by name. A Repository names one, and its URL must lie under the prefix.
+# Secrets are in the release's namespace, and are read on use.
+credentials: {}
+#  acme:
+#    urlPrefix: https://git.example.com/acme/
+#    secretName: forge-token
+#    secretKey: token            # the default
+#    username: x-access-token    # the default
+
+model:
+  url: https://api.anthropic.com
+  # A Secret in the release's namespace with the API key.
+  secretName: ""
+  secretKey: key
+
+sandbox:
+  # Holds the Repositories, SandboxClasses, Sessions, Dispatches and sandbox pods, and nothing else.
+  # All of its traffic is denied by default.
+  namespace: hangar-sandboxes
+  createNamespace: true
+  # From a pod's creation to the end of the Repository's setup.
+  startTimeout: 15m
+  # On a cluster that ignores NetworkPolicy, no agent runs unless this is true.
+  runAgentsWithoutNetworkIsolation: false
+  # What a SandboxClass leaves out, in the form of its spec. The image defaults to hangar-companion.
+  defaults:
+    dispatchTimeout: 60m
+    resources:
+      requests: {cpu: 250m, memory: 512Mi}
+      limits: {memory: 4Gi}
+
+# How Kubernetes users relate to people. A user may name only themselves in spec.person, unless RBAC
+# lets them `impersonate` the resource `people` in the group hangar.dev.
+kubernetesUsers:
+  # RBAC subjects who may create Sessions and Dispatches, and so run code in a sandbox.
+  subjects: []
+  # A user's name, less this prefix, is taken for their email address.
+  namePrefix: ""
+  # User names that are not addresses, each with the person it stands for.
+  people: {}
+
+database:
+  # A Secret with migrate-url, app-url, gateway-url and operator-url, for a Postgres of your own.
+  # With none, the chart runs the one below.
+  existingSecret: ""
+  bundled:
+    image: postgres:17-bookworm
+    storage: 10Gi
+    # Defaults to the cluster's default class.
+    storageClassName: ""
+    resources:
+      requests: {cpu: 100m, memory: 256Mi}
+
+server:
+  replicas: 1
+  service:
+    type: ClusterIP
+    nodePort: null
+  resources:
+    requests: {cpu: 50m, memory: 64Mi}
+
+gateway:
+  replicas: 1
+  # A ConfigMap whose ca.crt the gateway trusts besides the public authorities.
+  caConfigMap: ""
+  # An outbound proxy for the forge and the model API, and the hosts that bypass it.
+  proxy:
+    url: ""
+    noProxy: ""
+  maxPushMiB: 2048
+  maxRequestsPerSandbox: 64
+  # How long the forge may take to apply a push whose report was lost.
+  settleAfterSeconds: 600
+  resources:
+    requests: {cpu: 50m, memory: 64Mi}
+
+operator:
+  resources:
+    requests: {cpu: 50m, memory: 64Mi}
+
+crds:
+  # Turn this off for a second install in one cluster.
+  install: true
+
+# A filter such as `debug` or `info,kube=warn`.
+logLevel: info

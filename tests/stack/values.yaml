@@ -1,0 +1,15 @@
+image: {registry: localhost, pullPolicy: Never}
+roster:
+  admins: [admin@example.com]
+  members: [member1@example.com, member2@example.com]
+credentials:
+  acme: {urlPrefix: "http://10.250.0.1:3000/", secretName: forge-token}
+model: {url: "http://10.250.0.1:8000", secretName: model-key}
+sandbox:
+  defaults:
+    resources:
+      requests: {cpu: 10m, memory: 64Mi}
+database:
+  bundled: {image: "localhost/postgres:stack"}
+server:
+  service: {type: NodePort, nodePort: 30080}
