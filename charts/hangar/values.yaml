@@ -20,6 +20,11 @@ credentials: {}
 #    secretName: forge-token
 #    secretKey: token            # the default
 #    username: x-access-token    # the default
+#  github:
+#    urlPrefix: https://github.com/acme/
+#    secretName: github-app      # holds the app's private key
+#    secretKey: private-key.pem
+#    githubApp: {appId: 123456}  # add apiUrl where it is not api.github.com or HOST/api/v3
 
 model:
   url: https://api.anthropic.com
@@ -67,6 +72,11 @@ database:
 
 server:
   replicas: 1
+  # Set to anyone-can-sign-in-as-anyone for a sign-in with no password, behind something that already
+  # authenticates. The web port then listens on the pod's loopback, for kubectl port-forward, unless the
+  # second value is true.
+  trustedLogin: ""
+  trustedLoginBeyondLoopback: false
   service:
     type: ClusterIP
     nodePort: null

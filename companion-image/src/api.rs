@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use hangar_domain::companion::{
-    Assignment, CLAIM_WAIT_SECONDS, EventBatch, EventReceipt, Finish, Join, Turn,
+    Assignment, CLAIM_WAIT_SECONDS, EventBatch, EventReceipt, Finish, Join, OutsideChange, Turn,
 };
 use hangar_domain::ids::DispatchId;
 use hangar_domain::outcome::Cause;
@@ -61,6 +61,11 @@ impl Api {
 
     pub async fn add_events(&self, dispatch: DispatchId, batch: &EventBatch) -> Result<EventReceipt, Cause> {
         self.call(&format!("dispatches/{dispatch}/events"), batch).await
+    }
+
+    /// Gives the brief, with the news added.
+    pub async fn note_change(&self, dispatch: DispatchId, change: &OutsideChange) -> Result<String, Cause> {
+        self.call(&format!("dispatches/{dispatch}/outside-change"), change).await
     }
 
     pub async fn finish(&self, dispatch: DispatchId, report: &Finish) -> Result<(), Cause> {

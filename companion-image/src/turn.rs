@@ -29,15 +29,21 @@ impl Workbench {
     pub async fn run(&mut self, api: &Api, turn: &Turn, stopping: &CancellationToken) -> Result<(), Cause> {
         tracing::info!(dispatch = %turn.id, "turn started");
         let (console, sending) = Console::open(api, turn.id);
-        let (report, ()) = tokio::join!(self.work(turn, console, stopping), sending);
+        let (report, ()) = tokio::join!(self.work(api, turn, console, stopping), sending);
         tracing::info!(dispatch = %turn.id, reason = report.cause.reason, "turn ended");
         api.finish(turn.id, &report).await
     }
 
-    async fn work(&mut self, turn: &Turn, console: Console, stopping: &CancellationToken) -> Finish {
+    async fn work(
+        &mut self,
+        api: &Api,
+        turn: &Turn,
+        console: Console,
+        stopping: &CancellationToken,
+    ) -> Finish {
         let limit = self.timeout_seconds;
         let answer = tokio::select! {
-            answer = self.ask(turn, &console) => answer.map_err(|cause| (Ending::Failed, cause)),
+            answer = self.ask(api, turn, &console) => answer.map_err(|cause| (Ending::Failed, cause)),
             () = console.cancelled.cancelled() => Err((Ending::Cancelled, Cause::new("Cancelled", "cancelled while it ran"))),
             () = stopping.cancelled() => Err((Ending::Failed, pod_stopped())),
             () = sleep(Duration::from_secs(limit)) => {
@@ -57,13 +63,22 @@ impl Workbench {
         conclude(answer, saved)
     }
 
-    async fn ask(&mut self, turn: &Turn, console: &Console) -> Result<Answer, Cause> {
+    async fn ask(&mut self, api: &Api, turn: &Turn, console: &Console) -> Result<Answer, Cause> {
         let git_failed = |error| Cause::new("GitFailed", format!("{error:#}"));
         self.checkout.set_author(turn.asker.as_ref()).await.map_err(git_failed)?;
-        self.agent
-            .ask(&turn.brief, console)
-            .await
-            .map_err(|error| Cause::new("AgentExited", format!("{error:#}")))
+        let mut brief = turn.brief.clone();
+        match self.checkout.catch_up(turn.last_seen.as_ref()).await {
+            Ok(None) => {}
+            Ok(Some(change)) => {
+                brief = api.note_change(turn.id, &change).await?;
+                console.show(ConsoleEvent::Notice { text: change.news().message }).await;
+            }
+            // The agent may not need the forge, and can mend a checkout that it broke.
+            Err(error) => {
+                console.show(ConsoleEvent::Notice { text: format!("could not fetch: {error}") }).await
+            }
+        }
+        self.agent.ask(&brief, console).await.map_err(|error| Cause::new("AgentExited", format!("{error:#}")))
     }
 }
 

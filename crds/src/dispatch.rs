@@ -1,4 +1,4 @@
-use hangar_domain::outcome::{DispatchPhase, Usage};
+use hangar_domain::outcome::{Cause, DispatchPhase, Usage};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
@@ -35,14 +35,15 @@ const ADVICE: &str = "create another Dispatch";
         .message("set either session (for a turn) or repository (for a job), not both"),
     validation = Rule::new("!has(self.session) || !(has(self.branch) || self.takeBranch)")
         .message("a turn runs on its session's branch; branch and takeBranch are for jobs"),
-    validation = Rule::new("has(self.prompt)").message("prompt is required"),
+    validation = Rule::new("has(self.prompt) != has(self.request)").message("prompt is required, and request is for the operator"),
     validation = Rule::new("self.cancel || !oldSelf.cancel").message("cancel cannot be undone; create another Dispatch"),
     validation = immutable("session", ADVICE),
     validation = immutable("repository", ADVICE),
     validation = immutable("branch", ADVICE),
     validation = immutable("takeBranch", ADVICE),
     validation = immutable("person", ADVICE),
-    validation = immutable("prompt", ADVICE)
+    validation = immutable("prompt", ADVICE),
+    validation = immutable("request", ADVICE)
 )]
 #[serde(rename_all = "camelCase")]
 pub struct DispatchSpec {
@@ -68,6 +69,9 @@ pub struct DispatchSpec {
     /// Stops the dispatch. Work done so far is committed and pushed.
     #[serde(default)]
     pub cancel: bool,
+    /// Set by the operator, and by no one else, on a resource that mirrors a request made on the web.
+    #[schemars(length(max = 36))]
+    pub request: Option<String>,
 }
 
 /// What Hangar has observed.
@@ -83,7 +87,7 @@ pub struct DispatchStatus {
     /// Its place among dispatches created in the same second, kept while it waits for its session.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub order: Option<i64>,
-    /// The agent's answer, cut at 16 KiB.
+    /// The agent's answer, cut at 16 KiB. Absent for a request made on the web.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reply: Option<String>,
     /// The branch that it works on.
@@ -92,6 +96,10 @@ pub struct DispatchStatus {
     /// The branch's tip on the forge when the turn ended. Absent if nothing has been pushed yet.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub commit: Option<String>,
+    /// What happened to the branch outside Hangar before this turn: `FastForwarded`, `AlreadyIncluded`,
+    /// `Diverged` or `Deleted`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub outside_change: Option<Cause>,
     /// What the turn used, as the CLI reports it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub usage: Option<DispatchUsage>,

@@ -1,4 +1,4 @@
-use hangar_domain::outcome::SessionPhase;
+use hangar_domain::outcome::{Cause, SessionPhase};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
@@ -36,7 +36,8 @@ const ADVICE: &str = "create another Session";
     validation = immutable("branch", ADVICE),
     validation = immutable("baseBranch", ADVICE),
     validation = immutable("takeBranch", ADVICE),
-    validation = immutable("companion", ADVICE)
+    validation = immutable("companion", ADVICE),
+    validation = immutable("request", ADVICE)
 )]
 #[serde(rename_all = "camelCase")]
 pub struct SessionSpec {
@@ -61,10 +62,14 @@ pub struct SessionSpec {
     /// Give up the pod and keep the branch. Not in effect in this version.
     #[serde(default)]
     pub suspend: bool,
+    /// Set by the operator, and by no one else, on a resource that mirrors a request made on the web.
+    #[schemars(length(max = 36))]
+    pub request: Option<String>,
 }
 
 /// What Hangar has observed.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct SessionStatus {
     /// A summary of the conditions. `Refused` is final.
     #[serde(default)]
@@ -78,6 +83,10 @@ pub struct SessionStatus {
     /// The sandbox's pod, while there is one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pod: Option<String>,
+    /// What happened to the branch outside Hangar before the latest turn: `FastForwarded`, `AlreadyIncluded`,
+    /// `Diverged` or `Deleted`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub outside_change: Option<Cause>,
     /// `Admitted`: it holds its branch. `Isolated`: its sandbox passed the network check. `Ready`: its
     /// sandbox takes dispatches.
     #[serde(default)]

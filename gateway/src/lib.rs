@@ -16,7 +16,6 @@ use axum::Router;
 use axum::http::StatusCode;
 use axum::routing::get;
 pub use config::Config;
-pub use git::wire;
 use hangar_service::{Service, listen};
 use hangar_store::gateway::GatewayStore;
 use refusal::Refusal;
@@ -30,6 +29,7 @@ struct Gateway {
     config: Config,
     store: GatewayStore,
     http: reqwest::Client,
+    app_tokens: credentials::AppTokens,
     slots: slots::Slots,
     /// Pushes outlive their clients, and shutdown waits for them.
     pushes: TaskTracker,
@@ -41,6 +41,7 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
         http: http_client(&config)?,
         store: GatewayStore::connect(&config.database_url).await?,
         slots: slots::Slots::new(config.max_requests_per_sandbox),
+        app_tokens: Default::default(),
         pushes: TaskTracker::new(),
         config,
     });

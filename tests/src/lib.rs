@@ -1,1 +1,49 @@
+//! What the service tests and the end-to-end tests share. Both run inside the stack, through `make test`.
+#![allow(clippy::unwrap_used, reason = "in a harness, a panic is how a test fails")]
 
+pub mod gitea;
+pub mod shell;
+pub mod web;
+
+use std::time::{Duration, Instant};
+
+pub const ADMIN: &str = "admin@example.com";
+pub const MEMBER1: &str = "member1@example.com";
+pub const MEMBER2: &str = "member2@example.com";
+
+const PATIENCE: Duration = Duration::from_secs(120);
+
+/// A test that lacks its service fails.
+pub fn setting(name: &str) -> String {
+    std::env::var(name).unwrap_or_else(|_| panic!("{name} is not set: run the tests with `make test`"))
+}
+
+pub fn unique(stem: &str) -> String {
+    format!("{stem}-{:.8}", uuid::Uuid::new_v4().to_string())
+}
+
+/// Repeats `probe` until it gives a value. Its last error says what was seen instead.
+pub async fn eventually<T>(probe: impl AsyncFn() -> Result<T, String>) -> T {
+    let started = Instant::now();
+    loop {
+        match probe().await {
+            Ok(value) => return value,
+            Err(seen) => assert!(started.elapsed() < PATIENCE, "gave up waiting: {seen}"),
+        }
+        tokio::time::sleep(Duration::from_millis(200)).await;
+    }
+}
+
+pub async fn eventually_equal(expected: &str, probe: impl AsyncFn() -> String) {
+    eventually(async || match probe().await {
+        seen if seen == expected => Ok(()),
+        seen => Err(format!("{seen:?} is not {expected:?}")),
+    })
+    .await;
+}
+
+#[track_caller]
+pub fn assert_contains(text: impl ToString, part: &str) {
+    let text = text.to_string();
+    assert!(text.contains(part), "{part:?} is not in:\n{text}");
+}

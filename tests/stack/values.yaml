@@ -12,4 +12,6 @@ sandbox:
 database:
   bundled: {image: "localhost/postgres:stack"}
 server:
+  trustedLogin: anyone-can-sign-in-as-anyone
+  trustedLoginBeyondLoopback: true
   service: {type: NodePort, nodePort: 30080}

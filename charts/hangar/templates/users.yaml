@@ -30,7 +30,7 @@ spec:
   failurePolicy: Fail
   matchConstraints:
     resourceRules:
-      # The field cannot change later.
+      # These fields cannot change later.
       - {apiGroups: [hangar.dev], apiVersions: ["*"], operations: [CREATE], resources: [sessions, dispatches]}
   variables:
     - name: user
@@ -47,6 +47,11 @@ spec:
     - name: named
       expression: "has(object.spec.person) ? object.spec.person.trim().lowerAscii() : ''"
   validations:
+    - expression: >-
+        !has(object.spec.request)
+          || variables.user == 'system:serviceaccount:{{ .Release.Namespace }}:{{ $name }}-operator'
+      reason: Forbidden
+      message: only the operator may set spec.request
     - expression: >-
         variables.named == '' || variables.named == variables.self
           || authorizer.group('hangar.dev').resource('people').namespace(request.namespace)

@@ -1,5 +1,6 @@
 //! The session's working copy.
 
+mod catch_up;
 mod git;
 mod save;
 #[cfg(test)]
@@ -26,8 +27,8 @@ pub struct Route<'a> {
 pub struct Checkout {
     git: Git,
     branch: BranchName,
-    /// Where the branch began. Absent in an empty repository.
-    start: Option<String>,
+    /// Commits that have been on the forge. If someone removed them there, saving must not bring them back.
+    published: Vec<String>,
 }
 
 fn tracking(branch: &BranchName) -> String {
@@ -62,13 +63,8 @@ impl Checkout {
         }
         git.run(&["config", &format!("branch.{branch}.remote"), "origin"]).await?;
         git.run(&["config", &format!("branch.{branch}.merge"), &branch.full_ref()]).await?;
-        // A submodule outside alsoRead stays empty, which many repositories can live with.
-        if surroundings.folder.join(".gitmodules").exists()
-            && let Err(error) = git.run(&["submodule", "update", "--quiet", "--init", "--recursive"]).await
-        {
-            tracing::warn!("not every submodule is checked out: {error}");
-        }
-        Ok(Self { git, branch: branch.clone(), start })
+        update_submodules(&git).await;
+        Ok(Self { git, branch: branch.clone(), published: start.into_iter().collect() })
     }
 
     /// Commits name whoever asked for the turn.
@@ -103,4 +99,13 @@ async fn configure(git: &Git, route: &Route<'_>, assignment: &Assignment) -> any
         }
     }
     Ok(())
+}
+
+/// A submodule outside alsoRead stays empty, which many repositories can live with.
+async fn update_submodules(git: &Git) {
+    if git.0.folder.join(".gitmodules").exists()
+        && let Err(error) = git.run(&["submodule", "update", "--quiet", "--init", "--recursive"]).await
+    {
+        tracing::warn!("not every submodule is checked out: {error}");
+    }
 }

@@ -21,7 +21,7 @@ impl Checkout {
             notes.push("committed what it left uncommitted".into());
         }
         self.return_to_branch().await?;
-        if let Some(tip) = self.new_tip().await {
+        if let Some(tip) = self.new_tip().await? {
             notes.push(match self.push(&tip, &self.branch).await {
                 Ok(()) => format!("pushed {}", self.branch),
                 Err(error) => format!("could not push {}: {error}", self.branch),
@@ -68,16 +68,21 @@ impl Checkout {
         Ok(())
     }
 
-    async fn new_tip(&self) -> Option<String> {
-        let tip = self.git.exact(&self.branch.full_ref()).await?;
-        match self.git.exact(&tracking(&self.branch)).await.or(self.start.clone()) {
-            Some(known) if self.git.is_ancestor(&tip, &known).await => None,
-            _ => Some(tip),
-        }
+    async fn new_tip(&self) -> anyhow::Result<Option<String>> {
+        let Some(tip) = self.git.exact(&self.branch.full_ref()).await else { return Ok(None) };
+        let on_forge = self.git.exact(&tracking(&self.branch)).await;
+        Ok(self.goes_beyond(&tip, on_forge.as_deref()).await?.then_some(tip))
     }
 
     async fn is_only_here(&self, commit: &str) -> anyhow::Result<bool> {
-        Ok(!self.git.run(&["rev-list", "-1", commit, "--not", "--remotes=origin", "--"]).await?.is_empty())
+        self.goes_beyond(commit, Some("--remotes=origin")).await
+    }
+
+    /// Whether `commit` has history that is neither in `known` nor was ever published.
+    async fn goes_beyond(&self, commit: &str, known: Option<&str>) -> anyhow::Result<bool> {
+        let mut arguments = vec!["rev-list", "-1", "--ignore-missing", commit, "--not"];
+        arguments.extend(self.published.iter().map(String::as_str).chain(known).chain(["--"]));
+        Ok(!self.git.run(&arguments).await?.is_empty())
     }
 
     async fn push(&self, commit: &str, branch: &BranchName) -> anyhow::Result<()> {

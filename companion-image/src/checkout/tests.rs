@@ -2,6 +2,8 @@
 
 use std::process::Command;
 
+use hangar_domain::commit::CommitId;
+use hangar_domain::companion::OutsideChange;
 use hangar_domain::ids::DispatchId;
 use serde_json::json;
 use tempfile::TempDir;
@@ -134,4 +136,50 @@ async fn an_empty_repository_works_and_a_missing_base_is_named() {
 
     let other = Bench::new(&SEED.replace("HEAD:main", "HEAD:trunk"));
     assert!(other.checkout().await.err().unwrap().to_string().contains("has no branch main"));
+}
+
+#[tokio::test]
+async fn a_colleagues_push_is_taken_in_or_reported_as_diverged() {
+    let bench = Bench::new(SEED);
+    let mut checkout = bench.checkout().await.unwrap();
+    assert_eq!(checkout.catch_up(None).await.unwrap(), None);
+    let ours = bench.turn(&checkout, "echo 1 >ours").await.commit.unwrap().parse().unwrap();
+    assert_eq!(checkout.catch_up(Some(&ours)).await.unwrap(), None);
+
+    let push = |file: &str| {
+        let script = format!(
+            "git pull -q origin topic; touch {file}; git add .; git commit -qm {file}; git push -q origin HEAD:topic"
+        );
+        bench.sh("laptop", &format!("{script}; git rev-parse HEAD")).parse::<CommitId>().unwrap()
+    };
+    let first = push("first");
+    let change = checkout.catch_up(Some(&ours)).await.unwrap();
+    assert_eq!(change, Some(OutsideChange::FastForwarded { commit: first.clone() }));
+    assert_eq!(bench.sh("work", "ls"), "first\nours");
+
+    bench.sh("work", "git commit -q --allow-empty -m unpushed");
+    let second = push("second");
+    assert_eq!(
+        checkout.catch_up(Some(&first)).await.unwrap(),
+        Some(OutsideChange::Diverged { commit: second })
+    );
+    assert_eq!(
+        bench.sh("work", "git log -1 --format=%s; git log -1 --format=%s origin/topic"),
+        "unpushed\nsecond"
+    );
+}
+
+#[tokio::test]
+async fn what_a_colleague_removed_from_the_forge_is_not_pushed_again() {
+    for (removal, reason) in
+        [("git update-ref refs/heads/topic main", "Diverged"), ("git branch -qD topic", "Deleted")]
+    {
+        let bench = Bench::new(SEED);
+        let mut checkout = bench.checkout().await.unwrap();
+        let ours: CommitId = bench.turn(&checkout, "echo 1 >secret").await.commit.unwrap().parse().unwrap();
+        bench.forge(removal);
+        assert_eq!(checkout.catch_up(Some(&ours)).await.unwrap().unwrap().news().reason, reason);
+        assert!(bench.turn(&checkout, "true").await.notes.is_empty());
+        assert_eq!(bench.forge(&format!("git branch --contains {ours}")), "");
+    }
 }

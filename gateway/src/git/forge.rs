@@ -6,6 +6,7 @@ use axum::http::header::{CONTENT_TYPE, LOCATION};
 use axum::http::{Method, StatusCode};
 use gix_hash::ObjectId;
 use hangar_domain::branch::BranchName;
+use hangar_domain::repository::RepositoryUrl;
 use hangar_store::gateway::ForgeAddress;
 use reqwest::{RequestBuilder, Response};
 
@@ -24,13 +25,24 @@ pub struct Forge {
 }
 
 impl Forge {
-    pub async fn open(gateway: &Gateway, address: ForgeAddress) -> Result<Self, Refusal> {
-        Ok(Self { http: gateway.http.clone(), login: forge_login(gateway, &address).await?, address })
+    pub async fn open(gateway: &Gateway, address: ForgeAddress, writable: bool) -> Result<Self, Refusal> {
+        Ok(Self {
+            http: gateway.http.clone(),
+            login: forge_login(gateway, &address, writable).await?,
+            address,
+        })
     }
 
-    pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
-        let url = format!("{}/{path}", self.address.url);
-        self.http.request(method, url).basic_auth(&self.login.username, Some(&self.login.password))
+    pub fn url(&self) -> &RepositoryUrl {
+        &self.address.url
+    }
+
+    pub fn signed(&self, request: RequestBuilder) -> RequestBuilder {
+        request.basic_auth(&self.login.username, Some(&self.login.password))
+    }
+
+    fn request(&self, method: Method, path: &str) -> RequestBuilder {
+        self.signed(self.http.request(method, format!("{}/{path}", self.address.url)))
     }
 
     pub fn call(&self, service: &str) -> RequestBuilder {
@@ -53,8 +65,11 @@ impl Forge {
         let header =
             |name| response.headers().get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
         let status = response.status();
+        if status == StatusCode::UNAUTHORIZED {
+            self.login.discard();
+        }
         Err(Refusal::bad_gateway(match status {
-            StatusCode::OK if header(CONTENT_TYPE).starts_with("application/x-git-") => return Ok(response),
+            StatusCode::OK if is_git(header(CONTENT_TYPE)) => return Ok(response),
             StatusCode::OK => format!("{url} does not answer in git's smart HTTP protocol"),
             StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
                 format!("the forge refused the credential {credential:?} for {url} ({status})")
@@ -87,6 +102,13 @@ impl Forge {
         }
         Err(unreadable_refs())
     }
+}
+
+/// A sign-in page also comes with a 200.
+fn is_git(content_type: &str) -> bool {
+    ["application/x-git-", "application/vnd.git-lfs", "application/json"]
+        .iter()
+        .any(|kind| content_type.starts_with(kind))
 }
 
 pub fn unreachable(error: reqwest::Error) -> Refusal {

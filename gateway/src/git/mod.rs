@@ -1,9 +1,10 @@
-//! Git's smart HTTP: two advertisements and two POSTs, at `/git/<Repository's name>.git`.
+//! Git's smart HTTP: two advertisements, two POSTs and Git LFS, at `/git/<Repository's name>.git`.
 
 mod fetch;
 mod forge;
+mod lfs;
 mod push;
-pub mod wire;
+mod wire;
 
 use std::sync::Arc;
 
@@ -27,6 +28,8 @@ pub fn routes() -> Router<Arc<Gateway>> {
         .route("/git/{repository}/info/refs", get(fetch::advertise))
         .route("/git/{repository}/git-upload-pack", post(fetch::upload_pack))
         .route("/git/{repository}/git-receive-pack", post(push::receive_pack))
+        .route("/git/{repository}/info/lfs/objects/batch", post(lfs::batch))
+        .route("/git/{repository}/info/lfs/objects/{oid}/{size}", get(lfs::download).put(lfs::upload))
 }
 
 /// Who asks, and for which Repository. Nothing has been checked yet.
@@ -66,7 +69,7 @@ impl Caller {
         let access = self.gateway.store.git_access(&self.token, &self.repository).await??;
         let slot = self.gateway.slots.take(access.sandbox)?;
         Ok(Admitted {
-            forge: Forge::open(&self.gateway, access.forge).await?,
+            forge: Forge::open(&self.gateway, access.forge, access.writable).await?,
             writable: access.writable,
             slot,
         })

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::branch::BranchName;
+use crate::commit::CommitId;
 use crate::email::Email;
 use crate::ids::DispatchId;
 use crate::outcome::{Cause, Usage};
@@ -56,9 +57,56 @@ pub struct Turn {
     pub id: DispatchId,
     pub brief: String,
     pub asker: Option<Email>,
+    /// Where the session's branch pointed when Hangar last saw it.
+    pub last_seen: Option<CommitId>,
 }
 
+/// What the companion found when it fetched before a turn.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind")]
+pub enum OutsideChange {
+    FastForwarded {
+        commit: CommitId,
+    },
+    /// A new clone, or the agent's own pull, has brought it in.
+    AlreadyIncluded {
+        commit: CommitId,
+    },
+    Diverged {
+        commit: CommitId,
+    },
+    Deleted,
+}
+
+impl OutsideChange {
+    /// For the agent, the console and the status alike.
+    pub fn news(&self) -> Cause {
+        let moved = |commit: &CommitId, outcome| {
+            format!("someone outside this session moved its branch to {:.12}; {outcome}", commit.as_str())
+        };
+        match self {
+            Self::FastForwarded { commit } => {
+                Cause::new("FastForwarded", moved(commit, "the checkout has been fast-forwarded to it"))
+            }
+            Self::AlreadyIncluded { commit } => {
+                Cause::new("AlreadyIncluded", moved(commit, "the checkout already includes it"))
+            }
+            Self::Diverged { commit } => Cause::new(
+                "Diverged",
+                moved(
+                    commit,
+                    "the checkout has diverged from it, and must be merged with it or rebased on it before a push",
+                ),
+            ),
+            Self::Deleted => Cause::new(
+                "Deleted",
+                "the session's branch was deleted on the forge; new commits will create it again",
+            ),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum ConsoleEvent {
     /// Part of a text that is still being written. The `Text` that follows replaces these.

@@ -13,6 +13,16 @@ pub struct Credential {
     pub url_prefix: RepositoryUrl,
     /// The name sent with a token. GitHub and Gitea accept any.
     pub username: Option<String>,
+    /// If present, the secret is this app's private key, and not a token.
+    pub github_app: Option<GitHubApp>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct GitHubApp {
+    /// The app's id or its client id: a number or a string, as GitHub shows it.
+    pub app_id: serde_json::Value,
+    pub api_url: Option<url::Url>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

@@ -5,7 +5,7 @@ use uuid::Uuid;
 
 macro_rules! id {
     ($($name:ident),*) => {$(
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, utoipa::ToSchema)]
         pub struct $name(pub Uuid);
 
         impl $name {
@@ -27,4 +27,4 @@ macro_rules! id {
     )*};
 }
 
-id!(DispatchId, PersonId, PushId, SandboxId, SessionId);
+id!(DispatchId, PersonId, PushId, RoomId, SandboxId, SessionId);

@@ -1,7 +1,9 @@
 //! Hangar's pure types and rules. Nothing here knows of Kubernetes, Postgres or HTTP.
 
+pub mod api;
 pub mod branch;
 pub mod brief;
+pub mod commit;
 pub mod companion;
 pub mod credential;
 pub mod email;

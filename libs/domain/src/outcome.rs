@@ -2,12 +2,15 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 /// A reason for programs, as on a Kubernetes condition, with a sentence for people.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, ToSchema, thiserror::Error)]
 #[error("{message}")]
 pub struct Cause {
+    /// One word in CamelCase.
     pub reason: String,
+    /// What happened, and what can be done.
     pub message: String,
 }
 
@@ -32,7 +35,7 @@ pub enum SessionPhase {
     Failed,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, ToSchema)]
 pub enum DispatchPhase {
     #[default]
     Queued,
@@ -50,7 +53,7 @@ impl DispatchPhase {
 }
 
 /// What one turn used, as the CLI reports it.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default)]
 pub struct Usage {
     pub input_tokens: u32,

@@ -2,6 +2,8 @@
 
 use unicode_properties::{GeneralCategory, UnicodeGeneralCategory};
 
+use crate::outcome::Cause;
+
 const ELLIPSIS: &str = "…";
 
 /// Cuts `text` to at most `max_bytes`, and marks the cut.
@@ -20,6 +22,15 @@ pub fn tail(text: &str, max_bytes: usize) -> String {
     }
     let start = text.ceil_char_boundary(text.len() - max_bytes + ELLIPSIS.len());
     format!("{ELLIPSIS}{}", &text[start..])
+}
+
+/// Reads an optional field as people write it: one left blank is absent.
+pub fn optional<T: std::str::FromStr<Err: ToString>>(
+    field: &Option<String>,
+    reason: &str,
+) -> Result<Option<T>, Cause> {
+    let text = field.as_deref().filter(|text| !text.trim().is_empty());
+    text.map(str::parse).transpose().map_err(|error| Cause::new(reason, error))
 }
 
 /// Control and format characters, and Unicode's other default-ignorable code points.

@@ -50,6 +50,17 @@ token! {
     AgentToken
 }
 
+token! {
+    /// What a person's cookie holds.
+    SignInToken
+}
+
+impl SignInToken {
+    pub fn generate() -> Self {
+        Self(random("hgs_"))
+    }
+}
+
 fn random(prefix: &str) -> String {
     let mut bytes = [0; 32];
     getrandom::fill(&mut bytes).expect("the kernel supplies random bytes");

@@ -79,7 +79,8 @@ CREATE TABLE audit_log (
   asked_by text,
   ref text,
   old_commit text,
-  new_commit text,
+  -- In byte order, so that a commit can be found by its first digits.
+  new_commit text COLLATE "C",
   detail jsonb NOT NULL DEFAULT '{}'
 );
 CREATE INDEX ON audit_log (new_commit) WHERE new_commit IS NOT NULL;
@@ -87,6 +88,7 @@ CREATE INDEX ON audit_log (action, id);
 CREATE INDEX ON audit_log (person, id);
 CREATE INDEX ON audit_log (branch, id);
 CREATE INDEX ON audit_log (session_id, id);
+CREATE INDEX ON audit_log (dispatch_id, id);
 CALL secure('audit_log');
 
 -- The notice reaches the calling service, which logs it.

@@ -19,6 +19,7 @@ CALL secure('repositories');
 CREATE TABLE sessions (
   id uuid PRIMARY KEY,
   resource_name text NOT NULL,
+  -- Null until the operator has made the resource of a session opened on the web.
   resource_uid text UNIQUE,
   repository text NOT NULL,
   repository_identity text NOT NULL,
@@ -34,7 +35,16 @@ CREATE TABLE sessions (
 );
 CREATE INDEX ON sessions (repository_identity, branch);
 CREATE INDEX ON sessions (created_at) WHERE state = 'open';
+CREATE INDEX ON sessions (created_at) WHERE state = 'open' AND resource_uid IS NULL;
 CALL secure('sessions');
+
+CREATE TABLE rooms (
+  id uuid PRIMARY KEY DEFAULT gen_random_uuid(),
+  name text NOT NULL,
+  session_id uuid UNIQUE REFERENCES sessions,
+  created_at timestamptz NOT NULL DEFAULT now()
+);
+CALL secure('rooms');
 
 CREATE TABLE sandboxes (
   id uuid PRIMARY KEY,
@@ -72,6 +82,8 @@ CREATE TABLE dispatches (
   reply text,
   commit text,
   usage jsonb,
+  -- What happened to the branch outside Hangar since the turn before.
+  outside_change jsonb,
   queued_at timestamptz NOT NULL DEFAULT now(),
   started_at timestamptz,
   finished_at timestamptz CHECK ((finished_at IS NULL) = (phase IN ('Queued', 'Running')))
@@ -79,6 +91,7 @@ CREATE TABLE dispatches (
 CREATE UNIQUE INDEX one_turn_at_a_time ON dispatches (session_id) WHERE phase = 'Running';
 CREATE INDEX unfinished_dispatches ON dispatches (session_id, position) WHERE finished_at IS NULL;
 CREATE INDEX ON dispatches (session_id, position);
+CREATE INDEX ON dispatches (position) WHERE resource_uid IS NULL;
 CALL secure('dispatches');
 
 CREATE TABLE console_events (
@@ -136,7 +149,23 @@ CREATE TABLE creator_records (
   ref_update_id bigint NOT NULL REFERENCES ref_updates,
   PRIMARY KEY (repository_identity, branch)
 );
+CREATE INDEX ON creator_records (session_id);
 CALL secure('creator_records');
+
+-- Where each branch pointed when Hangar last saw it. Null if it was seen to be deleted.
+CREATE TABLE branch_tips (
+  repository_identity text NOT NULL,
+  branch text NOT NULL,
+  commit text,
+  as_of timestamptz NOT NULL,
+  PRIMARY KEY (repository_identity, branch)
+);
+CALL secure('branch_tips');
+
+CREATE FUNCTION note_tip(repo text, name text, tip text, seen timestamptz) RETURNS void LANGUAGE sql AS $$
+  INSERT INTO branch_tips AS t VALUES (repo, name, tip, seen)
+  ON CONFLICT (repository_identity, branch) DO UPDATE SET commit = tip, as_of = seen WHERE t.as_of <= seen
+$$;
 
 -- Notifications are hints that carry only a name or an id. Listeners also poll.
 CREATE FUNCTION announce_session(session uuid) RETURNS void LANGUAGE sql AS $$

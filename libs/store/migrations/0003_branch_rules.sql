@@ -98,6 +98,17 @@ LANGUAGE sql STABLE AS $$
   LIMIT 1
 $$;
 
+-- A branch that an open session has created is in use, and the forge would refuse a name that collides.
+CREATE FUNCTION creation_in_use(repo text, name text) RETURNS jsonb LANGUAGE sql STABLE AS $$
+  SELECT cause('BranchBlocked', format(
+    '%s collides with %s, which %s created; choose another name', name, r.branch, whose(r.person_id)))
+  FROM holds h
+  JOIN creator_records r USING (session_id)
+  JOIN branch_tips t ON (t.repository_identity, t.branch) = (r.repository_identity, r.branch)
+  WHERE h.repository_identity = repo AND r.branch <> name AND names_collide(r.branch, name) AND t.commit IS NOT NULL
+  LIMIT 1
+$$;
+
 -- Continuing one's own earlier work takes no right to name branches.
 CREATE FUNCTION naming_refusal(repo repositories, name text, person uuid) RETURNS jsonb
 LANGUAGE sql STABLE AS $$
@@ -127,7 +138,8 @@ LANGUAGE sql STABLE AS $$
     (SELECT reservation($2)
       WHERE NOT EXISTS (SELECT FROM creations WHERE repository_identity = repo.identity AND branch = $2)),
     (SELECT hold FROM hold_against(repo.identity, $2, session) hold WHERE hold->>'reason' = 'BranchBlocked'),
-    creation_in_flight(repo.identity, $2, session, same_name => false))
+    creation_in_flight(repo.identity, $2, session, same_name => false),
+    creation_in_use(repo.identity, $2))
 $$;
 
 CREATE FUNCTION push_refusal(s sessions, name text, kind text) RETURNS jsonb LANGUAGE sql STABLE AS $$

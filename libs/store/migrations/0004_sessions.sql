@@ -64,7 +64,7 @@ BEGIN
 END $$;
 
 -- The one decision. It opens the session with its hold and audit rows, or gives the cause against it.
-CREATE FUNCTION open_session(s sessions, repo repositories, named boolean) RETURNS jsonb
+CREATE FUNCTION open_session(s sessions, repo repositories, named boolean, title text) RETURNS jsonb
 LANGUAGE plpgsql AS $$
 DECLARE
   hand jsonb;
@@ -93,6 +93,7 @@ BEGIN
       cause('BranchTaken', format('%s took the branch %s', email_of(s.person_id), s.branch)));
   END IF;
   INSERT INTO sessions SELECT s.*;
+  INSERT INTO rooms (name, session_id) VALUES (coalesce(title, s.resource_name), s.id);
   INSERT INTO holds VALUES (repo.identity, s.branch, s.id);
   IF coalesce(hold, hand, base) IS NOT NULL THEN
     PERFORM audit_session('session.branch_override', s, s.person_id,

@@ -32,7 +32,7 @@ BEGIN
   IF address IS NOT NULL AND s.person_id IS NULL THEN
     s.cause := off_roster(address);
   ELSE
-    s.cause := open_session(s, repo, branch IS NOT NULL);
+    s.cause := open_session(s, repo, branch IS NOT NULL, NULL);
   END IF;
   IF s.cause IS NOT NULL THEN
     s.state := 'refused';
@@ -48,6 +48,8 @@ CREATE FUNCTION operator_session(uid text) RETURNS jsonb LANGUAGE sql STABLE AS 
     'has_queued', EXISTS (SELECT FROM dispatches WHERE session_id = s.id AND finished_at IS NULL AND phase = 'Queued'),
     'turn_seconds', (SELECT greatest(0, extract(epoch FROM now() - started_at))::bigint FROM dispatches
       WHERE session_id = s.id AND phase = 'Running'),
+    'outside_change', (SELECT outside_change FROM dispatches WHERE session_id = s.id AND started_at IS NOT NULL
+      ORDER BY position DESC LIMIT 1),
     'sandbox', (SELECT jsonb_build_object(
         'id', id, 'pod_name', pod_name, 'isolation', isolation, 'ready', ready_at IS NOT NULL, 'ended', cause,
         'age_seconds', greatest(0, extract(epoch FROM now() - created_at))::bigint,
@@ -90,7 +92,7 @@ CREATE FUNCTION operator_dispatch(uid text) RETURNS jsonb LANGUAGE sql STABLE AS
   SELECT jsonb_build_object(
     'id', d.id, 'phase', d.phase, 'cause', d.cause, 'cancel_requested', d.cancel_requested, 'reply', d.reply,
     'branch', s.branch, 'commit', d.commit, 'usage', d.usage, 'started_at', d.started_at,
-    'finished_at', d.finished_at)
+    'finished_at', d.finished_at, 'outside_change', d.outside_change)
   FROM dispatches d JOIN sessions s ON s.id = d.session_id WHERE d.resource_uid = uid
 $$;
 CALL expose('operator_dispatch', 'hangar_operator');
@@ -110,3 +112,33 @@ CREATE FUNCTION operator_inventory() RETURNS jsonb LANGUAGE sql STABLE AS $$
       FROM dispatches WHERE finished_at IS NULL AND NOT cancel_requested AND resource_uid IS NOT NULL))
 $$;
 CALL expose('operator_inventory', 'hangar_operator');
+
+-- What was asked for on the web and has no resource yet. No prompt is among it.
+CREATE FUNCTION operator_unmirrored() RETURNS jsonb LANGUAGE sql STABLE AS $$
+  SELECT jsonb_build_object(
+    'sessions', ARRAY(SELECT jsonb_build_object('id', id, 'name', resource_name, 'repository', repository,
+        'person', email_of(person_id), 'branch', branch, 'base_branch', base_branch, 'took_branch', took_branch)
+      FROM sessions WHERE state = 'open' AND resource_uid IS NULL ORDER BY created_at),
+    'dispatches', ARRAY(SELECT jsonb_build_object('id', d.id, 'name', d.resource_name,
+        'person', email_of(d.person_id), 'session', jsonb_build_object('name', s.resource_name, 'uid', s.resource_uid))
+      FROM dispatches d JOIN sessions s ON s.id = d.session_id
+      WHERE d.resource_uid IS NULL AND s.state = 'open' AND s.resource_uid IS NOT NULL ORDER BY d.position))
+$$;
+CALL expose('operator_unmirrored', 'hangar_operator');
+
+-- A row takes a resource once. False for a copy, or for one whose row is gone.
+CREATE FUNCTION operator_adopt_session(session uuid, uid text, resource text) RETURNS boolean
+LANGUAGE plpgsql AS $$
+BEGIN
+  UPDATE sessions SET resource_uid = uid WHERE id = session AND resource_name = resource AND resource_uid IS NULL;
+  RETURN FOUND;
+END $$;
+CALL expose('operator_adopt_session', 'hangar_operator');
+
+CREATE FUNCTION operator_adopt_dispatch(dispatch uuid, uid text, resource text) RETURNS boolean
+LANGUAGE plpgsql AS $$
+BEGIN
+  UPDATE dispatches SET resource_uid = uid WHERE id = dispatch AND resource_name = resource AND resource_uid IS NULL;
+  RETURN FOUND;
+END $$;
+CALL expose('operator_adopt_dispatch', 'hangar_operator');

@@ -97,7 +97,9 @@ BEGIN
   END IF;
   UPDATE dispatches SET phase = 'Running', sandbox_id = box.id, started_at = now()
   WHERE id = turn.id AND phase = 'Queued';
-  RETURN jsonb_build_object('id', turn.id, 'brief', turn.brief, 'asker', email_of(turn.person_id));
+  RETURN jsonb_build_object('id', turn.id, 'brief', turn.brief, 'asker', email_of(turn.person_id),
+    'last_seen', (SELECT t.commit FROM sessions s JOIN branch_tips t USING (repository_identity, branch)
+      WHERE s.id = box.session_id));
 END $$;
 CALL expose('companion_claim', 'hangar_app');
 
@@ -124,6 +126,26 @@ BEGIN
   RETURN ok(jsonb_build_object('cancel', turn.cancel_requested));
 END $$;
 CALL expose('companion_add_events', 'hangar_app');
+
+-- Adds the news to the brief, once, and gives the brief back: what is stored is what the agent receives.
+CREATE FUNCTION companion_note_change(token bytea, dispatch uuid, change jsonb, news jsonb) RETURNS jsonb
+LANGUAGE plpgsql AS $$
+DECLARE
+  box sandboxes := lock_sandbox(token);
+  s sessions := lock_session(box.session_id);
+  turn dispatches := claimed_dispatch(token, dispatch);
+BEGIN
+  IF turn.phase IS DISTINCT FROM 'Running' THEN
+    RETURN refused(not_claimed());
+  ELSIF turn.outside_change IS NULL THEN
+    UPDATE dispatches SET outside_change = news, brief = brief || E'\n\nNote from Hangar: ' || (news->>'message')
+    WHERE id = turn.id RETURNING * INTO turn;
+    PERFORM note_tip(s.repository_identity, s.branch, change->>'commit', now());
+    PERFORM audit_push('branch.outside_change', box.id, turn.id, NULL, 'refs/heads/' || s.branch, NULL, NULL, change);
+  END IF;
+  RETURN ok(to_jsonb(turn.brief));
+END $$;
+CALL expose('companion_note_change', 'hangar_app');
 
 -- A repeated report succeeds and changes nothing.
 CREATE FUNCTION companion_finish(token bytea, dispatch uuid, report jsonb) RETURNS jsonb

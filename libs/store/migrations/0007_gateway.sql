@@ -134,6 +134,10 @@ BEGIN
         ref_update_id = excluded.ref_update_id
       WHERE r.ref_update_id < excluded.ref_update_id;
     END IF;
+    IF settled.outcome = 'accepted' THEN
+      PERFORM note_tip(settled.repository_identity, settled.branch,
+        CASE WHEN settled.kind <> 'delete' THEN settled.new_commit END, settled.started_at);
+    END IF;
     PERFORM audit_push('push.' || settled.outcome, settled.sandbox_id, settled.dispatch_id, NULL,
       'refs/heads/' || settled.branch, settled.old_commit, settled.new_commit,
       jsonb_strip_nulls(jsonb_build_object('kind', settled.kind, 'message', settled.detail)));

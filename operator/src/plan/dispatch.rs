@@ -6,13 +6,13 @@ use hangar_crds::{Dispatch, DispatchStatus, Session};
 use hangar_domain::brief::Brief;
 use hangar_domain::ids::{DispatchId, SessionId};
 use hangar_domain::outcome::{Cause, DispatchPhase, SessionPhase};
-use hangar_domain::text::truncate;
+use hangar_domain::text::{optional, truncate};
 use hangar_store::operator::{DispatchRow, NewDispatch};
 use jiff::Timestamp;
 use kube::ResourceExt;
 
 use super::conditions::{COMPLETE, Conditions, READY, find, time};
-use super::{Plan, RARELY, SOON, not_supported, optional, row_lost};
+use super::{Plan, RARELY, SOON, not_supported, row_lost};
 
 /// Statuses live in etcd. The database has the whole reply.
 const MAX_REPLY_BYTES: usize = 16 * 1024;
@@ -25,12 +25,15 @@ pub struct Observed<'a> {
     pub siblings: &'a [Arc<Dispatch>],
     /// Why the database has just refused it.
     pub refusal: Option<&'a Cause>,
+    /// The database has just refused to tie it to the request that it names.
+    pub disowned: bool,
     pub now: Timestamp,
 }
 
 #[derive(Debug, PartialEq)]
 pub enum Step {
     Register(NewDispatch),
+    Adopt(DispatchId),
     Cancel(DispatchId),
 }
 
@@ -55,6 +58,10 @@ pub fn plan(observed: &Observed<'_>) -> DispatchPlan {
             report(observed, row.phase, &row.cause.clone().unwrap_or_else(|| progress(observed, row)))
         }
         None if is_registered(dispatch) => report(observed, DispatchPhase::Failed, &row_lost()),
+        None if let Some(request) = &dispatch.spec.request => match request.parse() {
+            Ok(id) if !observed.disowned => Plan::Do(Step::Adopt(DispatchId(id))),
+            _ => report(observed, DispatchPhase::Failed, &row_lost()),
+        },
         None if dispatch.spec.cancel => report(
             observed,
             DispatchPhase::Cancelled,
@@ -143,13 +150,20 @@ fn report(observed: &Observed<'_>, phase: DispatchPhase, cause: &Cause) -> Dispa
         generation: dispatch.metadata.generation,
         now: observed.now,
     };
+    // A message can quote the agent, and what is said in a room stays out of etcd.
+    let is_mirror = dispatch.spec.request.is_some();
+    let withheld = Cause::new(&cause.reason, "asked on the web, where the details are");
+    let cause = if is_mirror && row.is_some() && phase.is_final() { &withheld } else { cause };
     let status = DispatchStatus {
         phase,
         id: row.map(|row| row.id.to_string()).or(previous.id.clone()),
         order: place(dispatch).1.filter(|_| row.is_none() && !phase.is_final()),
-        reply: row.and_then(|row| row.reply.as_deref()).map(|reply| truncate(reply, MAX_REPLY_BYTES)),
+        reply: row
+            .and_then(|row| row.reply.as_deref().filter(|_| !is_mirror))
+            .map(|reply| truncate(reply, MAX_REPLY_BYTES)),
         branch: row.map(|row| row.branch.clone()),
         commit: row.and_then(|row| row.commit.clone()),
+        outside_change: row.and_then(|row| row.outside_change.clone()),
         usage: row.and_then(|row| row.usage.as_ref()).map(Into::into),
         started_at: row.and_then(|row| row.started_at).map(time),
         finished_at: row
@@ -185,8 +199,17 @@ mod tests {
         let base = json!({"id": DispatchId::random(), "cancel_requested": false, "branch": "topic"});
         let row: Option<DispatchRow> = row.map(|row| from_value(merged(base, row)).unwrap());
         let (dispatch, session, row) = (&dispatch(changes), session.as_ref(), row.as_ref());
-        match plan(&Observed { dispatch, row, session, siblings: &siblings, refusal: None, now: now() }) {
+        match plan(&Observed {
+            dispatch,
+            row,
+            session,
+            siblings: &siblings,
+            refusal: None,
+            disowned: false,
+            now: now(),
+        }) {
             Plan::Do(Step::Register(_)) => "register".into(),
+            Plan::Do(Step::Adopt(_)) => "adopt".into(),
             Plan::Do(Step::Cancel(_)) => "cancel".into(),
             Plan::Report(status, _) => format!("{:?}: {}", status.phase, status.conditions[0].reason),
         }

@@ -5,6 +5,7 @@ pub mod conditions;
 pub mod dispatch;
 #[cfg(test)]
 mod fixtures;
+pub mod mirror;
 pub mod pod;
 mod pod_health;
 pub mod repository;
@@ -24,15 +25,6 @@ pub enum Plan<Step, Status> {
     Do(Step),
     /// Nothing is left to do but to say how things stand, and to look again after a while.
     Report(Status, Duration),
-}
-
-/// Reads an optional field as people write it: one left blank is absent.
-fn optional<T: std::str::FromStr<Err: ToString>>(
-    field: &Option<String>,
-    reason: &str,
-) -> Result<Option<T>, Cause> {
-    let text = field.as_deref().filter(|text| !text.trim().is_empty());
-    text.map(str::parse).transpose().map_err(|error| Cause::new(reason, error))
 }
 
 fn not_supported(what: &str) -> Cause {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use futures::StreamExt;
 use futures::channel::mpsc::{UnboundedReceiver, UnboundedSender, unbounded};
+use kube::api::{DeleteParams, PostParams};
 use kube::core::{DeserializeGuard, NamespaceResourceScope};
 use kube::runtime::WatchStreamExt;
 use kube::runtime::reflector::store::Writer;
@@ -77,6 +78,16 @@ impl<K: Watched> Cache<K> {
         self.store.state().into_iter().filter(|object| wanted(object)).collect()
     }
 
+    /// It is no error if the object exists.
+    pub async fn create(&self, object: &K) -> kube::Result<()> {
+        unless_code(409, self.api.create(&PostParams::default(), object).await)
+    }
+
+    /// It is no error if the object is gone.
+    pub async fn delete(&self, name: &str, how: DeleteParams) -> kube::Result<()> {
+        unless_code(404, self.api.delete(name, &how).await)
+    }
+
     pub fn enqueue(&self, name: &str) {
         // The queue closes only at shutdown.
         self.queue.unbounded_send(ObjectRef::new(name).within(&self.namespace)).ok();
@@ -106,6 +117,13 @@ impl<K: Watched> Feed<K> {
                 Event::Init | Event::InitApply(_) => {}
             }
         }
+    }
+}
+
+fn unless_code<T>(harmless: u16, result: kube::Result<T>) -> kube::Result<()> {
+    match result {
+        Err(kube::Error::Api(status)) if status.code == harmless => Ok(()),
+        other => other.map(drop),
     }
 }
 

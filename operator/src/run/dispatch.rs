@@ -18,7 +18,7 @@ pub async fn reconcile(dispatch: Arc<Dispatch>, operator: Arc<Operator>) -> Resu
     let (key, session_name) = (key(&*dispatch), dispatch.spec.session.as_deref());
     let session = session_name.and_then(|name| operator.sessions.get(name));
     let siblings = operator.unfinished_turns(session_name);
-    let mut refusal = None;
+    let (mut refusal, mut disowned) = (None, false);
     for _ in 0..STEPS_PER_PASS {
         let row = operator.store.dispatch(&key.uid).await?;
         let observed = Observed {
@@ -27,12 +27,14 @@ pub async fn reconcile(dispatch: Arc<Dispatch>, operator: Arc<Operator>) -> Resu
             session: session.as_deref(),
             siblings: &siblings,
             refusal: refusal.as_ref(),
+            disowned,
             now: Timestamp::now(),
         };
         match plan(&observed) {
             Plan::Do(Step::Register(new)) => {
                 refusal = operator.store.register_dispatch(&key, &new).await?.err()
             }
+            Plan::Do(Step::Adopt(id)) => disowned = !operator.store.adopt_dispatch(id, &key).await?,
             Plan::Do(Step::Cancel(id)) => operator.store.cancel_dispatch(id).await?,
             Plan::Report(status, recheck) => {
                 publish(&operator, &operator.dispatches, &dispatch, status).await?;

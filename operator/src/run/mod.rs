@@ -3,6 +3,7 @@
 mod cache;
 mod configuration;
 mod dispatch;
+mod mirror;
 mod publish;
 mod session;
 mod sweep;
@@ -51,6 +52,7 @@ struct Operator {
     pods: Cache<Pod>,
     secrets: Api<Secret>,
     sweep_due: Notify,
+    mirror_due: Notify,
 }
 
 pub async fn controllers(config: Config) -> anyhow::Result<()> {
@@ -68,6 +70,7 @@ pub async fn controllers(config: Config) -> anyhow::Result<()> {
         events: Recorder::new(client.clone(), "hangar-operator".into()),
         secrets: Api::namespaced(client, namespace),
         sweep_due: Notify::new(),
+        mirror_due: Notify::new(),
         repositories,
         classes,
         sessions,
@@ -95,23 +98,29 @@ pub async fn controllers(config: Config) -> anyhow::Result<()> {
             pods.filled()
         );
         service.set_ready();
-        tokio::join!(
-            control(
-                operator,
-                "Repository",
-                repositories,
-                repository_queue,
-                configuration::reconcile_repository
-            ),
-            control(operator, "SandboxClass", classes, class_queue, configuration::reconcile_class),
-            control(operator, "Session", sessions, session_queue, session::reconcile),
-            control(operator, "Dispatch", dispatches, dispatch_queue, dispatch::reconcile),
-        )
+        let controllers = async {
+            tokio::join!(
+                control(
+                    operator,
+                    "Repository",
+                    repositories,
+                    repository_queue,
+                    configuration::reconcile_repository
+                ),
+                control(operator, "SandboxClass", classes, class_queue, configuration::reconcile_class),
+                control(operator, "Session", sessions, session_queue, session::reconcile),
+                control(operator, "Dispatch", dispatches, dispatch_queue, dispatch::reconcile),
+            )
+        };
+        tokio::select! {
+            never = repeat("sweep", &operator.sweep_due, || sweep::once(operator)) => never,
+            never = repeat("mirroring", &operator.mirror_due, || mirror::once(operator)) => never,
+            _ = controllers => {}
+        }
     };
     tokio::select! {
         _ = watches => anyhow::bail!("a watch ended"),
         never = operator.store.follow(|hint| operator.row_changed(hint)) => never,
-        never = sweep::repeatedly(operator) => never,
         _ = work => Ok(()),
     }
 }
@@ -141,6 +150,20 @@ async fn control<K: cache::Watched, Pass>(
     controller::applier(pass, retry, operator.clone(), cache.store(), queue, config)
         .for_each(async |_| {})
         .await;
+}
+
+/// Does a chore whenever it is due, and now and then in case a hint was lost.
+async fn repeat<Chore: Future<Output = Result<(), Error>>>(
+    name: &str,
+    due: &Notify,
+    chore: impl Fn() -> Chore,
+) -> ! {
+    loop {
+        let outcome = chore().await.inspect_err(|error| tracing::warn!("the {name} will try again: {error}"));
+        tokio::time::timeout(if outcome.is_ok() { crate::plan::SOON } else { RETRY }, due.notified())
+            .await
+            .ok();
+    }
 }
 
 fn key(object: &impl ResourceExt) -> ResourceKey {

@@ -11,7 +11,7 @@ use hangar_store::operator::{NewSandbox, SessionRow};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
-use kube::api::{DeleteParams, PostParams};
+use kube::api::{DeleteParams, PostParams, Preconditions};
 use kube::runtime::controller::Action;
 use url::Url;
 
@@ -31,7 +31,7 @@ pub async fn reconcile(session: Arc<Session>, operator: Arc<Operator>) -> Result
         repository.as_ref().and_then(|repository| operator.classes.get(&repository.spec.sandbox_class));
     let is_owned = |pod: &Pod| pod.owner_references().iter().any(|owner| owner.uid == key.uid);
     let mut pods: Vec<Pod> = operator.pods.matching(is_owned).into_iter().map(Arc::unwrap_or_clone).collect();
-    let mut pod_refusal = None;
+    let (mut pod_refusal, mut disowned) = (None, false);
     for _ in 0..STEPS_PER_PASS {
         let row = operator.store.session(&key.uid).await?;
         confirm_live_pod(&operator, row.as_ref(), &mut pods).await?;
@@ -42,6 +42,7 @@ pub async fn reconcile(session: Arc<Session>, operator: Arc<Operator>) -> Result
             class: class.as_deref(),
             pods: &pods,
             pod_refusal: pod_refusal.as_ref(),
+            disowned,
             install: &operator.install,
             now: Timestamp::now(),
         };
@@ -52,6 +53,15 @@ pub async fn reconcile(session: Arc<Session>, operator: Arc<Operator>) -> Result
                     sweep::once(&operator).await?;
                 }
                 operator.store.register_session(&key, &new).await?;
+            }
+            Plan::Do(Step::Adopt(id)) => disowned = !operator.store.adopt_session(id, &key).await?,
+            Plan::Do(Step::DeleteSession) => {
+                let preconditions = Preconditions { uid: Some(key.uid), resource_version: None };
+                operator
+                    .sessions
+                    .delete(&key.name, DeleteParams::default().preconditions(preconditions))
+                    .await?;
+                return Ok(Action::await_change());
             }
             Plan::Do(Step::Launch { session: id, branch, blueprint }) => {
                 pod_refusal = launch(&operator, &session, id, &branch, &blueprint).await?.err();
@@ -130,8 +140,5 @@ async fn address_of(url: &Url) -> Result<(String, IpAddr), Cause> {
 
 /// Its token is revoked by now, so there is nothing left for it to save.
 pub async fn delete_pod(operator: &Operator, name: &str) -> Result<(), Error> {
-    match operator.pods.api.delete(name, &DeleteParams::default().grace_period(1)).await {
-        Err(kube::Error::Api(status)) if status.code == 404 => Ok(()),
-        deleted => Ok(deleted.map(drop)?),
-    }
+    Ok(operator.pods.delete(name, DeleteParams::default().grace_period(1)).await?)
 }

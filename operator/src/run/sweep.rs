@@ -1,26 +1,11 @@
 //! Ends the rows whose resource is gone. It takes the place of finalizers, which would block an uninstall.
 
-use std::time::Duration;
-
 use hangar_domain::outcome::Cause;
 use kube::ResourceExt;
 
 use super::cache::{Cache, Watched};
 use super::session::delete_pod;
-use super::{Error, Operator, RETRY};
-
-const EVERY: Duration = Duration::from_secs(60);
-
-pub async fn repeatedly(operator: &Operator) -> ! {
-    tokio::join!(operator.repositories.filled(), operator.sessions.filled(), operator.dispatches.filled());
-    loop {
-        let outcome =
-            once(operator).await.inspect_err(|error| tracing::warn!("the sweep will try again: {error}"));
-        tokio::time::timeout(if outcome.is_ok() { EVERY } else { RETRY }, operator.sweep_due.notified())
-            .await
-            .ok();
-    }
-}
+use super::{Error, Operator};
 
 pub async fn once(operator: &Operator) -> Result<(), Error> {
     let inventory = operator.store.inventory().await?;

@@ -45,6 +45,7 @@ impl Operator {
     }
 
     pub fn row_changed(&self, hint: Hint<'_>) {
+        self.mirror_due.notify_one();
         match hint {
             Hint::Session(name) => self.sessions.enqueue(name),
             Hint::Dispatch(name) => self.dispatches.enqueue(name),

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::extract::{DefaultBodyLimit, FromRequestParts, State};
-use axum::http::StatusCode;
 use axum::http::request::Parts;
 use axum::routing::post;
 use axum::{Json, Router};
@@ -14,7 +13,7 @@ use axum_extra::headers::authorization::Bearer;
 use axum_extra::headers::{Authorization, HeaderMapExt};
 use hangar_domain::companion::{
     Assignment, CLAIM_WAIT_SECONDS, EventBatch, EventReceipt, Finish, Join, MAX_EVENT_BYTES,
-    MAX_EVENTS_PER_BATCH, Turn,
+    MAX_EVENTS_PER_BATCH, OutsideChange, Turn,
 };
 use hangar_domain::ids::{DispatchId, SessionId};
 use hangar_domain::outcome::Cause;
@@ -24,7 +23,7 @@ use hangar_store::app::AppStore;
 use tokio::time::{Instant, sleep_until};
 use wakeups::Wakeups;
 
-use crate::problem::{Body, Path, Problem};
+use crate::problem::{Body, Path, Problem, Reply};
 
 /// A full batch, even if JSON spells every byte of it as `\u0000`.
 const MAX_BODY_BYTES: usize = 7 * MAX_EVENT_BYTES * MAX_EVENTS_PER_BATCH;
@@ -46,6 +45,7 @@ pub fn routes(store: AppStore, service: &Service) -> Router {
         .route("/companion/v1/fail", post(fail))
         .route("/companion/v1/claim", post(claim))
         .route("/companion/v1/dispatches/{id}/events", post(add_events))
+        .route("/companion/v1/dispatches/{id}/outside-change", post(note_change))
         .route("/companion/v1/dispatches/{id}/finish", post(finish))
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
         .with_state(api)
@@ -61,13 +61,7 @@ impl FromRequestParts<Api> for Companion {
     type Rejection = Problem;
 
     async fn from_request_parts(parts: &mut Parts, api: &Api) -> Result<Self, Problem> {
-        let revoked = || {
-            Problem::new(
-                StatusCode::UNAUTHORIZED,
-                "Revoked",
-                "this token is unknown, or its sandbox has ended",
-            )
-        };
+        let revoked = || Problem::new("Revoked", "this token is unknown, or its sandbox has ended");
         let bearer: Authorization<Bearer> = parts.headers.typed_get().ok_or_else(revoked)?;
         let token = CompanionToken::from(bearer.token()).hash();
         let session = api.store.companion_session(&token).await?.ok_or_else(revoked)?;
@@ -75,14 +69,12 @@ impl FromRequestParts<Api> for Companion {
     }
 }
 
-type Reply<T> = Result<Json<T>, Problem>;
-
 async fn join(State(api): State<Api>, caller: Companion, Body(join): Body<Join>) -> Reply<Assignment> {
-    api.store.join(&caller.token, join).await?.map(Json).map_err(Problem::conflict)
+    api.store.join(&caller.token, join).await?.map(Json).map_err(Problem::from)
 }
 
 async fn check_base(State(api): State<Api>, caller: Companion) -> Reply<()> {
-    api.store.check_base(&caller.token).await?.map(Json).map_err(Problem::conflict)
+    api.store.check_base(&caller.token).await?.map(Json).map_err(Problem::from)
 }
 
 async fn fail(State(api): State<Api>, caller: Companion, Body(cause): Body<Cause>) -> Reply<()> {
@@ -113,7 +105,16 @@ async fn add_events(
     Path(dispatch): Path<DispatchId>,
     Body(batch): Body<EventBatch>,
 ) -> Reply<EventReceipt> {
-    api.store.add_events(&caller.token, dispatch, &batch).await?.map(Json).map_err(Problem::conflict)
+    api.store.add_events(&caller.token, dispatch, &batch).await?.map(Json).map_err(Problem::from)
+}
+
+async fn note_change(
+    State(api): State<Api>,
+    caller: Companion,
+    Path(dispatch): Path<DispatchId>,
+    Body(change): Body<OutsideChange>,
+) -> Reply<String> {
+    api.store.note_change(&caller.token, dispatch, &change).await?.map(Json).map_err(Problem::from)
 }
 
 async fn finish(
@@ -122,5 +123,5 @@ async fn finish(
     Path(dispatch): Path<DispatchId>,
     Body(report): Body<Finish>,
 ) -> Reply<()> {
-    api.store.finish(&caller.token, dispatch, &report).await?.map(Json).map_err(Problem::conflict)
+    api.store.finish(&caller.token, dispatch, &report).await?.map(Json).map_err(Problem::from)
 }

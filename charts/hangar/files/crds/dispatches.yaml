@@ -74,6 +74,13 @@ spec:
                 nullable: true
                 pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                 type: string
+              request:
+                description: >-
+                  Set by the operator, and by no one else, on a resource that mirrors a request
+                  made on the web.
+                maxLength: 36
+                nullable: true
+                type: string
               session:
                 description: |-
                   The Session in which this is a turn. The dispatch waits until it exists. Turns run one at a time,
@@ -92,8 +99,8 @@ spec:
               rule: has(self.session) != has(self.repository)
             - message: a turn runs on its session's branch; branch and takeBranch are for jobs
               rule: "!has(self.session) || !(has(self.branch) || self.takeBranch)"
-            - message: prompt is required
-              rule: has(self.prompt)
+            - message: prompt is required, and request is for the operator
+              rule: has(self.prompt) != has(self.request)
             - message: cancel cannot be undone; create another Dispatch
               rule: self.cancel || !oldSelf.cancel
             - message: session cannot be changed; create another Dispatch
@@ -120,6 +127,10 @@ spec:
               rule: >-
                 has(self.prompt) == has(oldSelf.prompt) && (!has(self.prompt) || self.prompt ==
                 oldSelf.prompt)
+            - message: request cannot be changed; create another Dispatch
+              rule: >-
+                has(self.request) == has(oldSelf.request) && (!has(self.request) ||
+                self.request == oldSelf.request)
           status:
             description: What Hangar has observed.
             nullable: true
@@ -202,6 +213,22 @@ spec:
                 format: int64
                 nullable: true
                 type: integer
+              outsideChange:
+                description: |-
+                  What happened to the branch outside Hangar before this turn: `FastForwarded`, `AlreadyIncluded`,
+                  `Diverged` or `Deleted`.
+                nullable: true
+                properties:
+                  message:
+                    description: What happened, and what can be done.
+                    type: string
+                  reason:
+                    description: One word in CamelCase.
+                    type: string
+                required:
+                - message
+                - reason
+                type: object
               phase:
                 default: Queued
                 description: Every phase but `Queued` and `Running` is final.
@@ -214,7 +241,7 @@ spec:
                 - Refused
                 type: string
               reply:
-                description: The agent's answer, cut at 16 KiB.
+                description: The agent's answer, cut at 16 KiB. Absent for a request made on the web.
                 nullable: true
                 type: string
               startedAt:

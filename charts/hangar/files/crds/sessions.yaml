@@ -77,6 +77,13 @@ spec:
                 maxLength: 253
                 pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                 type: string
+              request:
+                description: >-
+                  Set by the operator, and by no one else, on a resource that mirrors a request
+                  made on the web.
+                maxLength: 36
+                nullable: true
+                type: string
               suspend:
                 default: false
                 description: Give up the pod and keep the branch. Not in effect in this version.
@@ -113,6 +120,10 @@ spec:
               rule: >-
                 has(self.companion) == has(oldSelf.companion) && (!has(self.companion) ||
                 self.companion == oldSelf.companion)
+            - message: request cannot be changed; create another Session
+              rule: >-
+                has(self.request) == has(oldSelf.request) && (!has(self.request) ||
+                self.request == oldSelf.request)
           status:
             description: What Hangar has observed.
             nullable: true
@@ -179,6 +190,22 @@ spec:
                 description: The session's id in Hangar's database and audit log.
                 nullable: true
                 type: string
+              outsideChange:
+                description: |-
+                  What happened to the branch outside Hangar before the latest turn: `FastForwarded`, `AlreadyIncluded`,
+                  `Diverged` or `Deleted`.
+                nullable: true
+                properties:
+                  message:
+                    description: What happened, and what can be done.
+                    type: string
+                  reason:
+                    description: One word in CamelCase.
+                    type: string
+                required:
+                - message
+                - reason
+                type: object
               phase:
                 default: Pending
                 description: A summary of the conditions. `Refused` is final.

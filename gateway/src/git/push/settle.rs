@@ -49,7 +49,7 @@ async fn settle(gateway: &Gateway, push: &UnsettledPush) -> Result<(), Refusal> 
             .collect()
     } else if let Some(address) = &push.forge {
         let branches: Vec<_> = push.updates.iter().map(|update| &update.branch).collect();
-        let tips = Forge::open(gateway, address.clone()).await?.tips(&branches).await?;
+        let tips = Forge::open(gateway, address.clone(), true).await?.tips(&branches).await?;
         let overdue = push.idle_seconds >= gateway.config.settle_after_seconds;
         let infer = |update: &PendingUpdate| {
             let outcome = infer_outcome(&update.old, &update.new, tips.get(&update.branch), overdue)?;

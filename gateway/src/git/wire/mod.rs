@@ -4,3 +4,8 @@ pub mod advertisement;
 pub mod commands;
 pub mod packet;
 pub mod report;
+
+#[cfg(test)]
+mod properties;
+#[cfg(test)]
+mod tests;

@@ -1,6 +1,6 @@
 //! What the server does on a companion's behalf.
 
-use hangar_domain::companion::{Assignment, EventBatch, EventReceipt, Finish, Join, Turn};
+use hangar_domain::companion::{Assignment, EventBatch, EventReceipt, Finish, Join, OutsideChange, Turn};
 use hangar_domain::ids::{DispatchId, SessionId};
 use hangar_domain::outcome::Cause;
 use hangar_domain::token::TokenHash;
@@ -49,6 +49,21 @@ impl AppStore {
             .bind(dispatch.0)
             .bind(i64::from(batch.first_number))
             .bind(storable(&batch.events));
+        Ok(query.fetch_one(&self.pool).await?.0)
+    }
+
+    /// Gives the brief, with the news added.
+    pub async fn note_change(
+        &self,
+        token: &TokenHash,
+        dispatch: DispatchId,
+        change: &OutsideChange,
+    ) -> Result<Decision<String>> {
+        let query = query_scalar::<_, Json<_>>("SELECT companion_note_change($1, $2, $3, $4)")
+            .bind(token.as_bytes())
+            .bind(dispatch.0)
+            .bind(storable(change))
+            .bind(storable(&change.news()));
         Ok(query.fetch_one(&self.pool).await?.0)
     }
 

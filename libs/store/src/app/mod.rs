@@ -1,7 +1,10 @@
 //! The server's queries, as `hangar_app`.
 
 mod companion;
+mod lists;
+mod person;
 
+pub use person::{Person, SessionRequest};
 use sqlx::PgPool;
 
 use crate::hints::{self, Hint};

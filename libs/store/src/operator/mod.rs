@@ -31,6 +31,22 @@ impl OperatorStore {
         Ok(query_scalar::<_, Json<_>>("SELECT operator_inventory()").fetch_one(&self.pool).await?.0)
     }
 
+    pub async fn unmirrored(&self) -> Result<Unmirrored> {
+        Ok(query_scalar::<_, Json<_>>("SELECT operator_unmirrored()").fetch_one(&self.pool).await?.0)
+    }
+
+    /// Ties a row made on the web to its resource. False if the row is gone, or has another.
+    pub async fn adopt_session(&self, session: SessionId, resource: &ResourceKey) -> Result<bool> {
+        let query = query_scalar("SELECT operator_adopt_session($1, $2, $3)").bind(session.0);
+        Ok(query.bind(&resource.uid).bind(&resource.name).fetch_one(&self.pool).await?)
+    }
+
+    /// As [`Self::adopt_session`].
+    pub async fn adopt_dispatch(&self, dispatch: DispatchId, resource: &ResourceKey) -> Result<bool> {
+        let query = query_scalar("SELECT operator_adopt_dispatch($1, $2, $3)").bind(dispatch.0);
+        Ok(query.bind(&resource.uid).bind(&resource.name).fetch_one(&self.pool).await?)
+    }
+
     pub async fn put_repository(&self, repository: &RepositoryRow) -> Result<()> {
         let mut row = storable(repository);
         row["identity"] = repository.url.identity().into();

@@ -60,6 +60,8 @@ pub struct SessionRow {
     pub has_queued: bool,
     /// How long the running turn has run, if there is one.
     pub turn_seconds: Option<u64>,
+    /// As of the latest turn.
+    pub outside_change: Option<Cause>,
     /// The newest, which is the only one that can be live.
     pub sandbox: Option<SandboxRow>,
 }
@@ -110,6 +112,7 @@ pub struct DispatchRow {
     pub usage: Option<Usage>,
     pub started_at: Option<Timestamp>,
     pub finished_at: Option<Timestamp>,
+    pub outside_change: Option<Cause>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -125,4 +128,30 @@ pub struct Inventory {
     pub repositories: Vec<String>,
     pub sessions: Vec<Registered<SessionId>>,
     pub dispatches: Vec<Registered<DispatchId>>,
+}
+
+/// What was asked for on the web and has no resource yet.
+#[derive(Debug, Deserialize)]
+pub struct Unmirrored {
+    pub sessions: Vec<WebSession>,
+    pub dispatches: Vec<WebDispatch>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct WebSession {
+    pub id: SessionId,
+    pub name: String,
+    pub repository: String,
+    pub person: Option<String>,
+    pub branch: String,
+    pub base_branch: String,
+    pub took_branch: bool,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct WebDispatch {
+    pub id: DispatchId,
+    pub name: String,
+    pub person: Option<String>,
+    pub session: ResourceKey,
 }

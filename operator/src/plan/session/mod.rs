@@ -8,6 +8,7 @@ use hangar_crds::{Repository, SandboxClass, Session, SessionSpec, SessionStatus}
 use hangar_domain::ids::{SandboxId, SessionId};
 use hangar_domain::outcome::{Cause, SessionPhase};
 use hangar_domain::repository::RepositoryUrl;
+use hangar_domain::text::optional;
 use hangar_store::operator::{NewSession, SandboxRow, SessionRow, SessionState};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
@@ -15,7 +16,7 @@ use kube::ResourceExt;
 use status::report;
 
 use super::class::{self, Blueprint};
-use super::{Plan, RARELY, not_supported, optional, pod_health, repository, row_lost};
+use super::{Plan, RARELY, not_supported, pod_health, repository, row_lost};
 use crate::config::Install;
 
 /// The companion ends a turn at its deadline. This is how much longer it gets to save the work and say so.
@@ -31,6 +32,8 @@ pub struct Observed<'a> {
     pub pods: &'a [Pod],
     /// Why Kubernetes has just refused a pod for it.
     pub pod_refusal: Option<&'a Cause>,
+    /// The database has just refused to tie it to the request that it names.
+    pub disowned: bool,
     pub install: &'a Install,
     pub now: Timestamp,
 }
@@ -38,6 +41,9 @@ pub struct Observed<'a> {
 #[derive(Debug, PartialEq)]
 pub enum Step {
     Register(NewSession),
+    Adopt(SessionId),
+    /// Only ever for a Session that the operator made itself.
+    DeleteSession,
     Launch {
         session: SessionId,
         branch: String,
@@ -63,6 +69,7 @@ pub fn plan(observed: &Observed<'_>) -> SessionPlan {
         (Some(cause), _) if row.state == SessionState::Refused => {
             report(observed, SessionPhase::Refused, cause)
         }
+        (Some(_), _) if observed.session.spec.request.is_some() => Plan::Do(Step::DeleteSession),
         (Some(cause), _) => report(observed, SessionPhase::Failed, cause),
         (None, Some(sandbox)) => running(observed, row, sandbox, observed.pods.iter().find(is_live)),
         (None, None) => without_sandbox(observed, row),
@@ -79,6 +86,11 @@ fn unregistered(observed: &Observed<'_>) -> SessionPlan {
         Some(status) if status.phase == SessionPhase::Refused => return Plan::Report(status.clone(), RARELY),
         Some(status) if status.id.is_some() => return report(observed, SessionPhase::Failed, &row_lost()),
         _ => {}
+    }
+    match spec.request.as_ref().map(|id| id.parse()) {
+        Some(Ok(id)) if !observed.disowned => return Plan::Do(Step::Adopt(SessionId(id))),
+        Some(_) => return report(observed, SessionPhase::Failed, &row_lost()),
+        None => {}
     }
     match (request(spec), repository::usable(&spec.repository, observed.repository)) {
         (Err(cause), _) => report(observed, SessionPhase::Refused, &cause),

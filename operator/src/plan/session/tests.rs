@@ -43,6 +43,7 @@ impl World {
             class: None,
             pods: &self.pods,
             pod_refusal: self.pod_refusal.as_ref(),
+            disowned: false,
             install: &install(),
             now,
         })
@@ -52,6 +53,8 @@ impl World {
     fn outcome(mut self) -> String {
         match self.plan_at(now()) {
             Plan::Do(Step::Register(_)) => "register".into(),
+            Plan::Do(Step::Adopt(_)) => "adopt".into(),
+            Plan::Do(Step::DeleteSession) => "delete the Session".into(),
             Plan::Do(Step::Launch { .. }) => "launch".into(),
             Plan::Do(Step::EndSandbox(_, cause)) => format!("end: {}", cause.reason),
             Plan::Do(Step::DeletePod(name)) => format!("delete {name}"),
@@ -157,4 +160,13 @@ fn after_a_failure_the_pod_goes_and_only_new_work_starts_another() {
     assert_eq!(failed(true).outcome(), "delete pod");
     assert_eq!(World { pods: vec![], ..failed(false) }.outcome(), "Failed: SetupFailed");
     assert_eq!(World { pods: vec![], ..failed(true) }.outcome(), "launch");
+}
+
+#[test]
+fn only_a_session_that_the_operator_made_is_deleted_when_it_closes() {
+    let mirror = json!({"request": SessionId::random()});
+    assert_eq!(World::new(mirror.clone()).outcome(), "adopt");
+    let closed = || World::with_row(json!({"state": "closed", "cause": Cause::new("Closed", "closed")}));
+    assert_eq!(World { session: session(mirror), ..closed() }.outcome(), "delete the Session");
+    assert_eq!(closed().outcome(), "Failed: Closed");
 }

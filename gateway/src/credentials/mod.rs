@@ -1,7 +1,10 @@
 //! The secrets that the gateway adds to requests.
 
+mod github;
+
 use std::path::Path;
 
+pub use github::AppTokens;
 use hangar_store::gateway::ForgeAddress;
 
 use crate::Gateway;
@@ -10,16 +13,34 @@ use crate::refusal::Refusal;
 pub struct Login {
     pub username: String,
     pub password: String,
+    minted: Option<github::Cached>,
+}
+
+impl Login {
+    /// For when the forge refuses it: a minted token may have been revoked before its time.
+    pub fn discard(&self) {
+        self.minted.iter().for_each(github::Cached::discard);
+    }
 }
 
 /// The prefix is checked here as well as by the operator, so a row alone cannot send a token elsewhere.
-pub async fn forge_login(gateway: &Gateway, forge: &ForgeAddress) -> Result<Login, Refusal> {
+pub async fn forge_login(gateway: &Gateway, forge: &ForgeAddress, writable: bool) -> Result<Login, Refusal> {
     let config = &gateway.config;
     let credential =
         config.credentials.for_url(&forge.credential, &forge.url).map_err(Refusal::bad_gateway)?;
     let path = config.credentials_dir.join(&forge.credential).join("secret");
-    let password = read_secret(&path, &format!("the credential {:?}", forge.credential)).await?;
-    Ok(Login { username: credential.username.clone().unwrap_or_else(|| "x-access-token".into()), password })
+    let secret = read_secret(&path, &format!("the credential {:?}", forge.credential)).await?;
+    let username = credential.username.clone().unwrap_or_else(|| "x-access-token".into());
+    let Some(app) = &credential.github_app else {
+        return Ok(Login { username, password: secret, minted: None });
+    };
+    let scope = github::Scope { private_key: secret, repository: forge.url.identity(), writable };
+    let cached = gateway.app_tokens.entry(&scope);
+    Ok(Login {
+        username,
+        password: cached.token(&gateway.http, app, &forge.url, &scope).await?,
+        minted: Some(cached),
+    })
 }
 
 pub async fn read_secret(path: &Path, what: &str) -> Result<String, Refusal> {

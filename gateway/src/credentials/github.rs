@@ -1,0 +1,149 @@
+//! GitHub App installation tokens, each good for one repository's contents and nothing else.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use hangar_domain::credential::GitHubApp;
+use hangar_domain::repository::RepositoryUrl;
+use jiff::{SignedDuration, Timestamp};
+use jsonwebtoken::{Algorithm, EncodingKey, Header};
+use reqwest::RequestBuilder;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use crate::refusal::Refusal;
+
+/// A token is replaced this long before it expires, so that none runs out in the middle of a clone.
+const MARGIN: SignedDuration = SignedDuration::from_mins(10);
+const API_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(30);
+
+#[derive(Clone, Deserialize)]
+struct Token {
+    token: String,
+    expires_at: Timestamp,
+}
+
+/// One repository's token. Its lock makes requests that arrive together share one minting.
+#[derive(Clone, Default)]
+pub struct Cached(Arc<tokio::sync::Mutex<Option<Token>>>);
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Scope {
+    /// A rotated key gets new tokens.
+    pub private_key: String,
+    pub repository: String,
+    pub writable: bool,
+}
+
+#[derive(Default)]
+pub struct AppTokens(Mutex<HashMap<Scope, Cached>>);
+
+impl AppTokens {
+    pub fn entry(&self, scope: &Scope) -> Cached {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).entry(scope.clone()).or_default().clone()
+    }
+}
+
+impl Cached {
+    pub async fn token(
+        &self,
+        http: &reqwest::Client,
+        app: &GitHubApp,
+        url: &RepositoryUrl,
+        scope: &Scope,
+    ) -> Result<String, Refusal> {
+        let mut cached = self.0.lock().await;
+        let token = match cached.take().filter(|token| token.expires_at > Timestamp::now() + MARGIN) {
+            Some(token) => token,
+            None => mint(http, app, url, scope).await?,
+        };
+        Ok(cached.insert(token).token.clone())
+    }
+
+    /// If it is locked, a new token is being minted already.
+    pub fn discard(&self) {
+        if let Ok(mut cached) = self.0.try_lock() {
+            *cached = None;
+        }
+    }
+}
+
+async fn mint(
+    http: &reqwest::Client,
+    app: &GitHubApp,
+    url: &RepositoryUrl,
+    scope: &Scope,
+) -> Result<Token, Refusal> {
+    #[derive(Deserialize)]
+    struct Installation {
+        id: u64,
+    }
+    let [host, owner, name] = scope.repository.split('/').collect::<Vec<_>>()[..] else {
+        return Err(Refusal::bad_gateway(format!("{url} is not of the form HOST/OWNER/REPOSITORY")));
+    };
+    let api = app
+        .api_url
+        .as_ref()
+        .map_or_else(|| default_api(host), |api| api.as_str().trim_end_matches('/').to_owned());
+    let jwt = sign(app, &scope.private_key)?;
+    let installation: Installation =
+        ask(http.get(format!("{api}/repos/{owner}/{name}/installation")), &jwt, url).await?;
+    let wanted = json!({"repositories": [name], "permissions": {"contents": if scope.writable { "write" } else { "read" }}});
+    ask(
+        http.post(format!("{api}/app/installations/{}/access_tokens", installation.id)).json(&wanted),
+        &jwt,
+        url,
+    )
+    .await
+}
+
+fn default_api(host: &str) -> String {
+    if host == "github.com" || host.ends_with(".ghe.com") {
+        format!("https://api.{host}")
+    } else {
+        format!("https://{host}/api/v3")
+    }
+}
+
+fn sign(app: &GitHubApp, private_key: &str) -> Result<String, Refusal> {
+    let now = Timestamp::now().as_second();
+    let issuer = app.app_id.as_str().map_or_else(|| app.app_id.to_string(), |id| id.trim().to_owned());
+    // GitHub allows ten minutes, and asks for a minute's room for clocks that differ.
+    let claims = json!({"iss": issuer, "iat": now - 60, "exp": now + 540});
+    EncodingKey::from_rsa_pem(private_key.as_bytes())
+        .and_then(|key| jsonwebtoken::encode(&Header::new(Algorithm::RS256), &claims, &key))
+        .map_err(|error| {
+            Refusal::bad_gateway(format!("the GitHub App's secret is not an RSA key in PEM form: {error}"))
+        })
+}
+
+async fn ask<T: DeserializeOwned>(
+    request: RequestBuilder,
+    jwt: &str,
+    url: &RepositoryUrl,
+) -> Result<T, Refusal> {
+    let unreachable = |error| Refusal::unreachable("GitHub's API", error);
+    let request =
+        request.bearer_auth(jwt).header("accept", "application/vnd.github+json").timeout(API_TIMEOUT);
+    let response = request.send().await.map_err(unreachable)?;
+    let status = response.status();
+    if status.is_success() {
+        return response.json().await.map_err(unreachable);
+    }
+    let answer: Value = response.json().await.unwrap_or_default();
+    Err(Refusal::bad_gateway(format!(
+        "GitHub gave no token for {url} ({status}: {}); check the app's id and key, and that it is installed there",
+        answer["message"].as_str().unwrap_or("no message")
+    )))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_api_follows_from_the_host() {
+        assert_eq!(super::default_api("github.com"), "https://api.github.com");
+        assert_eq!(super::default_api("acme.ghe.com"), "https://api.acme.ghe.com");
+        assert_eq!(super::default_api("git.example.com"), "https://git.example.com/api/v3");
+    }
+}

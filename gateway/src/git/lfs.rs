@@ -1,0 +1,226 @@
+//! Git LFS. The forge's links and headers are credentials, so the sandbox gets links to the gateway,
+//! which asks the forge again for each object and so keeps no state.
+
+use std::collections::HashMap;
+
+use axum::body::Body;
+use axum::extract::Path;
+use axum::http::header::{ACCEPT, AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, HOST, LOCATION};
+use axum::http::{HeaderMap, Method, StatusCode};
+use axum::response::{IntoResponse, Response};
+use bytes::Bytes;
+use reqwest::RequestBuilder;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use url::Url;
+
+use super::fetch::only;
+use super::forge::{Forge, unreachable};
+use super::{Admitted, Caller};
+use crate::refusal::Refusal;
+
+const MEDIA_TYPE: &str = "application/vnd.git-lfs+json";
+const MAX_OBJECTS: usize = 1000;
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Operation {
+    Download,
+    Upload,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Object {
+    oid: String,
+    size: u64,
+}
+
+#[derive(Deserialize)]
+struct Batch<T> {
+    operation: Option<Operation>,
+    objects: Vec<T>,
+}
+
+#[derive(Deserialize)]
+struct Offer {
+    #[serde(flatten)]
+    object: Object,
+    actions: Option<Actions>,
+    error: Option<Value>,
+}
+
+#[derive(Default, Deserialize)]
+struct Actions {
+    download: Option<Link>,
+    upload: Option<Link>,
+    verify: Option<Link>,
+}
+
+#[derive(Deserialize)]
+struct Link {
+    href: Url,
+    header: Option<HashMap<String, String>>,
+}
+
+/// A refusal in the one form that git-lfs prints.
+pub struct LfsRefusal(Refusal);
+
+impl From<Refusal> for LfsRefusal {
+    fn from(refusal: Refusal) -> Self {
+        Self(refusal)
+    }
+}
+
+impl IntoResponse for LfsRefusal {
+    fn into_response(self) -> Response {
+        (self.0.status, lfs_json(&json!({"message": format!("hangar: {}", self.0)}))).into_response()
+    }
+}
+
+fn lfs_json(body: &Value) -> Response {
+    ([(CONTENT_TYPE, MEDIA_TYPE)], body.to_string()).into_response()
+}
+
+pub async fn batch(caller: Caller, headers: HeaderMap, body: Bytes) -> Result<Response, LfsRefusal> {
+    let invalid = |why: &dyn std::fmt::Display| {
+        Refusal::new(StatusCode::UNPROCESSABLE_ENTITY, format!("this is no LFS batch: {why}"))
+    };
+    let batch: Batch<Object> = serde_json::from_slice(&body).map_err(|error| invalid(&error))?;
+    let operation = batch.operation.ok_or_else(|| invalid(&"it names no operation"))?;
+    let (_admitted, offers) = negotiate(&caller, operation, &batch.objects).await?;
+
+    let header = |name| headers.get(name).and_then(|value| value.to_str().ok());
+    let base =
+        format!("http://{}/git/{}.git/info/lfs/objects", header(HOST).unwrap_or_default(), caller.repository);
+    let own_token: HashMap<_, _> =
+        header(AUTHORIZATION).map(|token| ("Authorization", token)).into_iter().collect();
+    let relink = |Offer { object, actions, error }| {
+        let link = json!({"href": format!("{base}/{}/{}", object.oid, object.size), "header": own_token});
+        let mut entry = json!({"oid": object.oid, "size": object.size, "authenticated": true});
+        match (error, operation, actions.unwrap_or_default()) {
+            (Some(error), ..) => entry["error"] = error,
+            (_, Operation::Download, Actions { download: Some(_), .. }) => {
+                entry["actions"] = json!({"download": link})
+            }
+            (_, Operation::Upload, Actions { upload: Some(_), .. }) => {
+                entry["actions"] = json!({"upload": link})
+            }
+            _ => {}
+        }
+        entry
+    };
+    Ok(lfs_json(&json!({"transfer": "basic", "objects": offers.into_iter().map(relink).collect::<Vec<_>>()})))
+}
+
+pub async fn download(caller: Caller, Path(object): Path<Object>) -> Result<Response, LfsRefusal> {
+    let (Admitted { forge, slot, .. }, actions) = actions_for(&caller, Operation::Download, &object).await?;
+    let link = actions
+        .download
+        .ok_or_else(|| Refusal::new(StatusCode::NOT_FOUND, "the forge lacks this LFS object"))?;
+    let mut response = follow(&caller, &forge, Method::GET, &link).send().await.map_err(unreachable)?;
+    // Some forges redirect to a signed link at an object store, which needs no header of ours.
+    let target =
+        response.headers().get(LOCATION).and_then(|target| link.href.join(target.to_str().ok()?).ok());
+    if let Some(target) = target.filter(|_| response.status().is_redirection()) {
+        response = caller.gateway.http.get(target).send().await.map_err(unreachable)?;
+    }
+    let response = succeeded(response)?;
+    Ok((only(response.headers(), [CONTENT_LENGTH]), slot.stream(response.bytes_stream())).into_response())
+}
+
+pub async fn upload(
+    caller: Caller,
+    Path(object): Path<Object>,
+    body: Body,
+) -> Result<StatusCode, LfsRefusal> {
+    let (admitted, actions) = actions_for(&caller, Operation::Upload, &object).await?;
+    if let Some(link) = &actions.upload {
+        // The length also bounds what is sent.
+        let request = follow(&caller, &admitted.forge, Method::PUT, link).header(CONTENT_LENGTH, object.size);
+        succeeded(
+            request
+                .body(reqwest::Body::wrap_stream(body.into_data_stream()))
+                .send()
+                .await
+                .map_err(unreachable)?,
+        )?;
+    }
+    if let Some(link) = &actions.verify {
+        let request = with_json(follow(&caller, &admitted.forge, Method::POST, link), &json!(object));
+        succeeded(request.send().await.map_err(unreachable)?)?;
+    }
+    Ok(StatusCode::OK)
+}
+
+async fn negotiate(
+    caller: &Caller,
+    operation: Operation,
+    objects: &[Object],
+) -> Result<(Admitted, Vec<Offer>), Refusal> {
+    let admitted = caller.admit().await?;
+    let limit = caller.gateway.config.max_push_mib;
+    let unfit = |why: String| Err(Refusal::new(StatusCode::UNPROCESSABLE_ENTITY, why));
+    if operation == Operation::Upload && !admitted.writable {
+        return Err(caller.read_only());
+    } else if operation == Operation::Upload
+        && objects.iter().any(|object| object.size > u64::from(limit) << 20)
+    {
+        return unfit(format!("one LFS object may hold at most {limit} MiB"));
+    } else if objects.len() > MAX_OBJECTS {
+        return unfit(format!("one LFS batch may name at most {MAX_OBJECTS} objects"));
+    } else if objects
+        .iter()
+        .any(|object| object.oid.len() != 64 || !object.oid.bytes().all(|digit| digit.is_ascii_hexdigit()))
+    {
+        return unfit("an LFS object's id is 64 hexadecimal digits".into());
+    }
+    let forge = &admitted.forge;
+    let url = forge.url().as_str();
+    let endpoint = format!("{}.git/info/lfs/objects/batch", url.strip_suffix(".git").unwrap_or(url));
+    let batch = json!({"operation": operation, "transfers": ["basic"], "objects": objects});
+    let response = forge.send(with_json(forge.signed(caller.gateway.http.post(endpoint)), &batch)).await?;
+    let answer: Batch<Offer> = response.json().await.map_err(unreachable)?;
+    Ok((admitted, answer.objects))
+}
+
+async fn actions_for(
+    caller: &Caller,
+    operation: Operation,
+    object: &Object,
+) -> Result<(Admitted, Actions), Refusal> {
+    let (admitted, mut offers) = negotiate(caller, operation, std::slice::from_ref(object)).await?;
+    let offer = offers.pop().filter(|offer| offer.error.is_none());
+    let offer =
+        offer.ok_or_else(|| Refusal::new(StatusCode::NOT_FOUND, "the forge refused this LFS object"))?;
+    Ok((admitted, offer.actions.unwrap_or_default()))
+}
+
+/// The forge's credential goes only to the forge itself, and only if the link brings none.
+fn follow(caller: &Caller, forge: &Forge, method: Method, link: &Link) -> RequestBuilder {
+    let headers = || link.header.iter().flatten();
+    let is_framing =
+        |name: &str| ["content-length", "transfer-encoding"].contains(&&*name.to_ascii_lowercase());
+    let request = headers()
+        .filter(|(name, _)| !is_framing(name))
+        .fold(caller.gateway.http.request(method, link.href.clone()), |request, (name, value)| {
+            request.header(name, value)
+        });
+    let at_forge = Url::parse(forge.url().as_str()).is_ok_and(|url| url.origin() == link.href.origin());
+    let brings_one =
+        link.href.query().is_some() || headers().any(|(name, _)| name.eq_ignore_ascii_case("authorization"));
+    if at_forge && !brings_one { forge.signed(request) } else { request }
+}
+
+fn with_json(request: RequestBuilder, body: &Value) -> RequestBuilder {
+    let headers = [ACCEPT, CONTENT_TYPE].map(|name| (name, axum::http::HeaderValue::from_static(MEDIA_TYPE)));
+    request.headers(headers.into_iter().collect()).body(body.to_string())
+}
+
+fn succeeded(response: reqwest::Response) -> Result<reqwest::Response, Refusal> {
+    let status = response.status();
+    if status.is_success() {
+        Ok(response)
+    } else {
+        Err(Refusal::bad_gateway(format!("the forge's LFS store answered {status}")))
+    }
+}

@@ -1,0 +1,54 @@
+//! Who created, holds and pushed what.
+
+use axum::Json;
+use axum::extract::RawQuery;
+use hangar_domain::api::{AuditEntry, AuditFilter, Branch, BranchFilter, Page, Paging, Role};
+use utoipa::IntoParams;
+
+use super::sign_in::SignedIn;
+use crate::problem::{Problem, Query, Reply};
+
+/// Creator records and holds, by repository and name.
+#[utoipa::path(get, path = "/api/branches", params(BranchFilter, Paging),
+    responses((status = 200, body = Page<Branch>), (status = "default", body = Problem, content_type = "application/problem+json")))]
+pub async fn branches(
+    SignedIn(person): SignedIn,
+    RawQuery(raw): RawQuery,
+    Query(filter): Query<BranchFilter>,
+    Query(paging): Query<Paging>,
+) -> Reply<Page<Branch>> {
+    refuse_unknown::<BranchFilter>(raw)?;
+    Ok(Json(person.branches(&filter, &paging).await??))
+}
+
+/// The audit log, newest first. For admins.
+#[utoipa::path(get, path = "/api/audit", params(AuditFilter, Paging),
+    responses((status = 200, body = Page<AuditEntry>), (status = "default", body = Problem, content_type = "application/problem+json")))]
+pub async fn audit(
+    SignedIn(person): SignedIn,
+    RawQuery(raw): RawQuery,
+    Query(filter): Query<AuditFilter>,
+    Query(paging): Query<Paging>,
+) -> Reply<Page<AuditEntry>> {
+    // Row-level security would show a member an empty log, which is safe but misleading.
+    if person.identity().role != Role::Admin {
+        return Err(Problem::new("NotAnAdmin", "only an admin may read the audit log"));
+    }
+    refuse_unknown::<AuditFilter>(raw)?;
+    Ok(Json(person.audit(&filter, &paging).await??))
+}
+
+/// A misspelt filter would otherwise answer with everything, as if everything matched.
+fn refuse_unknown<Filter: IntoParams>(query: Option<String>) -> Result<(), Problem> {
+    let parameters = Filter::into_params(|| None).into_iter().chain(Paging::into_params(|| None));
+    let known: Vec<_> = parameters.map(|parameter| parameter.name).collect();
+    let query = query.unwrap_or_default();
+    match url::form_urlencoded::parse(query.as_bytes())
+        .find(|(name, _)| !known.iter().any(|known| known == name))
+    {
+        Some((name, _)) => {
+            Err(Problem::new("InvalidRequest", format!("{name:?} is not one of {}", known.join(", "))))
+        }
+        None => Ok(()),
+    }
+}

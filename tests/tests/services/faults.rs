@@ -1,0 +1,171 @@
+//! No unrecorded creation: each fault, at each step of a push.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use hangar_domain::outcome::Cause;
+use hangar_tests::{MEMBER1, MEMBER2, assert_contains, eventually_equal, setting};
+use tokio::net::{TcpListener, UnixStream};
+use tokio::sync::watch;
+
+use crate::harness::program::Program;
+use crate::harness::{World, ZERO};
+
+/// `sending` is before the claim. The others are the forge's steps, in order.
+const STEPS: [&str; 5] = ["sending", "listing", "receiving", "checking", "reporting"];
+
+#[derive(Clone, Copy, Debug)]
+enum Fault {
+    KillGateway,
+    DropClient,
+    CutPostgres,
+}
+
+/// A gateway whose link to Postgres is up while the switch is true.
+async fn gateway_on_a_switch(world: &World) -> (Program, Arc<watch::Sender<bool>>) {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = world.database.url_at("hangar_gateway", &listener.local_addr().unwrap().to_string());
+    let switch = Arc::new(watch::Sender::new(true));
+    let link = switch.clone();
+    tokio::spawn(async move {
+        loop {
+            let (mut client, mut up) = (listener.accept().await.unwrap().0, link.subscribe());
+            client.set_nodelay(true).unwrap();
+            let mut postgres =
+                UnixStream::connect(setting("TEST_POSTGRES") + "/.s.PGSQL.5432").await.unwrap();
+            tokio::spawn(async move {
+                tokio::select! {
+                    biased;
+                    _ = up.wait_for(|up| !up) => {}
+                    _ = tokio::io::copy_bidirectional(&mut client, &mut postgres) => {}
+                }
+            });
+        }
+    });
+    (world.another_gateway(&[("HANGAR_DATABASE_URL", url)]).await, switch)
+}
+
+async fn strike(fault: Fault, step: &str) {
+    let mut world = World::new().await;
+    let sandbox = world.sandbox(MEMBER1, "topic").await;
+    // Nothing settles a claim until the test has looked.
+    world.gateway.kill();
+    let (mut gateway, postgres) = gateway_on_a_switch(&world).await;
+    let size = if step == "receiving" { "30M" } else { "1K" };
+    let head =
+        sandbox.shell.run(&format!("head -c {size} /dev/urandom >file; commit a; git rev-parse HEAD")).await;
+    let mut body = sandbox.push_body(&[format!("{ZERO} {head} refs/heads/hangar/new")]).await;
+    let end = body.split_off(body.len() - 100);
+    let (client, chunks) = futures::channel::mpsc::unbounded::<Vec<u8>>();
+    let request =
+        sandbox.receive_pack(&gateway, reqwest::Body::wrap_stream(chunks.map(Ok::<_, std::io::Error>)));
+    client.unbounded_send(body).unwrap();
+    let finish_sending = move || drop(client.unbounded_send(end));
+    let mut finish_sending = Some(finish_sending);
+
+    world.backend.pause_at(step);
+    let response = request.send().await.unwrap();
+    let push = tokio::spawn(response.text());
+    if step != "sending" {
+        finish_sending.take().unwrap()();
+        world.backend.paused().await;
+    }
+    match fault {
+        Fault::KillGateway => gateway.kill(),
+        Fault::DropClient => push.abort(),
+        Fault::CutPostgres => drop(postgres.send_replace(false)),
+    }
+    tokio::time::sleep(Duration::from_millis(300)).await;
+    match (finish_sending, fault) {
+        (Some(unsent), Fault::DropClient) => drop(unsent),
+        (Some(finish_sending), _) => finish_sending(),
+        (None, _) => world.backend.resume(),
+    }
+    push.await.ok();
+    tokio::time::sleep(Duration::from_secs(2)).await;
+
+    let case = format!("{fault:?} while {step}");
+    let exists = world.tip("hangar/new").await.is_some();
+    let claimed =
+        world.database.read("SELECT count(*) FROM creations WHERE branch = 'hangar/new'").await == "1";
+    assert!(claimed || !exists, "{case}: the branch has neither a record nor a claim");
+    assert!(exists || step != "reporting", "{case}: the forge had made the branch");
+    if exists {
+        assert_eq!(
+            world.open(MEMBER2, "hangar/new").await.unwrap_err().reason,
+            "BranchCreatedByAnother",
+            "{case}"
+        );
+    }
+
+    postgres.send_replace(true);
+    let _replacement = world.another_gateway(&[]).await;
+    eventually_equal("0", async || {
+        world.database.read("SELECT count(*) FROM ref_updates WHERE outcome = 'pending'").await
+    })
+    .await;
+    let exists = world.tip("hangar/new").await.is_some();
+    println!("{case}: the branch exists: {exists}");
+    assert_eq!(
+        world.records().await,
+        if exists { format!("hangar/new {MEMBER1}") } else { String::new() },
+        "{case}"
+    );
+    let audited = world.database.read("SELECT count(*) FROM audit_log WHERE action = 'push.accepted'").await;
+    assert_eq!(audited == "1", exists, "{case}");
+    assert_eq!(world.open(MEMBER2, "hangar/new").await.is_ok(), !exists, "{case}");
+}
+
+#[tokio::test]
+async fn a_killed_gateway_loses_no_creation() {
+    futures::future::join_all(STEPS.map(|step| strike(Fault::KillGateway, step))).await;
+}
+
+#[tokio::test]
+async fn a_dropped_client_loses_no_creation() {
+    futures::future::join_all(STEPS.map(|step| strike(Fault::DropClient, step))).await;
+}
+
+#[tokio::test]
+async fn a_cut_database_loses_no_creation() {
+    futures::future::join_all(STEPS.map(|step| strike(Fault::CutPostgres, step))).await;
+}
+
+#[tokio::test]
+async fn with_postgres_down_a_push_is_refused_and_says_so() {
+    let world = World::new().await;
+    let sandbox = world.sandbox(MEMBER1, "topic").await;
+    let (gateway, postgres) = gateway_on_a_switch(&world).await;
+    let head = sandbox.shell.run("commit a; git rev-parse HEAD").await;
+    let push = format!("git push {} topic", gateway.git("app"));
+    postgres.send_replace(false);
+    assert_contains(sandbox.shell.fail(&push).await, "cannot reach its database");
+    let body = sandbox.push_body(&[format!("{ZERO} {head} refs/heads/topic")]).await;
+    assert_contains(
+        sandbox.raw_push(&gateway, body).await,
+        "ng refs/heads/topic hangar: the gateway cannot reach its database",
+    );
+    assert_eq!(world.tip("topic").await, None);
+    postgres.send_replace(true);
+    sandbox.shell.run(&push).await;
+}
+
+#[tokio::test]
+async fn a_later_refusal_does_not_release_an_unsettled_claim() {
+    let mut world = World::new().await;
+    let sandbox = world.sandbox(MEMBER1, "topic").await;
+    let head = sandbox.shell.run("commit a; git rev-parse HEAD").await;
+    let body = sandbox.push_body(&[format!("{ZERO} {head} refs/heads/topic")]).await;
+    world.backend.pause_at("reporting");
+    let _lost = sandbox.receive_pack(&world.gateway, body.clone()).send().await.unwrap();
+    world.backend.paused().await;
+    world.gateway.kill();
+    world.backend.resume();
+
+    let replacement = world.another_gateway(&[]).await;
+    assert_contains(sandbox.raw_push(&replacement, body).await, "ng refs/heads/topic");
+    world.operator.close_session(sandbox.session, &Cause::new("SessionDeleted", "deleted")).await.unwrap();
+    assert_eq!(world.open(MEMBER2, "topic").await.unwrap_err().reason, "BranchCreatedByAnother");
+    eventually_equal(&format!("topic {MEMBER1}"), async || world.records().await).await;
+}

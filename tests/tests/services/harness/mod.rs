@@ -1,0 +1,141 @@
+//! An install without Kubernetes. The test takes the operator's part.
+
+pub mod backend;
+pub mod database;
+pub mod program;
+mod sandbox;
+
+use backend::Backend;
+use database::Database;
+use hangar_domain::outcome::Cause;
+use hangar_store::operator::{NewSession, OperatorStore, RepositoryRow, ResourceKey, SessionRow};
+use hangar_tests::shell::Shell;
+use hangar_tests::web::Caller;
+use hangar_tests::{gitea, setting, unique};
+use program::Program;
+pub use sandbox::{Sandbox, ZERO, commands};
+use serde_json::json;
+use tempfile::TempDir;
+
+pub const TRUSTED: (&str, &str) = ("HANGAR_TRUSTED_LOGIN", "anyone-can-sign-in-as-anyone");
+
+#[derive(Clone, Copy, Debug)]
+pub enum Forge {
+    HttpBackend,
+    Gitea,
+}
+
+pub struct World {
+    pub database: Database,
+    pub operator: OperatorStore,
+    pub backend: Backend,
+    pub server: Program,
+    pub gateway: Program,
+    /// A clone of `app` that reaches the forge without the gateway.
+    pub laptop: Shell,
+    pub app: RepositoryRow,
+    pub secrets: TempDir,
+}
+
+impl World {
+    pub async fn new() -> Self {
+        Self::on(Forge::HttpBackend).await
+    }
+
+    pub async fn on(forge: Forge) -> Self {
+        let world = Self::empty(forge, "sha1").await;
+        world.laptop.run("commit first; commit second; git push -q origin main").await;
+        world
+    }
+
+    pub async fn empty(forge: Forge, object_format: &str) -> Self {
+        let (database, backend, secrets) =
+            (Database::new().await, Backend::start().await, TempDir::new().unwrap());
+        let (url, token) = match forge {
+            Forge::HttpBackend => {
+                (backend.create_repository("app", object_format).await, backend::TOKEN.into())
+            }
+            Forge::Gitea => {
+                (gitea::create_repository(&unique("app"), object_format).await, setting("FORGE_TOKEN"))
+            }
+        };
+        let laptop = Shell::with_password(&token);
+        laptop
+            .run(&format!("git init -q --object-format {object_format}; git remote add origin {url}"))
+            .await;
+        let app = RepositoryRow {
+            name: "app".into(),
+            url: url.parse().unwrap(),
+            credential: "acme".into(),
+            default_branch: "main".parse().unwrap(),
+            protected_branches: vec!["release/*".into(), "hangar/keep_?".into()],
+            members_name_branches: true,
+            also_read: vec!["library".into()],
+            setup: None,
+        };
+        let (server, gateway) =
+            tokio::join!(start_server(&database), start_gateway(&database, &secrets, &url, &[]));
+        let operator = OperatorStore::connect(&database.url("hangar_operator")).await.unwrap();
+        operator.put_repository(&app).await.unwrap();
+        let world = Self { database, operator, backend, server, gateway, laptop, app, secrets };
+        world.set_secret(&format!("{token}\n"));
+        world
+    }
+
+    pub fn set_secret(&self, secret: &str) {
+        std::fs::create_dir_all(self.secrets.path().join("acme")).unwrap();
+        std::fs::write(self.secrets.path().join("acme/secret"), secret).unwrap();
+    }
+
+    pub async fn another_gateway(&self, env: &[(&str, String)]) -> Program {
+        start_gateway(&self.database, &self.secrets, self.app.url.as_str(), env).await
+    }
+
+    pub async fn caller(&self, email: &str) -> Caller {
+        Caller::sign_in(&self.server.url(8080), email).await
+    }
+
+    /// Opens a session as the operator does for a resource.
+    pub async fn open(&self, person: &str, branch: &str) -> Result<SessionRow, Cause> {
+        let resource = ResourceKey { name: unique("session"), uid: unique("uid") };
+        let session = NewSession {
+            repository: "app".into(),
+            person: person.parse().ok(),
+            branch: branch.parse().ok(),
+            base_branch: None,
+            take_branch: false,
+        };
+        self.operator.register_session(&resource, &session).await.unwrap();
+        let row = self.operator.session(&resource.uid).await.unwrap().unwrap();
+        row.cause.clone().map_or(Ok(row), Err)
+    }
+
+    pub async fn tip(&self, branch: &str) -> Option<String> {
+        let listed = self.laptop.run("git ls-remote origin").await;
+        listed.lines().find_map(|line| Some(line.strip_suffix(&format!("\trefs/heads/{branch}"))?.to_owned()))
+    }
+
+    pub async fn records(&self) -> String {
+        self.database.read("SELECT branch, email_of(person_id) FROM creator_records ORDER BY branch").await
+    }
+}
+
+pub async fn start_server(database: &Database) -> Program {
+    Program::start(
+        "hangar-server",
+        &[("HANGAR_DATABASE_URL", database.url("hangar_app")), (TRUSTED.0, TRUSTED.1.into())],
+    )
+    .await
+}
+
+async fn start_gateway(database: &Database, secrets: &TempDir, url: &str, env: &[(&str, String)]) -> Program {
+    let usual = [
+        ("HANGAR_DATABASE_URL", database.url("hangar_gateway")),
+        ("HANGAR_CREDENTIALS", json!({"acme": {"urlPrefix": url.rsplit_once('/').unwrap().0}}).to_string()),
+        ("HANGAR_CREDENTIALS_DIR", secrets.path().display().to_string()),
+        ("HANGAR_MODEL_URL", setting("MODEL_URL")),
+        ("HANGAR_MODEL_KEY_FILE", secrets.path().join("model").display().to_string()),
+        ("HANGAR_SETTLE_AFTER_SECONDS", "3".into()),
+    ];
+    Program::start("hangar-gateway", &[&usual, env].concat()).await
+}

@@ -1,0 +1,94 @@
+//! A sandbox's two tokens, in the test's hands.
+
+use hangar_domain::companion::SandboxSettings;
+use hangar_domain::ids::{SandboxId, SessionId};
+use hangar_domain::token::CompanionToken;
+use hangar_store::operator::NewSandbox;
+use hangar_tests::shell::Shell;
+use serde_json::{Value, json};
+
+use super::World;
+use super::program::Program;
+
+pub const ZERO: &str = "0000000000000000000000000000000000000000";
+
+pub struct Sandbox {
+    pub session: SessionId,
+    pub token: CompanionToken,
+    /// The agent's.
+    pub shell: Shell,
+    pub http: reqwest::Client,
+    companion_api: String,
+}
+
+impl World {
+    /// It has not joined yet.
+    pub async fn launch(&self, session: SessionId, settings: &SandboxSettings) -> Sandbox {
+        let token = CompanionToken::generate();
+        let sandbox =
+            NewSandbox { id: SandboxId::random(), session, pod_name: "pod", token: &token, settings };
+        assert!(self.operator.add_sandbox(&sandbox).await.unwrap());
+        let shell = Shell::new(&format!("Bearer {}", token.agent_token().expose()));
+        Sandbox { session, token, shell, http: reqwest::Client::new(), companion_api: self.server.url(8081) }
+    }
+
+    pub async fn joined(&self, person: &str, branch: &str) -> Sandbox {
+        let sandbox =
+            self.launch(self.open(person, branch).await.unwrap().id, &SandboxSettings::default()).await;
+        assert_eq!(sandbox.call("join", json!({"isolated": true})).await.0, 200);
+        sandbox
+    }
+
+    /// With a clone of `app`, on its branch.
+    pub async fn sandbox(&self, person: &str, branch: &str) -> Sandbox {
+        let sandbox = self.joined(person, branch).await;
+        sandbox
+            .shell
+            .run(&format!("git clone -q {} .; git checkout -qB {branch}", self.gateway.git("app")))
+            .await;
+        sandbox
+    }
+}
+
+impl Program {
+    pub fn git(&self, repository: &str) -> String {
+        format!("{}/git/{repository}.git", self.url(8080))
+    }
+}
+
+impl Sandbox {
+    pub async fn call(&self, path: &str, body: Value) -> (u16, Value) {
+        let request = self.http.post(format!("{}/companion/v1/{path}", self.companion_api));
+        let response = request.bearer_auth(self.token.expose()).json(&body).send().await.unwrap();
+        (response.status().as_u16(), response.json().await.unwrap())
+    }
+
+    pub fn request(&self, method: reqwest::Method, url: String) -> reqwest::RequestBuilder {
+        self.http.request(method, url).bearer_auth(self.token.agent_token().expose())
+    }
+
+    pub fn receive_pack(&self, gateway: &Program, body: impl Into<reqwest::Body>) -> reqwest::RequestBuilder {
+        self.request(reqwest::Method::POST, format!("{}/git-receive-pack", gateway.git("app"))).body(body)
+    }
+
+    /// A push that the git client would not send.
+    pub async fn raw_push(&self, gateway: &Program, body: Vec<u8>) -> String {
+        self.receive_pack(gateway, body).send().await.unwrap().text().await.unwrap()
+    }
+
+    /// The commands, and a pack with what HEAD has beyond main.
+    pub async fn push_body(&self, lines: &[String]) -> Vec<u8> {
+        self.shell
+            .run("printf 'HEAD\\n^origin/main\\n' | git pack-objects -q --revs --stdout >../pack")
+            .await;
+        [commands(lines), std::fs::read(self.shell.folder().join("../pack")).unwrap()].concat()
+    }
+}
+
+/// The first line also asks for a report.
+pub fn commands(lines: &[String]) -> Vec<u8> {
+    let asks = std::iter::once("\0report-status").chain(std::iter::repeat(""));
+    let packets =
+        lines.iter().zip(asks).map(|(line, asks)| format!("{:04x}{line}{asks}", 4 + line.len() + asks.len()));
+    (packets.collect::<String>() + "0000").into_bytes()
+}

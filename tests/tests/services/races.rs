@@ -1,0 +1,68 @@
+//! Holds and creations under contention, across two servers and two gateways.
+
+use futures::future::join_all;
+use hangar_tests::web::Caller;
+use hangar_tests::{MEMBER1, MEMBER2};
+use serde_json::json;
+
+use crate::harness::{World, ZERO, start_server};
+
+const ATTEMPTS: usize = 50;
+const ROUNDS: usize = 100;
+
+/// In turn, a round is all sessions being opened, all sandboxes pushing, or half of each.
+async fn race(name: impl Fn(usize, usize) -> String) {
+    let world = World::new().await;
+    let (second_server, second_gateway) =
+        (start_server(&world.database).await, world.another_gateway(&[]).await);
+    let callers = [world.caller(MEMBER2).await, Caller::sign_in(&second_server.url(8080), MEMBER2).await];
+    let gateways = [&world.gateway, &second_gateway];
+    let mut sandboxes = vec![world.sandbox(MEMBER1, "first").await];
+    for number in 1..ATTEMPTS {
+        sandboxes.push(world.joined(MEMBER1, &format!("own-{number}")).await);
+    }
+    let empty_pack = sandboxes[0].push_body(&[]).await.split_off(4);
+    let main = world.tip("main").await.unwrap();
+
+    let mut pushed = 0;
+    for round in 0..ROUNDS {
+        let attempt = async |number: usize| {
+            let (branch, replica) = (name(round, number), number % 2);
+            if [false, true, (number / 4 + round / 3).is_multiple_of(2)][round % 3] {
+                let body = [
+                    crate::harness::commands(&[format!("{ZERO} {main} refs/heads/{branch}")]),
+                    empty_pack.clone(),
+                ]
+                .concat();
+                let report = sandboxes[number].raw_push(gateways[replica], body).await;
+                assert!(report.contains("unpack ok") && !report.contains("database"), "{report}");
+                report.contains("ok refs/heads/").then_some("push")
+            } else {
+                let (status, answer) = callers[replica]
+                    .post("/api/sessions", json!({"repository": "app", "branch": branch}))
+                    .await;
+                assert!(matches!(status, 201 | 409), "{answer}");
+                (status == 201).then_some("session")
+            }
+        };
+        let winners: Vec<_> = join_all((0..ATTEMPTS).map(attempt)).await.into_iter().flatten().collect();
+        assert_eq!(winners.len(), 1, "round {round}: {winners:?}");
+        pushed += usize::from(winners == ["push"]);
+    }
+    assert_eq!(world.records().await.lines().count(), pushed);
+    assert_eq!(world.laptop.run("git ls-remote origin 'refs/heads/hangar/*'").await.lines().count(), pushed);
+    assert_eq!(
+        world.database.read("SELECT count(*) FROM holds").await,
+        (ATTEMPTS + ROUNDS - pushed).to_string()
+    );
+}
+
+#[tokio::test]
+async fn fifty_attempts_on_one_name_leave_one_winner() {
+    race(|round, _| format!("hangar/{round}")).await;
+}
+
+#[tokio::test]
+async fn fifty_attempts_on_a_name_and_one_below_it_leave_one_winner() {
+    race(|round, number| format!("hangar/{round}{}", ["", "/b"][(number / 2 + round) % 2])).await;
+}
