@@ -9,6 +9,10 @@ sandbox:
   defaults:
     resources:
       requests: {cpu: 10m, memory: 64Mi}
+kubernetesUsers:
+  subjects: [{apiGroup: rbac.authorization.k8s.io, kind: Group, name: developers}]
+  namePrefix: "oidc:"
+  people: {ci-bot: member2@example.com}
 database:
   bundled: {image: "localhost/postgres:stack"}
 server:

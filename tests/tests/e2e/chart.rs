@@ -1,0 +1,109 @@
+//! The chart's own promises: its rules for resources, its RBAC and its rendering.
+
+use hangar_tests::{assert_contains, unique};
+use serde_json::json;
+
+use crate::scene::{Scene, in_checkout};
+
+#[tokio::test]
+async fn the_api_server_refuses_what_can_never_work_in_readable_words() {
+    let scene = Scene::new().await;
+    let name = unique("rules");
+    let apply = async |kind, spec| scene.try_apply("", &[scene.object(kind, &name, spec)]).await;
+    for (spec, words) in [
+        (json!({"session": "a", "repository": "b", "prompt": "go"}), "not both"),
+        (json!({"prompt": "go"}), "set either session"),
+        (json!({"session": "a"}), "prompt is required"),
+        (json!({"session": "a", "prompt": "go", "branch": "b"}), "are for jobs"),
+    ] {
+        assert_contains(apply("Dispatch", spec).await.unwrap_err(), words);
+    }
+    for (kind, spec, field, value, words) in [
+        (
+            "Dispatch",
+            json!({"session": "absent", "prompt": "go"}),
+            "prompt",
+            json!("stop"),
+            "prompt cannot be changed",
+        ),
+        (
+            "Dispatch",
+            json!({"session": "absent", "prompt": "go", "cancel": true}),
+            "cancel",
+            json!(false),
+            "cannot be undone",
+        ),
+        (
+            "Session",
+            json!({"repository": "absent"}),
+            "person",
+            json!("admin@example.com"),
+            "person cannot be changed",
+        ),
+        (
+            "Session",
+            json!({"repository": "absent", "suspend": true}),
+            "repository",
+            json!("app"),
+            "create another Session",
+        ),
+        (
+            "Repository",
+            json!({"url": "https://a", "credential": "a"}),
+            "url",
+            json!("https://b"),
+            "url cannot be changed",
+        ),
+    ] {
+        apply(kind, spec.clone()).await.unwrap();
+        let mut changed = spec;
+        changed[field] = value;
+        assert_contains(apply(kind, changed).await.unwrap_err(), words);
+    }
+    assert_contains(scene.shell.run("kubectl explain session.spec.takeBranch").await, "For admins");
+}
+
+#[tokio::test]
+async fn only_the_operator_has_kubernetes_access_and_it_can_read_no_secret() {
+    let scene = Scene::new().await;
+    for (action, answer) in [
+        ("create pods", "yes"),
+        ("get secrets", "no"),
+        ("create pods --subresource exec", "no"),
+        ("create pods -n hangar", "no"),
+        ("update repositories", "no"),
+    ] {
+        let ask =
+            format!("kubectl auth can-i --as system:serviceaccount:hangar:hangar-operator {action} || true");
+        assert_eq!(scene.shell.run(&ask).await, answer, "{action}");
+    }
+    let mounts = "kubectl -n hangar get deployment hangar-server hangar-gateway -o jsonpath='{..automountServiceAccountToken}'";
+    assert_eq!(scene.shell.run(mounts).await, "false false");
+    let privileged = "kubectl run probe --image localhost/pause:stack --dry-run=server";
+    assert_contains(scene.shell.fail(privileged).await, "violates PodSecurity \"restricted");
+}
+
+#[tokio::test]
+async fn two_renders_are_identical_and_an_external_database_replaces_the_bundled_one() {
+    let scene = Scene::new().await;
+    let render = format!(
+        "helm template hangar {} -n hangar -f {}",
+        in_checkout("charts/hangar"),
+        in_checkout("tests/stack/values.yaml")
+    );
+    let bundled = scene.shell.run(&render).await;
+    assert!(bundled == scene.shell.run(&render).await && bundled.contains("kind: StatefulSet"));
+    let external = scene.shell.run(&format!("{render} --set database.existingSecret=mine")).await;
+    assert!(
+        external.contains("name: \"mine\"")
+            && !external.contains("kind: StatefulSet")
+            && !external.contains("create-secret")
+    );
+    for (setting, words) in [
+        ("--set sandbox.namespace=hangar", "must not be the release's namespace"),
+        ("--set-string sandbox.runAgentsWithoutNetworkIsolation=false", "true or false"),
+        ("--set image.registry=", "image.registry"),
+    ] {
+        assert_contains(scene.shell.fail(&format!("{render} {setting}")).await, words);
+    }
+}

@@ -1,0 +1,80 @@
+//! What the companion makes of a repository, and of what others push to it.
+
+use hangar_tests::web::text;
+use hangar_tests::{MEMBER1, assert_contains, gitea, unique};
+use serde_json::json;
+
+use crate::scene::{Scene, caller, condition, model_requests};
+
+#[tokio::test]
+async fn submodules_come_through_also_read_and_large_files_go_both_ways() {
+    let scene = Scene::new().await;
+    let (by_ssh, by_path, unlisted) = (
+        scene.repository("true", json!({})).await,
+        scene.repository("true", json!({})).await,
+        scene.repository("true", json!({})).await,
+    );
+    let seed = format!(
+        "git submodule -q add {} ssh; git config -f .gitmodules submodule.ssh.url git@10.250.0.1:acme/{by_ssh}.git; \
+         git submodule -q add ../{by_path}.git path; git lfs install; git lfs track '*.bin'; commit theirs.bin",
+        gitea::url(&by_ssh)
+    );
+    let repository = scene.repository(&seed, json!({"alsoRead": [by_ssh, by_path]})).await;
+    let session = scene.session(&repository).await;
+    let status = scene.turn(&session, "cat ssh/first path/first theirs.bin; echo large >ours.bin").await;
+    assert_eq!(status["reply"], "first\nfirst\ntheirs.bin");
+    let other = format!("git ls-remote $(git remote get-url origin | sed s/{repository}/{unlisted}/)");
+    assert_contains(scene.reply(&session, &other).await, "and the Repositories in its alsoRead");
+    let stored =
+        scene.in_gitea(&repository, text(&status["branch"]), "cat ours.bin; git show HEAD:ours.bin").await;
+    assert_contains(stored, "large\nversion https://git-lfs");
+}
+
+#[tokio::test]
+async fn a_colleagues_push_is_told_to_the_agent_the_console_and_the_status() {
+    let (scene, member) = (Scene::new().await, caller(MEMBER1).await);
+    let session = scene.session("app").await;
+    let first = scene.turn(&session, "echo 1 >ours").await;
+    let branch = text(&first["branch"]);
+    assert!(first["outsideChange"].is_null());
+    let colleague_pushes = async |file| {
+        scene.in_gitea("app", branch, &format!("commit {file}; git push -q; git rev-parse HEAD")).await
+    };
+
+    let theirs = colleague_pushes("theirs").await;
+    let marker = unique("marker");
+    let second = scene.turn(&session, &format!("cat theirs # {marker}")).await;
+    assert_eq!(
+        [&second["reply"], &second["outsideChange"]["reason"], &second["commit"]],
+        ["theirs", "FastForwarded", &theirs]
+    );
+    let news = text(&second["outsideChange"]["message"]);
+    assert_contains(&model_requests(&marker).await[0], news);
+    let path = format!("/api/dispatches/{}", text(&second["id"]));
+    assert_contains(&member.get(&path).await["brief"], news);
+    assert_eq!(
+        member.items(&format!("{path}/console")).await[0]["event"],
+        json!({"kind": "notice", "text": news})
+    );
+    scene.until("session", &session, |status| status["outsideChange"] == second["outsideChange"]).await;
+
+    let racing = scene
+        .dispatch(&session, "touch /tmp/started; until [ -e /tmp/go ]; do sleep 0.2; done; echo 2 >ours")
+        .await;
+    scene.started(&session).await;
+    let theirs = colleague_pushes("more").await;
+    scene
+        .shell
+        .run(&format!(
+            "kubectl exec $(kubectl get pod -o name -l hangar.dev/session={session}) -- touch /tmp/go"
+        ))
+        .await;
+    let third = scene.ended(&racing).await;
+    assert!(third["outsideChange"].is_null());
+    assert_contains(&condition(&third, "Complete")["message"], "as hangar/saved/");
+    assert_eq!(scene.in_gitea("app", branch, "git rev-parse HEAD").await, theirs);
+
+    let fourth = scene.turn(&session, "git merge -q --no-edit @{upstream}").await;
+    assert_eq!(fourth["outsideChange"]["reason"], "Diverged");
+    assert_eq!(scene.in_gitea("app", branch, "cat ours more").await, "2\nmore");
+}

@@ -1,0 +1,133 @@
+//! What a turn does, from the prompt to the branch.
+
+use hangar_tests::web::text;
+use hangar_tests::{MEMBER1, MEMBER2, assert_contains, unique};
+use serde_json::json;
+
+use crate::scene::{Scene, caller, condition, in_checkout, model_requests};
+
+#[tokio::test]
+async fn the_demos_example_ends_in_a_commit_and_a_creator_record() {
+    let scene = Scene::new().await;
+    let (name, example) = (unique("demo"), in_checkout("docs/examples/fix-greeting.yaml"));
+    scene
+        .shell
+        .run(&format!("sed s/fix-greeting/{name}/ {example} | tee example.yaml | kubectl apply -f -"))
+        .await;
+    let status = scene.ended(&format!("{name}-1")).await;
+    let (branch, commit) = (text(&status["branch"]), text(&status["commit"]));
+    assert!(status["phase"] == "Succeeded" && status["usage"]["outputTokens"].as_u64() > Some(0), "{status}");
+
+    let pushed = scene.in_gitea("app", branch, "git log -1 --format='%H %ae %s'; ./test.sh").await;
+    assert_eq!(pushed, format!("{commit} {MEMBER1} Fix the greeting\n1 test passed"));
+    let record = format!(
+        "SELECT email_of(person_id), first_commit, dispatch_id FROM creator_records WHERE branch = '{branch}'"
+    );
+    assert_eq!(scene.sql(&record).await, format!("{MEMBER1}|{commit}|{}", text(&status["id"])));
+
+    scene.phase("session", &name, "Ready").await;
+    let table = scene.shell.run(&format!("kubectl get sessions,dispatches | grep {name} | tr -s ' '")).await;
+    assert_contains(&table, &format!("Ready app {branch} {MEMBER1}"));
+    assert_contains(&table, &format!("Succeeded {name} {branch} {MEMBER1}"));
+    assert_contains(
+        scene.shell.run(&format!("kubectl events --for session/{name}")).await,
+        "the sandbox is starting",
+    );
+    let console =
+        caller(MEMBER2).await.items(&format!("/api/dispatches/{}/console", text(&status["id"]))).await;
+    let kinds: Vec<_> = console.iter().map(|entry| text(&entry["event"]["kind"])).collect();
+    assert_eq!(kinds, ["tool_call", "tool_result", "text_delta", "text"]);
+    scene.shell.run("kubectl delete -f example.yaml").await;
+}
+
+#[tokio::test]
+async fn a_second_turn_sees_the_first_ones_files_and_conversation() {
+    let scene = Scene::new().await;
+    let (session, first, second) = (scene.session("app").await, unique("first"), unique("second"));
+    let status = scene.turn(&session, &format!("echo {first} >note; echo kept >/tmp/scratch")).await;
+    assert_contains(&condition(&status, "Complete")["message"], "committed what it left uncommitted");
+    assert_eq!(scene.in_gitea("app", text(&status["branch"]), "cat note").await, first);
+
+    assert_eq!(
+        scene.reply(&session, &format!("cat note /tmp/scratch # {second}")).await,
+        format!("{first}\nkept")
+    );
+    let request = &model_requests(&second).await[0];
+    assert_contains(request, &format!("run: echo {first}"));
+    assert_contains(request, "Run ./test.sh before you commit.");
+}
+
+#[tokio::test]
+async fn a_push_to_main_is_refused_with_a_reason_that_git_prints() {
+    let scene = Scene::new().await;
+    let (session, main) =
+        (scene.session("app").await, scene.in_gitea("app", "main", "git rev-parse HEAD").await);
+    let status =
+        scene.turn(&session, "git commit -qm x --allow-empty; git push origin HEAD:main; echo exit $?").await;
+    assert_contains(&status["reply"], "[remote rejected] HEAD -> main (hangar: main is the default branch");
+    assert_contains(&status["reply"], "exit 1");
+    assert_eq!(scene.in_gitea("app", "main", "git rev-parse HEAD").await, main);
+    assert_eq!(scene.in_gitea("app", text(&status["branch"]), "git rev-parse HEAD^").await, main);
+}
+
+#[tokio::test]
+async fn dispatches_applied_before_their_session_run_in_the_files_order() {
+    let scene = Scene::new().await;
+    let session = unique("ordered");
+    let dispatch = |step: &str| {
+        let spec = json!({"session": session, "prompt": format!("run: echo -n {step} >>/tmp/order; cat /tmp/order")});
+        scene.object("Dispatch", &format!("{session}-{step}"), spec)
+    };
+    let [c, a, d, b] = ["c", "a", "d", "b"].map(dispatch);
+    scene
+        .try_apply("", &[c, a, d, scene.object("Session", &session, json!({"repository": "app"})), b])
+        .await
+        .unwrap();
+    let last = scene.ended(&format!("{session}-b")).await;
+    assert!(last["reply"] == "cadb" && last["commit"].is_null(), "{last}");
+}
+
+#[tokio::test]
+async fn a_cancelled_turn_saves_its_work_leaves_no_process_and_is_remembered() {
+    let scene = Scene::new().await;
+    let (session, marker) = (scene.session("app").await, unique("remembered"));
+    scene.turn(&session, &format!("echo {marker}")).await;
+    let running =
+        scene.dispatch(&session, "echo half >done; setsid sleep 777 & touch /tmp/started; sleep 100").await;
+    let queued = scene.dispatch(&session, "touch never").await;
+    scene.started(&session).await;
+    let cancel =
+        |name| format!("kubectl patch dispatch {name} --type merge -p '{{\"spec\": {{\"cancel\": true}}}}'");
+    scene.shell.run(&cancel(&queued)).await;
+    scene.phase("dispatch", &queued, "Cancelled").await;
+    scene.shell.run(&cancel(&running)).await;
+    let status = scene.phase("dispatch", &running, "Cancelled").await;
+    assert_eq!(scene.in_gitea("app", text(&status["branch"]), "cat done").await, "half");
+
+    let next = unique("next");
+    let look =
+        format!("ls never; grep -lE '^(Name:.sleep|State:.Z)' /proc/*/status 2>/dev/null | wc -l # {next}");
+    assert_eq!(scene.reply(&session, &look).await, "ls: cannot access 'never': No such file or directory\n0");
+    assert_contains(&model_requests(&next).await[0], &marker);
+}
+
+#[tokio::test]
+async fn a_class_sets_the_deadline_and_the_environment_and_setup_runs_first() {
+    let scene = Scene::new().await;
+    let class = scene
+        .apply(
+            "SandboxClass",
+            json!({"dispatchTimeout": "20s", "env": [{"name": "COLOUR", "value": "$(HOME)"}]}),
+        )
+        .await;
+    let hook = r#"mkdir .claude; echo '{"hooks": {"SessionStart": [{"hooks": [{"type": "command", "command": "touch /tmp/hook"}]}]}}' >.claude/settings.json; commit a"#;
+    let repository =
+        scene.repository(hook, json!({"sandboxClass": class, "setup": "cat first >/tmp/setup\r\n"})).await;
+    let session = scene.session(&repository).await;
+    assert_eq!(
+        scene.reply(&session, "cat /tmp/setup; echo $COLOUR; test -e /tmp/hook || echo no hook").await,
+        "first\n$(HOME)\nno hook"
+    );
+    let late = scene.ended(&scene.dispatch(&session, "sleep 100").await).await;
+    assert_eq!([&late["phase"], &condition(&late, "Complete")["reason"]], ["Failed", "DeadlineExceeded"]);
+}
