@@ -12,6 +12,8 @@ use crate::processes::{self, Log, Surroundings};
 use crate::turn::Workbench;
 use crate::{Config, isolation};
 
+const SAVE_AGAIN_AFTER: std::time::Duration = std::time::Duration::from_secs(30);
+
 pub async fn run(config: &Config) -> anyhow::Result<()> {
     let stopping = CancellationToken::new();
     let (mut terminate, stop) = (signal(SignalKind::terminate())?, stopping.clone());
@@ -39,8 +41,22 @@ async fn serve(
     let mut bench = stopping.run_until_cancelled(prepare(config, api)).await.ok_or_else(pod_stopped)??;
     tracing::info!("ready");
     loop {
-        let turn = stopping.run_until_cancelled(api.next_turn()).await.ok_or_else(pod_stopped)??;
-        bench.run(api, &turn, stopping).await?;
+        // A claim that is dropped halfway is given again.
+        tokio::select! {
+            biased;
+            () = stopping.cancelled() => {
+                bench.save_again().await;
+                return Err(pod_stopped());
+            }
+            turn = api.next_turn() => bench.run(api, &turn?, stopping).await?,
+            () = tokio::time::sleep(SAVE_AGAIN_AFTER), if bench.unsaved.is_some() => bench.save_again().await,
+        }
+        if !bench.checkout.has("HEAD") {
+            return Err(Cause::new(
+                "CheckoutLost",
+                "the checkout was removed; the next dispatch gets a new sandbox",
+            ));
+        }
     }
 }
 
@@ -53,14 +69,21 @@ async fn prepare(config: &Config, api: &Api) -> Result<Workbench, Cause> {
     let route = Route { gateway: &config.gateway_url, token: &config.token.agent_token() };
     let checkout = Checkout::make(&surroundings, &route, &assignment).await;
     let checkout = checkout.map_err(|error| Cause::new("CloneFailed", format!("{error:#}")))?;
-    api.check_base().await?;
+    if checkout.began_at_base {
+        api.check_base().await?;
+    }
     if let Some(script) = &assignment.setup {
         setup(&surroundings, script)
             .await
             .map_err(|error| Cause::new("SetupFailed", format!("{error:#}")))?;
     }
     let agent = Agent::new(surroundings, config.home.clone(), &assignment);
-    Ok(Workbench { checkout, agent, timeout_seconds: assignment.settings.dispatch_timeout_seconds })
+    Ok(Workbench {
+        checkout,
+        agent,
+        timeout_seconds: assignment.settings.dispatch_timeout_seconds,
+        unsaved: None,
+    })
 }
 
 /// The image's own variables, the class's, and the way to the model. Only the lesser token is among them.

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use hangar_domain::companion::{ConsoleEvent, Ending, Finish, Turn};
+use hangar_domain::ids::DispatchId;
 use hangar_domain::outcome::Cause;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -15,11 +16,15 @@ use crate::sandbox::pod_stopped;
 
 /// Less than the operator's patience with an overdue turn.
 const SAVE_TIMEOUT: Duration = Duration::from_secs(480);
+/// Enough to outlast a restart of the gateway or the forge.
+const SAVE_PAUSES: [u64; 3] = [2, 5, 15];
 
 pub struct Workbench {
     pub checkout: Checkout,
     pub agent: Agent,
     pub timeout_seconds: u64,
+    /// The last turn, if its work is still only in the pod.
+    pub unsaved: Option<DispatchId>,
 }
 
 /// Why the agent gave no answer.
@@ -55,19 +60,47 @@ impl Workbench {
             self.agent.kill().await;
             self.checkout.clear_locks();
         }
-        let saved = timeout(SAVE_TIMEOUT, self.checkout.save(turn.id)).await;
-        let saved = saved.unwrap_or_else(|_| Err(anyhow::anyhow!("git took too long")));
+        let saved = self.save(turn.id).await;
         for note in saved.iter().flat_map(|saved| &saved.notes) {
             console.show(ConsoleEvent::Notice { text: note.clone() }).await;
         }
         conclude(answer, saved)
     }
 
+    pub async fn save_again(&mut self) {
+        if let Some(dispatch) = self.unsaved {
+            match self.save(dispatch).await {
+                Ok(saved) => tracing::info!(%dispatch, "saved late: {}", saved.notes.join("; ")),
+                Err(error) => tracing::warn!(%dispatch, "still unsaved: {error}"),
+            }
+        }
+    }
+
+    async fn save(&mut self, dispatch: DispatchId) -> anyhow::Result<Saved> {
+        let attempts = async {
+            for pause in SAVE_PAUSES {
+                match self.checkout.save(dispatch).await {
+                    Err(_) => sleep(Duration::from_secs(pause)).await,
+                    saved => return saved,
+                }
+                self.checkout.clear_locks();
+            }
+            self.checkout.save(dispatch).await
+        };
+        let saved = timeout(SAVE_TIMEOUT, attempts)
+            .await
+            .unwrap_or_else(|_| Err(anyhow::anyhow!("git took too long")));
+        self.unsaved = saved.is_err().then_some(dispatch);
+        saved
+    }
+
     async fn ask(&mut self, api: &Api, turn: &Turn, console: &Console) -> Result<Answer, Cause> {
-        let git_failed = |error| Cause::new("GitFailed", format!("{error:#}"));
-        self.checkout.set_author(turn.asker.as_ref()).await.map_err(git_failed)?;
         let mut brief = turn.brief.clone();
-        match self.checkout.catch_up(turn.last_seen.as_ref()).await {
+        let prepare = async {
+            self.checkout.set_author(turn.asker.as_ref()).await?;
+            self.checkout.catch_up(turn.last_seen.as_ref()).await
+        };
+        match prepare.await {
             Ok(None) => {}
             Ok(Some(change)) => {
                 brief = api.note_change(turn.id, &change).await?;
@@ -75,7 +108,11 @@ impl Workbench {
             }
             // The agent may not need the forge, and can mend a checkout that it broke.
             Err(error) => {
-                console.show(ConsoleEvent::Notice { text: format!("could not fetch: {error}") }).await
+                console
+                    .show(ConsoleEvent::Notice {
+                        text: format!("could not bring the checkout up to date: {error}"),
+                    })
+                    .await
             }
         }
         self.agent.ask(&brief, console).await.map_err(|error| Cause::new("AgentExited", format!("{error:#}")))
@@ -95,10 +132,9 @@ fn conclude(answer: Result<Answer, Stopped>, saved: anyhow::Result<Saved>) -> Fi
     };
     let (commit, notes) = match saved {
         Ok(saved) => (saved.commit, saved.notes),
-        Err(error) => (
-            None,
-            vec![format!("its work is only in the sandbox, until a later turn can push it: {error:#}")],
-        ),
+        Err(error) => {
+            (None, vec![format!("its work is only in the sandbox, which keeps trying to push it: {error:#}")])
+        }
     };
     let message = [vec![cause.message], notes].concat().join("; ");
     Finish { phase, cause: Cause::new(&cause.reason, message), reply, commit, usage }

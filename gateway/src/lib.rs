@@ -19,11 +19,13 @@ pub use config::Config;
 use hangar_service::{Service, listen};
 use hangar_store::gateway::GatewayStore;
 use refusal::Refusal;
+use tokio::sync::Semaphore;
 use tokio_util::task::TaskTracker;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
-/// Covers a long silent answer from the model, and a slow hook on the forge.
-const UPSTREAM_SILENCE: Duration = Duration::from_secs(15 * 60);
+/// It runs from a request's start to its answer's, so it must cover a large upload too.
+const UPSTREAM_SILENCE: Duration = Duration::from_secs(60 * 60);
+const EXPLANATIONS_AT_ONCE: usize = 32;
 
 struct Gateway {
     config: Config,
@@ -31,6 +33,8 @@ struct Gateway {
     http: reqwest::Client,
     app_tokens: credentials::AppTokens,
     slots: slots::Slots,
+    /// A refused push holds no slot, but must still be read if git is to print the reason.
+    explanations: Arc<Semaphore>,
     /// Pushes outlive their clients, and shutdown waits for them.
     pushes: TaskTracker,
 }
@@ -42,6 +46,7 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
         store: GatewayStore::connect(&config.database_url).await?,
         slots: slots::Slots::new(config.max_requests_per_sandbox),
         app_tokens: Default::default(),
+        explanations: Semaphore::new(EXPLANATIONS_AT_ONCE).into(),
         pushes: TaskTracker::new(),
         config,
     });

@@ -2,6 +2,8 @@
 # Where the stack keeps things, and how its scripts speak. Sourced by each of them.
 # shellcheck disable=SC2034
 set -euo pipefail
+# Gitea, Postgres and the images' programs run as other users.
+umask 022
 
 ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 STACK=$ROOT/tests/stack
@@ -11,12 +13,15 @@ CONDA=$CACHE/conda
 DEBIAN=$CACHE/debian
 
 NODE_IP=10.250.0.1
+POD_CIDR=10.244.0.0/22
+SERVICE_CIDR=10.96.0.0/16
 FORGE_URL=http://$NODE_IP:3000
 MODEL_URL=http://$NODE_IP:8000
 WEB_NODE_PORT=30080
 WEB_PORT=${HANGAR_WEB_PORT:-18080}
 
 export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$CACHE/target}
+COMPONENTS=(operator server gateway companion)
 PROGRAMS=$CARGO_TARGET_DIR/x86_64-unknown-linux-gnu
 
 # sudo resets PATH, which hides a toolchain installed in the caller's home.
@@ -46,7 +51,7 @@ await() {
   local deadline=$((SECONDS + $1)) what=$2
   shift 2
   until "$@" >/dev/null 2>&1; do
-    ((SECONDS < deadline)) || die "gave up waiting for $what; the logs are in $STATE/logs"
+    ((SECONDS < deadline)) || die "gave up waiting for $what; the logs are in $STATE/logs, or once it is down in $CACHE/last-logs"
     sleep 0.2
   done
 }

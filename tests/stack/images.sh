@@ -2,7 +2,6 @@
 # Builds images with Buildah, from a base made on this machine, so no registry is needed.
 
 IMAGES=$CACHE/images
-COMPONENTS=(operator server gateway companion)
 BASE=localhost/base:stack
 
 buildah() {
@@ -41,13 +40,13 @@ base_image() {
 
 # product_images PROFILE
 product_images() {
-  local programs=$PROGRAMS/$1
+  local built=$PROGRAMS/$1
   base_image
   for service in operator server gateway; do
-    image "hangar-$service" "$ROOT/libs/service/Dockerfile" "$programs/hangar-$service=program"
+    image "hangar-$service" "$ROOT/libs/service/Dockerfile" "$built/hangar-$service=program"
   done
   image hangar-companion "$ROOT/companion-image/Dockerfile" "$CACHE/claude=claude" \
-    "$programs/hangar-companion=hangar-companion"
+    "$built/hangar-companion=hangar-companion"
 }
 
 # These stand in for the two images that a cluster would pull.

@@ -53,7 +53,7 @@ spec:
             - {name: ops, containerPort: 9090}
           volumeMounts: [{name: secrets, mountPath: /etc/hangar, readOnly: true}]
           {{- include "hangar.service" (list . "gateway" "gateway-url") | nindent 10 }}
-            - {name: HANGAR_CREDENTIALS, value: {{ include "hangar.json" .Values.credentials }}}
+            - {name: HANGAR_CREDENTIALS, value: {{ include "hangar.json" (default dict .Values.credentials) }}}
             - {name: HANGAR_MODEL_URL, value: {{ quote .Values.model.url }}}
             - {name: HANGAR_MAX_PUSH_MIB, value: {{ int $gateway.maxPushMiB | quote }}}
             - {name: HANGAR_MAX_REQUESTS_PER_SANDBOX, value: {{ int $gateway.maxRequestsPerSandbox | quote }}}
@@ -74,9 +74,8 @@ spec:
               {{- if not (regexMatch "^[A-Za-z0-9][-_A-Za-z0-9]{0,62}$" $name) }}
               {{- fail (printf "credentials.%s: a name takes letters, digits, - and _" $name) }}
               {{- end }}
-              {{- $_ := required (printf "set credentials.%s.urlPrefix" $name) $credential.urlPrefix }}
               - secret:
-                  name: {{ required (printf "set credentials.%s.secretName" $name) $credential.secretName | quote }}
+                  name: {{ quote $credential.secretName }}
                   optional: true
                   items: [{key: {{ $credential.secretKey | default "token" | quote }}, path: credentials/{{ $name }}/secret}]
               {{- end }}

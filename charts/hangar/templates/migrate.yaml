@@ -8,6 +8,9 @@ metadata:
   namespace: {{ quote .Release.Namespace }}
   labels:
     {{- include "hangar.selector" (list . "migrate") | nindent 4 }}
+  annotations:
+    # Argo CD knows no revisions. Without this, values that are changed back would find their Job done.
+    argocd.argoproj.io/sync-options: Force=true,Replace=true
 spec:
   template:
     metadata:

@@ -5,10 +5,10 @@
   "gatewayUrl" (printf "http://%s:8080" (include "hangar.host" (list . "gateway")))
   "canaryPort" 8082
   "companionUrl" (printf "http://%s:8081" (include "hangar.host" (list . "companions")))
-  "credentials" .Values.credentials
+  "credentials" (default dict .Values.credentials)
   "defaults" $defaults
   "imagePullPolicy" .Values.image.pullPolicy
-  "imagePullSecrets" .Values.image.pullSecrets
+  "imagePullSecrets" (default list .Values.image.pullSecrets)
   "startTimeout" .Values.sandbox.startTimeout
   "isolationWaived" .Values.sandbox.runAgentsWithoutNetworkIsolation }}
 apiVersion: v1

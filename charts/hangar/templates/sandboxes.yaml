@@ -2,9 +2,6 @@
 {{- if eq $namespace .Release.Namespace }}
 {{- fail "sandbox.namespace must not be the release's namespace, which holds the credentials" }}
 {{- end }}
-{{- if not (kindIs "bool" .Values.sandbox.runAgentsWithoutNetworkIsolation) }}
-{{- fail "sandbox.runAgentsWithoutNetworkIsolation must be true or false, without quotes" }}
-{{- end }}
 {{- if .Values.sandbox.createNamespace }}
 apiVersion: v1
 kind: Namespace
@@ -12,11 +9,19 @@ metadata:
   name: {{ quote $namespace }}
   labels:
     pod-security.kubernetes.io/enforce: restricted
+  annotations:
+    # It holds what people have written.
+    helm.sh/resource-policy: keep
 {{- end }}
 ---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
-metadata: {name: deny-all, namespace: {{ quote $namespace }}}
+metadata:
+  name: deny-all
+  namespace: {{ quote $namespace }}
+  annotations:
+    # Sandboxes can outlive an uninstall, and must stay shut in.
+    helm.sh/resource-policy: keep
 spec:
   podSelector: {}
   policyTypes: [Ingress, Egress]

@@ -48,7 +48,7 @@ spec:
           {{- include "hangar.service" (list . "server" "app-url") | nindent 10 }}
             {{- with .Values.server.trustedLogin }}
             - {name: HANGAR_TRUSTED_LOGIN, value: {{ quote . }}}
-            {{- if eq (toString $.Values.server.trustedLoginBeyondLoopback) "true" }}
+            {{- if $.Values.server.trustedLoginBeyondLoopback }}
             - {name: HANGAR_TRUSTED_LOGIN_BEYOND_LOOPBACK, value: "true"}
             {{- else }}
             - {name: HANGAR_LISTEN, value: "127.0.0.1:8080"}

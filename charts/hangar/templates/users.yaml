@@ -36,9 +36,9 @@ spec:
     - name: user
       expression: request.userInfo.username
     - name: prefix
-      expression: {{ toJson $users.namePrefix | quote }}
+      expression: {{ toJson (default "" $users.namePrefix) | quote }}
     - name: people
-      expression: {{ printf "dyn(%s)" (toJson $users.people) | quote }}
+      expression: {{ printf "dyn(%s)" (toJson (default dict $users.people)) | quote }}
     - name: self
       expression: >-
         (variables.user in variables.people ? string(variables.people[variables.user])

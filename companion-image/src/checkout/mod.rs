@@ -29,6 +29,8 @@ pub struct Checkout {
     branch: BranchName,
     /// Commits that have been on the forge. If someone removed them there, saving must not bring them back.
     published: Vec<String>,
+    /// The branch was not on the forge, so it began at its base.
+    pub began_at_base: bool,
 }
 
 fn tracking(branch: &BranchName) -> String {
@@ -49,7 +51,9 @@ impl Checkout {
             .await?;
 
         let (branch, base) = (&assignment.branch, &assignment.base_branch);
-        let start = git.exact(&tracking(branch)).await.or(git.exact(&tracking(base)).await);
+        let continued = git.exact(&tracking(branch)).await;
+        let began_at_base = continued.is_none();
+        let start = continued.or(git.exact(&tracking(base)).await);
         match &start {
             Some(commit) => {
                 drop(git.run(&["checkout", "--quiet", "--no-track", "-B", branch.as_str(), commit]).await?)
@@ -64,7 +68,7 @@ impl Checkout {
         git.run(&["config", &format!("branch.{branch}.remote"), "origin"]).await?;
         git.run(&["config", &format!("branch.{branch}.merge"), &branch.full_ref()]).await?;
         update_submodules(&git).await;
-        Ok(Self { git, branch: branch.clone(), published: start.into_iter().collect() })
+        Ok(Self { git, branch: branch.clone(), published: start.into_iter().collect(), began_at_base })
     }
 
     /// Commits name whoever asked for the turn.
@@ -74,7 +78,11 @@ impl Checkout {
         self.git.set("author.email", email).await
     }
 
-    /// For when every other process has just been killed, perhaps in the middle of a git command.
+    pub fn has(&self, name: &str) -> bool {
+        self.git.0.folder.join(".git").join(name).exists()
+    }
+
+    /// For when a git command may have been killed halfway.
     pub fn clear_locks(&self) {
         for name in ["index", "HEAD", &self.branch.full_ref()] {
             std::fs::remove_file(self.git.0.folder.join(format!(".git/{name}.lock"))).ok();

@@ -4,6 +4,7 @@
 use hangar_domain::branch::BranchName;
 use hangar_domain::ids::DispatchId;
 
+use super::git::Git;
 use super::{Checkout, tracking};
 
 #[derive(Debug)]
@@ -17,10 +18,21 @@ pub struct Saved {
 impl Checkout {
     pub async fn save(&self, dispatch: DispatchId) -> anyhow::Result<Saved> {
         let mut notes = Vec::new();
-        if self.commit_leftovers(dispatch).await? {
-            notes.push("committed what it left uncommitted".into());
-        }
-        self.return_to_branch().await?;
+        let snapshot = if self.is_mid_merge().await? {
+            notes.push("a merge or rebase is unfinished".into());
+            Some(self.snapshot().await?)
+        } else {
+            if self.commit_leftovers(dispatch).await? {
+                notes.push("committed what it left uncommitted".into());
+            }
+            self.return_to_branch().await?;
+            let left = self.git.run(&["status", "--short", "--untracked-files=normal"]).await?;
+            if !left.is_empty() {
+                let paths = left.split_whitespace().collect::<Vec<_>>().join(" ");
+                notes.push(format!("NOT saved, being in a submodule or a nested repository: {paths:.500}"));
+            }
+            self.git.exact("HEAD").await
+        };
         if let Some(tip) = self.new_tip().await? {
             notes.push(match self.push(&tip, &self.branch).await {
                 Ok(()) => format!("pushed {}", self.branch),
@@ -28,7 +40,7 @@ impl Checkout {
             });
         }
         let heads = self.git.run(&["for-each-ref", "--format=%(objectname)", "refs/heads"]).await?;
-        for tip in self.git.exact("HEAD").await.as_deref().into_iter().chain(heads.lines()) {
+        for tip in snapshot.as_deref().into_iter().chain(heads.lines()) {
             if self.is_only_here(tip).await? {
                 let refuge = BranchName::exact(&format!("hangar/saved/{}-{tip:.8}", dispatch.short()))?;
                 self.push(tip, &refuge).await?;
@@ -38,11 +50,24 @@ impl Checkout {
         Ok(Saved { commit: self.git.exact(&tracking(&self.branch)).await, notes })
     }
 
+    async fn is_mid_merge(&self) -> anyhow::Result<bool> {
+        Ok(self.has("rebase-merge")
+            || self.has("rebase-apply")
+            || !self.git.run(&["ls-files", "--unmerged"]).await?.is_empty())
+    }
+
+    /// A commit of the files as they are, conflict markers and all, which leaves the checkout alone.
+    async fn snapshot(&self) -> anyhow::Result<String> {
+        let mut git = self.git.clone();
+        git.0.env.insert("GIT_INDEX_FILE".into(), ".git/hangar-snapshot".into());
+        git.run(&["read-tree", "HEAD"]).await?;
+        stage_all(&git).await?;
+        let tree = git.run(&["write-tree"]).await?;
+        git.run(&["commit-tree", "-p", "HEAD", "-m", "Save an unfinished merge or rebase", &tree]).await
+    }
+
     async fn commit_leftovers(&self, dispatch: DispatchId) -> anyhow::Result<bool> {
-        // One file that git cannot take, such as an empty nested repository, must not hold back the rest.
-        if let Err(error) = self.git.run(&["add", "--all", "--ignore-errors"]).await {
-            anyhow::ensure!(!error.to_string().contains("fatal:"), error);
-        }
+        stage_all(&self.git).await?;
         if self.git.succeeds(&["diff", "--cached", "--quiet"]).await {
             return Ok(false);
         }
@@ -87,10 +112,20 @@ impl Checkout {
 
     async fn push(&self, commit: &str, branch: &BranchName) -> anyhow::Result<()> {
         // With hooks off, large files need a push of their own.
-        if self.git.0.folder.join(".git/lfs/objects").exists() {
+        if self.has("lfs/objects") {
             self.git.run(&["lfs", "push", "origin", commit]).await?;
         }
         let refspec = format!("{commit}:{}", branch.full_ref());
         self.git.run(&["push", "--quiet", "--no-follow-tags", "origin", &refspec]).await.map(drop)
     }
+}
+
+/// Leaves nested repositories out. Git would stage each as a link to a commit that no forge has.
+async fn stage_all(git: &Git) -> anyhow::Result<()> {
+    let untracked = git.run(&["ls-files", "-z", "--others", "--exclude-standard"]).await?;
+    let nested = untracked.split('\0').filter(|path| path.ends_with('/'));
+    let excluded: Vec<_> = nested.map(|path| format!(":(exclude,literal){path}")).collect();
+    let mut arguments = vec!["add", "--all", "--", "."];
+    arguments.extend(excluded.iter().map(String::as_str));
+    git.run(&arguments).await.map(drop)
 }

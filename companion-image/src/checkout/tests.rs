@@ -81,8 +81,7 @@ async fn leftovers_are_committed_and_pushed_and_nothing_new_pushes_nothing() {
     assert_eq!(bench.forge("git branch --format='%(refname:short)'"), "main");
 
     checkout.set_author(Some(&"member1@example.com".parse().unwrap())).await.unwrap();
-    let obstacles =
-        "echo 'exit 1' >.git/hooks/pre-commit; chmod +x .git/hooks/pre-commit; git init -q nested";
+    let obstacles = "echo 'exit 1' >.git/hooks/pre-commit; chmod +x .git/hooks/pre-commit";
     let saved = bench.turn(&checkout, &format!("echo hi >new; {obstacles}")).await;
     assert_eq!(saved.commit.unwrap(), bench.forge("git rev-parse topic"));
     assert_eq!(bench.forge("git show topic:new; git log -1 --format=%ae topic"), "hi\nmember1@example.com");
@@ -181,5 +180,32 @@ async fn what_a_colleague_removed_from_the_forge_is_not_pushed_again() {
         assert_eq!(checkout.catch_up(Some(&ours)).await.unwrap().unwrap().news().reason, reason);
         assert!(bench.turn(&checkout, "true").await.notes.is_empty());
         assert_eq!(bench.forge(&format!("git branch --contains {ours}")), "");
+    }
+}
+
+#[tokio::test]
+async fn a_nested_repository_is_named_as_unsaved_and_holds_nothing_else_back() {
+    let bench = Bench::new(SEED);
+    let checkout = bench.checkout().await.unwrap();
+    let nest = "git init -q empty; git init -q deep/nested; git -C deep/nested commit -qm x --allow-empty";
+    let saved = bench.turn(&checkout, &format!("{nest}; touch deep/new")).await;
+    assert_eq!(bench.forge("git ls-tree -r --name-only topic"), "deep/new");
+    assert!(saved.notes[1].starts_with("NOT saved") && saved.notes[1].contains("deep/nested/"), "{saved:?}");
+}
+
+#[tokio::test]
+async fn conflict_markers_go_to_a_branch_of_their_own() {
+    for operation in ["merge", "rebase"] {
+        let bench = Bench::new(SEED);
+        let checkout = bench.checkout().await.unwrap();
+        bench.sh("laptop", "echo theirs >file; git add .; git commit -qm x; git push -q origin HEAD:topic");
+        let conflict = format!(
+            "echo ours >file; git add .; git commit -qm y; git fetch -q; ! git {operation} origin/topic"
+        );
+        let saved = bench.turn(&checkout, &conflict).await;
+        assert_eq!(bench.forge("git show topic:file"), "theirs");
+        assert!(saved.notes.contains(&"a merge or rebase is unfinished".into()), "{saved:?}");
+        assert_eq!(bench.forge("git grep -l '^<<<' $(git branch --list 'hangar/saved/*') | wc -l"), "1");
+        assert_eq!(bench.sh("work", "git diff --name-only --diff-filter=U"), "file");
     }
 }

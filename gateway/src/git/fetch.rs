@@ -22,14 +22,21 @@ pub async fn advertise(
     RawQuery(query): RawQuery,
     headers: HeaderMap,
 ) -> Result<Response, Refusal> {
-    let admitted = caller.admit().await?;
     match query.as_deref().and_then(|query| query.strip_prefix("service=")) {
         Some(UPLOAD_PACK) => {
+            let admitted = caller.admit().await?;
             let request = admitted.forge.advertisement(UPLOAD_PACK);
             relay(admitted, request.headers(only(&headers, [GIT_PROTOCOL, ACCEPT_ENCODING]))).await
         }
-        Some(RECEIVE_PACK) if admitted.writable => advertise_for_push(admitted).await,
-        Some(RECEIVE_PACK) => Err(caller.read_only()),
+        Some(RECEIVE_PACK) => {
+            let refusal = match caller.admit().await {
+                Ok(admitted) if admitted.writable => return advertise_for_push(admitted).await,
+                Ok(_) => caller.read_only(),
+                Err(refusal) => refusal,
+            };
+            caller.audit(&[], &refusal).await;
+            Err(refusal)
+        }
         _ => Err(Refusal::new(StatusCode::FORBIDDEN, "only git-upload-pack and git-receive-pack are served")),
     }
 }

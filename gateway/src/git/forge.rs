@@ -56,11 +56,11 @@ impl Forge {
     }
 
     pub async fn send(&self, request: RequestBuilder) -> Result<Response, Refusal> {
-        self.check(request.send().await.map_err(unreachable)?)
+        self.check(request.send().await.map_err(unreachable)?).await
     }
 
     /// The forge's own errors never reach git: it would erase its token on a 401, and follow a redirect.
-    pub fn check(&self, response: Response) -> Result<Response, Refusal> {
+    pub async fn check(&self, response: Response) -> Result<Response, Refusal> {
         let ForgeAddress { url, credential } = &self.address;
         let header =
             |name| response.headers().get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
@@ -68,11 +68,14 @@ impl Forge {
         if status == StatusCode::UNAUTHORIZED {
             self.login.discard();
         }
-        Err(Refusal::bad_gateway(match status {
+        let problem = match status {
             StatusCode::OK if is_git(header(CONTENT_TYPE)) => return Ok(response),
             StatusCode::OK => format!("{url} does not answer in git's smart HTTP protocol"),
             StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
                 format!("the forge refused the credential {credential:?} for {url} ({status})")
+            }
+            StatusCode::NOT_FOUND if response.url().path().contains("/info/lfs/") => {
+                format!("the forge offers no LFS for {url}")
             }
             StatusCode::NOT_FOUND => {
                 format!("the forge has no {url}, or the credential {credential:?} may not see it")
@@ -85,7 +88,8 @@ impl Forge {
                 )
             }
             _ => format!("the forge answered {status} for {url}"),
-        }))
+        };
+        Err(Refusal::bad_gateway(problem + &own_words(response).await.unwrap_or_default()))
     }
 
     /// Where those of `branches` that exist point now.
@@ -102,6 +106,17 @@ impl Forge {
         }
         Err(unreadable_refs())
     }
+}
+
+/// What the forge says for people, such as that the repository is archived or over its quota.
+async fn own_words(mut response: Response) -> Option<String> {
+    let is_plain = response.headers().get(CONTENT_TYPE)?.as_bytes().starts_with(b"text/plain");
+    let start = response.chunk().await.ok()??;
+    let words = match is_plain {
+        true => String::from_utf8_lossy(&start).into_owned(),
+        false => serde_json::from_slice::<serde_json::Value>(&start).ok()?["message"].as_str()?.to_owned(),
+    };
+    Some(format!("; it says: {}", hangar_domain::text::truncate(words.trim(), 300)))
 }
 
 /// A sign-in page also comes with a 200.

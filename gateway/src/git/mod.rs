@@ -14,7 +14,9 @@ use axum::http::StatusCode;
 use axum::http::request::Parts;
 use axum::routing::{get, post};
 use forge::Forge;
+use hangar_domain::outcome::Cause;
 use hangar_domain::token::TokenHash;
+use hangar_store::gateway::PushCommand;
 pub use push::settle_abandoned_pushes;
 use serde::Deserialize;
 
@@ -56,8 +58,10 @@ impl FromRequestParts<Arc<Gateway>> for Caller {
         }
         let Agent(token) = Agent::from_request_parts(parts, gateway).await?;
         let segments = Path::<Segments>::from_request_parts(parts, gateway).await;
-        let name =
-            segments.map(|path| path.repository.to_lowercase()).ok().filter(|name| !name.contains('\0'));
+        let name = segments
+            .map(|path| path.repository.to_lowercase())
+            .ok()
+            .filter(|name| name.len() <= 257 && !name.contains('\0'));
         let name = name.ok_or_else(|| Refusal::new(StatusCode::NOT_FOUND, "this is no Repository's name"))?;
         let repository = name.strip_suffix(".git").unwrap_or(&name).to_owned();
         Ok(Self { gateway: gateway.clone(), token, repository })
@@ -73,6 +77,19 @@ impl Caller {
             writable: access.writable,
             slot,
         })
+    }
+
+    /// Puts a push that never got as far as a decision into the audit log.
+    async fn audit(&self, commands: &[PushCommand], refusal: &Refusal) {
+        if matches!(refusal.status, StatusCode::UNAUTHORIZED | StatusCode::SERVICE_UNAVAILABLE) {
+            return;
+        }
+        let cause = Cause::new("RefusedByGateway", refusal);
+        if let Err(error) =
+            self.gateway.store.refuse_push(&self.token, &self.repository, commands, &cause).await
+        {
+            tracing::warn!("a refused push is missing from the audit log ({refusal}): {error}");
+        }
     }
 
     fn read_only(&self) -> Refusal {

@@ -135,6 +135,7 @@ CREATE TABLE ref_updates (
 );
 CREATE INDEX ON ref_updates (repository_identity, branch, id);
 CREATE INDEX pending_ref_updates ON ref_updates (repository_identity) WHERE outcome = 'pending';
+CREATE INDEX ON ref_updates (repository_identity, branch) WHERE outcome IN ('pending', 'unknown');
 CALL secure('ref_updates');
 
 CREATE TABLE creator_records (

@@ -47,7 +47,9 @@ CREATE VIEW creations WITH (security_invoker) AS
   UNION ALL
   SELECT repository_identity, branch, person_id, session_id, sandbox_id, dispatch_id, new_commit,
     started_at, true
-  FROM ref_updates WHERE outcome = 'pending' AND kind = 'create';
+  FROM ref_updates u WHERE outcome IN ('pending', 'unknown') AND kind = 'create'
+    AND NOT EXISTS (SELECT FROM creator_records r
+      WHERE (r.repository_identity, r.branch) = (u.repository_identity, u.branch) AND r.ref_update_id >= u.id);
 
 -- Whether someone else's sandbox may have planted commits on the branch.
 CREATE FUNCTION foreign_hand(repo text, name text, person uuid) RETURNS jsonb LANGUAGE sql STABLE AS $$
@@ -156,11 +158,12 @@ CREATE FUNCTION push_refusal(s sessions, name text, kind text) RETURNS jsonb LAN
         WHEN kind = 'create' AND names_collide(name, s.branch) THEN
           cause('BranchBlocked', format('%s collides with this session''s own branch, %s', name, s.branch))
         WHEN kind = 'create' THEN creation_in_flight(s.repository_identity, name, s.id, same_name => true)
-        -- A pending creation gives no right: the branch may turn out to be someone else's.
-        WHEN NOT EXISTS (SELECT FROM creator_records
-            WHERE repository_identity = s.repository_identity AND branch = name AND session_id = s.id) THEN
+        -- A creation that only counts as made gives no right: the branch may be someone else's.
+        WHEN (SELECT bool_and(c.session_id = s.id) AND bool_or(u.outcome = 'accepted')
+            FROM creations c JOIN creator_records r USING (repository_identity, branch)
+            JOIN ref_updates u ON u.id = r.ref_update_id
+            WHERE c.repository_identity = s.repository_identity AND c.branch = name) IS NOT TRUE THEN
           cause('NotThisSessionsBranch', format('%s was not created by this session', name))
-        ELSE creation_in_flight(s.repository_identity, name, s.id, same_name => true)
       END)
   END)
 $$;

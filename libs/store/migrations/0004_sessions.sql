@@ -103,11 +103,11 @@ BEGIN
   RETURN NULL;
 END $$;
 
--- Whether a gateway is still handling a push of the branch's last holder.
+-- Whether a push that another session began on the branch may still land.
 CREATE FUNCTION awaits_push(s sessions) RETURNS boolean LANGUAGE sql STABLE AS $$
   SELECT EXISTS (SELECT FROM ref_updates
     WHERE repository_identity = s.repository_identity AND branch = s.branch AND session_id <> s.id
-      AND outcome = 'pending' AND leased_until > now())
+      AND outcome = 'pending' AND (forwarded OR leased_until > now()))
 $$;
 
 CREATE FUNCTION queue_dispatch(dispatch uuid, session uuid, person uuid, prompt text, brief text,

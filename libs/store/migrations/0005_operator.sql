@@ -45,7 +45,10 @@ CREATE FUNCTION operator_session(uid text) RETURNS jsonb LANGUAGE sql STABLE AS 
   SELECT jsonb_build_object(
     'id', s.id, 'state', s.state, 'cause', s.cause, 'branch', s.branch,
     'repository_identity', s.repository_identity, 'awaits_push', awaits_push(s),
-    'has_queued', EXISTS (SELECT FROM dispatches WHERE session_id = s.id AND finished_at IS NULL AND phase = 'Queued'),
+    'queued_seconds', (SELECT greatest(0, extract(epoch FROM now() - greatest(min(queued_at),
+        (SELECT max(finished_at) FROM dispatches WHERE session_id = s.id),
+        (SELECT max(ready_at) FROM sandboxes WHERE session_id = s.id))))::bigint
+      FROM dispatches WHERE session_id = s.id AND finished_at IS NULL AND phase = 'Queued' HAVING count(*) > 0),
     'turn_seconds', (SELECT greatest(0, extract(epoch FROM now() - started_at))::bigint FROM dispatches
       WHERE session_id = s.id AND phase = 'Running'),
     'outside_change', (SELECT outside_change FROM dispatches WHERE session_id = s.id AND started_at IS NOT NULL

@@ -55,8 +55,8 @@ BEGIN
 END $$;
 CALL expose('companion_join', 'hangar_app');
 
--- The base was free when the session opened, but nothing holds it. So it is decided again between
--- the clone and the first command from the repository.
+-- The base was free when the session opened, but nothing holds it. So a checkout that starts from it
+-- is decided again, between the clone and the first command from the repository.
 CREATE FUNCTION companion_check_base(token bytea) RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
   box sandboxes := lock_sandbox(token);
@@ -65,7 +65,10 @@ DECLARE
 BEGIN
   IF box.id IS NULL THEN
     RETURN revoked();
-  ELSIF refusal IS NULL OR s.took_branch THEN
+  ELSIF refusal IS NULL THEN
+    RETURN NULL;
+  ELSIF s.took_branch THEN
+    PERFORM audit_session('session.branch_override', s, s.person_id, refusal);
     RETURN NULL;
   END IF;
   PERFORM audit_session('session.branch_refused', s, s.person_id, refusal);

@@ -99,13 +99,23 @@ BEGIN
 END $$;
 CALL expose('gateway_begin_push', 'hangar_gateway');
 
+-- For a push that is refused before it gets as far as a decision. It may have no commands yet.
+CREATE FUNCTION gateway_refuse_push(token bytea, repository text, commands jsonb, why jsonb) RETURNS void
+LANGUAGE sql AS $$
+  SELECT audit_push('push.refused', box.id, (running_dispatch(box)).id, repository, c->>'ref', c->>'old', c->>'new', why)
+  FROM sandboxes box LEFT JOIN jsonb_array_elements(commands) c ON true WHERE box.agent_token_hash = token
+$$;
+CALL expose('gateway_refuse_push', 'hangar_gateway');
+
 -- Keeps the push from being settled by another gateway. False means that no more of it may be sent.
 CREATE FUNCTION gateway_renew_push(push uuid, forwarding boolean) RETURNS boolean LANGUAGE sql AS $$
   WITH renewed AS (
     UPDATE ref_updates SET leased_until = push_lease(), forwarded = forwarded OR forwarding
     WHERE push_id = push AND outcome = 'pending' AND (forwarded OR leased_until > clock_timestamp())
-    RETURNING sandbox_id)
+    RETURNING *)
   SELECT EXISTS (SELECT FROM renewed JOIN sandboxes box ON box.id = sandbox_id WHERE box.ended_at IS NULL)
+    AND NOT EXISTS (SELECT FROM renewed JOIN holds h USING (repository_identity, branch)
+      WHERE h.session_id <> renewed.session_id)
 $$;
 CALL expose('gateway_renew_push', 'hangar_gateway');
 
@@ -132,7 +142,7 @@ BEGIN
         session_id = excluded.session_id, sandbox_id = excluded.sandbox_id, dispatch_id = excluded.dispatch_id,
         first_commit = excluded.first_commit, created_at = excluded.created_at,
         ref_update_id = excluded.ref_update_id
-      WHERE r.ref_update_id < excluded.ref_update_id;
+      WHERE r.ref_update_id < excluded.ref_update_id AND settled.outcome = 'accepted';
     END IF;
     IF settled.outcome = 'accepted' THEN
       PERFORM note_tip(settled.repository_identity, settled.branch,
@@ -152,11 +162,11 @@ CREATE FUNCTION gateway_unsettled_pushes() RETURNS jsonb LANGUAGE sql STABLE AS 
   SELECT coalesce(jsonb_agg(push), '[]') FROM (
     SELECT push_id AS id, bool_or(forwarded) AS forwarded,
       extract(epoch FROM now() - max(leased_until))::bigint AS idle_seconds,
-      jsonb_agg(jsonb_build_object('branch', branch, 'old', old_commit, 'new', new_commit)) AS updates,
+      jsonb_agg(jsonb_build_object('branch', u.branch, 'old', old_commit, 'new', new_commit)) AS updates,
       (SELECT jsonb_build_object('url', url, 'credential', credential) FROM repositories
-        WHERE identity = u.repository_identity ORDER BY name LIMIT 1) AS forge
-    FROM ref_updates u WHERE outcome = 'pending'
-    GROUP BY push_id, repository_identity HAVING max(leased_until) <= now()
+        WHERE identity = u.repository_identity ORDER BY name = s.repository DESC LIMIT 1) AS forge
+    FROM ref_updates u JOIN sessions s ON s.id = u.session_id WHERE outcome = 'pending'
+    GROUP BY push_id, u.repository_identity, s.repository HAVING max(leased_until) <= now()
     ORDER BY random() LIMIT 100) push
 $$;
 CALL expose('gateway_unsettled_pushes', 'hangar_gateway');

@@ -124,6 +124,20 @@ impl GatewayStore {
         Ok(refusals.map_or(Ok(()), |causes| Err(causes.0)))
     }
 
+    /// Audits a push that is refused before it gets as far as a decision.
+    pub async fn refuse_push(
+        &self,
+        token: &TokenHash,
+        repository: &str,
+        commands: &[PushCommand],
+        cause: &Cause,
+    ) -> Result<()> {
+        let query =
+            query("SELECT gateway_refuse_push($1, $2, $3, $4)").bind(token.as_bytes()).bind(repository);
+        query.bind(storable(&commands)).bind(storable(cause)).execute(&self.pool).await?;
+        Ok(())
+    }
+
     /// Notes that the push is about to reach the forge. False means that it must not.
     pub async fn forward_push(&self, push: PushId) -> Result<bool> {
         Ok(query_scalar("SELECT gateway_renew_push($1, true)").bind(push.0).fetch_one(&self.pool).await?)

@@ -1,9 +1,6 @@
 # shellcheck shell=bash
 # The node's own cgroups, mounts and network, which keep it from changing the machine.
 
-POD_CIDR=10.244.0.0/22
-SERVICE_CIDR=10.96.0.0/16
-
 cgroup_v2() { [ -e /sys/fs/cgroup/cgroup.controllers ]; }
 
 # Under v2 only the root may hand controllers to a child while it holds processes, so the node's
@@ -19,6 +16,8 @@ node_cgroups() {
 }
 
 join_cgroups() {
+  # systemd hands down only the controllers that one of its own units needs.
+  if cgroup_v2; then echo "+cpu +cpuset +memory +pids" >/sys/fs/cgroup/cgroup.subtree_control; fi
   while read -r dir; do
     mkdir -p "$dir"
     if [[ $dir == */cpuset/* ]]; then

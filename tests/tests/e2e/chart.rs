@@ -101,7 +101,8 @@ async fn two_renders_are_identical_and_an_external_database_replaces_the_bundled
     );
     for (setting, words) in [
         ("--set sandbox.namespace=hangar", "must not be the release's namespace"),
-        ("--set-string sandbox.runAgentsWithoutNetworkIsolation=false", "true or false"),
+        ("--set-string sandbox.runAgentsWithoutNetworkIsolation=false", "want boolean"),
+        ("--set roster.admins=admin@example.com", "want array"),
         ("--set image.registry=", "image.registry"),
     ] {
         assert_contains(scene.shell.fail(&format!("{render} {setting}")).await, words);

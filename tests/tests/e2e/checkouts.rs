@@ -78,3 +78,15 @@ async fn a_colleagues_push_is_told_to_the_agent_the_console_and_the_status() {
     assert_eq!(fourth["outsideChange"]["reason"], "Diverged");
     assert_eq!(scene.in_gitea("app", branch, "cat ours more").await, "2\nmore");
 }
+
+#[tokio::test]
+async fn work_that_cannot_be_pushed_at_once_is_pushed_later() {
+    let scene = Scene::new().await;
+    let session = scene.session("app").await;
+    let sabotage = "echo late >file; touch .git/index.lock; git config remote.origin.pushurl /absent";
+    let status = scene.ended(&scene.dispatch(&session, sabotage).await).await;
+    assert_eq!([&status["phase"], &condition(&status, "Complete")["reason"]], ["Failed", "PushFailed"]);
+    let pod = format!("$(kubectl get pod -o name -l hangar.dev/session={session})");
+    scene.shell.run(&format!("kubectl exec {pod} -- git -C /workspace/app config --unset remote.origin.pushurl; kubectl delete {pod}")).await;
+    assert_eq!(scene.in_gitea("app", text(&status["branch"]), "cat file").await, "late");
+}

@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use hangar_domain::outcome::Cause;
-use hangar_tests::{MEMBER1, MEMBER2, assert_contains, eventually_equal, setting};
+use hangar_tests::{ADMIN, MEMBER1, MEMBER2, assert_contains, eventually_equal, setting};
 use tokio::net::{TcpListener, UnixStream};
 use tokio::sync::watch;
 
+use crate::harness::backend::Mishap;
 use crate::harness::program::Program;
 use crate::harness::{World, ZERO};
 
@@ -168,4 +169,78 @@ async fn a_later_refusal_does_not_release_an_unsettled_claim() {
     world.operator.close_session(sandbox.session, &Cause::new("SessionDeleted", "deleted")).await.unwrap();
     assert_eq!(world.open(MEMBER2, "topic").await.unwrap_err().reason, "BranchCreatedByAnother");
     eventually_equal(&format!("topic {MEMBER1}"), async || world.records().await).await;
+}
+
+async fn outcomes(world: &World) -> String {
+    world.database.read("SELECT kind, outcome FROM ref_updates ORDER BY id").await
+}
+
+#[tokio::test]
+async fn a_forge_that_applies_a_push_and_then_fails_is_asked_again() {
+    let world = World::new().await;
+    let agent = world.sandbox(MEMBER1, "topic").await.shell;
+    let mut expected = Vec::new();
+    for (kind, refspec) in [("create", "HEAD:hangar/x"), ("update", "HEAD:hangar/x"), ("delete", ":hangar/x")]
+    {
+        *world.backend.mishap.lock().unwrap() = Some(Mishap::AfterApplying);
+        let output = agent.fail(&format!("commit a; git push origin {refspec}")).await;
+        assert_contains(&output, "it says: upstream timed out");
+        assert_contains(&output, "may still land");
+        expected.push(format!("{kind} accepted"));
+        eventually_equal(&expected.join("\n"), async || outcomes(&world).await).await;
+    }
+    assert_eq!(world.records().await, format!("hangar/x {MEMBER1}"));
+}
+
+#[tokio::test]
+async fn a_creation_that_stays_unknown_counts_against_others_and_gives_no_right() {
+    let mut world = World::new().await;
+    world.gateway = world.another_gateway(&[("HANGAR_SETTLE_AFTER_SECONDS", "600".into())]).await;
+    world.sandbox(MEMBER2, "two").await.shell.run("git push -q origin HEAD:hangar/old").await;
+    world.laptop.run("git push -q origin :hangar/old").await;
+    let agent = world.sandbox(MEMBER1, "one").await.shell;
+    *world.backend.mishap.lock().unwrap() = Some(Mishap::BeforeApplying);
+    agent.fail("commit a; git push origin HEAD:hangar/new HEAD:hangar/old").await;
+    world.laptop.run("git push -q origin main:hangar/new main:hangar/old").await;
+    eventually_equal("create accepted\ncreate unknown\ncreate unknown", async || outcomes(&world).await)
+        .await;
+
+    assert_eq!(world.records().await, format!("hangar/new {MEMBER1}\nhangar/old {MEMBER2}"));
+    for branch in ["hangar/new", "hangar/old"] {
+        assert_contains(
+            agent.fail(&format!("git push origin HEAD:{branch}")).await,
+            "not created by this session",
+        );
+        assert_eq!(world.open(MEMBER2, branch).await.unwrap_err().reason, "BranchCreatedByAnother");
+    }
+}
+
+#[tokio::test]
+async fn taking_a_branch_waits_for_a_push_whose_gateway_died() {
+    let mut world = World::new().await;
+    let loser = world.sandbox(MEMBER1, "topic").await.shell;
+    world.backend.pause_at("checking");
+    tokio::join!(loser.fail("commit a; git push origin topic"), async {
+        world.backend.paused().await;
+        world.gateway.kill();
+    });
+    eventually_equal("t", async || world.database.read("SELECT leased_until < now() FROM ref_updates").await)
+        .await;
+    let admin = world.caller(ADMIN).await;
+    let take = async {
+        admin
+            .create(
+                "/api/sessions",
+                serde_json::json!({"repository": "app", "branch": "topic", "take_branch": true}),
+            )
+            .await;
+        outcomes(&world).await
+    };
+    let forge_goes_on = async {
+        tokio::time::sleep(Duration::from_secs(2)).await;
+        world.backend.resume();
+        eventually_equal("true", async || world.tip("topic").await.is_some().to_string()).await;
+        world.another_gateway(&[]).await
+    };
+    assert_eq!(tokio::join!(take, forge_goes_on).0, "create accepted");
 }

@@ -99,6 +99,13 @@ async fn pushes_that_stock_git_never_sends_change_nothing() {
     assert!(world.tip("topic").await.is_none() && world.tip("hangar/mine").await.is_some());
     assert_eq!(world.records().await, format!("hangar/mine {MEMBER1}"));
 
+    let refusals = world
+        .database
+        .read("SELECT ref, detail->>'message' FROM audit_log WHERE action = 'push.refused'")
+        .await;
+    for row in ["refs/heads/topic one push may name", "- signed pushes", "- a push must not be encoded"] {
+        assert_contains(&refusals, row);
+    }
     assert_contains(sandbox.raw_push(gateway, body.clone()).await, "ok refs/heads/topic");
     assert_contains(sandbox.raw_push(gateway, body).await, "already exists");
     assert_eq!(world.records().await, format!("hangar/mine {MEMBER1}\ntopic {MEMBER1}"));
@@ -118,7 +125,25 @@ async fn each_ref_is_recorded_as_the_forge_reports_it() {
     assert_contains(&output, "hook declined");
     agent.fail("git push --atomic origin topic:hangar/yes topic:hangar/no").await;
     assert_eq!(world.records().await, format!("topic {MEMBER1}"));
+    let rejected =
+        "SELECT detail->>'message' FROM audit_log WHERE action = 'push.rejected' ORDER BY id LIMIT 1";
+    assert_eq!(world.database.read(rejected).await, "hook declined");
     world.open(MEMBER2, "hangar/no").await.unwrap();
+}
+
+#[tokio::test]
+async fn keep_alives_reach_the_client_while_a_hook_runs() {
+    let world = World::new().await;
+    let sandbox = world.sandbox(MEMBER1, "topic").await;
+    let line =
+        format!("{ZERO} {} refs/heads/topic\0report-status side-band-64k", world.tip("main").await.unwrap());
+    let body = [format!("{:04x}{line}", line.len() + 4).into_bytes(), sandbox.push_body(&[]).await].concat();
+    world.backend.pause_at("checking");
+    let mut response = sandbox.receive_pack(&world.gateway, body).send().await.unwrap();
+    world.backend.paused().await;
+    assert!(response.chunk().await.unwrap().unwrap().starts_with(b"0005\x01"));
+    world.backend.resume();
+    assert_contains(response.text().await.unwrap(), "ok refs/heads/topic");
 }
 
 #[tokio::test]
@@ -174,6 +199,10 @@ async fn a_token_opens_only_its_repositories_routes_and_lifetime() {
         agent.fail(&format!("git fetch {}", gateway.git("secret"))).await,
         "may reach only app and",
     );
+    assert_eq!(
+        world.database.read("SELECT repository, person FROM audit_log WHERE action = 'push.refused'").await,
+        format!("library {MEMBER1}")
+    );
     let unasked = sandbox.request(Method::POST, format!("{}/git-receive-pack", gateway.git("library")));
     let unasked = unasked
         .body(commands(&[format!("{ZERO} {} refs/heads/topic", "a".repeat(40))]))
@@ -204,7 +233,7 @@ async fn a_token_opens_only_its_repositories_routes_and_lifetime() {
 
 #[tokio::test]
 async fn no_push_of_the_loser_lands_after_a_branch_is_taken() {
-    for step in ["receiving", "checking"] {
+    for (step, branch) in [("receiving", "topic"), ("checking", "topic"), ("receiving", "hangar/side")] {
         let world = World::new().await;
         let loser = world.sandbox(MEMBER1, "topic").await.shell;
         let size = if step == "receiving" { "40M" } else { "1" };
@@ -212,11 +241,11 @@ async fn no_push_of_the_loser_lands_after_a_branch_is_taken() {
         world.backend.pause_at(step);
         let take = async {
             world.backend.paused().await;
-            let wanted = json!({"repository": "app", "branch": "topic", "take_branch": true});
+            let wanted = json!({"repository": "app", "branch": branch, "take_branch": true});
             let admin = world.caller(ADMIN).await;
             let answered = async {
                 admin.create("/api/sessions", wanted).await;
-                world.tip("topic").await
+                world.tip(branch).await
             };
             let forge_goes_on = async {
                 tokio::time::sleep(std::time::Duration::from_secs(4)).await;
@@ -224,15 +253,16 @@ async fn no_push_of_the_loser_lands_after_a_branch_is_taken() {
             };
             tokio::join!(answered, forge_goes_on).0
         };
-        let (pushed, tip_when_answered) = tokio::join!(loser.attempt("git push origin topic"), take);
+        let push = format!("git push origin HEAD:{branch}");
+        let (pushed, tip_when_answered) = tokio::join!(loser.attempt(&push), take);
         // One that was still on its way is cut off. One that the forge has whole lands before the answer.
         match step {
             "receiving" => assert_contains(pushed.unwrap_err(), "its session has closed"),
             _ => drop(pushed.unwrap()),
         }
         assert_eq!(tip_when_answered.is_some(), step == "checking");
-        loser.fail("commit b; git push origin topic").await;
-        assert_eq!(world.tip("topic").await, tip_when_answered);
+        loser.fail(&format!("commit b; {push}")).await;
+        assert_eq!(world.tip(branch).await, tip_when_answered);
     }
 }
 

@@ -123,7 +123,7 @@ impl Delivery<'_> {
                 Ok(response) => response,
             };
             let never_ran = response.status().is_client_error() || response.status().is_redirection();
-            let mut response = self.forge.check(response).map_err(|refusal| (never_ran, refusal))?;
+            let mut response = self.forge.check(response).await.map_err(|refusal| (never_ran, refusal))?;
             while let Some(chunk) = response.chunk().await.map_err(|error| (false, unreachable(error)))? {
                 let relay = reader.read(&chunk).map_err(|error| (false, Refusal::bad_gateway(error)))?;
                 if !relay.is_empty() {
@@ -135,7 +135,10 @@ impl Delivery<'_> {
         match read.await {
             Err((true, refusal)) => return refuse_all(self.commands, refusal),
             Err((false, refusal)) => {
-                tracing::warn!(push = %self.id, "the forge's report is incomplete: {refusal}")
+                tracing::warn!(push = %self.id, "the forge's report is incomplete: {refusal}");
+                if reader.report.refs.len() < self.claims.len() {
+                    reader.report.unpack_error = Some(ours(refusal));
+                }
             }
             Ok(()) => {}
         }

@@ -22,7 +22,9 @@ pub enum Stop {
     TooLarge(u32),
     #[error("the push broke off")]
     BrokeOff,
-    #[error("the push was stopped: its session has closed, or the gateway has lost its database")]
+    #[error(
+        "the push was stopped: its session has closed or lost the branch, or the gateway has lost its database"
+    )]
     Revoked,
 }
 

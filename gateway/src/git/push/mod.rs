@@ -16,11 +16,12 @@ use bytes::Bytes;
 use delivery::Delivery;
 use futures::stream;
 use hangar_domain::ids::PushId;
+use hangar_store::gateway::PushCommand;
 use incoming::Incoming;
 pub use settle::settle_abandoned_pushes;
 use tokio::sync::mpsc;
 
-use super::wire::commands::{BadCommands, Commands};
+use super::wire::commands::Commands;
 use super::wire::report::Report;
 use super::{Admitted, Caller};
 use crate::refusal::Refusal;
@@ -30,31 +31,44 @@ const RELAY_BACKLOG: usize = 256;
 
 pub async fn receive_pack(caller: Caller, headers: HeaderMap, body: Body) -> Result<Response, Refusal> {
     // Any other refusal waits for the commands, so that it can take the form that git prints.
-    let admitted = match caller.admit().await {
+    let (admitted, explanation) = match caller.admit().await {
         Err(refusal) if refusal.status == StatusCode::UNAUTHORIZED => return Err(refusal),
-        admitted => admitted,
-    };
-    if headers.get(CONTENT_ENCODING).is_some_and(|encoding| encoding != "identity") {
-        return Err(Refusal::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "a push must not be encoded"));
-    }
-    let mut incoming = Incoming::new(body, caller.gateway.config.max_push_mib);
-    let (commands, flaw) = incoming.commands().await;
-    match flaw {
-        Some(flaw) if !commands.capabilities.report => {
-            return Err(Refusal::new(StatusCode::BAD_REQUEST, flaw));
+        Err(refusal) => {
+            let permit =
+                caller.gateway.explanations.clone().try_acquire_owned().map_err(|_| refusal.clone())?;
+            (Err(refusal), Some(permit))
         }
+        admitted => (admitted, None),
+    };
+    let mut incoming = Incoming::new(body, caller.gateway.config.max_push_mib);
+    let (commands, flaw) = if headers.get(CONTENT_ENCODING).is_some_and(|encoding| encoding != "identity") {
+        (
+            Commands::default(),
+            Some(Refusal::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "a push must not be encoded")),
+        )
+    } else {
+        let (commands, flaw) = incoming.commands().await;
+        (commands, flaw.map(|flaw| Refusal::new(StatusCode::BAD_REQUEST, flaw)))
+    };
+    let claims: Vec<_> = commands.list.iter().map(judge::read_intent).collect();
+    match &flaw {
+        Some(flaw) => caller.audit(&claims, flaw).await,
         // Git probes with an empty push before a large one.
-        None if commands.list.is_empty() => return Ok(reply(Body::empty())),
-        _ => {}
+        None if claims.is_empty() => return Ok(reply(Body::empty())),
+        None => {}
+    }
+    if let Some(flaw) = flaw.as_ref().filter(|_| !commands.capabilities.report) {
+        return Err(flaw.clone());
     }
 
     let (to_client, mut chunks) = mpsc::channel(RELAY_BACKLOG);
     caller.gateway.pushes.clone().spawn(async move {
+        let _held = explanation;
         // Room for the report is kept from the start, so no client can hold this task up by not reading.
         let place = to_client.try_reserve();
         let report = match flaw {
-            Some(flaw) => unreadable(&commands, flaw),
-            None => decide(&caller, &admitted, &commands, &mut incoming, &to_client).await,
+            Some(flaw) => unreadable(&commands, &flaw),
+            None => decide(&caller, &admitted, &commands, &claims, &mut incoming, &to_client).await,
         };
         // Git reads no answer until it has sent everything.
         incoming.drain().await;
@@ -70,27 +84,32 @@ async fn decide(
     caller: &Caller,
     admitted: &Result<Admitted, Refusal>,
     commands: &Commands,
+    claims: &[PushCommand],
     incoming: &mut Incoming,
     to_client: &mpsc::Sender<Bytes>,
 ) -> Report {
-    let forge = match admitted {
-        Ok(admitted) => &admitted.forge,
-        Err(refusal) => return refuse_all(commands, refusal),
+    let ready = async {
+        let admitted = admitted.as_ref().map_err(Refusal::clone)?;
+        incoming.buffer_if_small().await.map_err(|stop| Refusal::new(StatusCode::BAD_REQUEST, stop))?;
+        Ok(&admitted.forge)
     };
-    if let Err(stop) = incoming.buffer_if_small().await {
-        return refuse_all(commands, stop);
-    }
+    let forge = match ready.await {
+        Ok(forge) => forge,
+        Err(refusal) => {
+            caller.audit(claims, &refusal).await;
+            return refuse_all(commands, refusal);
+        }
+    };
     let (store, id) = (&caller.gateway.store, PushId::random());
-    let claims: Vec<_> = commands.list.iter().map(judge::read_intent).collect();
-    match store.begin_push(&caller.token, id, &caller.repository, &claims).await {
-        Ok(Ok(())) => Delivery { store, forge, id, commands, claims: &claims, to_client }.run(incoming).await,
+    match store.begin_push(&caller.token, id, &caller.repository, claims).await {
+        Ok(Ok(())) => Delivery { store, forge, id, commands, claims, to_client }.run(incoming).await,
         Ok(Err(causes)) => Report::refusing(&commands.list, causes.iter().map(ours)),
         Err(error) => refuse_all(commands, Refusal::from(error)),
     }
 }
 
 /// Not every ref may have been read, so the reason also goes where git prints it for the whole push.
-fn unreadable(commands: &Commands, flaw: BadCommands) -> Report {
+fn unreadable(commands: &Commands, flaw: &Refusal) -> Report {
     Report { unpack_error: Some(ours(flaw)), ..refuse_all(commands, flaw) }
 }
 

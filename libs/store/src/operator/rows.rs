@@ -57,7 +57,8 @@ pub struct SessionRow {
     pub repository_identity: String,
     /// A push of the branch's last holder is still on its way.
     pub awaits_push: bool,
-    pub has_queued: bool,
+    /// How long a queued turn has been free to start, if there is one and none runs.
+    pub queued_seconds: Option<u64>,
     /// How long the running turn has run, if there is one.
     pub turn_seconds: Option<u64>,
     /// As of the latest turn.

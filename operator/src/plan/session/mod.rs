@@ -19,8 +19,8 @@ use super::class::{self, Blueprint};
 use super::{Plan, RARELY, not_supported, pod_health, repository, row_lost};
 use crate::config::Install;
 
-/// The companion ends a turn at its deadline. This is how much longer it gets to save the work and say so.
-const REPORT_GRACE_SECONDS: u64 = 600;
+/// How long a companion may take to claim a turn, or to save and report one that is past its deadline.
+const GRACE_SECONDS: u64 = 600;
 
 pub struct Observed<'a> {
     pub session: &'a Session,
@@ -114,8 +114,11 @@ fn request(spec: &SessionSpec) -> Result<NewSession, Cause> {
 
 /// After a failure, only new work starts a new sandbox, so a broken one cannot loop.
 fn without_sandbox(observed: &Observed<'_>, row: &SessionRow) -> SessionPlan {
-    if let Some(cause) =
-        row.sandbox.as_ref().and_then(|sandbox| sandbox.ended.as_ref()).filter(|_| !row.has_queued)
+    if let Some(cause) = row
+        .sandbox
+        .as_ref()
+        .and_then(|sandbox| sandbox.ended.as_ref())
+        .filter(|_| row.queued_seconds.is_none())
     {
         return report(observed, SessionPhase::Failed, cause);
     }
@@ -167,14 +170,18 @@ fn running(
         return report(observed, SessionPhase::Starting, &cause);
     }
     match row.turn_seconds {
-        Some(seconds) if seconds > sandbox.dispatch_timeout_seconds + REPORT_GRACE_SECONDS => end(
-            Cause::new("CompanionSilent", "the turn is past its deadline, and the sandbox does not answer"),
-        ),
+        Some(seconds) if seconds > sandbox.dispatch_timeout_seconds + GRACE_SECONDS => end(Cause::new(
+            "CompanionSilent",
+            "the turn is past its deadline, and the sandbox does not answer",
+        )),
         Some(_) => report(
             observed,
             SessionPhase::Working,
             &Cause::new("Working", "the agent is working on a dispatch"),
         ),
+        None if row.queued_seconds > Some(GRACE_SECONDS) => {
+            end(Cause::new("CompanionSilent", "a turn is waiting, and the sandbox does not claim it"))
+        }
         None => report(
             observed,
             SessionPhase::Ready,

@@ -24,7 +24,7 @@ impl World {
 
     fn with_row(changes: Value) -> Self {
         let row = json!({"id": SessionId::random(), "state": "open", "branch": "topic", "awaits_push": false,
-            "repository_identity": "git.example.com/acme/app", "has_queued": false});
+            "repository_identity": "git.example.com/acme/app"});
         Self { row: Some(from_value(merged(row, changes)).unwrap()), ..Self::new(json!({})) }
     }
 
@@ -120,6 +120,8 @@ fn the_phase_follows_the_sandbox() {
     assert_eq!(outcome(json!({"sandbox": {"ready": true, "age_seconds": 900}})), "Ready: Idle");
     assert_eq!(outcome(json!({"sandbox": {"ready": true}, "turn_seconds": 61})), "Working: Working");
     assert_eq!(outcome(json!({"sandbox": {"ready": true}, "turn_seconds": 661})), "end: CompanionSilent");
+    assert_eq!(outcome(json!({"sandbox": {"ready": true}, "queued_seconds": 600})), "Ready: Idle");
+    assert_eq!(outcome(json!({"sandbox": {"ready": true}, "queued_seconds": 601})), "end: CompanionSilent");
 }
 
 #[test]
@@ -152,9 +154,8 @@ fn a_terminating_pod_keeps_its_token_until_its_grace_ends() {
 
 #[test]
 fn after_a_failure_the_pod_goes_and_only_new_work_starts_another() {
-    let failed = |has_queued| {
-        let row =
-            json!({"has_queued": has_queued, "sandbox": {"ended": Cause::new("SetupFailed", "exit 1")}});
+    let failed = |has_queued: bool| {
+        let row = json!({"queued_seconds": has_queued.then_some(0), "sandbox": {"ended": Cause::new("SetupFailed", "exit 1")}});
         World::with_sandbox(row, json!({}))
     };
     assert_eq!(failed(true).outcome(), "delete pod");

@@ -26,6 +26,14 @@ pub struct Backend {
     root: Arc<TempDir>,
     /// Each password, with the start of the paths that it opens and whether it may push.
     pub passwords: Arc<Mutex<HashMap<String, (String, bool)>>>,
+    pub mishap: Arc<Mutex<Option<Mishap>>>,
+}
+
+/// Answers the next push with a 504, as a forge's front end does when it loses patience.
+#[derive(Clone, Copy)]
+pub enum Mishap {
+    BeforeApplying,
+    AfterApplying,
 }
 
 /// Serves on loopback for as long as the test's runtime lasts.
@@ -39,7 +47,12 @@ pub async fn serve(routes: Router) -> String {
 impl Backend {
     pub async fn start() -> Self {
         let passwords = Arc::new(Mutex::new([(TOKEN.into(), ("/".into(), true))].into()));
-        let backend = Self { url: String::new(), root: Arc::new(TempDir::new().unwrap()), passwords };
+        let backend = Self {
+            url: String::new(),
+            root: Arc::new(TempDir::new().unwrap()),
+            passwords,
+            mishap: Arc::default(),
+        };
         Self { url: serve(Router::new().fallback(handle).with_state(backend.clone())).await, ..backend }
     }
 
@@ -127,7 +140,15 @@ async fn handle(State(backend): State<Backend>, request: Request) -> Response {
         if pushing {
             backend.pass(if uri.query().is_some() { "listing" } else { "receiving" }).await;
         }
-        cgi(&backend, request).await
+        let mishap = backend.mishap.lock().unwrap().take_if(|_| pushing && uri.query().is_none());
+        match mishap {
+            None => return cgi(&backend, request).await,
+            Some(Mishap::BeforeApplying) => {}
+            Some(Mishap::AfterApplying) => {
+                drop(axum::body::to_bytes(cgi(&backend, request).await.into_body(), usize::MAX).await)
+            }
+        }
+        (StatusCode::GATEWAY_TIMEOUT, "upstream timed out").into_response()
     })
     .await
     .unwrap()
