@@ -132,9 +132,12 @@ fn conclude(answer: Result<Answer, Stopped>, saved: anyhow::Result<Saved>) -> Fi
     };
     let (commit, notes) = match saved {
         Ok(saved) => (saved.commit, saved.notes),
-        Err(error) => {
-            (None, vec![format!("its work is only in the sandbox, which keeps trying to push it: {error:#}")])
-        }
+        Err(error) => (
+            None,
+            vec![format!(
+                "its work is only in the sandbox, which tries again for as long as it lives: {error:#}"
+            )],
+        ),
     };
     let message = [vec![cause.message], notes].concat().join("; ");
     Finish { phase, cause: Cause::new(&cause.reason, message), reply, commit, usage }

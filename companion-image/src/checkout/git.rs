@@ -12,6 +12,7 @@ impl Git {
         let mut command = self.0.command("git");
         // A hook that fails, or a missing signing key, must not keep work from being saved.
         command.args(["-c", "core.hooksPath=/dev/null", "-c", "commit.gpgSign=false"]).args(arguments);
+        command.env("LC_ALL", "C");
         let output = processes::output(&mut command).await?;
         let errors = String::from_utf8_lossy(&output.stderr);
         anyhow::ensure!(

@@ -29,7 +29,7 @@ impl Checkout {
             let left = self.git.run(&["status", "--short", "--untracked-files=normal"]).await?;
             if !left.is_empty() {
                 let paths = left.split_whitespace().collect::<Vec<_>>().join(" ");
-                notes.push(format!("NOT saved, being in a submodule or a nested repository: {paths:.500}"));
+                notes.push(format!("NOT saved, being in another repository or unfit for git: {paths:.500}"));
             }
             self.git.exact("HEAD").await
         };
@@ -51,8 +51,8 @@ impl Checkout {
     }
 
     async fn is_mid_merge(&self) -> anyhow::Result<bool> {
-        Ok(self.has("rebase-merge")
-            || self.has("rebase-apply")
+        let marks = ["MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "rebase-apply"];
+        Ok(marks.iter().any(|mark| self.has(mark))
             || !self.git.run(&["ls-files", "--unmerged"]).await?.is_empty())
     }
 
@@ -125,7 +125,11 @@ async fn stage_all(git: &Git) -> anyhow::Result<()> {
     let untracked = git.run(&["ls-files", "-z", "--others", "--exclude-standard"]).await?;
     let nested = untracked.split('\0').filter(|path| path.ends_with('/'));
     let excluded: Vec<_> = nested.map(|path| format!(":(exclude,literal){path}")).collect();
-    let mut arguments = vec!["add", "--all", "--", "."];
+    let mut arguments = vec!["add", "--all", "--ignore-errors", "--", "."];
     arguments.extend(excluded.iter().map(String::as_str));
-    git.run(&arguments).await.map(drop)
+    // One file that git cannot take must not hold back the rest.
+    match git.run(&arguments).await {
+        Err(error) if error.to_string().contains("fatal:") => Err(error),
+        _ => Ok(()),
+    }
 }

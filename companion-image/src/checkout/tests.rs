@@ -188,24 +188,29 @@ async fn a_nested_repository_is_named_as_unsaved_and_holds_nothing_else_back() {
     let bench = Bench::new(SEED);
     let checkout = bench.checkout().await.unwrap();
     let nest = "git init -q empty; git init -q deep/nested; git -C deep/nested commit -qm x --allow-empty";
-    let saved = bench.turn(&checkout, &format!("{nest}; touch deep/new")).await;
+    let saved = bench.turn(&checkout, &format!("{nest}; touch deep/new git~1")).await;
     assert_eq!(bench.forge("git ls-tree -r --name-only topic"), "deep/new");
-    assert!(saved.notes[1].starts_with("NOT saved") && saved.notes[1].contains("deep/nested/"), "{saved:?}");
+    assert!(
+        saved.notes[1].starts_with("NOT saved")
+            && saved.notes[1].contains("deep/nested/")
+            && saved.notes[1].contains("git~1"),
+        "{saved:?}"
+    );
 }
 
 #[tokio::test]
 async fn conflict_markers_go_to_a_branch_of_their_own() {
-    for operation in ["merge", "rebase"] {
+    for (operation, then) in [("merge", "true"), ("merge", "git add --all"), ("rebase", "true")] {
         let bench = Bench::new(SEED);
         let checkout = bench.checkout().await.unwrap();
         bench.sh("laptop", "echo theirs >file; git add .; git commit -qm x; git push -q origin HEAD:topic");
         let conflict = format!(
-            "echo ours >file; git add .; git commit -qm y; git fetch -q; ! git {operation} origin/topic"
+            "echo ours >file; git add .; git commit -qm y; git fetch -q; ! git {operation} origin/topic; {then}"
         );
         let saved = bench.turn(&checkout, &conflict).await;
         assert_eq!(bench.forge("git show topic:file"), "theirs");
         assert!(saved.notes.contains(&"a merge or rebase is unfinished".into()), "{saved:?}");
         assert_eq!(bench.forge("git grep -l '^<<<' $(git branch --list 'hangar/saved/*') | wc -l"), "1");
-        assert_eq!(bench.sh("work", "git diff --name-only --diff-filter=U"), "file");
+        assert_eq!(bench.sh("work", "git diff --name-only HEAD"), "file");
     }
 }

@@ -9,6 +9,7 @@ use axum::http::header::{ACCEPT, AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, HO
 use axum::http::{HeaderMap, Method, StatusCode};
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
+use hangar_domain::repository::RepositoryUrl;
 use reqwest::RequestBuilder;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -195,7 +196,7 @@ async fn actions_for(
     Ok((admitted, offer.actions.unwrap_or_default()))
 }
 
-/// The forge's credential goes only to the forge itself, and only if the link brings none.
+/// The forge's credential goes only below the repository's own URL, and only if the link brings none.
 fn follow(caller: &Caller, forge: &Forge, method: Method, link: &Link) -> RequestBuilder {
     let headers = || link.header.iter().flatten();
     let is_framing =
@@ -205,10 +206,15 @@ fn follow(caller: &Caller, forge: &Forge, method: Method, link: &Link) -> Reques
         .fold(caller.gateway.http.request(method, link.href.clone()), |request, (name, value)| {
             request.header(name, value)
         });
-    let at_forge = Url::parse(forge.url().as_str()).is_ok_and(|url| url.origin() == link.href.origin());
-    let brings_one =
-        link.href.query().is_some() || headers().any(|(name, _)| name.eq_ignore_ascii_case("authorization"));
-    if at_forge && !brings_one { forge.signed(request) } else { request }
+    // A signed link, with its query, does not parse as a repository's URL.
+    let below_repository = link
+        .href
+        .as_str()
+        .replacen(".git/", "/", 1)
+        .parse()
+        .is_ok_and(|href: RepositoryUrl| href.is_under(forge.url()));
+    let brings_one = headers().any(|(name, _)| name.eq_ignore_ascii_case("authorization"));
+    if below_repository && !brings_one { forge.signed(request) } else { request }
 }
 
 fn with_json(request: RequestBuilder, body: &Value) -> RequestBuilder {

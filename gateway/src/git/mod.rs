@@ -81,7 +81,7 @@ impl Caller {
 
     /// Puts a push that never got as far as a decision into the audit log.
     async fn audit(&self, commands: &[PushCommand], refusal: &Refusal) {
-        if matches!(refusal.status, StatusCode::UNAUTHORIZED | StatusCode::SERVICE_UNAVAILABLE) {
+        if refusal.status == StatusCode::SERVICE_UNAVAILABLE {
             return;
         }
         let cause = Cause::new("RefusedByGateway", refusal);

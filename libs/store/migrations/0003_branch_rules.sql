@@ -118,8 +118,8 @@ LANGUAGE sql STABLE AS $$
     'only admins may name a branch on %s; leave the branch out, or ask an admin to set customBranches: Members',
     repo.name))
   WHERE NOT (repo.members_name_branches OR is_admin(person)
-    OR EXISTS (SELECT FROM creator_records
-      WHERE repository_identity = repo.identity AND branch = $2 AND person_id = person)
+    OR EXISTS (SELECT FROM creator_records r JOIN ref_updates u ON u.id = r.ref_update_id
+      WHERE r.repository_identity = repo.identity AND r.branch = $2 AND r.person_id = person AND u.outcome = 'accepted')
     OR EXISTS (SELECT FROM sessions
       WHERE repository_identity = repo.identity AND branch = $2 AND person_id = person AND state = 'closed'))
 $$;

@@ -147,6 +147,16 @@ async fn every_row(door: Door) {
         table.refused(MEMBER2, on(colliding), "BranchBlocked", &held).await;
     }
 
+    table.scene.turn(&holder.resource, "git push -q origin HEAD:refs/heads/hangar/side").await;
+    table
+        .refused(
+            ADMIN,
+            taking("hangar/side/b"),
+            "BranchBlocked",
+            "which a sandbox of member1@example.com created",
+        )
+        .await;
+
     for branch in ["held/a", "absent"] {
         table.refused(MEMBER2, taking(branch), "NotAnAdmin", "only an admin").await;
     }
@@ -214,7 +224,8 @@ async fn every_row(door: Door) {
     table.refused(MEMBER1, on("new"), "BranchNamingNotAllowed", "only admins may name").await;
     let generated = table.work(MEMBER2, json!({}), "touch file; git branch --show-current").await;
     table.refused(ADMIN, on(&generated), "BranchCreatedByAnother", MEMBER2).await;
-    for (person, branch) in [(ADMIN, "new"), (MEMBER1, "created"), (MEMBER2, &generated)] {
+    for (person, branch) in [(ADMIN, "new"), (MEMBER1, "created"), (MEMBER2, "laptop"), (MEMBER2, &generated)]
+    {
         table.close(table.open(person, on(branch)).await).await;
     }
 }

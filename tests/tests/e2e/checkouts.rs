@@ -1,7 +1,7 @@
 //! What the companion makes of a repository, and of what others push to it.
 
 use hangar_tests::web::text;
-use hangar_tests::{MEMBER1, assert_contains, gitea, unique};
+use hangar_tests::{MEMBER1, MEMBER2, assert_contains, gitea, unique};
 use serde_json::json;
 
 use crate::scene::{Scene, caller, condition, model_requests};
@@ -89,4 +89,38 @@ async fn work_that_cannot_be_pushed_at_once_is_pushed_later() {
     let pod = format!("$(kubectl get pod -o name -l hangar.dev/session={session})");
     scene.shell.run(&format!("kubectl exec {pod} -- git -C /workspace/app config --unset remote.origin.pushurl; kubectl delete {pod}")).await;
     assert_eq!(scene.in_gitea("app", text(&status["branch"]), "cat file").await, "late");
+}
+
+#[tokio::test]
+async fn a_base_planted_while_the_session_waited_is_never_run() {
+    let scene = Scene::new().await;
+    let (class, base) = (unique("late"), format!("hangar/{}", unique("base")));
+    let setup = format!("git push origin HEAD:refs/heads/{base}-ran");
+    let repository =
+        json!({"url": gitea::url("app"), "credential": "acme", "sandboxClass": class, "setup": setup});
+    let repository = scene.apply("Repository", repository).await;
+    let victim = scene
+        .apply("Session", json!({"repository": repository, "person": MEMBER2, "baseBranch": base}))
+        .await;
+    scene.until("session", &victim, |status| condition(status, "Admitted")["status"] == "True").await;
+    scene.turn(&scene.session("app").await, &format!("git push -q origin HEAD:refs/heads/{base}")).await;
+    scene.try_apply("", &[scene.object("SandboxClass", &class, json!({}))]).await.unwrap();
+    assert_eq!(
+        condition(&scene.phase("session", &victim, "Failed").await, "Ready")["reason"],
+        "BranchCreatedByAnother"
+    );
+    assert_eq!(scene.in_gitea("app", "main", &format!("git ls-remote origin '{base}*' | wc -l")).await, "1");
+}
+
+#[tokio::test]
+async fn a_removed_checkout_gets_a_new_sandbox() {
+    let scene = Scene::new().await;
+    let session = scene.session("app").await;
+    let lost = scene.ended(&scene.dispatch(&session, "mv .git /tmp/moved").await).await;
+    assert_eq!(lost["phase"], "Failed");
+    assert_eq!(
+        condition(&scene.phase("session", &session, "Failed").await, "Ready")["reason"],
+        "CheckoutLost"
+    );
+    assert_eq!(scene.reply(&session, "git log --format=%s").await, "Greet people");
 }

@@ -15,9 +15,9 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 
-use crate::harness::World;
 use crate::harness::backend::{TOKEN, serve};
 use crate::harness::program::fresh_address;
+use crate::harness::{Forge, World};
 
 async fn put_library(world: &World, url: &str) {
     let library = RepositoryRow { name: "library".into(), url: url.parse().unwrap(), ..world.app.clone() };
@@ -67,7 +67,13 @@ async fn connect_proxy(target: String, asked: Arc<Mutex<Vec<String>>>) -> String
 
 #[tokio::test]
 async fn https_with_a_private_authority_directly_and_through_a_proxy() {
-    let world = World::new().await;
+    for forge in [Forge::HttpBackend, Forge::Gitea] {
+        over_https(World::on(forge).await).await;
+    }
+}
+
+async fn over_https(world: World) {
+    let (forge, path) = world.app.url.as_str().trim_start_matches("http://").split_once('/').unwrap();
     let (address, folder) = (fresh_address(), world.laptop.folder());
     let new = "openssl req -x509 -newkey rsa:2048 -nodes -days 1";
     let leaf =
@@ -79,7 +85,7 @@ async fn https_with_a_private_authority_directly_and_through_a_proxy() {
     let listen =
         format!("OPENSSL-LISTEN:8443,bind={address},reuseaddr,fork,verify=0,cert=forge.crt,key=forge.key");
     let mut tls = tokio::process::Command::new("socat");
-    let tls = tls.args([listen, world.backend.url.replace("http://", "TCP:")]).current_dir(&folder);
+    let tls = tls.args([listen, format!("TCP:{forge}")]).current_dir(&folder);
     let _tls = tls.stderr(std::process::Stdio::null()).kill_on_drop(true).spawn().unwrap();
     eventually(async || TcpStream::connect((address, 8443)).await.map_err(|error| error.to_string())).await;
 
@@ -91,7 +97,7 @@ async fn https_with_a_private_authority_directly_and_through_a_proxy() {
         (format!("{address}:8443"), vec![authority.clone()], true),
         ("forge.invalid".into(), vec![authority, ("ALL_PROXY", proxy)], true),
     ] {
-        let url = format!("https://{host}/acme/app.git");
+        let url = format!("https://{host}/{path}");
         world
             .operator
             .put_repository(&RepositoryRow { url: url.parse().unwrap(), ..world.app.clone() })
@@ -196,4 +202,36 @@ async fn a_github_apps_tokens_are_scoped_reused_and_refreshed() {
     assert_contains(agent.fail("git fetch").await, "the forge refused the credential");
     agent.run("git -c protocol.version=0 ls-remote; git -c protocol.version=0 ls-remote").await;
     assert_eq!(minted.lock().unwrap().len(), 4, "a revoked token is replaced, and so is one about to expire");
+}
+
+#[tokio::test]
+async fn an_lfs_link_gets_the_credential_only_below_its_repository() {
+    let world = World::new().await;
+    let says_login = async |headers: HeaderMap| headers.contains_key("authorization").to_string();
+    let store = serve(Router::new().fallback(says_login)).await;
+    let link = Arc::new(Mutex::new(String::new()));
+    let (offered, signed) = (link.clone(), format!("{store}/object?signature=x"));
+    let batch = async move |Json(mut batch): Json<Value>| {
+        batch["objects"][0]["actions"] = json!({"download": {"href": *offered.lock().unwrap()}});
+        Json(batch)
+    };
+    let routes = Router::new().route("/acme/library.git/info/lfs/objects/batch", post(batch));
+    let routes = routes.route("/acme/library.git/moved", get(axum::response::Redirect::temporary(&signed)));
+    let forge = serve(routes.fallback(says_login)).await;
+    put_library(&world, &format!("{forge}/acme/library")).await;
+    let gateway = world
+        .another_gateway(&[("HANGAR_CREDENTIALS", json!({"acme": {"urlPrefix": forge}}).to_string())])
+        .await;
+    let sandbox = world.joined(MEMBER1, "topic").await;
+    for (href, gets_it) in [
+        (format!("{forge}/acme/library.git/info/lfs/x"), true),
+        (format!("{forge}/acme/library.git/moved"), false),
+        (format!("{forge}/other/x"), false),
+        (format!("{store}/acme/library.git/x"), false),
+    ] {
+        link.lock().unwrap().clone_from(&href);
+        let url = format!("{}/info/lfs/objects/{}/1", gateway.git("library"), "a".repeat(64));
+        let answer = sandbox.request(reqwest::Method::GET, url).send().await.unwrap().text().await.unwrap();
+        assert_eq!(answer, gets_it.to_string(), "{href}");
+    }
 }

@@ -213,6 +213,10 @@ async fn a_creation_that_stays_unknown_counts_against_others_and_gives_no_right(
         );
         assert_eq!(world.open(MEMBER2, branch).await.unwrap_err().reason, "BranchCreatedByAnother");
     }
+    let admins_only =
+        hangar_store::operator::RepositoryRow { members_name_branches: false, ..world.app.clone() };
+    world.operator.put_repository(&admins_only).await.unwrap();
+    assert_eq!(world.open(MEMBER1, "hangar/new").await.unwrap_err().reason, "BranchNamingNotAllowed");
 }
 
 #[tokio::test]

@@ -161,3 +161,24 @@ async fn lfs_works_both_ways_and_shows_the_sandbox_no_link_or_credential() {
     assert_contains(batch("library", "download", 5 << 20).await, "href");
     assert_contains(batch("library", "upload", 1).await, "but not push to it");
 }
+
+#[tokio::test]
+async fn a_submodule_comes_through_also_read() {
+    let world = World::new().await;
+    let url = world.backend.create_repository("library", "sha1").await;
+    let library = hangar_store::operator::RepositoryRow {
+        name: "library".into(),
+        url: url.parse().unwrap(),
+        ..world.app.clone()
+    };
+    world.operator.put_repository(&library).await.unwrap();
+    world
+        .laptop
+        .run(&format!(
+            "git push -q {url} main; git submodule -q add ../library.git; commit a; git push -q origin main"
+        ))
+        .await;
+    let clone =
+        format!("git clone -q --recurse-submodules {} .; cat library/first", world.gateway.git("app"));
+    assert_eq!(world.joined(MEMBER1, "topic").await.shell.run(&clone).await, "first");
+}

@@ -229,6 +229,12 @@ async fn a_token_opens_only_its_repositories_routes_and_lifetime() {
     let revoked =
         format!("git -c http.extraHeader= ls-remote {}", gateway.git("app").replace("http://", &login));
     assert_contains(agent.fail(&revoked).await, "its sandbox has ended");
+    agent.fail("git push origin topic").await;
+    let last = "SELECT action, detail->>'message' FROM audit_log ORDER BY id DESC LIMIT 1";
+    assert_eq!(
+        world.database.read(last).await,
+        "push.refused this token is unknown, or its sandbox has ended"
+    );
 }
 
 #[tokio::test]
@@ -278,6 +284,10 @@ async fn past_a_limit_git_prints_the_limit() {
     let many = |count| format!("git push {url} $(seq -f HEAD:refs/heads/hangar/n%g {count})");
     assert_contains(agent.fail(&many(2001)).await, "at most 2000 refs");
     agent.run(&many(2000)).await;
+    assert_contains(
+        agent.fail(&format!("git push {url} HEAD:refs/heads/{}x", "long/".repeat(300))).await,
+        "may take at most 4 MiB",
+    );
 
     agent.run(&format!("head -c 3M /dev/urandom >small; commit a; git push {url} topic")).await;
     let large = "head -c 30M /dev/urandom >large; commit b";

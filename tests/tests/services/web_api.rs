@@ -87,6 +87,7 @@ async fn anyone_dispatches_and_cancels_but_only_its_person_or_an_admin_closes() 
             "Cancelled"
         );
         assert_eq!(ask().await.1["reason"], "SessionClosed");
+        world.server.logs(&format!(r#"\"session_id\": \"{}\""#, text(&session["id"]))).await;
     }
 }
 

@@ -30,14 +30,15 @@ use crate::refusal::Refusal;
 const RELAY_BACKLOG: usize = 256;
 
 pub async fn receive_pack(caller: Caller, headers: HeaderMap, body: Body) -> Result<Response, Refusal> {
-    // Any other refusal waits for the commands, so that it can take the form that git prints.
+    // A refusal waits for the commands where it can, so that it can take the form that git prints.
     let (admitted, explanation) = match caller.admit().await {
-        Err(refusal) if refusal.status == StatusCode::UNAUTHORIZED => return Err(refusal),
-        Err(refusal) => {
-            let permit =
-                caller.gateway.explanations.clone().try_acquire_owned().map_err(|_| refusal.clone())?;
-            (Err(refusal), Some(permit))
-        }
+        Err(refusal) => match caller.gateway.explanations.clone().try_acquire_owned() {
+            Ok(permit) if refusal.status != StatusCode::UNAUTHORIZED => (Err(refusal), Some(permit)),
+            _ => {
+                caller.audit(&[], &refusal).await;
+                return Err(refusal);
+            }
+        },
         admitted => (admitted, None),
     };
     let mut incoming = Incoming::new(body, caller.gateway.config.max_push_mib);
