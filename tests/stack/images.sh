@@ -4,9 +4,10 @@
 IMAGES=$CACHE/images
 BASE=localhost/base:stack
 
+# In a mount namespace of its own, so that a failed build leaves no mount on the machine.
 buildah() {
   BUILDAH_ISOLATION=chroot CONTAINERS_CONF=$IMAGES/containers.conf \
-    command buildah --root "$IMAGES/store" --runroot "$IMAGES/run" --storage-driver overlay \
+    unshare --mount buildah --root "$IMAGES/store" --runroot "$IMAGES/run" --storage-driver overlay \
     "$1" --signature-policy "$IMAGES/policy.json" "${@:2}"
 }
 
