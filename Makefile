@@ -16,7 +16,7 @@ up: ## start the stack, or update it
 down: ## remove the stack
 	@tests/stack/down
 
-lint: ## run rustfmt, clippy, shellcheck and helm lint
+lint: ## run rustfmt, clippy, shellcheck, ESLint, TypeScript and helm lint
 	@tests/stack/lint
 
 test: lint ## install what is missing and run every test; ARGS go to cargo test

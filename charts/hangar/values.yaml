@@ -7,7 +7,8 @@ image:
   # Names of Secrets, which must exist in the release's namespace and in the sandbox namespace.
   pullSecrets: []
 
-# Email addresses. Removing someone closes their sessions and cancels their dispatches.
+# Email addresses: the first admins, and anyone else to admit. An upgrade applies only what changed here, so
+# it undoes nothing that an admin did. Removing someone ends their sign-ins, tokens and sessions.
 roster:
   admins: []
   members: []
@@ -59,7 +60,7 @@ kubernetesUsers:
   people: {}
 
 database:
-  # A Secret with migrate-url, app-url, gateway-url and operator-url, for a Postgres of your own.
+  # A Secret with migrate-url, app-url, gateway-url, operator-url and retention-url, for a Postgres of your own.
   # With none, the chart runs the one below.
   existingSecret: ""
   bundled:
@@ -72,6 +73,31 @@ database:
 
 server:
   replicas: 1
+  # Where people reach it, such as https://hangar.example.com. Sign-in and each Session's status.url need it.
+  publicUrl: ""
+  # OpenID Connect. Register the client with the redirect URI PUBLIC-URL/auth/callback.
+  oidc:
+    issuer: ""
+    clientId: ""
+    # A Secret in the release's namespace with the client's secret. A public client has none.
+    secretName: ""
+    secretKey: client-secret
+    # Besides openid. Many providers also need `groups` before they tell of any.
+    scopes: [email, profile]
+    groupsClaim: groups
+    # People in these groups are admitted when they sign in.
+    groups:
+      admins: []
+      members: []
+    # Only for a provider that never sends email_verified, and lets no one choose their own address.
+    assumeEmailVerified: false
+    # A ConfigMap whose ca.crt the server trusts besides the public authorities.
+    caConfigMap: ""
+  # For each person, across all replicas.
+  rateLimits:
+    messagesPerMinute: 300
+    dispatchesPerMinute: 60
+    signInsPerMinute: 120
   # Set to anyone-can-sign-in-as-anyone for a sign-in with no password, behind something that already
   # authenticates. The web port then listens on the pod's loopback, for kubectl port-forward, unless the
   # second value is true.
@@ -101,6 +127,13 @@ gateway:
 operator:
   resources:
     requests: {cpu: 50m, memory: 64Mi}
+
+# A CronJob removes what is older than this, for good. Zero keeps for ever.
+retention:
+  # Also each dispatch's prompt, brief and reply.
+  messageDays: 0
+  consoleDays: 0
+  schedule: "17 3 * * *"
 
 crds:
   # Turn this off for a second install in one cluster.

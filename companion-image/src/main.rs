@@ -1,4 +1,5 @@
 //! The companion: PID 1 of a sandbox. It checks isolation, clones, and runs Claude Code turn by turn.
+#![allow(clippy::disallowed_types, reason = "running programs is its job")]
 
 mod api;
 mod checkout;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use hangar_domain::companion::{ConsoleEvent, Ending, Finish, Turn};
+use hangar_domain::companion::{Changes, ConsoleEvent, Ending, Finish, Turn};
 use hangar_domain::ids::DispatchId;
 use hangar_domain::outcome::Cause;
 use tokio::time::{sleep, timeout};
@@ -16,6 +16,7 @@ use crate::sandbox::pod_stopped;
 
 /// Less than the operator's patience with an overdue turn.
 const SAVE_TIMEOUT: Duration = Duration::from_secs(480);
+const REVIEW_TIMEOUT: Duration = Duration::from_secs(10);
 /// Enough to outlast a restart of the gateway or the forge.
 const SAVE_PAUSES: [u64; 3] = [2, 5, 15];
 
@@ -47,8 +48,9 @@ impl Workbench {
         stopping: &CancellationToken,
     ) -> Finish {
         let limit = self.timeout_seconds;
+        let mut start = None;
         let answer = tokio::select! {
-            answer = self.ask(api, turn, &console) => answer.map_err(|cause| (Ending::Failed, cause)),
+            answer = self.ask(api, turn, &console, &mut start) => answer.map_err(|cause| (Ending::Failed, cause)),
             () = console.cancelled.cancelled() => Err((Ending::Cancelled, Cause::new("Cancelled", "cancelled while it ran"))),
             () = stopping.cancelled() => Err((Ending::Failed, pod_stopped())),
             () = sleep(Duration::from_secs(limit)) => {
@@ -61,10 +63,21 @@ impl Workbench {
             self.checkout.clear_locks();
         }
         let saved = self.save(turn.id).await;
+        let changes = timeout(REVIEW_TIMEOUT, self.review(start, &console)).await.ok().flatten();
         for note in saved.iter().flat_map(|saved| &saved.notes) {
             console.show(ConsoleEvent::Notice { text: note.clone() }).await;
         }
-        conclude(answer, saved)
+        Finish { changes, ..conclude(answer, saved) }
+    }
+
+    /// Shows what the turn changed, and gives what the whole session has. Neither is worth failing it for.
+    async fn review(&self, start: Option<String>, console: &Console) -> Option<Changes> {
+        if let Ok(text) = self.checkout.patch_since(&start?).await
+            && !text.is_empty()
+        {
+            console.show(ConsoleEvent::Diff { text }).await;
+        }
+        self.checkout.changes().await.ok()
     }
 
     pub async fn save_again(&mut self) {
@@ -94,7 +107,14 @@ impl Workbench {
         saved
     }
 
-    async fn ask(&mut self, api: &Api, turn: &Turn, console: &Console) -> Result<Answer, Cause> {
+    /// `start` is set to the branch's tip as the agent finds it.
+    async fn ask(
+        &mut self,
+        api: &Api,
+        turn: &Turn,
+        console: &Console,
+        start: &mut Option<String>,
+    ) -> Result<Answer, Cause> {
         let mut brief = turn.brief.clone();
         let prepare = async {
             self.checkout.set_author(turn.asker.as_ref()).await?;
@@ -115,6 +135,7 @@ impl Workbench {
                     .await
             }
         }
+        *start = self.checkout.tip().await.ok();
         self.agent.ask(&brief, console).await.map_err(|error| Cause::new("AgentExited", format!("{error:#}")))
     }
 }
@@ -140,7 +161,7 @@ fn conclude(answer: Result<Answer, Stopped>, saved: anyhow::Result<Saved>) -> Fi
         ),
     };
     let message = [vec![cause.message], notes].concat().join("; ");
-    Finish { phase, cause: Cause::new(&cause.reason, message), reply, commit, usage }
+    Finish { phase, cause: Cause::new(&cause.reason, message), reply, commit, usage, changes: None }
 }
 
 #[cfg(test)]

@@ -51,8 +51,8 @@ pub struct RepositorySpec {
     /// Who may name a session's branch.
     #[serde(default)]
     pub custom_branches: CustomBranches,
-    /// The people and groups who may use the repository; if absent, the whole roster. This version cannot
-    /// enforce it, so a Repository that sets it is not Ready.
+    /// The people and groups who may use the repository and see its sessions, admins no more than others.
+    /// If absent, the whole roster.
     pub access: Option<Access>,
     /// How sandboxes reach the forge. This version has no direct mode, so a Repository that asks for it
     /// is not Ready.
@@ -109,8 +109,9 @@ pub enum Mode {
 pub struct Access {
     /// Email addresses.
     #[serde(default)]
+    #[schemars(inner(regex(pattern = r"^\s*[^@<>\s]+@[^@<>\s]+\s*$")))]
     pub people: Vec<String>,
-    /// Groups at the identity provider.
+    /// Groups at the identity provider, spelt as it spells them.
     #[serde(default)]
     pub groups: Vec<String>,
 }

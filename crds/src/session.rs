@@ -83,6 +83,9 @@ pub struct SessionStatus {
     /// The sandbox's pod, while there is one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pod: Option<String>,
+    /// The session's room, if the chart's `server.publicUrl` is set.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub url: Option<String>,
     /// What happened to the branch outside Hangar before the latest turn: `FastForwarded`, `AlreadyIncluded`,
     /// `Diverged` or `Deleted`.
     #[serde(skip_serializing_if = "Option::is_none")]

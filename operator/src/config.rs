@@ -29,6 +29,8 @@ pub struct Install {
     pub gateway_url: Url,
     pub canary_port: u16,
     pub companion_url: Url,
+    /// Where people reach the server.
+    pub public_url: Option<Url>,
     pub credentials: Credentials,
     /// Fills in what a SandboxClass leaves out.
     pub defaults: SandboxClassSpec,

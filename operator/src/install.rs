@@ -1,7 +1,8 @@
-//! What the chart's two Jobs run.
+//! What the chart's Jobs run.
 
 use hangar_domain::token::random_password;
 use hangar_store::migrate::{self, Roster, ServiceUrls};
+use hangar_store::retention;
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::{ObjectMeta, PostParams};
 use kube::{Api, Client};
@@ -22,6 +23,9 @@ pub struct Migrate {
     /// The same for the operator.
     #[arg(long, env = "HANGAR_OPERATOR_DATABASE_URL", hide_env_values = true)]
     operator_url: String,
+    /// The same for the retention sweep.
+    #[arg(long, env = "HANGAR_RETENTION_DATABASE_URL", hide_env_values = true)]
+    retention_url: String,
     /// JSON: {"admins": [ADDRESS…], "members": [ADDRESS…]}.
     #[arg(long, env = "HANGAR_ROSTER", value_parser = json::<Roster>)]
     roster: Roster,
@@ -29,10 +33,35 @@ pub struct Migrate {
 
 impl Migrate {
     pub async fn run(self) -> anyhow::Result<()> {
-        let services =
-            ServiceUrls { app: &self.app_url, gateway: &self.gateway_url, operator: &self.operator_url };
+        let services = ServiceUrls {
+            app: &self.app_url,
+            gateway: &self.gateway_url,
+            operator: &self.operator_url,
+            retention: &self.retention_url,
+        };
         migrate::run(&self.url, &services, &self.roster).await?;
         tracing::info!("the schema and the roster are up to date");
+        Ok(())
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Sweep {
+    /// Postgres, as hangar_retention.
+    #[arg(long, env = "HANGAR_DATABASE_URL", hide_env_values = true)]
+    database_url: String,
+    /// How long messages are kept. Zero is for ever.
+    #[arg(long)]
+    message_days: u16,
+    /// The same for console events.
+    #[arg(long)]
+    console_days: u16,
+}
+
+impl Sweep {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let swept = retention::sweep(&self.database_url, self.message_days, self.console_days).await?;
+        tracing::info!("swept {swept:?}");
         Ok(())
     }
 }
@@ -58,6 +87,7 @@ impl CreateSecret {
             ("app-url", url("hangar_app", &random_password())),
             ("gateway-url", url("hangar_gateway", &random_password())),
             ("operator-url", url("hangar_operator", &random_password())),
+            ("retention-url", url("hangar_retention", &random_password())),
             ("owner-password", owner_password),
         ];
         let secret = Secret {

@@ -15,6 +15,8 @@ enum Command {
     Run(Box<config::Config>),
     /// Makes the service roles, migrates the database and sets the roster.
     Migrate(install::Migrate),
+    /// Removes old messages and console events.
+    Sweep(install::Sweep),
     /// Makes the bundled database's Secret, unless it exists.
     CreateSecret(install::CreateSecret),
 }
@@ -25,6 +27,7 @@ fn main() -> std::process::ExitCode {
         match command {
             Command::Run(config) => run::controllers(*config).await,
             Command::Migrate(migrate) => migrate.run().await,
+            Command::Sweep(sweep) => sweep.run().await,
             Command::CreateSecret(secret) => secret.run().await,
         }
     })

@@ -1,37 +1,20 @@
 //! Hangar's server. It has no Kubernetes access and no forge or model credential.
+#![forbid(clippy::disallowed_types)]
 
 mod companion;
+mod config;
 mod problem;
+mod render;
+mod wakeups;
 mod web;
 
-use std::net::SocketAddr;
+use std::sync::Arc;
 
+pub use config::Config;
 use hangar_service::{Service, listen};
 use hangar_store::app::AppStore;
-
-/// Hangar's web server and companion API.
-#[derive(Clone, clap::Parser)]
-#[command(version)]
-pub struct Config {
-    /// Postgres, as hangar_app.
-    #[arg(long, env = "HANGAR_DATABASE_URL", hide_env_values = true)]
-    database_url: String,
-    /// For people.
-    #[arg(long, env = "HANGAR_LISTEN", default_value = "0.0.0.0:8080")]
-    listen: SocketAddr,
-    /// For companions. Sandboxes can reach this port and no other of the server's.
-    #[arg(long, env = "HANGAR_COMPANION_LISTEN", default_value = "0.0.0.0:8081")]
-    companion_listen: SocketAddr,
-    /// For probes and metrics.
-    #[arg(long, env = "HANGAR_OPS_LISTEN", default_value = "0.0.0.0:9090")]
-    ops_listen: SocketAddr,
-    /// Lets whoever reaches the server sign in as anyone, for use behind something that authenticates.
-    #[arg(long, env = "HANGAR_TRUSTED_LOGIN", value_parser = ["anyone-can-sign-in-as-anyone"])]
-    trusted_login: Option<String>,
-    /// Allows trusted login on an address other than loopback.
-    #[arg(long, env = "HANGAR_TRUSTED_LOGIN_BEYOND_LOOPBACK")]
-    trusted_login_beyond_loopback: bool,
-}
+use wakeups::Wakeups;
+pub use web::route_list;
 
 pub async fn run(config: Config) -> anyhow::Result<()> {
     let trusted_login = config.trusted_login.is_some();
@@ -40,12 +23,26 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
         "trusted login on {} also takes HANGAR_TRUSTED_LOGIN_BEYOND_LOOPBACK=true",
         config.listen
     );
+    let provider = web::Provider::configured(&config)?;
     let service = Service::start(config.ops_listen).await?;
     let store = AppStore::connect(&config.database_url).await?;
-    let web = service
-        .serve(listen(config.listen).await?, web::routes(web::Web { store: store.clone(), trusted_login }));
+    let wakeups = Arc::new(Wakeups::default());
+    tokio::spawn({
+        let (store, wakeups) = (store.clone(), wakeups.clone());
+        async move { store.follow(|hint| wakeups.wake(hint)).await }
+    });
+    let state = web::Web {
+        store: store.clone(),
+        wakeups: wakeups.clone(),
+        service: service.clone(),
+        provider: provider.map(Arc::new),
+        trusted_login,
+        behind_tls: config.public_url.is_some_and(|url| url.scheme() == "https"),
+        rates: config.rates,
+    };
+    let web = service.serve(listen(config.listen).await?, web::routes(state));
     let companions =
-        service.serve(listen(config.companion_listen).await?, companion::routes(store, &service));
+        service.serve(listen(config.companion_listen).await?, companion::routes(store, wakeups, &service));
     service.set_ready();
     tokio::try_join!(web, companions)?;
     Ok(())

@@ -3,21 +3,27 @@
 use axum::extract::rejection::{JsonRejection, PathRejection, QueryRejection};
 use axum::extract::{FromRequest, FromRequestParts};
 use axum::http::StatusCode;
-use axum::http::header::{CONTENT_TYPE, WWW_AUTHENTICATE};
+use axum::http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use axum::response::{AppendHeaders, IntoResponse, Response};
 use hangar_domain::outcome::Cause;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-#[derive(Debug, Serialize, ToSchema)]
+/// The longest message fits, even if JSON spells every byte of it as an escape.
+pub const MAX_BODY_BYTES: usize = 1024 * 1024;
+const TOO_LARGE: &str = "a request's body is limited to 1 MiB, and a message or a prompt to 128 KiB";
+
+#[derive(Clone, Debug, Serialize, ToSchema)]
 pub struct Problem {
     /// The HTTP status, in words.
-    title: &'static str,
+    pub title: &'static str,
     status: u16,
     /// The same reason as on a resource's condition.
-    reason: String,
+    pub reason: String,
     /// What happened, and what can be done.
-    detail: String,
+    pub detail: String,
+    #[serde(skip)]
+    retry_after_seconds: Option<i32>,
 }
 
 impl Problem {
@@ -29,12 +35,18 @@ impl Problem {
         Self::new("NotFound", format!("there is no such {what}"))
     }
 
+    pub fn too_fast(what: &str, per_minute: u32, wait_seconds: i32) -> Self {
+        let message = format!("the limit is {per_minute} {what} a minute; try again in {wait_seconds} s");
+        Self { retry_after_seconds: Some(wait_seconds), ..Self::new("RateLimited", message) }
+    }
+
     fn with_status(status: StatusCode, Cause { reason, message }: Cause) -> Self {
         Self {
             title: status.canonical_reason().unwrap_or_default(),
             status: status.as_u16(),
             reason,
             detail: message,
+            retry_after_seconds: None,
         }
     }
 }
@@ -43,9 +55,20 @@ impl From<Cause> for Problem {
     fn from(cause: Cause) -> Self {
         let status = match &*cause.reason {
             "NotSignedIn" | "Revoked" => StatusCode::UNAUTHORIZED,
-            "NotOnRoster" | "NotAnAdmin" | "BranchNamingNotAllowed" | "CrossSite" => StatusCode::FORBIDDEN,
+            "NotOnRoster"
+            | "NotAnAdmin"
+            | "NotAnOwner"
+            | "NoAccess"
+            | "BranchNamingNotAllowed"
+            | "CrossSite"
+            | "NeedsSignIn"
+            | "EmailNotVerified"
+            | "SignInFailed" => StatusCode::FORBIDDEN,
             "NotFound" | "RepositoryNotFound" => StatusCode::NOT_FOUND,
             "MethodNotAllowed" => StatusCode::METHOD_NOT_ALLOWED,
+            "RateLimited" => StatusCode::TOO_MANY_REQUESTS,
+            "PageFailed" => StatusCode::INTERNAL_SERVER_ERROR,
+            "ProviderUnavailable" => StatusCode::BAD_GATEWAY,
             "DatabaseUnavailable" => StatusCode::SERVICE_UNAVAILABLE,
             reason if reason.starts_with("Invalid") => StatusCode::UNPROCESSABLE_ENTITY,
             _ => StatusCode::CONFLICT,
@@ -61,12 +84,21 @@ impl From<hangar_store::Error> for Problem {
     }
 }
 
+impl From<askama::Error> for Problem {
+    fn from(error: askama::Error) -> Self {
+        Self::new("PageFailed", error)
+    }
+}
+
+/// The response also carries the problem itself, from which a page can be made.
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
         let status = StatusCode::from_u16(self.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
         let challenge =
             AppendHeaders((status == StatusCode::UNAUTHORIZED).then_some((WWW_AUTHENTICATE, "Bearer")));
-        (status, challenge, [(CONTENT_TYPE, "application/problem+json")], axum::Json(self)).into_response()
+        let retry = AppendHeaders(self.retry_after_seconds.map(|seconds| (RETRY_AFTER, seconds)));
+        let kind = [(CONTENT_TYPE, "application/problem+json")];
+        (status, challenge, retry, kind, axum::Extension(self.clone()), axum::Json(self)).into_response()
     }
 }
 
@@ -74,7 +106,11 @@ macro_rules! from_rejection {
     ($($rejection:ty),*) => {$(
         impl From<$rejection> for Problem {
             fn from(rejection: $rejection) -> Self {
-                Self::with_status(rejection.status(), Cause::new("InvalidRequest", rejection.body_text()))
+                let message = match rejection.status() {
+                    StatusCode::PAYLOAD_TOO_LARGE => TOO_LARGE.to_owned(),
+                    _ => rejection.body_text(),
+                };
+                Self::with_status(rejection.status(), Cause::new("InvalidRequest", message))
             }
         }
     )*};

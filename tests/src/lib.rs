@@ -1,6 +1,9 @@
 //! What the service tests and the end-to-end tests share. Both run inside the stack, through `make test`.
+#![allow(clippy::disallowed_types, reason = "tests run real programs")]
 #![allow(clippy::unwrap_used, reason = "in a harness, a panic is how a test fails")]
 
+pub mod browser;
+pub mod events;
 pub mod gitea;
 pub mod shell;
 pub mod web;

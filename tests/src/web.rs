@@ -7,12 +7,23 @@ use serde_json::{Value, json};
 pub struct Caller {
     http: reqwest::Client,
     base: String,
-    pub cookie: String,
+    /// A header's name and value.
+    pub proof: (&'static str, String),
 }
 
 impl Caller {
     pub fn anonymous(base: &str) -> Self {
-        Self { http: reqwest::Client::new(), base: base.into(), cookie: String::new() }
+        let http = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none()).build().unwrap();
+        Self { http, base: base.into(), proof: ("cookie", String::new()) }
+    }
+
+    /// The same person, at another replica.
+    pub fn at(&self, base: &str) -> Self {
+        Self { base: base.into(), ..self.clone() }
+    }
+
+    pub fn bearing(&self, token: &str) -> Self {
+        Self { proof: ("authorization", format!("Bearer {token}")), ..self.clone() }
     }
 
     pub async fn sign_in(base: &str, email: &str) -> Self {
@@ -21,11 +32,11 @@ impl Caller {
             caller.request(Method::POST, "/api/login").json(&json!({"email": email})).send().await.unwrap();
         let cookie =
             response.error_for_status().unwrap().headers()["set-cookie"].to_str().unwrap().to_owned();
-        Self { cookie: cookie.split(';').next().unwrap().into(), ..caller }
+        Self { proof: ("cookie", cookie.split(';').next().unwrap().into()), ..caller }
     }
 
     pub fn request(&self, method: Method, path: &str) -> reqwest::RequestBuilder {
-        self.http.request(method, format!("{}{path}", self.base)).header("cookie", &self.cookie)
+        self.http.request(method, format!("{}{path}", self.base)).header(self.proof.0, &self.proof.1)
     }
 
     /// Also checks that every error is a problem document.
@@ -53,6 +64,43 @@ impl Caller {
         let (status, body) = self.call(Method::GET, path, Value::Null).await;
         assert_eq!(status, 200, "{path}: {body}");
         body
+    }
+
+    pub async fn delete(&self, path: &str) -> (u16, Value) {
+        self.call(Method::DELETE, path, Value::Null).await
+    }
+
+    pub async fn status(&self, path: &str) -> u16 {
+        self.request(Method::GET, path).send().await.unwrap().status().as_u16()
+    }
+
+    /// Makes a private room, and gives its path in the API.
+    pub async fn room(&self, name: &str, members: &[&str]) -> String {
+        let room =
+            format!("/api/rooms/{}", text(&self.create("/api/rooms", json!({"name": name})).await["id"]));
+        for member in members {
+            assert_eq!(self.post(&format!("{room}/members"), json!({"email": member})).await.0, 204);
+        }
+        room
+    }
+
+    /// The path of a session's room in the API.
+    pub async fn room_of(&self, session: impl std::fmt::Display) -> String {
+        format!("/api/rooms/{}", text(&self.get(&format!("/api/sessions/{session}")).await["room_id"]))
+    }
+
+    pub async fn say(&self, room: &str, body: &str) -> Value {
+        self.create(&format!("{room}/messages"), json!({"body": body})).await
+    }
+
+    /// A room's last messages, oldest first, each as `KIND: BODY`.
+    pub async fn transcript(&self, room: &str) -> Vec<String> {
+        let messages = self.items(&format!("{room}/messages")).await;
+        messages
+            .iter()
+            .rev()
+            .map(|message| format!("{}: {}", text(&message["author_kind"]), text(&message["body"])))
+            .collect()
     }
 
     pub async fn items(&self, path: &str) -> Vec<Value> {

@@ -11,6 +11,8 @@ CACHE=${HANGAR_CACHE:-/var/cache/hangar}
 STATE=/var/lib/hangar-stack
 CONDA=$CACHE/conda
 DEBIAN=$CACHE/debian
+BROWSER_ROOT=$CACHE/browser
+WEB_LINT=$CACHE/web-lint
 
 NODE_IP=10.250.0.1
 POD_CIDR=10.244.0.0/22

@@ -19,3 +19,4 @@ server:
   trustedLogin: anyone-can-sign-in-as-anyone
   trustedLoginBeyondLoopback: true
   service: {type: NodePort, nodePort: 30080}
+retention: {messageDays: 365, consoleDays: 90}

@@ -29,6 +29,6 @@ spec:
           env:
             - {name: HANGAR_ROSTER, value: {{ include "hangar.json" .Values.roster }}}
             {{- include "hangar.databaseEnv" (list . "HANGAR_MIGRATE_URL" "migrate-url") | nindent 12 }}
-            {{- range list "app" "gateway" "operator" }}
+            {{- range list "app" "gateway" "operator" "retention" }}
             {{- include "hangar.databaseEnv" (list $ (printf "HANGAR_%s_DATABASE_URL" (upper .)) (printf "%s-url" .)) | nindent 12 }}
             {{- end }}

@@ -11,6 +11,7 @@
   "imagePullSecrets" (default list .Values.image.pullSecrets)
   "startTimeout" .Values.sandbox.startTimeout
   "isolationWaived" .Values.sandbox.runAgentsWithoutNetworkIsolation }}
+{{- with trim (default "" .Values.server.publicUrl) }}{{ $_ := set $install "publicUrl" . }}{{ end }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:

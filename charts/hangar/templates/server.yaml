@@ -1,4 +1,7 @@
 {{- $me := list . "server" }}
+{{- $oidc := .Values.server.oidc }}
+{{- $rates := .Values.server.rateLimits }}
+{{- $publicUrl := trim (default "" .Values.server.publicUrl) }}
 apiVersion: v1
 kind: Service
 metadata:
@@ -45,7 +48,31 @@ spec:
             - {name: web, containerPort: 8080}
             - {name: companions, containerPort: 8081}
             - {name: ops, containerPort: 9090}
+          volumeMounts: [{name: secrets, mountPath: /etc/hangar, readOnly: true}]
           {{- include "hangar.service" (list . "server" "app-url") | nindent 10 }}
+            - {name: HANGAR_MESSAGES_PER_MINUTE, value: {{ int $rates.messagesPerMinute | quote }}}
+            - {name: HANGAR_DISPATCHES_PER_MINUTE, value: {{ int $rates.dispatchesPerMinute | quote }}}
+            - {name: HANGAR_SIGN_INS_PER_MINUTE, value: {{ int $rates.signInsPerMinute | quote }}}
+            {{- with $publicUrl }}
+            - {name: HANGAR_PUBLIC_URL, value: {{ quote . }}}
+            {{- end }}
+            {{- if $oidc.issuer }}
+            {{- $_ := required "server.oidc needs server.publicUrl, for its redirect URI" $publicUrl }}
+            - {name: HANGAR_OIDC_ISSUER, value: {{ quote $oidc.issuer }}}
+            - {name: HANGAR_OIDC_CLIENT_ID, value: {{ required "set server.oidc.clientId" $oidc.clientId | quote }}}
+            - {name: HANGAR_OIDC_SCOPES, value: {{ join " " $oidc.scopes | quote }}}
+            - {name: HANGAR_OIDC_GROUPS_CLAIM, value: {{ quote $oidc.groupsClaim }}}
+            - {name: HANGAR_OIDC_GROUPS, value: {{ include "hangar.json" $oidc.groups }}}
+            {{- if $oidc.assumeEmailVerified }}
+            - {name: HANGAR_OIDC_ASSUME_EMAIL_VERIFIED, value: "true"}
+            {{- end }}
+            {{- if $oidc.secretName }}
+            - {name: HANGAR_OIDC_CLIENT_SECRET_FILE, value: /etc/hangar/client-secret}
+            {{- end }}
+            {{- if $oidc.caConfigMap }}
+            - {name: HANGAR_OIDC_CA_FILE, value: /etc/hangar/ca.crt}
+            {{- end }}
+            {{- end }}
             {{- with .Values.server.trustedLogin }}
             - {name: HANGAR_TRUSTED_LOGIN, value: {{ quote . }}}
             {{- if $.Values.server.trustedLoginBeyondLoopback }}
@@ -54,3 +81,18 @@ spec:
             - {name: HANGAR_LISTEN, value: "127.0.0.1:8080"}
             {{- end }}
             {{- end }}
+      volumes:
+        - name: secrets
+          projected:
+            sources:
+              {{- with $oidc.secretName }}
+              - secret:
+                  name: {{ quote . }}
+                  optional: true
+                  items: [{key: {{ quote $oidc.secretKey }}, path: client-secret}]
+              {{- end }}
+              {{- with $oidc.caConfigMap }}
+              - configMap:
+                  name: {{ quote . }}
+                  items: [{key: ca.crt, path: ca.crt}]
+              {{- end }}

@@ -1,6 +1,7 @@
 //! The session's working copy.
 
 mod catch_up;
+mod changes;
 mod git;
 mod save;
 #[cfg(test)]
@@ -27,6 +28,7 @@ pub struct Route<'a> {
 pub struct Checkout {
     git: Git,
     branch: BranchName,
+    base: BranchName,
     /// Commits that have been on the forge. If someone removed them there, saving must not bring them back.
     published: Vec<String>,
     /// The branch was not on the forge, so it began at its base.
@@ -68,7 +70,13 @@ impl Checkout {
         git.run(&["config", &format!("branch.{branch}.remote"), "origin"]).await?;
         git.run(&["config", &format!("branch.{branch}.merge"), &branch.full_ref()]).await?;
         update_submodules(&git).await;
-        Ok(Self { git, branch: branch.clone(), published: start.into_iter().collect(), began_at_base })
+        Ok(Self {
+            git,
+            branch: branch.clone(),
+            base: base.clone(),
+            published: start.into_iter().collect(),
+            began_at_base,
+        })
     }
 
     /// Commits name whoever asked for the turn.

@@ -214,3 +214,25 @@ async fn conflict_markers_go_to_a_branch_of_their_own() {
         assert_eq!(bench.sh("work", "git diff --name-only HEAD"), "file");
     }
 }
+
+#[tokio::test]
+async fn changes_are_counted_from_the_base_and_shown_from_the_turns_start() {
+    for seed in [SEED, "true"] {
+        let bench = Bench::new(seed);
+        let checkout = bench.checkout().await.unwrap();
+        let commit =
+            |script: &str| bench.sh("work", &format!("{script}; git add --all; git commit -qm work"));
+        commit("echo one >'ä b'; git config diff.external false");
+        let start = checkout.tip().await.unwrap();
+        assert_eq!(checkout.patch_since(&start).await.unwrap(), "");
+        commit("echo two >>'ä b'; printf '\\0' >binary");
+        let patch = checkout.patch_since(&start).await.unwrap();
+        assert!(patch.contains("\n one\n+two"), "{patch}");
+        let files =
+            json!([{"path": "binary", "added": 0, "removed": 0}, {"path": "ä b", "added": 2, "removed": 0}]);
+        assert_eq!(
+            json!(checkout.changes().await.unwrap()),
+            json!({"files": files, "total_files": 2, "added": 2, "removed": 0})
+        );
+    }
+}

@@ -7,6 +7,7 @@ use std::process::Stdio;
 
 use anyhow::Context;
 use hangar_domain::companion::Assignment;
+use hangar_domain::scrub;
 pub use output::Answer;
 use output::Line;
 use serde_json::json;
@@ -119,6 +120,7 @@ impl Process {
         let message = json!({"type": "user", "message": {"role": "user", "content": brief}});
         // If this fails the CLI has exited, and its log says more than a broken pipe does.
         self.input.write_all(format!("{message}\n").as_bytes()).await.ok();
+        let mut stream = scrub::Stream::default();
         loop {
             let mut line = Vec::new();
             if (&mut self.output).take(MAX_LINE_BYTES).read_until(b'\n', &mut line).await? == 0 {
@@ -128,7 +130,8 @@ impl Process {
             match output::read(&String::from_utf8_lossy(&line)) {
                 Line::Answer(answer) => return Ok(answer),
                 Line::Events(events) => {
-                    for event in events {
+                    for event in events.into_iter().filter_map(|event| output::hold_back(event, &mut stream))
+                    {
                         console.show(event).await;
                     }
                 }

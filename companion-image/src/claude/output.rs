@@ -2,6 +2,7 @@
 
 use hangar_domain::companion::{ConsoleEvent, MAX_EVENT_BYTES, MAX_REPLY_BYTES};
 use hangar_domain::outcome::Usage;
+use hangar_domain::scrub;
 use hangar_domain::text::truncate;
 use serde::Deserialize;
 use serde_json::Value;
@@ -35,6 +36,22 @@ pub fn read(line: &str) -> Line {
         }
         _ => Vec::new(),
     })
+}
+
+/// The server scrubs each event, but cannot see a secret that is split across several. What is still held
+/// back when a text ends comes with the whole text.
+pub fn hold_back(event: ConsoleEvent, stream: &mut scrub::Stream) -> Option<ConsoleEvent> {
+    match event {
+        ConsoleEvent::TextDelta { text } => {
+            let text = truncate(&stream.push(&text), MAX_EVENT_BYTES);
+            (!text.is_empty()).then_some(ConsoleEvent::TextDelta { text })
+        }
+        ConsoleEvent::Text { .. } => {
+            *stream = scrub::Stream::default();
+            Some(event)
+        }
+        other => Some(other),
+    }
 }
 
 fn answer(line: &Value) -> Answer {

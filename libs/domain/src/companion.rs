@@ -10,6 +10,7 @@ use crate::email::Email;
 use crate::ids::DispatchId;
 use crate::outcome::{Cause, Usage};
 use crate::repository::RepositoryUrl;
+use crate::scrub::{scrub, scrub_json};
 
 /// How long the server keeps a claim waiting before it answers that there is no work.
 pub const CLAIM_WAIT_SECONDS: u64 = 25;
@@ -17,6 +18,7 @@ pub const CLAIM_WAIT_SECONDS: u64 = 25;
 pub const MAX_EVENT_BYTES: usize = 64 * 1024;
 pub const MAX_REPLY_BYTES: usize = 256 * 1024;
 pub const MAX_EVENTS_PER_BATCH: usize = 32;
+pub const MAX_CHANGED_FILES: usize = 300;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Join {
@@ -130,6 +132,41 @@ pub enum ConsoleEvent {
     Notice {
         text: String,
     },
+    /// All that the turn changed, in git's unified format.
+    Diff {
+        text: String,
+    },
+}
+
+impl ConsoleEvent {
+    pub fn scrub(&mut self) {
+        match self {
+            Self::TextDelta { text }
+            | Self::Text { text }
+            | Self::Notice { text }
+            | Self::Diff { text }
+            | Self::ToolResult { output: text, .. } => *text = scrub(text),
+            Self::ToolCall { input, .. } => *input = scrub_json(input),
+        }
+    }
+}
+
+/// How a session's branch differs from its base.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct Changes {
+    /// The first 300.
+    pub files: Vec<ChangedFile>,
+    pub total_files: usize,
+    pub added: u64,
+    pub removed: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct ChangedFile {
+    pub path: String,
+    /// Lines. A binary file has none.
+    pub added: u64,
+    pub removed: u64,
 }
 
 /// Events are numbered by the companion, so a batch sent twice is stored once.
@@ -159,4 +196,14 @@ pub struct Finish {
     /// The tip of the session's branch on the forge, if the branch is there.
     pub commit: Option<String>,
     pub usage: Option<Usage>,
+    pub changes: Option<Changes>,
+}
+
+impl Finish {
+    pub fn scrub(&mut self) {
+        let paths = self.changes.iter_mut().flat_map(|changes| &mut changes.files).map(|file| &mut file.path);
+        for text in paths.chain(&mut self.reply).chain([&mut self.cause.message]) {
+            *text = scrub(text);
+        }
+    }
 }

@@ -24,7 +24,8 @@ impl std::str::FromStr for Email {
                 && !part.contains(|c: char| c.is_whitespace() || "@<>".contains(c))
                 && !part.contains(crate::text::is_invisible)
         };
-        match address.split_once('@') {
+        // The Kelvin sign would become a plain k, and so someone else's address.
+        match address.split_once('@').filter(|_| !text.contains('\u{212a}')) {
             Some((local, host)) if is_part(local) && is_part(host) && address.len() <= MAX_BYTES => {
                 Ok(Self(address))
             }
@@ -45,7 +46,9 @@ mod tests {
 
     #[test]
     fn other_text_is_refused() {
-        for text in ["", "member1", "@example.com", "a@b@c", "a b@c", "A <a@b>", "a\u{200b}@b"] {
+        for text in
+            ["", "member1", "@example.com", "a@b@c", "a b@c", "A <a@b>", "a\u{200b}@b", "\u{212a}im@b"]
+        {
             let error = text.parse::<Email>().unwrap_err();
             assert!(error.to_string().ends_with("is not an email address"), "{text}");
         }

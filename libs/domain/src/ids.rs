@@ -27,4 +27,4 @@ macro_rules! id {
     )*};
 }
 
-id!(DispatchId, PersonId, PushId, RoomId, SandboxId, SessionId);
+id!(DispatchId, MessageId, PersonId, PushId, RoomId, SandboxId, SessionId, StreamId, TokenId);

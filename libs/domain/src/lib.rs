@@ -10,6 +10,7 @@ pub mod email;
 pub mod ids;
 pub mod outcome;
 pub mod repository;
+pub mod scrub;
 pub mod text;
 pub mod token;
 

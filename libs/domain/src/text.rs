@@ -1,6 +1,6 @@
 //! Small rules about text that several parts share.
 
-use unicode_properties::{GeneralCategory, UnicodeGeneralCategory};
+use unicode_properties::{GeneralCategory, UnicodeEmoji, UnicodeGeneralCategory};
 
 use crate::outcome::Cause;
 
@@ -31,6 +31,14 @@ pub fn optional<T: std::str::FromStr<Err: ToString>>(
 ) -> Result<Option<T>, Cause> {
     let text = field.as_deref().filter(|text| !text.trim().is_empty());
     text.map(str::parse).transpose().map_err(|error| Cause::new(reason, error))
+}
+
+/// Digits and `#` count as emoji characters too, but only a keycap makes them one.
+pub fn is_emoji(text: &str) -> bool {
+    text.len() <= 40
+        && !text.is_ascii()
+        && text.chars().all(UnicodeEmoji::is_emoji_char_or_emoji_component)
+        && !text.starts_with(is_invisible)
 }
 
 /// Control and format characters, and Unicode's other default-ignorable code points.

@@ -55,6 +55,21 @@ token! {
     SignInToken
 }
 
+token! {
+    /// Lets a program act as the person who made it.
+    PersonalToken
+}
+
+impl PersonalToken {
+    pub fn generate() -> Self {
+        Self(random("hgp_"))
+    }
+
+    pub fn recognise(text: &str) -> Option<Self> {
+        Some(Self::from(text)).filter(|token| token.0.starts_with("hgp_"))
+    }
+}
+
 impl SignInToken {
     pub fn generate() -> Self {
         Self(random("hgs_"))
@@ -79,7 +94,7 @@ impl CompanionToken {
     }
 }
 
-/// A database password that needs no escaping in a URL.
+/// A secret that needs no escaping in a URL.
 pub fn random_password() -> String {
     random("")
 }

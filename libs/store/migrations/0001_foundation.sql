@@ -23,7 +23,7 @@ CALL secure('_sqlx_migrations');
 CREATE FUNCTION schema_version() RETURNS bigint LANGUAGE sql STABLE AS $$
   SELECT max(version) FROM _sqlx_migrations WHERE success
 $$;
-CALL expose('schema_version', 'hangar_app', 'hangar_gateway', 'hangar_operator');
+CALL expose('schema_version', 'hangar_app', 'hangar_gateway', 'hangar_operator', 'hangar_retention');
 
 -- Refusals are values: an exception would roll back their audit rows.
 CREATE FUNCTION cause(reason text, message text) RETURNS jsonb LANGUAGE sql IMMUTABLE STRICT AS $$
@@ -42,9 +42,17 @@ $$;
 CREATE TABLE people (
   id uuid PRIMARY KEY DEFAULT gen_random_uuid(),
   email text NOT NULL UNIQUE,
-  role text NOT NULL CHECK (role IN ('admin', 'member')),
-  from_chart boolean NOT NULL,
-  removed_at timestamptz
+  -- What the chart's values last said, so that an upgrade applies only what changed in them.
+  chart_role text,
+  -- From the chart or an admin, whichever spoke last.
+  given_role text CHECK (given_role IN ('admin', 'member')),
+  -- Both from the identity provider, as of the last sign-in.
+  group_role text CHECK (group_role IN ('admin', 'member')),
+  groups text[] NOT NULL DEFAULT '{}',
+  -- An admin removed them, and no group brings them back.
+  banned boolean NOT NULL DEFAULT false,
+  -- The higher of the two. Null for someone off the roster.
+  role text GENERATED ALWAYS AS (CASE WHEN NOT banned THEN least(given_role, group_role) END) STORED
 );
 CALL secure('people');
 
@@ -53,11 +61,16 @@ CREATE FUNCTION email_of(person uuid) RETURNS text LANGUAGE sql STABLE AS $$
 $$;
 
 CREATE FUNCTION on_roster(address text) RETURNS uuid LANGUAGE sql STABLE AS $$
-  SELECT id FROM people WHERE email = address AND removed_at IS NULL
+  SELECT id FROM people WHERE email = address AND role IS NOT NULL
+$$;
+
+-- Taken before any other lock. A removal then either comes first, or waits and ends what was made meanwhile.
+CREATE FUNCTION hold_person(person uuid) RETURNS void LANGUAGE sql AS $$
+  SELECT FROM people WHERE id = person FOR SHARE
 $$;
 
 CREATE FUNCTION is_admin(person uuid) RETURNS boolean LANGUAGE sql STABLE AS $$
-  SELECT EXISTS (SELECT FROM people WHERE id = person AND role = 'admin' AND removed_at IS NULL)
+  SELECT EXISTS (SELECT FROM people WHERE id = person AND role = 'admin')
 $$;
 
 CREATE FUNCTION off_roster(address text) RETURNS jsonb LANGUAGE sql IMMUTABLE AS $$

@@ -16,6 +16,31 @@ CREATE TABLE repositories (
 CREATE INDEX ON repositories (identity);
 CALL secure('repositories');
 
+-- Another name for the same address, or the same name for another, has an access list of its own.
+CREATE FUNCTION access_key(name text, identity text) RETURNS text LANGUAGE sql IMMUTABLE AS $$
+  SELECT name || ' ' || identity
+$$;
+
+-- A Repository's `access`. It outlives the Repository, so that deleting that opens nothing.
+CREATE TABLE access_lists (
+  key text PRIMARY KEY,
+  people text[] NOT NULL,
+  groups text[] NOT NULL
+);
+CALL secure('access_lists');
+
+-- The keys that a person may not use. Nobody, which is null, is on no list.
+CREATE FUNCTION barred(person uuid) RETURNS text[] LANGUAGE sql STABLE AS $$
+  SELECT ARRAY(SELECT key FROM access_lists list WHERE NOT EXISTS (
+    SELECT FROM people p WHERE id = person AND (email = ANY (list.people) OR p.groups && list.groups)))
+$$;
+
+CREATE FUNCTION no_access(person uuid, keys text[]) RETURNS jsonb LANGUAGE sql STABLE AS $$
+  SELECT cause('NoAccess', format('the Repository %s sets access, which does not include %s',
+    split_part(key, ' ', 1), coalesce(email_of(person), 'work with no person')))
+  FROM unnest(barred(person)) key WHERE key = ANY (keys) LIMIT 1
+$$;
+
 CREATE TABLE sessions (
   id uuid PRIMARY KEY,
   resource_name text NOT NULL,
@@ -23,10 +48,15 @@ CREATE TABLE sessions (
   resource_uid text UNIQUE,
   repository text NOT NULL,
   repository_identity text NOT NULL,
+  -- The access keys of its Repository and of those that it has fetched through alsoRead. What a sandbox
+  -- has read may show in the room, so the session is for those who may use them all.
+  reads text[] NOT NULL,
   person_id uuid REFERENCES people,
   branch text NOT NULL,
   base_branch text NOT NULL,
   took_branch boolean NOT NULL,
+  -- Against the base branch, as of the last turn.
+  changes jsonb,
   -- A refused resource keeps a row, so that it is decided and audited once.
   state text NOT NULL CHECK (state IN ('open', 'closed', 'refused')),
   cause jsonb CHECK ((cause IS NULL) = (state = 'open')),
@@ -40,8 +70,13 @@ CALL secure('sessions');
 
 CREATE TABLE rooms (
   id uuid PRIMARY KEY DEFAULT gen_random_uuid(),
+  position bigint GENERATED ALWAYS AS IDENTITY UNIQUE,
   name text NOT NULL,
+  -- Null for a private room, which alone may name a repository.
   session_id uuid UNIQUE REFERENCES sessions,
+  repository text CHECK (repository IS NULL OR session_id IS NULL),
+  last_event bigint NOT NULL DEFAULT 0,
+  active_at timestamptz NOT NULL DEFAULT now(),
   created_at timestamptz NOT NULL DEFAULT now()
 );
 CALL secure('rooms');
@@ -72,6 +107,8 @@ CREATE TABLE dispatches (
   resource_name text NOT NULL,
   resource_uid text UNIQUE,
   person_id uuid REFERENCES people,
+  -- The request, as the room shows it.
+  message_id uuid NOT NULL,
   prompt text NOT NULL,
   brief text NOT NULL,
   phase text NOT NULL DEFAULT 'Queued'
@@ -92,6 +129,7 @@ CREATE UNIQUE INDEX one_turn_at_a_time ON dispatches (session_id) WHERE phase = 
 CREATE INDEX unfinished_dispatches ON dispatches (session_id, position) WHERE finished_at IS NULL;
 CREATE INDEX ON dispatches (session_id, position);
 CREATE INDEX ON dispatches (position) WHERE resource_uid IS NULL;
+CREATE INDEX ON dispatches (person_id, finished_at);
 CALL secure('dispatches');
 
 CREATE TABLE console_events (

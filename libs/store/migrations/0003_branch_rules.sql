@@ -2,7 +2,7 @@
 -- They run as the owner: under a person's policies, someone else's branch would look free.
 
 -- No unique index can see that `a` blocks `a/b`, so checks and writes take turns per repository.
--- Locks are taken in this order: repository, session.
+-- Locks are taken in this order: roster, repository, session, room.
 CREATE FUNCTION lock_repository(identity text) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
   IF current_setting('transaction_isolation') <> 'read committed' THEN

@@ -54,6 +54,7 @@ BEGIN
   s.id := gen_random_uuid();
   s.repository := repo.name;
   s.repository_identity := repo.identity;
+  s.reads := ARRAY[access_key(repo.name, repo.identity)];
   s.person_id := person;
   s.branch := coalesce(branch, 'hangar/session/' || left(s.id::text, 8) || right(s.id::text, 8));
   s.base_branch := coalesce(base, repo.default_branch);
@@ -79,6 +80,7 @@ BEGIN
   END IF;
   base := foreign_base(repo.identity, s.base_branch, s.person_id);
   refusal := coalesce(
+    no_access(s.person_id, s.reads),
     CASE WHEN s.took_branch AND NOT is_admin(s.person_id) THEN
       cause('NotAnAdmin', 'only an admin may take a branch; ask one to, or choose another branch') END,
     CASE WHEN named THEN firm_refusal(repo, s.branch, s.person_id, s.id) ELSE protection(repo.identity, s.branch) END,
@@ -111,15 +113,17 @@ CREATE FUNCTION awaits_push(s sessions) RETURNS boolean LANGUAGE sql STABLE AS $
 $$;
 
 CREATE FUNCTION queue_dispatch(dispatch uuid, session uuid, person uuid, prompt text, brief text,
-  name text, uid text) RETURNS jsonb LANGUAGE plpgsql AS $$
+  name text, uid text, message uuid DEFAULT gen_random_uuid()) RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
   s sessions := lock_session(session);
 BEGIN
   IF s.state IS DISTINCT FROM 'open' THEN
     RETURN cause('SessionClosed', concat_ws(': ', 'the session is not open', s.cause->>'message'));
+  ELSIF s.reads && barred(person) THEN
+    RETURN no_access(person, s.reads);
   END IF;
-  INSERT INTO dispatches (id, session_id, person_id, prompt, brief, resource_name, resource_uid)
-  VALUES (dispatch, s.id, person, prompt, brief, name, uid)
+  INSERT INTO dispatches (id, session_id, person_id, message_id, prompt, brief, resource_name, resource_uid)
+  VALUES (dispatch, s.id, person, message, prompt, brief, name, uid)
   ON CONFLICT (resource_uid) DO NOTHING;
   RETURN NULL;
 END $$;
@@ -133,27 +137,3 @@ CREATE FUNCTION cancel_dispatch(dispatch uuid) RETURNS void LANGUAGE sql AS $$
     cause = cause('Cancelled', 'cancelled before it started')
   WHERE id = dispatch AND phase = 'Queued';
 $$;
-
--- Makes the roster match the chart's values. People admitted in other ways are left alone.
-CREATE FUNCTION sync_roster(admins text[], members text[]) RETURNS void LANGUAGE plpgsql AS $$
-DECLARE
-  gone people;
-BEGIN
-  WITH listed AS (
-    INSERT INTO people AS p (email, role, from_chart)
-    SELECT DISTINCT email, CASE WHEN email = ANY (admins) THEN 'admin' ELSE 'member' END, true
-    FROM unnest(admins || members) email
-    ON CONFLICT (email) DO UPDATE SET role = excluded.role, from_chart = true, removed_at = NULL
-    WHERE p.role <> excluded.role OR p.removed_at IS NOT NULL OR NOT p.from_chart
-    RETURNING email, role)
-  INSERT INTO audit_log (action, detail) SELECT 'roster.set', to_jsonb(listed) FROM listed;
-
-  FOR gone IN UPDATE people SET removed_at = now()
-    WHERE from_chart AND removed_at IS NULL AND email <> ALL (admins || members) RETURNING *
-  LOOP
-    INSERT INTO audit_log (action, detail) VALUES ('roster.removed', jsonb_build_object('email', gone.email));
-    PERFORM close_session(id, NULL, off_roster(gone.email)) FROM sessions
-    WHERE person_id = gone.id AND state = 'open';
-    PERFORM cancel_dispatch(id) FROM dispatches WHERE person_id = gone.id AND finished_at IS NULL;
-  END LOOP;
-END $$;

@@ -1,12 +1,20 @@
 -- What hangar_operator may do. It has no grant on any table.
 
+CREATE FUNCTION operator_put_access(name text, identity text, access jsonb) RETURNS void LANGUAGE sql AS $$
+  DELETE FROM access_lists WHERE key = access_key(name, identity);
+  INSERT INTO access_lists SELECT access_key(name, identity), people, groups
+  FROM jsonb_to_record(nullif(access, 'null')) list(people text[], groups text[]) WHERE people IS NOT NULL;
+$$;
+CALL expose('operator_put_access', 'hangar_operator');
+
 CREATE FUNCTION operator_put_repository(repo jsonb) RETURNS void LANGUAGE sql AS $$
   INSERT INTO repositories AS r SELECT * FROM jsonb_populate_record(NULL::repositories, repo)
   ON CONFLICT (name) DO UPDATE SET identity = excluded.identity, url = excluded.url,
     credential = excluded.credential, default_branch = excluded.default_branch,
     protected_branches = excluded.protected_branches, members_name_branches = excluded.members_name_branches,
     also_read = excluded.also_read, setup = excluded.setup
-  WHERE r IS DISTINCT FROM excluded
+  WHERE r IS DISTINCT FROM excluded;
+  SELECT operator_put_access(repo->>'name', repo->>'identity', repo->'access');
 $$;
 CALL expose('operator_put_repository', 'hangar_operator');
 
@@ -22,6 +30,7 @@ DECLARE
   s sessions;
 BEGIN
   SELECT * INTO STRICT repo FROM repositories WHERE name = repository;
+  PERFORM hold_person(on_roster(address));
   PERFORM lock_repository(repo.identity);
   IF EXISTS (SELECT FROM sessions WHERE resource_uid = uid) THEN
     RETURN;
@@ -44,6 +53,7 @@ CALL expose('operator_register_session', 'hangar_operator');
 CREATE FUNCTION operator_session(uid text) RETURNS jsonb LANGUAGE sql STABLE AS $$
   SELECT jsonb_build_object(
     'id', s.id, 'state', s.state, 'cause', s.cause, 'branch', s.branch,
+    'room', (SELECT id FROM rooms WHERE session_id = s.id),
     'repository_identity', s.repository_identity, 'awaits_push', awaits_push(s),
     'queued_seconds', (SELECT greatest(0, extract(epoch FROM now() - greatest(min(queued_at),
         (SELECT max(finished_at) FROM dispatches WHERE session_id = s.id),
@@ -86,6 +96,7 @@ CALL expose('operator_end_sandbox', 'hangar_operator');
 
 CREATE FUNCTION operator_register_dispatch(uid text, resource text, session uuid, address text, prompt text,
   brief text) RETURNS jsonb LANGUAGE sql AS $$
+  SELECT hold_person(on_roster(address));
   SELECT CASE WHEN address IS NOT NULL AND on_roster(address) IS NULL THEN off_roster(address)
     ELSE queue_dispatch(gen_random_uuid(), session, on_roster(address), prompt, brief, resource, uid) END
 $$;

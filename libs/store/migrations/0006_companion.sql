@@ -93,6 +93,10 @@ BEGIN
     RETURN NULL;
   END IF;
   UPDATE sandboxes SET ready_at = now() WHERE id = box.id AND ready_at IS NULL;
+  -- An asker may have lost access while their turn waited.
+  UPDATE dispatches d SET phase = 'Cancelled', cause = no_access(d.person_id, s.reads), finished_at = now()
+  FROM sessions s WHERE s.id = box.session_id AND d.session_id = s.id AND finished_at IS NULL
+    AND phase = 'Queued' AND s.reads && barred(d.person_id);
   SELECT * INTO turn FROM dispatches WHERE session_id = box.session_id AND finished_at IS NULL
   ORDER BY position LIMIT 1;
   IF NOT FOUND THEN
@@ -158,6 +162,8 @@ BEGIN
   IF (claimed_dispatch(token, dispatch)).id IS NULL THEN
     RETURN not_claimed();
   END IF;
+  UPDATE sessions s SET changes = report->'changes' FROM dispatches d
+  WHERE d.id = dispatch AND d.phase = 'Running' AND s.id = d.session_id AND report->'changes' <> 'null';
   UPDATE dispatches
   SET phase = report->>'phase', cause = report->'cause', reply = report->>'reply', commit = report->>'commit',
     usage = nullif(report->'usage', 'null'), finished_at = now()

@@ -20,9 +20,23 @@ CREATE FUNCTION gateway_model_access(token bytea) RETURNS jsonb LANGUAGE sql STA
 $$;
 CALL expose('gateway_model_access', 'hangar_gateway');
 
-CREATE FUNCTION gateway_git_access(token bytea, repository text) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
+-- Lets a sandbox read through alsoRead if its person may, and all who have had a turn in the session:
+-- a process or a file that an earlier turn left could pass on what is read.
+CREATE FUNCTION admit_read(box sandboxes, key text) RETURNS jsonb LANGUAGE plpgsql AS $$
+DECLARE
+  s sessions := lock_session(box.session_id);
+  refusal jsonb := coalesce(no_access(s.person_id, ARRAY[key]), (
+    SELECT why FROM (SELECT DISTINCT person_id FROM dispatches WHERE session_id = s.id AND started_at IS NOT NULL) asker,
+      no_access(person_id, ARRAY[key]) why WHERE why IS NOT NULL LIMIT 1));
+BEGIN
+  UPDATE sessions SET reads = reads || key WHERE id = s.id AND key <> ALL (reads) AND refusal IS NULL;
+  RETURN refusal;
+END $$;
+
+CREATE FUNCTION gateway_git_access(token bytea, repository text) RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
   box sandboxes := agents_sandbox(token);
+  refusal jsonb;
   own repositories;
   asked repositories;
 BEGIN
@@ -37,6 +51,12 @@ BEGIN
   IF NOT FOUND THEN
     RETURN refused(cause('OtherRepository', format(
       'this sandbox may reach only %s and the Repositories in its alsoRead', own.name)));
+  END IF;
+  IF asked.name <> own.name THEN
+    refusal := admit_read(box, access_key(asked.name, asked.identity));
+  END IF;
+  IF refusal IS NOT NULL THEN
+    RETURN refused(refusal);
   END IF;
   RETURN ok(jsonb_build_object('sandbox', box.id, 'writable', asked.name = own.name,
     'url', asked.url, 'credential', asked.credential));

@@ -1,36 +1,8 @@
--- What hangar_app may do for a person. It reads under policies, and writes only through functions.
-
-CREATE TABLE sign_ins (
-  token_hash bytea PRIMARY KEY,
-  person_id uuid NOT NULL REFERENCES people,
-  expires_at timestamptz NOT NULL
-);
-CREATE INDEX ON sign_ins (expires_at);
-CALL secure('sign_ins');
-
-CREATE FUNCTION app_sign_in(address text, token bytea, lifetime_seconds bigint) RETURNS jsonb LANGUAGE sql AS $$
-  DELETE FROM sign_ins WHERE expires_at < now();
-  INSERT INTO sign_ins SELECT token, person, now() + lifetime_seconds * interval '1 second'
-  FROM on_roster(address) person WHERE person IS NOT NULL;
-  SELECT off_roster(address) WHERE on_roster(address) IS NULL;
-$$;
-CALL expose('app_sign_in', 'hangar_app');
-
-CREATE FUNCTION app_sign_out(token bytea) RETURNS void LANGUAGE sql AS $$
-  DELETE FROM sign_ins WHERE token_hash = token
-$$;
-CALL expose('app_sign_out', 'hangar_app');
-
-CREATE FUNCTION app_authenticate(token bytea) RETURNS jsonb LANGUAGE sql STABLE AS $$
-  SELECT jsonb_build_object('id', id, 'email', email, 'role', role)
-  FROM sign_ins JOIN people ON id = person_id
-  WHERE token_hash = token AND expires_at > now() AND removed_at IS NULL
-$$;
-CALL expose('app_authenticate', 'hangar_app');
+-- What hangar_app may read and do for a person, about sessions and branches.
 
 -- Null for someone off the roster. Once a transaction has set it, the setting reads as '' and not as null.
 CREATE FUNCTION current_person() RETURNS uuid LANGUAGE sql STABLE AS $$
-  SELECT id FROM people WHERE id = nullif(current_setting('app.user_id', true), '')::uuid AND removed_at IS NULL
+  SELECT id FROM people WHERE id = nullif(current_setting('app.user_id', true), '')::uuid AND role IS NOT NULL
 $$;
 CALL expose('current_person', 'hangar_app');
 
@@ -39,11 +11,20 @@ CREATE FUNCTION current_is_admin() RETURNS boolean LANGUAGE sql STABLE AS $$
 $$;
 CALL expose('current_is_admin', 'hangar_app');
 
+CREATE FUNCTION current_barred() RETURNS text[] LANGUAGE sql STABLE AS $$
+  SELECT barred(person) FROM current_person() person WHERE person IS NOT NULL
+$$;
+CALL expose('current_barred', 'hangar_app');
+GRANT EXECUTE ON FUNCTION access_key TO hangar_app;
+
 -- The subqueries make each check run once for a statement, and not once for a row.
+-- Off the roster the barred keys are null, and no comparison with that is true.
 CREATE POLICY roster ON people FOR SELECT TO hangar_app USING ((SELECT current_person()) IS NOT NULL);
-CREATE POLICY roster ON repositories FOR SELECT TO hangar_app USING ((SELECT current_person()) IS NOT NULL);
-CREATE POLICY roster ON sessions FOR SELECT TO hangar_app USING ((SELECT current_person()) IS NOT NULL);
-CREATE POLICY roster ON branch_tips FOR SELECT TO hangar_app USING ((SELECT current_person()) IS NOT NULL);
+CREATE POLICY access ON repositories FOR SELECT TO hangar_app
+  USING (NOT ARRAY[access_key(name, identity)] && (SELECT current_barred()));
+CREATE POLICY access ON sessions FOR SELECT TO hangar_app USING (NOT reads && (SELECT current_barred()));
+CREATE POLICY with_repository ON branch_tips FOR SELECT TO hangar_app
+  USING (EXISTS (SELECT FROM repositories WHERE identity = repository_identity));
 CREATE POLICY admins ON audit_log FOR SELECT TO hangar_app USING ((SELECT current_is_admin()));
 
 -- Whatever belongs to a session is visible where the session is.
@@ -61,13 +42,14 @@ CREATE POLICY with_dispatch ON console_events FOR SELECT TO hangar_app
 
 GRANT SELECT ON sessions, rooms, dispatches, console_events, holds, ref_updates, creator_records, creations,
   branch_tips, audit_log TO hangar_app;
-GRANT SELECT (id, email) ON people TO hangar_app;
-GRANT SELECT (name, identity) ON repositories TO hangar_app;
+GRANT SELECT (id, email, role, given_role, group_role) ON people TO hangar_app;
+GRANT SELECT (name, identity, default_branch, members_name_branches) ON repositories TO hangar_app;
 -- Not the hashes, which the companion's functions accept.
 GRANT SELECT (session_id, created_at, ready_at, cause) ON sandboxes TO hangar_app;
 
 CREATE VIEW api_sessions WITH (security_invoker) AS
-  SELECT s.id, room.id AS room_id, room.name AS title, s.resource_name AS resource, s.repository,
+  SELECT s.id, room.id AS room_id, room.position, room.name AS title, s.resource_name AS resource, s.repository,
+    s.changes, (SELECT count(*) FROM dispatches WHERE session_id = s.id AND finished_at IS NULL AND phase = 'Queued') AS waiting,
     p.email AS person, s.branch, s.base_branch, s.created_at, s.closed_at, coalesce(s.cause, box.cause) AS cause,
     CASE
       WHEN s.state = 'closed' THEN 'Closed'
@@ -84,8 +66,8 @@ CREATE VIEW api_sessions WITH (security_invoker) AS
 
 CREATE VIEW api_dispatches WITH (security_invoker) AS
   SELECT d.id, d.position, d.session_id, d.resource_name AS resource, p.email AS person, d.phase, d.cause,
-    d.prompt, d.brief, d.reply, s.branch, d.commit, d.outside_change, d.usage, d.queued_at, d.started_at,
-    d.finished_at
+    d.cancel_requested, d.prompt, d.brief, d.reply, s.branch, d.commit, d.outside_change, d.usage, d.queued_at,
+    d.started_at, d.finished_at
   FROM dispatches d JOIN sessions s ON s.id = d.session_id LEFT JOIN people p ON p.id = d.person_id;
 
 CREATE VIEW api_branches WITH (security_invoker) AS
@@ -103,7 +85,10 @@ CREATE VIEW api_branches WITH (security_invoker) AS
       WHERE (h.repository_identity, h.branch) = (b.repository_identity, b.branch)) AS hold
   FROM (SELECT repository_identity, branch FROM creations UNION SELECT repository_identity, branch FROM holds) b;
 
-GRANT SELECT ON api_sessions, api_dispatches, api_branches TO hangar_app;
+CREATE VIEW api_repositories WITH (security_invoker) AS
+  SELECT name, default_branch, members_name_branches FROM repositories;
+
+GRANT SELECT ON api_sessions, api_dispatches, api_branches, api_repositories TO hangar_app;
 
 CREATE FUNCTION required_person() RETURNS uuid LANGUAGE plpgsql STABLE AS $$
 BEGIN
@@ -113,6 +98,11 @@ BEGIN
   RETURN current_person();
 END $$;
 
+CREATE FUNCTION held_person() RETURNS uuid LANGUAGE sql AS $$
+  SELECT hold_person(current_person());
+  SELECT required_person();
+$$;
+
 CREATE FUNCTION web_name(id uuid) RETURNS text LANGUAGE sql IMMUTABLE AS $$
   SELECT 'web-' || left(id::text, 8) || right(id::text, 8)
 $$;
@@ -121,10 +111,14 @@ CREATE FUNCTION no_such(what text) RETURNS jsonb LANGUAGE sql IMMUTABLE AS $$
   SELECT cause('NotFound', format('there is no such %s', what))
 $$;
 
+CREATE FUNCTION sees_session(session uuid) RETURNS boolean LANGUAGE sql STABLE AS $$
+  SELECT EXISTS (SELECT FROM sessions WHERE id = session AND NOT reads && keys) FROM barred(required_person()) keys
+$$;
+
 CREATE FUNCTION app_open_session(repository text, branch text, base text, take boolean, title text)
 RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
-  person uuid := required_person();
+  person uuid := held_person();
   repo repositories;
   s sessions;
   refusal jsonb;
@@ -141,7 +135,7 @@ END $$;
 CALL expose('app_open_session', 'hangar_app');
 
 CREATE FUNCTION app_awaits_push(session uuid) RETURNS boolean LANGUAGE sql STABLE AS $$
-  SELECT EXISTS (SELECT FROM sessions s WHERE id = session AND required_person() IS NOT NULL AND awaits_push(s))
+  SELECT EXISTS (SELECT FROM sessions s WHERE id = session AND sees_session(id) AND awaits_push(s))
 $$;
 CALL expose('app_awaits_push', 'hangar_app');
 
@@ -153,24 +147,23 @@ BEGIN
   IF s.id IS NULL THEN
     RETURN no_such('session');
   ELSIF s.person_id IS DISTINCT FROM person AND NOT is_admin(person) THEN
-    RETURN cause('NotAnAdmin', 'only an admin may close a session that is not their own');
+    RETURN CASE WHEN sees_session(s.id)
+      THEN cause('NotAnAdmin', 'only an admin may close a session that is not their own') ELSE no_such('session') END;
   END IF;
   PERFORM close_session(s.id, person, cause('Closed', format('%s closed the session', email_of(person))));
   RETURN NULL;
 END $$;
 CALL expose('app_close_session', 'hangar_app');
 
-CREATE FUNCTION app_queue_dispatch(dispatch uuid, session uuid, prompt text, brief text) RETURNS jsonb
-LANGUAGE sql AS $$
-  SELECT CASE WHEN EXISTS (SELECT FROM sessions WHERE id = session)
-    THEN queue_dispatch(dispatch, session, person, prompt, brief, web_name(dispatch), NULL)
+CREATE FUNCTION app_queue_dispatch(dispatch uuid, session uuid, message uuid, prompt text, brief text)
+RETURNS jsonb LANGUAGE sql AS $$
+  SELECT CASE WHEN sees_session(session)
+    THEN queue_dispatch(dispatch, session, held_person(), prompt, brief, web_name(dispatch), NULL, message)
     ELSE no_such('session') END
-  FROM required_person() person
 $$;
 CALL expose('app_queue_dispatch', 'hangar_app');
 
 CREATE FUNCTION app_cancel_dispatch(dispatch uuid) RETURNS void LANGUAGE sql AS $$
-  SELECT required_person();
-  SELECT cancel_dispatch(dispatch);
+  SELECT cancel_dispatch(id) FROM dispatches WHERE id = dispatch AND sees_session(session_id)
 $$;
 CALL expose('app_cancel_dispatch', 'hangar_app');

@@ -35,7 +35,7 @@ pub(crate) async fn pool(url: &str) -> Result<PgPool> {
     if sqlx::query_scalar(ESCAPES_POLICIES).fetch_one(&pool).await? {
         return Err(Error::Misconfigured(
             "this database role is not subject to row-level security; \
-             connect as hangar_app, hangar_gateway or hangar_operator"
+             connect as hangar_app, hangar_gateway, hangar_operator or hangar_retention"
                 .into(),
         ));
     }

@@ -8,6 +8,7 @@ use sqlx::postgres::PgListener;
 pub(crate) const SESSIONS: &str = "hangar_session";
 pub(crate) const DISPATCHES: &str = "hangar_dispatch";
 pub(crate) const WORK: &str = "hangar_work";
+pub(crate) const STREAMS: &str = "hangar_stream";
 
 pub enum Hint<'a> {
     /// The row of the Session with this name changed.
@@ -16,6 +17,8 @@ pub enum Hint<'a> {
     Dispatch(&'a str),
     /// Something changed for the companion of the session with this id.
     Work(&'a str),
+    /// Something changed for the event streams of the room, or the person, with this id.
+    Stream(&'a str),
     /// Listening has just begun, or begun again: anything may have changed.
     Anything,
 }
@@ -37,6 +40,7 @@ async fn listen(pool: &PgPool, channels: &[&str], on_hint: &impl Fn(Hint<'_>)) -
         on_hint(match notification.channel() {
             SESSIONS => Hint::Session(notification.payload()),
             DISPATCHES => Hint::Dispatch(notification.payload()),
+            STREAMS => Hint::Stream(notification.payload()),
             _ => Hint::Work(notification.payload()),
         });
     }

@@ -6,6 +6,7 @@ pub mod gateway;
 pub mod hints;
 pub mod migrate;
 pub mod operator;
+pub mod retention;
 
 use hangar_domain::outcome::Cause;
 use serde::Serialize;

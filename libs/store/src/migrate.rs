@@ -26,6 +26,7 @@ pub struct ServiceUrls<'a> {
     pub app: &'a str,
     pub gateway: &'a str,
     pub operator: &'a str,
+    pub retention: &'a str,
 }
 
 pub(crate) fn latest_version() -> i64 {
@@ -44,6 +45,7 @@ pub async fn run(url: &str, services: &ServiceUrls<'_>, roster: &Roster) -> Resu
         ("hangar_app", services.app),
         ("hangar_gateway", services.gateway),
         ("hangar_operator", services.operator),
+        ("hangar_retention", services.retention),
     ] {
         create_role_if_absent(&mut transaction, role, url).await?;
     }

@@ -1,10 +1,10 @@
 //! Whether a Repository can be used.
 
-use hangar_crds::{CustomBranches, Mode, Repository};
+use hangar_crds::{Access, CustomBranches, Mode, Repository};
 use hangar_domain::branch::HEADS;
 use hangar_domain::credential::{CredentialError, Credentials};
 use hangar_domain::outcome::Cause;
-use hangar_store::operator::RepositoryRow;
+use hangar_store::operator::{AccessList, RepositoryRow};
 use kube::ResourceExt;
 
 use super::conditions::{READY, find};
@@ -13,9 +13,6 @@ use super::not_supported;
 /// The database's copy of the resource, or why it gets none.
 pub fn admit(repository: &Repository, credentials: &Credentials) -> Result<RepositoryRow, Cause> {
     let spec = &repository.spec;
-    if spec.access.is_some() {
-        return Err(not_supported("access, and will not open the repository to everyone in its place"));
-    }
     if spec.mode == Mode::Direct {
         return Err(not_supported("mode: Direct"));
     }
@@ -38,7 +35,17 @@ pub fn admit(repository: &Repository, credentials: &Credentials) -> Result<Repos
         members_name_branches: spec.custom_branches == CustomBranches::Members,
         also_read: spec.also_read.iter().map(|name| name.trim().to_lowercase()).collect(),
         setup: spec.setup.as_ref().map(|script| script.replace("\r\n", "\n")),
+        access: spec.access.as_ref().map(access_list),
     })
+}
+
+/// An entry that is no address admits no one. To refuse the whole list for it would leave the repository's
+/// rooms as open as they were.
+pub fn access_list(access: &Access) -> AccessList {
+    AccessList {
+        people: access.people.iter().filter_map(|address| address.parse().ok()).collect(),
+        groups: access.groups.iter().map(|group| group.trim().to_owned()).collect(),
+    }
 }
 
 /// A pattern that could match nothing would protect nothing, in silence.
@@ -84,11 +91,13 @@ mod tests {
         let typed = json!({
             "url": " https://git.example.com/acme/app.git/\n",
             "protectedBranches": ["refs/heads/release/*", "stable/"],
+            "access": {"people": [" Member1@Example.com"], "groups": ["web "]},
             "setup": "make\r\nmake test\r\n",
         });
         let row = admit(&repository(typed), &install().credentials).unwrap();
         assert_eq!(row.url.as_str(), "https://git.example.com/acme/app.git");
         assert_eq!(row.protected_branches, ["release/*", "stable/*"]);
+        assert_eq!(json!(row.access), json!({"people": ["member1@example.com"], "groups": ["web"]}));
         assert_eq!(row.setup.unwrap(), "make\nmake test\n");
     }
 
@@ -100,7 +109,6 @@ mod tests {
             (json!({"credential": "other"}), "CredentialNotFound"),
             (json!({"defaultBranch": "a..b"}), "InvalidBranch"),
             (json!({"protectedBranches": ["v[0-9]"]}), "InvalidPattern"),
-            (json!({"access": {"groups": ["web"]}}), "NotSupported"),
             (json!({"mode": "Direct"}), "NotSupported"),
         ] {
             assert_eq!(admit(&repository(spec), &install().credentials).unwrap_err().reason, reason);

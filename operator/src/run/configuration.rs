@@ -19,7 +19,12 @@ pub async fn reconcile_repository(object: Arc<Repository>, operator: Arc<Operato
     let admitted = repository::admit(&object, &operator.install.credentials);
     match &admitted {
         Ok(row) => operator.store.put_repository(row).await?,
-        Err(_) => operator.store.drop_repository(&object.name_any()).await?,
+        Err(_) => {
+            if let (Ok(url), Some(access)) = (object.spec.url.parse(), &object.spec.access) {
+                operator.store.put_access(&object.name_any(), &url, &repository::access_list(access)).await?;
+            }
+            operator.store.drop_repository(&object.name_any()).await?;
+        }
     }
     let verdict = admitted.map(|_| "sessions can use it".into());
     let status =

@@ -49,7 +49,7 @@ impl Operator {
         match hint {
             Hint::Session(name) => self.sessions.enqueue(name),
             Hint::Dispatch(name) => self.dispatches.enqueue(name),
-            Hint::Work(_) => {}
+            Hint::Work(_) | Hint::Stream(_) => {}
             Hint::Anything => {
                 self.repositories.enqueue_matching(|_| true);
                 self.sessions.enqueue_matching(|_| true);

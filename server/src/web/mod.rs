@@ -1,65 +1,73 @@
-//! The port that people reach. Its routes and their OpenAPI description come from one list.
+//! The port that people reach.
 
-mod dispatches;
-mod records;
-mod sessions;
-mod sign_in;
+mod api;
+mod auth;
+mod limits;
+mod pages;
+mod stream;
+mod visible;
 
-use axum::extract::State;
-use axum::http::header::CONTENT_SECURITY_POLICY;
-use axum::response::{Html, IntoResponse};
-use axum::routing::get;
-use axum::{Json, Router};
+use std::sync::Arc;
+
+pub use auth::Provider;
+use axum::Router;
+use axum::extract::DefaultBodyLimit;
+use axum::http::HeaderValue;
+use axum::middleware::{from_fn_with_state, map_response};
+use axum::response::{IntoResponse, Response};
+use hangar_service::Service;
 use hangar_store::app::AppStore;
 use tower_http::csrf::CsrfLayer;
-use utoipa::OpenApi;
-use utoipa_axum::router::OpenApiRouter;
-use utoipa_axum::routes;
 
-use crate::problem::Problem;
+use crate::config::Rates;
+use crate::problem::{MAX_BODY_BYTES, Problem};
+use crate::wakeups::Wakeups;
 
-#[derive(OpenApi)]
-#[openapi(info(
-    title = "Hangar",
-    description = "Sign in for a cookie. Errors are application/problem+json."
-))]
-struct Description;
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
+    connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
 
 #[derive(Clone)]
 pub struct Web {
     pub store: AppStore,
+    pub wakeups: Arc<Wakeups>,
+    pub service: Service,
+    pub provider: Option<Arc<Provider>>,
     pub trusted_login: bool,
+    pub behind_tls: bool,
+    pub rates: Rates,
 }
 
 pub fn routes(web: Web) -> Router {
-    let (api, description) = OpenApiRouter::with_openapi(Description::openapi())
-        .routes(routes!(sign_in::login))
-        .routes(routes!(sign_in::logout))
-        .routes(routes!(sign_in::me))
-        .routes(routes!(sessions::open))
-        .routes(routes!(sessions::read, sessions::close))
-        .routes(routes!(dispatches::queue))
-        .routes(routes!(dispatches::read))
-        .routes(routes!(dispatches::cancel))
-        .routes(routes!(dispatches::console))
-        .routes(routes!(records::branches))
-        .routes(routes!(records::audit))
-        .split_for_parts();
     let cross_site = |_| Problem::new("CrossSite", "another site may not send this request").into_response();
-    api.route("/", get(home))
-        .route("/api/openapi.json", get(Json(description)))
-        .fallback(async || Problem::no_such("route"))
+    pages::table()
+        .into_iter()
+        .fold(api::routes(), |router, (path, page)| router.route(path, page))
+        .fallback(async || Problem::new("NotFound", "there is nothing at this address"))
         .method_not_allowed_fallback(async || {
             Problem::new("MethodNotAllowed", "this route takes another method")
         })
+        .layer(from_fn_with_state(web.clone(), pages::explain_problems))
+        .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
         .layer(CsrfLayer::new().with_rejection_response(cross_site))
+        .layer(map_response(harden))
         .with_state(web)
 }
 
-async fn home(State(web): State<Web>) -> impl IntoResponse {
-    let warning =
-        "<p><strong>Trusted login is on:</strong> whoever reaches this address can sign in as anyone.</p>";
-    let page =
-        include_str!("index.html").replace("<!-- warning -->", if web.trusted_login { warning } else { "" });
-    ([(CONTENT_SECURITY_POLICY, "default-src 'none'")], Html(page))
+/// Every route of the web port, as `METHOD PATH`, from the two lists that its router is made of.
+pub fn route_list() -> Vec<String> {
+    let pages = pages::table().into_iter().map(|(path, _)| format!("GET {path}"));
+    api::route_list().into_iter().chain(pages).collect()
+}
+
+async fn harden(mut response: Response) -> Response {
+    for (name, value) in [
+        ("content-security-policy", POLICY),
+        ("x-content-type-options", "nosniff"),
+        ("referrer-policy", "same-origin"),
+        ("cross-origin-resource-policy", "same-origin"),
+        ("cache-control", "no-store"),
+    ] {
+        response.headers_mut().entry(name).or_insert(HeaderValue::from_static(value));
+    }
+    response
 }

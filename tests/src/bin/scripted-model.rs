@@ -1,7 +1,8 @@
 //! Stands in for the model API, and for nothing else.
 //!
 //! To a request with a line `run: COMMAND` it calls the Bash tool with that command, and then replies with
-//! the tool's output. `GET /requests` lists the conversations that it was sent.
+//! the tool's output. A line `tool: NAME JSON` calls any tool, and several such lines are taken in turn.
+//! `GET /requests` lists the conversations that it was sent.
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -19,6 +20,10 @@ use uuid::Uuid;
 
 const EXPLANATION: &str = "This is Hangar's scripted model, which stands in for the model API. Given a line \
     `run: COMMAND` it runs that command. For a real model, set model.url and model.secretName in the chart's values.";
+
+const MENTION: &str = "@claude";
+/// A text is streamed in this many, as a real model's is in several.
+const PIECES: usize = 8;
 
 #[derive(Parser)]
 struct Options {
@@ -76,28 +81,42 @@ async fn messages(
     }
 }
 
-/// Looks at what follows the model's last message. The CLI adds entries of its own there, and merges an
-/// interrupted turn with the next, so the newest request wins.
+/// The CLI adds entries of its own, and merges an interrupted turn with the next, so the newest request wins.
 fn next_block(request: &Value) -> Value {
     let messages = request["messages"].as_array().map_or(&[][..], Vec::as_slice);
-    let news = messages.rsplit(|message| message["role"] == "assistant").next().unwrap_or_default();
-    let mut answer = json!({"type": "text", "text": EXPLANATION});
-    for block in news
+    let (mut calls, mut results) = (Vec::new(), Vec::new());
+    for block in messages
         .iter()
         .filter(|message| message["role"] == "user")
         .flat_map(|message| blocks(&message["content"]))
     {
-        let text = block["text"].as_str().unwrap_or_default();
-        if let Some(command) = text.lines().find_map(|line| line.trim_start().strip_prefix("run: ")) {
-            let id = format!("toolu_{}", Uuid::new_v4().simple());
-            answer = json!({"type": "tool_use", "id": id, "name": "Bash", "input": {"command": command}});
+        if let Some((_, asked)) = block["text"].as_str().and_then(|text| text.split_once("<hangar-request>"))
+        {
+            (calls, results) = (asked.lines().filter_map(call).collect(), Vec::new());
         } else if block["type"] == "tool_result" {
-            let output: String =
-                blocks(&block["content"]).iter().filter_map(|part| part["text"].as_str()).collect();
-            answer = json!({"type": "text", "text": output});
+            results.push(
+                blocks(&block["content"]).iter().filter_map(|part| part["text"].as_str()).collect::<String>(),
+            );
         }
     }
-    answer
+    let reply = results.last().map_or(EXPLANATION, String::as_str);
+    calls.into_iter().nth(results.len()).unwrap_or_else(|| json!({"type": "text", "text": reply}))
+}
+
+fn call(line: &str) -> Option<Value> {
+    let line = line.trim_start();
+    let line = line
+        .get(..MENTION.len())
+        .filter(|start| start.eq_ignore_ascii_case(MENTION))
+        .map_or(line, |start| &line[start.len()..]);
+    let (name, input) = match line.trim_start().split_once(": ")? {
+        ("run", command) => ("Bash", json!({"command": command})),
+        ("tool", rest) => rest.split_once(' ').and_then(|(name, input)| Some((name, input.parse().ok()?)))?,
+        _ => return None,
+    };
+    Some(
+        json!({"type": "tool_use", "id": format!("toolu_{}", Uuid::new_v4().simple()), "name": name, "input": input}),
+    )
 }
 
 fn blocks(content: &Value) -> Vec<Value> {
@@ -107,20 +126,29 @@ fn blocks(content: &Value) -> Vec<Value> {
 fn streamed(mut message: Value) -> String {
     let (mut block, stop_reason) = (message["content"][0].take(), message["stop_reason"].take());
     message["content"] = json!([]);
-    let delta = if block["type"] == "text" {
-        json!({"type": "text_delta", "text": std::mem::replace(&mut block["text"], json!(""))})
+    let deltas: Vec<_> = if block["type"] == "text" {
+        let text: Vec<_> =
+            std::mem::replace(&mut block["text"], json!("")).as_str().unwrap_or_default().chars().collect();
+        let pieces = text.chunks(text.len() / PIECES + 1);
+        pieces.map(|piece| json!({"type": "text_delta", "text": String::from_iter(piece)})).collect()
     } else {
-        json!({"type": "input_json_delta", "partial_json": std::mem::replace(&mut block["input"], json!({})).to_string()})
+        vec![
+            json!({"type": "input_json_delta", "partial_json": std::mem::replace(&mut block["input"], json!({})).to_string()}),
+        ]
     };
-    let events = [
+    let opening = [
         json!({"type": "message_start", "message": message}),
         json!({"type": "content_block_start", "index": 0, "content_block": block}),
-        json!({"type": "content_block_delta", "index": 0, "delta": delta}),
+    ];
+    let middle =
+        deltas.iter().map(|delta| json!({"type": "content_block_delta", "index": 0, "delta": delta}));
+    let closing = [
         json!({"type": "content_block_stop", "index": 0}),
         json!({"type": "message_delta", "delta": {"stop_reason": stop_reason}, "usage": message["usage"]}),
         json!({"type": "message_stop"}),
     ];
+    let events = opening.into_iter().chain(middle).chain(closing);
     events
         .map(|event| format!("event: {}\ndata: {event}\n\n", event["type"].as_str().unwrap_or_default()))
-        .concat()
+        .collect()
 }

@@ -39,7 +39,9 @@ async fn deleting_a_session_revokes_its_token_removes_its_pod_and_frees_its_bran
     let scene = Scene::new().await;
     let spec = json!({"repository": "app", "person": MEMBER1, "branch": unique("topic")});
     let session = scene.apply("Session", spec.clone()).await;
-    let token = scene.reply(&session, "git config --get-regexp extraheader | cut -d' ' -f4").await;
+    // Without its prefix, the scrubber lets it through.
+    let token =
+        format!("hga_{}", scene.reply(&session, "git config --get-regexp extraheader | cut -d_ -f2").await);
     let pod = text(&scene.phase("session", &session, "Ready").await["pod"]).to_owned();
     // Only the node itself is let in besides sandboxes.
     let gateway = scene.shell.run("kubectl -n hangar get pods -l app.kubernetes.io/component=gateway --field-selector status.phase=Running -o jsonpath='{.items[-1].status.podIP}'").await;

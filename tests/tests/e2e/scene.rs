@@ -1,5 +1,6 @@
 //! One test's part of the shared stack. What it applied goes when it ends.
 
+use hangar_tests::browser::Browser;
 use hangar_tests::shell::Shell;
 use hangar_tests::web::{Caller, text};
 use hangar_tests::{MEMBER1, eventually, gitea, setting, unique};
@@ -173,6 +174,10 @@ pub fn condition(status: &Value, kind: &str) -> Value {
 
 pub async fn caller(email: &str) -> Caller {
     Caller::sign_in(&setting("HANGAR_URL"), email).await
+}
+
+pub async fn browser(email: &str, path: &str) -> Browser {
+    Browser::signed_in(&setting("HANGAR_URL"), email, path).await
 }
 
 /// The conversations that the scripted model was sent, if they hold `marker`.

@@ -35,8 +35,9 @@ async fn the_demos_example_ends_in_a_commit_and_a_creator_record() {
     );
     let console =
         caller(MEMBER2).await.items(&format!("/api/dispatches/{}/console", text(&status["id"]))).await;
-    let kinds: Vec<_> = console.iter().map(|entry| text(&entry["event"]["kind"])).collect();
-    assert_eq!(kinds, ["tool_call", "tool_result", "text_delta", "text"]);
+    let mut kinds: Vec<_> = console.iter().map(|entry| text(&entry["event"]["kind"])).collect();
+    kinds.dedup();
+    assert_eq!(kinds, ["tool_call", "tool_result", "text_delta", "text", "diff"]);
     let logged =
         format!("kubectl -n hangar logs deployment/hangar-operator | grep session.opened | grep -c {branch}");
     assert_eq!(scene.shell.run(&logged).await, "1");

@@ -1,142 +1,214 @@
-//! The rules that hold even if every service were rewritten.
+//! The rules that hold even if every service were rewritten, asserted in SQL as each role.
 
-use hangar_store::app::AppStore;
+use std::time::Duration;
+
+use hangar_domain::token::SignInToken;
+use hangar_store::app::{AppStore, Proof};
+use hangar_tests::events::Events;
+use hangar_tests::web::text;
 use hangar_tests::{ADMIN, MEMBER1, MEMBER2, assert_contains};
-use serde_json::json;
+use reqwest::Method;
+use serde_json::{Value, json};
 
+use crate::catalog::RELATIONS;
 use crate::harness::World;
-use crate::harness::database::Database;
+use crate::harness::database::{Database, ROLES};
 
-const ROLES: [&str; 3] = ["hangar_app", "hangar_gateway", "hangar_operator"];
-const RELATIONS: &str = "FROM pg_class WHERE relnamespace = 'public'::regnamespace";
+const APP: &str = "hangar_app";
+const DENIED: &str = "permission denied";
+const AGAINST_POLICY: &str = "violates row-level security policy";
 
-#[tokio::test]
-async fn every_table_forces_row_security_and_no_view_or_function_leads_round_it() {
-    let database = Database::new().await;
-    let forced = format!(
-        "SELECT DISTINCT relrowsecurity AND relforcerowsecurity {RELATIONS} AND relkind IN ('r', 'p')"
-    );
-    assert_eq!(database.read(&forced).await, "t");
-    assert_eq!(
-        database.read(&format!("SELECT DISTINCT reloptions {RELATIONS} AND relkind = 'v'")).await,
-        "{security_invoker=true}"
-    );
-    assert_eq!(
-        database.read(&format!("SELECT DISTINCT relowner::regrole {RELATIONS}")).await,
-        "hangar_owner"
-    );
-    let paths =
-        "SELECT DISTINCT proconfig[1] FROM pg_proc WHERE pronamespace = 'public'::regnamespace AND prosecdef";
-    assert_eq!(database.read(paths).await, "search_path=public, pg_temp");
-    let powers = "SELECT DISTINCT rolsuper OR rolbypassrls FROM pg_roles WHERE rolname LIKE 'hangar%'";
-    assert_eq!(database.read(powers).await, "f");
-}
-
-#[tokio::test]
-async fn the_grants_are_those_on_the_committed_list() {
-    let grants = "
-        SELECT line FROM (
-          SELECT relname::text AS object, relowner AS owner, relacl AS acl FROM pg_class WHERE relnamespace = 'public'::regnamespace
-          UNION ALL SELECT relname || '.' || attname, relowner, attacl FROM pg_attribute JOIN pg_class c ON c.oid = attrelid
-            WHERE relnamespace = 'public'::regnamespace
-          UNION ALL SELECT proname || CASE WHEN prosecdef THEN '' ELSE ' (invoker)' END, proowner, coalesce(proacl, acldefault('f', proowner))
-            FROM pg_proc WHERE pronamespace = 'public'::regnamespace
-        ) objects, aclexplode(acl), concat_ws(' ', grantee::regrole, privilege_type, object) line
-        WHERE grantee <> owner ORDER BY line COLLATE \"C\"";
-    let found = Database::new().await.read(grants).await;
-    assert!(found == include_str!("grants.txt").trim(), "the grants differ from grants.txt:\n{found}\n");
-}
-
-#[tokio::test]
-async fn the_server_reads_nothing_without_a_person_and_no_service_writes_directly() {
+/// With something in every table that the admin may read. Member 1 is off the roster.
+async fn furnished() -> (World, Events) {
     let world = World::new().await;
-    let sandbox = world.sandbox(MEMBER2, "topic").await;
-    let turn = world
-        .caller(ADMIN)
-        .await
-        .create(&format!("/api/sessions/{}/dispatches", sandbox.session), json!({"prompt": "go"}))
-        .await;
-    sandbox.call("claim", json!(null)).await;
-    let events = json!({"first_number": 0, "events": [{"kind": "text", "text": "hi"}]});
-    sandbox.call(&format!("dispatches/{}/events", turn["id"].as_str().unwrap()), events).await;
+    let (sandbox, admin) = (world.sandbox(MEMBER2, "topic").await, world.caller(ADMIN).await);
+    let room = admin.room_of(sandbox.session).await;
+    let request = admin.say(&room, "@claude go").await;
+    sandbox.answer(json!([{"kind": "text", "text": "hi"}]), "done").await;
     sandbox.shell.run("commit a; git push -q origin topic").await;
-    let database = &world.database;
-    database.migrate("hangar_owner", &[MEMBER2]).await.unwrap();
+    admin
+        .call(Method::PUT, &format!("/api/messages/{}/reactions/👍", text(&request["id"])), Value::Null)
+        .await;
+    admin.post(&format!("{room}/read"), json!({"number": 1})).await;
+    admin.create("/api/tokens", json!({"name": "ci"})).await;
+    admin.say(&admin.room("private", &[MEMBER1]).await, "secret").await;
+    let mut events = Events::open(&admin, &room, None).await;
+    events.until("presence").await;
+    world.database.migrate("hangar_owner", &[MEMBER2]).await.unwrap();
+    (world, events)
+}
 
-    let as_person = async |email: &str| {
-        format!(
-            "SET app.user_id = '{}';",
-            database.read(&format!("SELECT id FROM people WHERE email = '{email}'")).await
-        )
-    };
-    let (admin, member, removed) =
-        (as_person(ADMIN).await, as_person(MEMBER2).await, as_person(MEMBER1).await);
-    let reused = format!("BEGIN; {} COMMIT;", admin.replace("SET", "SET LOCAL"));
+#[tokio::test]
+async fn the_server_reads_nothing_without_a_person_and_no_other_service_reads_at_all() {
+    let (World { database, server: _running, .. }, _present) = furnished().await;
+    let closed = ["_sqlx_migrations", "sign_ins", "rate_limits", "access_lists"];
+    let admins_own =
+        ["audit_log", "personal_tokens", "api_tokens", "read_marks", "room_members", "api_members"];
+    let id = database.read(&format!("SELECT id FROM people WHERE email = '{ADMIN}'")).await;
+    let reused = format!("RESET app.user_id; BEGIN; SET LOCAL app.user_id = '{id}'; COMMIT;");
     for relation in
         database.read(&format!("SELECT relname {RELATIONS} AND relkind IN ('r', 'v')")).await.lines()
     {
-        let any = async |role, prelude: &str| {
-            database.sql(role, &format!("{prelude} SELECT count(*) > 0 FROM {relation}")).await
-        };
-        for role in ["hangar_gateway", "hangar_operator"] {
-            assert_contains(any(role, &admin).await.unwrap_err(), "permission denied");
+        let any = format!("SELECT count(*) > 0 FROM {relation}");
+        for role in ROLES.iter().filter(|role| **role != APP || closed.contains(&relation)) {
+            assert_contains(database.acting(role, ADMIN, &any).await.unwrap_err(), DENIED);
         }
-        if ["_sqlx_migrations", "sign_ins"].contains(&relation) {
-            assert_contains(any("hangar_app", &admin).await.unwrap_err(), "permission denied");
+        if closed.contains(&relation) {
             continue;
         }
-        assert_eq!(any("hangar_app", &admin).await.unwrap(), "t", "{relation}");
-        assert_eq!(any("hangar_app", &member).await.unwrap() == "t", relation != "audit_log", "{relation}");
-        for nobody in ["", &removed, &reused] {
-            assert_eq!(any("hangar_app", nobody).await.unwrap(), "f", "{relation} after {nobody:?}");
-        }
+        assert_eq!(database.acting(APP, ADMIN, &any).await.unwrap(), "t", "{relation}");
+        assert_eq!(
+            database.acting(APP, MEMBER2, &any).await.unwrap() == "f",
+            admins_own.contains(&relation),
+            "{relation}"
+        );
+        assert_eq!(database.acting(APP, MEMBER1, &any).await.unwrap(), "f", "{relation}");
+        assert_eq!(database.acting(APP, ADMIN, &format!("{reused} {any}")).await.unwrap(), "f", "{relation}");
+        assert_eq!(database.sql(APP, &any).await.unwrap(), "f", "{relation}");
     }
+}
+
+#[tokio::test]
+async fn no_service_writes_the_record_directly() {
+    let database = Database::new().await;
     for role in ROLES {
         for statement in [
             "UPDATE audit_log SET action = 'x'",
             "DELETE FROM audit_log",
             "TRUNCATE audit_log",
+            "INSERT INTO audit_log (action) VALUES ('x')",
             "DELETE FROM creator_records",
-            "UPDATE people SET role = 'admin'",
+            "UPDATE creator_records SET person_id = NULL",
+            "INSERT INTO creator_records DEFAULT VALUES",
+            "UPDATE people SET given_role = 'admin'",
+            "INSERT INTO people (email) VALUES ('a@example.com')",
+            "DELETE FROM people",
+            "DELETE FROM messages",
+            "UPDATE messages SET body = ''",
+            "INSERT INTO messages (dispatch_id) VALUES (NULL)",
+            "INSERT INTO console_events DEFAULT VALUES",
+            "INSERT INTO room_events DEFAULT VALUES",
+            "INSERT INTO room_members DEFAULT VALUES",
+            "UPDATE rooms SET session_id = NULL",
+            "DELETE FROM rate_limits",
             "SELECT companion_token_hash FROM sandboxes",
+            "SELECT token_hash FROM personal_tokens",
             "SELECT sync_roster('{}', '{}')",
+            "SELECT tell(NULL, 'x')",
         ] {
-            assert_contains(
-                database.sql(role, &format!("{admin} {statement}")).await.unwrap_err(),
-                "permission denied",
-            );
+            assert_contains(database.acting(role, ADMIN, statement).await.unwrap_err(), DENIED);
         }
+        let swept = database.acting(role, ADMIN, "SELECT retention_sweep(1, 1)").await;
+        assert_eq!(swept.is_ok(), role == "hangar_retention", "{swept:?}");
     }
-    let open = format!("{removed} SELECT app_open_session('app', NULL, NULL, false, NULL)");
-    assert_contains(database.sql("hangar_app", &open).await.unwrap_err(), "names no one on the roster");
+    let open = "SELECT app_open_session('app', NULL, NULL, false, NULL)";
+    assert_contains(database.sql(APP, open).await.unwrap_err(), "names no one on the roster");
+    let promote = format!("SELECT app_set_role('{MEMBER1}', 'admin')");
+    assert_contains(database.acting(APP, MEMBER1, &promote).await.unwrap(), "NotAnAdmin");
 }
 
 #[tokio::test]
-async fn a_role_that_escapes_the_policies_is_refused() {
+async fn a_person_writes_only_as_themselves_and_only_where_they_can_read() {
+    let (World { database, .. }, _) = furnished().await;
+    let find = async |table: &str, condition: &str| {
+        database.read(&format!("SELECT id FROM {table} WHERE {condition}")).await
+    };
+    let (open, private) = (find("rooms", "name <> 'private'").await, find("rooms", "name = 'private'").await);
+    let (seen, unseen) = (find("messages", "body = 'done'").await, find("messages", "body = 'secret'").await);
+    let (me, other) =
+        ("current_person()", format!("'{}'", find("people", &format!("email = '{ADMIN}'")).await));
+    for (insert, allowed, forbidden) in [
+        (
+            "messages (room_id, author_id, author_kind, body) VALUES ('PLACE', WHO, 'user', 'x')",
+            &open,
+            &private,
+        ),
+        ("reactions (message_id, person_id, emoji) VALUES ('PLACE', WHO, 'x')", &seen, &unseen),
+        ("read_marks VALUES ('PLACE', WHO, 1)", &open, &private),
+        (
+            "presence (room_id, person_id, stream_id, until) VALUES ('PLACE', WHO, gen_random_uuid(), now())",
+            &open,
+            &private,
+        ),
+    ] {
+        let attempt = async |email, place: &str, who: &str| {
+            database
+                .acting(
+                    APP,
+                    email,
+                    &format!("INSERT INTO {}", insert.replace("PLACE", place).replace("WHO", who)),
+                )
+                .await
+        };
+        attempt(MEMBER2, allowed, me).await.unwrap();
+        assert_contains(attempt(MEMBER2, forbidden, me).await.unwrap_err(), AGAINST_POLICY);
+        assert_contains(attempt(MEMBER2, allowed, &other).await.unwrap_err(), AGAINST_POLICY);
+        assert_contains(attempt(MEMBER1, allowed, me).await.unwrap_err(), AGAINST_POLICY);
+    }
+    for (kind, author) in [("agent", "NULL"), ("system", "NULL"), ("user", "NULL"), ("agent", me)] {
+        let forged = format!(
+            "INSERT INTO messages (room_id, author_kind, author_id, body) VALUES ('{open}', '{kind}', {author}, 'x')"
+        );
+        assert_contains(database.acting(APP, ADMIN, &forged).await.unwrap_err(), AGAINST_POLICY);
+    }
+    assert_eq!(database.acting(APP, MEMBER2, "DELETE FROM reactions RETURNING emoji").await.unwrap(), "x");
+
+    // The definer functions see every row, and so must hold to the same rules themselves.
+    let intrusion = format!(
+        "SELECT app_mention(gen_random_uuid(), '{private}', gen_random_uuid(), 'x', 'x');
+         SELECT app_set_member('{private}', '{MEMBER2}', 'owner')->>'reason';
+         SELECT count(*) FROM app_search('secret', NULL, NULL, 10)"
+    );
+    assert_eq!(database.acting(APP, MEMBER2, &intrusion).await.unwrap(), "\nNotFound\n0");
+    assert_eq!(
+        database
+            .read(&format!("SELECT count(*) FROM messages WHERE room_id = '{private}' AND body = 'x'"))
+            .await,
+        "0"
+    );
+    let opening = format!("UPDATE rooms SET session_id = (SELECT id FROM sessions) WHERE id = '{private}'");
+    assert_contains(
+        database.sql("hangar_owner", &opening).await.unwrap_err(),
+        "never becomes a session room",
+    );
+}
+
+#[tokio::test]
+async fn a_role_that_escapes_the_policies_is_refused_by_the_services_and_by_this_suite() {
     let database = Database::new().await;
-    AppStore::connect(&database.url("hangar_app")).await.unwrap();
+    AppStore::connect(&database.url(APP)).await.unwrap();
     for role in ["postgres", "hangar_owner"] {
         assert_contains(
             AppStore::connect(&database.url(role)).await.err().unwrap(),
             "not subject to row-level security",
+        );
+        assert_contains(
+            database.acting(role, ADMIN, "SELECT 1").await.unwrap_err(),
+            "escapes row-level security",
         );
     }
     assert_contains(database.migrate("postgres", &[]).await.unwrap_err(), "must not run as a superuser");
 }
 
 #[tokio::test]
-async fn leaving_the_roster_ends_sign_ins_and_sessions_and_keeps_records() {
-    let world = World::new().await;
-    let (leaver, stayer) = (world.sandbox(MEMBER1, "one").await, world.sandbox(MEMBER2, "two").await);
-    leaver.shell.run("commit a; git push -q origin one").await;
-    let caller = world.caller(MEMBER1).await;
-    world.database.migrate("hangar_owner", &[" Member2@Example.com ", MEMBER2]).await.unwrap();
-
-    assert_eq!(caller.call(reqwest::Method::GET, "/api/me", json!(null)).await.0, 401);
-    assert_eq!(leaver.call("claim", json!(null)).await.1["reason"], "Revoked");
-    stayer.shell.run("git fetch").await;
-    assert_eq!(world.open(MEMBER1, "new").await.unwrap_err().reason, "NotOnRoster");
-    assert_eq!(world.open(MEMBER2, "one").await.unwrap_err().reason, "BranchCreatedByAnother");
-    let changes = "SELECT action, count(*) FROM audit_log WHERE action LIKE 'roster%' GROUP BY 1 ORDER BY 1";
-    assert_eq!(world.database.read(changes).await, "roster.removed 1\nroster.set 3");
+async fn a_request_that_is_dropped_at_any_point_leaves_no_identity_on_its_connection() {
+    let database = Database::new().await;
+    let store = AppStore::connect(&database.url(APP)).await.unwrap();
+    let token = SignInToken::generate().hash();
+    store.sign_in(&ADMIN.parse().unwrap(), &token, Duration::from_secs(600)).await.unwrap().unwrap();
+    let person = store.authenticate(Proof { token, personal: false }).await.unwrap().unwrap();
+    let mut dropped = 0;
+    for polls in (1..12).cycle().take(110) {
+        let mut request = Box::pin(person.overview());
+        let mut finished = false;
+        for _ in 0..polls {
+            finished = finished || futures::poll!(&mut request).is_ready();
+            tokio::time::sleep(Duration::from_millis(1)).await;
+        }
+        dropped += usize::from(!finished);
+    }
+    assert!(dropped >= 20, "only {dropped} requests were cut short");
+    // The identity is local to a transaction, so it can linger only in one that is left open.
+    let open = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND usename = 'hangar_app' AND state <> 'idle'";
+    hangar_tests::eventually_equal("0", async || database.sql("postgres", open).await.unwrap()).await;
 }

@@ -44,22 +44,6 @@ async fn trusted_login_takes_exact_settings_and_admits_only_the_roster() {
 }
 
 #[tokio::test]
-async fn every_described_route_but_signing_in_and_out_needs_a_sign_in() {
-    let world = World::new().await;
-    let anonymous = Caller::anonymous(&world.server.url(8080));
-    let mut open = Vec::new();
-    for (path, methods) in anonymous.get("/api/openapi.json").await["paths"].as_object().unwrap() {
-        for method in methods.as_object().unwrap().keys() {
-            let url = path.replace("{id}", &uuid::Uuid::nil().to_string());
-            if anonymous.call(method.to_uppercase().parse().unwrap(), &url, json!({})).await.0 != 401 {
-                open.push(path.clone());
-            }
-        }
-    }
-    assert_eq!(open, ["/api/login", "/api/logout"]);
-}
-
-#[tokio::test]
 async fn anyone_dispatches_and_cancels_but_only_its_person_or_an_admin_closes() {
     let world = World::new().await;
     let (owner, colleague, admin) =

@@ -38,13 +38,13 @@ spec:
             properties:
               access:
                 description: |-
-                  The people and groups who may use the repository; if absent, the whole roster. This version cannot
-                  enforce it, so a Repository that sets it is not Ready.
+                  The people and groups who may use the repository and see its sessions, admins no more than others.
+                  If absent, the whole roster.
                 nullable: true
                 properties:
                   groups:
                     default: []
-                    description: Groups at the identity provider.
+                    description: Groups at the identity provider, spelt as it spells them.
                     items:
                       type: string
                     type: array
@@ -52,6 +52,7 @@ spec:
                     default: []
                     description: Email addresses.
                     items:
+                      pattern: ^\s*[^@<>\s]+@[^@<>\s]+\s*$
                       type: string
                     type: array
                 type: object

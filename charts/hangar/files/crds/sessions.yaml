@@ -222,6 +222,10 @@ spec:
                 description: The sandbox's pod, while there is one.
                 nullable: true
                 type: string
+              url:
+                description: The session's room, if the chart's `server.publicUrl` is set.
+                nullable: true
+                type: string
             type: object
         required:
         - spec

@@ -1,10 +1,19 @@
 //! The server's queries, as `hangar_app`.
 
 mod companion;
-mod lists;
+mod live;
+mod messages;
+mod paging;
 mod person;
+mod records;
+mod rooms;
+mod roster;
+mod sessions;
 
-pub use person::{Person, SessionRequest};
+pub use live::News;
+pub use person::{Person, Proof};
+pub use rooms::Overview;
+pub use sessions::SessionRequest;
 use sqlx::PgPool;
 
 use crate::hints::{self, Hint};
@@ -21,6 +30,6 @@ impl AppStore {
     }
 
     pub async fn follow(&self, on_hint: impl Fn(Hint<'_>)) -> ! {
-        hints::follow(&self.pool, &[hints::WORK], on_hint).await
+        hints::follow(&self.pool, &[hints::WORK, hints::STREAMS], on_hint).await
     }
 }

@@ -1,13 +1,11 @@
-//! What the server does for a person, always in a transaction that carries their identity.
+//! How the server comes to act for a person, always in a transaction that carries their identity.
 
 use std::time::Duration;
 
-use hangar_domain::api::{Dispatch, Identity, Session};
-use hangar_domain::branch::BranchName;
-use hangar_domain::brief::Brief;
+use hangar_domain::api::{Identity, Role};
 use hangar_domain::email::Email;
-use hangar_domain::ids::{DispatchId, SessionId};
 use hangar_domain::token::TokenHash;
+use serde::de::DeserializeOwned;
 use sqlx::postgres::PgArguments;
 use sqlx::query::QueryScalar;
 use sqlx::types::Json;
@@ -16,21 +14,38 @@ use sqlx::{Decode, PgPool, Postgres, Type, query, query_scalar};
 use super::AppStore;
 use crate::{Decision, Result, unless};
 
+type Statement<'q, T> = QueryScalar<'q, Postgres, T, PgArguments>;
+
+/// What a request carries to show who it is from.
+#[derive(Clone)]
+pub struct Proof {
+    pub token: TokenHash,
+    /// A personal token, and not a sign-in.
+    pub personal: bool,
+}
+
 /// Someone whose token the database has just accepted. There is no other way to get one.
+#[derive(Clone)]
 pub struct Person {
     pool: PgPool,
     identity: Identity,
-}
-
-pub struct SessionRequest {
-    pub repository: String,
-    pub branch: Option<BranchName>,
-    pub base_branch: Option<BranchName>,
-    pub take_branch: bool,
-    pub title: Option<String>,
+    pub(super) proof: Proof,
 }
 
 impl AppStore {
+    /// Records what the identity provider says of someone, which can admit or remove them.
+    pub async fn note_groups(&self, email: &Email, groups: &[String], earned: Option<Role>) -> Result<()> {
+        let query = query("SELECT app_note_groups($1, $2, $3)").bind(email.as_str()).bind(groups);
+        query.bind(earned.map(Role::as_str)).execute(&self.pool).await?;
+        Ok(())
+    }
+
+    /// As [`Person::spend`], for someone who is not signed in yet.
+    pub async fn spend_sign_in(&self, email: &Email, per_minute: u32) -> Result<Option<i32>> {
+        let query = query_scalar("SELECT app_spend_sign_in($1, $2)").bind(email.as_str());
+        Ok(query.bind(i64::from(per_minute)).fetch_one(&self.pool).await?)
+    }
+
     pub async fn sign_in(
         &self,
         email: &Email,
@@ -47,12 +62,10 @@ impl AppStore {
         Ok(())
     }
 
-    pub async fn authenticate(&self, token: &TokenHash) -> Result<Option<Person>> {
-        let query = query_scalar::<_, Option<Json<_>>>("SELECT app_authenticate($1)").bind(token.as_bytes());
-        Ok(query
-            .fetch_one(&self.pool)
-            .await?
-            .map(|identity| Person { pool: self.pool.clone(), identity: identity.0 }))
+    pub async fn authenticate(&self, proof: Proof) -> Result<Option<Person>> {
+        let query = query_scalar::<_, Option<Json<_>>>("SELECT app_authenticate($1, $2)");
+        let found = query.bind(proof.token.as_bytes()).bind(proof.personal).fetch_one(&self.pool).await?;
+        Ok(found.map(|identity| Person { pool: self.pool.clone(), identity: identity.0, proof }))
     }
 }
 
@@ -61,8 +74,17 @@ impl Person {
         &self.identity
     }
 
+    pub fn by_personal_token(&self) -> bool {
+        self.proof.personal
+    }
+
+    /// Counts one use against a rate limit. Past the limit, it gives the seconds to wait instead.
+    pub async fn spend(&self, kind: &str, per_minute: u32) -> Result<Option<i32>> {
+        self.call(query_scalar("SELECT app_spend($1, $2)").bind(kind).bind(i64::from(per_minute))).await
+    }
+
     /// The only place that sets `app.user_id`. The setting ends with the transaction.
-    pub(super) async fn run<T>(&self, statement: QueryScalar<'_, Postgres, T, PgArguments>) -> Result<Vec<T>>
+    pub(super) async fn run<T>(&self, statement: Statement<'_, T>) -> Result<Vec<T>>
     where
         T: for<'row> Decode<'row, Postgres> + Type<Postgres> + Send + Unpin,
     {
@@ -71,7 +93,8 @@ impl Person {
         let mut transaction = tokio::spawn(async move { pool.begin().await })
             .await
             .map_err(|_| sqlx::Error::WorkerCrashed)??;
-        query("SELECT set_config('app.user_id', $1, true)")
+        // Policies inflate a plan's estimated cost, and compiling it would take longer than running it.
+        query("SELECT set_config('app.user_id', $1, true), set_config('jit', 'off', true)")
             .bind(self.identity.id.to_string())
             .execute(&mut *transaction)
             .await?;
@@ -80,51 +103,23 @@ impl Person {
         Ok(rows)
     }
 
-    async fn call<T>(&self, function: QueryScalar<'_, Postgres, T, PgArguments>) -> Result<T>
+    pub(super) async fn call<T>(&self, function: Statement<'_, T>) -> Result<T>
     where
         T: for<'row> Decode<'row, Postgres> + Type<Postgres> + Send + Unpin,
     {
         Ok(self.run(function).await?.pop().ok_or(sqlx::Error::RowNotFound)?)
     }
 
-    pub async fn open_session(&self, request: &SessionRequest) -> Result<Decision<SessionId>> {
-        let query = query_scalar::<_, Json<_>>("SELECT app_open_session($1, $2, $3, $4, $5)")
-            .bind(&request.repository)
-            .bind(request.branch.as_ref().map(BranchName::as_str))
-            .bind(request.base_branch.as_ref().map(BranchName::as_str))
-            .bind(request.take_branch)
-            .bind(&request.title);
-        Ok(self.call(query).await?.0)
+    /// Rows that are one JSON value each.
+    pub(super) async fn read<T>(&self, select: Statement<'_, Json<T>>) -> Result<Vec<T>>
+    where
+        T: DeserializeOwned + Send + Unpin + 'static,
+    {
+        Ok(self.run(select).await?.into_iter().map(|row| row.0).collect())
     }
 
-    /// Whether a push of the branch's last holder is still on its way.
-    pub async fn awaits_push(&self, session: SessionId) -> Result<bool> {
-        self.call(query_scalar("SELECT app_awaits_push($1)").bind(session.0)).await
-    }
-
-    pub async fn session(&self, session: SessionId) -> Result<Option<Session>> {
-        let query = query_scalar::<_, Json<_>>("SELECT to_jsonb(s) FROM api_sessions s WHERE id = $1")
-            .bind(session.0);
-        Ok(self.run(query).await?.pop().map(|row| row.0))
-    }
-
-    pub async fn close_session(&self, session: SessionId) -> Result<Decision<()>> {
-        Ok(unless(self.call(query_scalar("SELECT app_close_session($1)").bind(session.0)).await?))
-    }
-
-    pub async fn queue_dispatch(&self, session: SessionId, brief: &Brief) -> Result<Decision<DispatchId>> {
-        let id = DispatchId::random();
-        let query = query_scalar("SELECT app_queue_dispatch($1, $2, $3, $4)").bind(id.0).bind(session.0);
-        Ok(unless(self.call(query.bind(&brief.request).bind(&brief.text)).await?).map(|()| id))
-    }
-
-    pub async fn dispatch(&self, dispatch: DispatchId) -> Result<Option<Dispatch>> {
-        let query = query_scalar::<_, Json<_>>("SELECT to_jsonb(d) FROM api_dispatches d WHERE id = $1")
-            .bind(dispatch.0);
-        Ok(self.run(query).await?.pop().map(|row| row.0))
-    }
-
-    pub async fn cancel_dispatch(&self, dispatch: DispatchId) -> Result<()> {
-        self.call(query_scalar("SELECT app_cancel_dispatch($1)").bind(dispatch.0)).await
+    /// Whether a statement that returns `true` for each row touched any.
+    pub(super) async fn write(&self, statement: Statement<'_, bool>) -> Result<bool> {
+        Ok(!self.run(statement).await?.is_empty())
     }
 }

@@ -6,6 +6,7 @@ use hangar_domain::branch::BranchName;
 use hangar_domain::email::Email;
 use hangar_domain::ids::{DispatchId, SandboxId, SessionId};
 use hangar_domain::outcome::Cause;
+use hangar_domain::repository::RepositoryUrl;
 pub use rows::*;
 use sqlx::types::Json;
 use sqlx::{PgPool, query, query_scalar};
@@ -51,6 +52,13 @@ impl OperatorStore {
         let mut row = storable(repository);
         row["identity"] = repository.url.identity().into();
         query("SELECT operator_put_repository($1)").bind(row).execute(&self.pool).await?;
+        Ok(())
+    }
+
+    /// For a Repository that cannot be used. Its rooms are still there to be closed.
+    pub async fn put_access(&self, name: &str, url: &RepositoryUrl, access: &AccessList) -> Result<()> {
+        let query = query("SELECT operator_put_access($1, $2, $3)").bind(name).bind(url.identity());
+        query.bind(storable(access)).execute(&self.pool).await?;
         Ok(())
     }
 

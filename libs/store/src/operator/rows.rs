@@ -4,7 +4,7 @@ use hangar_domain::branch::BranchName;
 use hangar_domain::brief::Brief;
 use hangar_domain::companion::SandboxSettings;
 use hangar_domain::email::Email;
-use hangar_domain::ids::{DispatchId, SandboxId, SessionId};
+use hangar_domain::ids::{DispatchId, RoomId, SandboxId, SessionId};
 use hangar_domain::outcome::{Cause, DispatchPhase, Usage};
 use hangar_domain::repository::RepositoryUrl;
 use hangar_domain::token::CompanionToken;
@@ -21,6 +21,13 @@ pub struct RepositoryRow {
     pub members_name_branches: bool,
     pub also_read: Vec<String>,
     pub setup: Option<String>,
+    pub access: Option<AccessList>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct AccessList {
+    pub people: Vec<Email>,
+    pub groups: Vec<String>,
 }
 
 /// A Kubernetes object. The UID tells it from a later one with the same name.
@@ -54,6 +61,8 @@ pub struct SessionRow {
     /// Why it is not open.
     pub cause: Option<Cause>,
     pub branch: String,
+    /// A refused session has none.
+    pub room: Option<RoomId>,
     pub repository_identity: String,
     /// A push of the branch's last holder is still on its way.
     pub awaits_push: bool,

@@ -31,6 +31,9 @@ pub fn report(observed: &Observed<'_>, phase: SessionPhase, cause: &Cause) -> Se
         id: row.map(|row| row.id.to_string()).or(previous.id.clone()),
         branch: row.filter(|row| row.state != SessionState::Refused).map(|row| row.branch.clone()),
         pod: row.and_then(live_sandbox).map(|sandbox| sandbox.pod_name.clone()),
+        url: row.and_then(|row| {
+            Some(observed.install.public_url.as_ref()?.join(&format!("/rooms/{}", row.room?)).ok()?.into())
+        }),
         outside_change: row.and_then(|row| row.outside_change.clone()),
         conditions: vec![
             conditions.make(READY, Some(ready), cause),

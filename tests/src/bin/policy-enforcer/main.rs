@@ -2,6 +2,7 @@
 //!
 //! The container runtime calls it as a chained CNI plugin, so a pod's rules stand before its first packet.
 //! `policy-enforcer watch` follows changes to policies and labels; `off` and `on` switch enforcement.
+#![allow(clippy::disallowed_types, reason = "it runs nft")]
 
 mod rules;
 

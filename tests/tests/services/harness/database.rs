@@ -8,6 +8,8 @@ use tokio::sync::OnceCell;
 /// It needs escaping both in a URL and in SQL.
 const PASSWORD: &str = "p%27w%40d";
 
+pub const ROLES: [&str; 4] = ["hangar_app", "hangar_gateway", "hangar_operator", "hangar_retention"];
+
 #[derive(Clone)]
 pub struct Database {
     name: String,
@@ -43,13 +45,12 @@ impl Database {
     }
 
     pub async fn migrate(&self, role: &str, members: &[&str]) -> hangar_store::Result<()> {
-        let [app, gateway, operator] =
-            ["hangar_app", "hangar_gateway", "hangar_operator"].map(|role| self.url(role));
+        let [app, gateway, operator, retention] = ROLES.map(|role| self.url(role));
         let members = members.iter().map(|email| email.parse().unwrap()).collect();
         let roster = Roster { admins: vec![ADMIN.parse().unwrap()], members };
         migrate::run(
             &self.url(role),
-            &ServiceUrls { app: &app, gateway: &gateway, operator: &operator },
+            &ServiceUrls { app: &app, gateway: &gateway, operator: &operator, retention: &retention },
             &roster,
         )
         .await
@@ -75,6 +76,14 @@ impl Database {
             (0..row.len()).map(column).collect::<Vec<_>>().join(" ")
         };
         Ok(rows.iter().map(line).collect::<Vec<_>>().join("\n"))
+    }
+
+    /// As [`Self::sql`] with `app.user_id` set. It refuses a connection on which no rule could fail.
+    pub async fn acting(&self, role: &str, email: &str, statements: &str) -> Result<String, String> {
+        let person = self.read(&format!("SELECT id FROM people WHERE email = '{email}'")).await;
+        let guard = "DO $$ BEGIN ASSERT row_security_active('people') AND current_user <> (SELECT tableowner \
+            FROM pg_tables WHERE tablename = 'people'), 'this connection escapes row-level security'; END $$";
+        self.sql(role, &format!("{guard}; SET app.user_id = '{person}'; {statements}")).await
     }
 
     pub async fn read(&self, query: &str) -> String {

@@ -8,7 +8,7 @@ mod sandbox;
 use backend::Backend;
 use database::Database;
 use hangar_domain::outcome::Cause;
-use hangar_store::operator::{NewSession, OperatorStore, RepositoryRow, ResourceKey, SessionRow};
+use hangar_store::operator::{AccessList, NewSession, OperatorStore, RepositoryRow, ResourceKey, SessionRow};
 use hangar_tests::shell::Shell;
 use hangar_tests::web::Caller;
 use hangar_tests::{gitea, setting, unique};
@@ -72,6 +72,7 @@ impl World {
             members_name_branches: true,
             also_read: vec!["library".into()],
             setup: None,
+            access: None,
         };
         let (server, gateway) =
             tokio::join!(start_server(&database), start_gateway(&database, &secrets, &url, &[]));
@@ -89,6 +90,22 @@ impl World {
 
     pub async fn another_gateway(&self, env: &[(&str, String)]) -> Program {
         start_gateway(&self.database, &self.secrets, self.app.url.as_str(), env).await
+    }
+
+    pub async fn another_server(&self, env: &[(&str, String)]) -> Program {
+        let usual = [("HANGAR_DATABASE_URL", self.database.url("hangar_app")), (TRUSTED.0, TRUSTED.1.into())];
+        Program::start("hangar-server", &[&usual, env].concat()).await
+    }
+
+    /// Gives `app`, or a twin of it by another name, an access list.
+    pub async fn restrict(&self, name: &str, people: &[&str], groups: &[&str]) {
+        let people = people.iter().map(|email| email.parse().unwrap()).collect();
+        let access =
+            Some(AccessList { people, groups: groups.iter().map(|group| (*group).into()).collect() });
+        self.operator
+            .put_repository(&RepositoryRow { name: name.into(), access, ..self.app.clone() })
+            .await
+            .unwrap();
     }
 
     pub async fn caller(&self, email: &str) -> Caller {

@@ -63,6 +63,20 @@ impl Sandbox {
         (response.status().as_u16(), response.json().await.unwrap())
     }
 
+    /// Claims the next turn, shows the events, and ends it with the reply. Gives the turn.
+    pub async fn answer(&self, events: Value, reply: &str) -> Value {
+        let (_, turn) = self.call("claim", Value::Null).await;
+        let path = format!("dispatches/{}", turn["id"].as_str().unwrap());
+        assert_eq!(
+            self.call(&format!("{path}/events"), json!({"first_number": 0, "events": events})).await.0,
+            200
+        );
+        let report =
+            json!({"phase": "Succeeded", "cause": {"reason": "Succeeded", "message": ""}, "reply": reply});
+        assert_eq!(self.call(&format!("{path}/finish"), report).await.0, 200);
+        turn
+    }
+
     pub fn request(&self, method: reqwest::Method, url: String) -> reqwest::RequestBuilder {
         self.http.request(method, url).bearer_auth(self.token.agent_token().expose())
     }

@@ -1,0 +1,186 @@
+//! Hides known credential shapes in what the agent says and shows. It is a second line of defence:
+//! an agent that encodes a secret gets it past this.
+
+use std::sync::LazyLock;
+
+use regex::{Captures, Regex};
+use serde_json::Value;
+
+const MARK: &str = "[redacted]";
+
+/// Each has the secret in a group. A secret is one word, and only what precedes it on its line may decide,
+/// which is what lets [`Stream`] release a text word by word.
+const SHAPES: &[&str] = &[
+    r"(hg[acps]_[0-9a-f]{32,})",
+    r"(sk-(?:ant|proj|svcacct)-[\w-]{16,})",
+    r"(?:\b|\\n)(sk-[A-Za-z0-9]{32,})",
+    r"(gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{22,})",
+    r"(gl(?:pat|dt|rt|ptt)-[\w.-]{20,})",
+    r"((?:AKIA|ASIA)[A-Z0-9]{16})",
+    r"(AIza[\w-]{35})",
+    r"(xox[abeprs]-[A-Za-z0-9-]{16,}|xapp-\d-[A-Za-z0-9-]{16,})",
+    r"hooks\.slack\.com/services/([A-Za-z0-9/]{24,})",
+    r"([rs]k_live_[A-Za-z0-9]{16,})",
+    r"(npm_[A-Za-z0-9]{36,}|pypi-AgE[\w-]{40,}|hf_[A-Za-z]{34,})",
+    r"(eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]{8,})",
+    r"://[\w.%+-]*:([!%&(-.0-9:;=A-Z^_a-z~][!$%&(-.0-9:;=A-Z^_a-z~]*)@",
+    r#"(?i:authorization["']?[:=] *["']?(?:bearer|basic|token) +)([\w.~+/=-]{16,})"#,
+    r#"(?i:(?:aws_secret_access_key|aws_session_token|x-api-key)["']? *[:=] *["']?)([\w+/=-]{24,})"#,
+];
+
+static SECRET: LazyLock<Regex> = LazyLock::new(|| pattern(&format!("(?-u:{})", SHAPES.join("|"))));
+/// To the end of the text, if the key's own end has been cut off.
+static PRIVATE_KEY: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"(?s)-----BEGIN [A-Z0-9 ]*PRIVATE KEY(?: BLOCK)?-----.*?(-----END|\z)"));
+/// Not all that lies between, since a program's source may merely mention the first line.
+static KEY_MATERIAL: LazyLock<Regex> = LazyLock::new(|| pattern(r"[A-Za-z0-9+/]{24,}=*|[A-Za-z0-9+/]{2,}=+"));
+
+fn pattern(text: &str) -> Regex {
+    Regex::new(text).expect("the patterns in this file are valid")
+}
+
+pub fn scrub(text: &str) -> String {
+    let without_keys = PRIVATE_KEY
+        .replace_all(text, |key: &Captures<'_>| KEY_MATERIAL.replace_all(&key[0], MARK).into_owned());
+    let hide = |found: &Captures<'_>| {
+        let whole = found.get_match();
+        let secret = found.iter().skip(1).flatten().next().unwrap_or(whole);
+        [&without_keys[whole.start()..secret.start()], MARK, &without_keys[secret.end()..whole.end()]]
+            .concat()
+    };
+    SECRET.replace_all(&without_keys, hide).into_owned()
+}
+
+/// Scrubs each string as it reads and not as JSON spells it. Text that is not JSON is scrubbed as it is.
+pub fn scrub_json(text: &str) -> String {
+    fn walk(value: &mut Value) {
+        match value {
+            Value::String(text) => *text = scrub(text),
+            Value::Array(items) => items.iter_mut().for_each(walk),
+            Value::Object(fields) => fields.values_mut().for_each(walk),
+            _ => {}
+        }
+    }
+    serde_json::from_str(text).map_or_else(
+        |_| scrub(text),
+        |mut value| {
+            walk(&mut value);
+            // Some secrets are known only by their field's name.
+            scrub(&value.to_string())
+        },
+    )
+}
+
+/// Scrubs a text that arrives in pieces, by holding back the word that is still being written.
+#[derive(Default)]
+pub struct Stream {
+    /// From the start of the current line, or of the private key that it is in.
+    seen: String,
+    /// How much has been given out of what `seen` scrubs to.
+    released: usize,
+}
+
+impl Stream {
+    pub fn push(&mut self, piece: &str) -> String {
+        piece.split_inclusive('\n').map(|part| self.push_within_line(part)).collect()
+    }
+
+    fn push_within_line(&mut self, part: &str) -> String {
+        self.seen.push_str(part);
+        if part.chars().all(|c| c.is_ascii_graphic()) {
+            return String::new();
+        }
+        let settled = scrub(self.seen.trim_end_matches(|c: char| c.is_ascii_graphic()));
+        let fresh = settled.get(self.released..).unwrap_or_default().to_owned();
+        self.released = settled.len();
+        if part.ends_with('\n') && PRIVATE_KEY.captures_iter(&self.seen).all(|key| !key[1].is_empty()) {
+            *self = Self::default();
+        }
+        fresh
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    /// Put together here, so that no scanner takes this file for a leak.
+    fn samples() -> Vec<(String, String)> {
+        let filler = |length: usize| "Zq7".repeat(30)[..length].to_owned();
+        let bare = |secret: String| (secret, MARK.to_owned());
+        let within = |before: &str, length, after: &str| {
+            (format!("{before}{}{after}", filler(length)), format!("{before}{MARK}{after}"))
+        };
+        let (begin, end) = ("-----BEGIN RSA PRIVATE KEY-----", "-----END RSA PRIVATE KEY-----");
+        vec![
+            bare(format!("hga_{}", "0f".repeat(32))),
+            bare(format!("sk-ant-api03-{}", filler(80))),
+            bare(format!("sk-{}", filler(48))),
+            bare(format!("ghp_{}", filler(36))),
+            bare(format!("github_pat_{}", filler(82))),
+            bare(format!("glpat-{}", filler(20))),
+            bare(format!("AKIA{}", filler(16).to_uppercase())),
+            bare(format!("AIza{}", filler(35))),
+            bare(format!("xoxb-{}", filler(40))),
+            bare(format!("sk_live_{}", filler(24))),
+            bare(format!("npm_{}", filler(36))),
+            bare(format!("eyJ{0}.eyJ{0}.{0}", filler(20))),
+            within("https://hooks.slack.com/services/", 40, ""),
+            within("postgres://app:", 9, "@db/app"),
+            within("Authorization: Bearer ", 40, ""),
+            within("AWS_SECRET_ACCESS_KEY = \"", 40, "\""),
+            (
+                format!("{begin}\n{0}\n  2\t{0}\nZq==\n{end}", filler(64)),
+                format!("{begin}\n{MARK}\n  2\t{MARK}\n{MARK}\n{end}"),
+            ),
+        ]
+    }
+
+    #[test]
+    fn known_shapes_are_hidden_and_ordinary_text_is_not() {
+        for (secret, hidden) in samples() {
+            assert_eq!(scrub(&format!("é {secret} b")), format!("é {hidden} b"));
+            let as_json = |text: &str| serde_json::json!({"edits": [format!("a\n{text}")]}).to_string();
+            assert_eq!(scrub_json(&as_json(&secret)), as_json(&hidden));
+            assert_eq!(scrub(&hidden), hidden);
+        }
+        let header = |value: &str| format!(r#"{{"Authorization":"Bearer {value}"}}"#);
+        assert_eq!(scrub_json(&header(&"Zq7".repeat(9))), header(MARK));
+        let ordinary = "task-0123456789abcdef0123456789abcdef01234567 https://host:8080/a@b \
+            postgres://app:${PASSWORD}@db Authorization: Bearer $TOKEN \
+            if line == \"-----BEGIN PRIVATE KEY-----\" { read(line) }";
+        assert_eq!(scrub(ordinary), ordinary);
+    }
+
+    #[test]
+    fn a_stream_gives_out_finished_words_at_once() {
+        let mut stream = Stream::default();
+        assert_eq!(
+            ["Look", "ing at", " 日本", "語\nx"].map(|piece| stream.push(piece)),
+            ["", "Looking ", "at 日本", "語\n"]
+        );
+    }
+
+    proptest! {
+        #[test]
+        fn however_a_text_is_split_its_stream_is_scrubbed_as_the_whole_is(
+            parts in prop::collection::vec((prop::sample::select(samples()), "[ \né(]{1,2}[a-z =]{0,5}"), 1..5),
+            sizes in prop::collection::vec(1..40_usize, 1..8),
+        ) {
+            let text = parts.iter().map(|((secret, _), gap)| format!("{secret}{gap} ")).collect::<String>();
+            let (mut stream, mut rest, mut shown) = (Stream::default(), text.as_str(), String::new());
+            for size in sizes.iter().cycle() {
+                let (piece, later) = rest.split_at(rest.ceil_char_boundary(*size));
+                shown += &stream.push(piece);
+                rest = later;
+                if rest.is_empty() {
+                    break;
+                }
+            }
+            prop_assert!(!shown.to_lowercase().contains("zq7"), "{}", shown);
+            prop_assert_eq!(shown, scrub(&text));
+        }
+    }
+}

@@ -1,0 +1,34 @@
+-- What hangar_retention may do. It reads nothing, and can remove nothing less than a day old.
+
+CREATE INDEX ON messages (created_at);
+CREATE INDEX ON console_events (at);
+CREATE INDEX ON room_events (at) WHERE kind = 'console';
+CREATE INDEX ON room_events (at) WHERE kind <> 'console';
+CREATE INDEX ON dispatches (finished_at) WHERE brief <> '';
+
+-- Removes one batch of each kind, so that no lock is held for long. Zero days keeps for ever.
+CREATE FUNCTION retention_sweep(message_days bigint, console_days bigint) RETURNS jsonb LANGUAGE plpgsql AS $$
+DECLARE
+  batch CONSTANT integer := 5000;
+  old_message timestamptz := CASE WHEN message_days > 0 THEN now() - message_days * interval '1 day' END;
+  old_console timestamptz := CASE WHEN console_days > 0 THEN now() - console_days * interval '1 day' END;
+  swept jsonb;
+BEGIN
+  WITH said AS (
+    DELETE FROM messages WHERE id IN (SELECT id FROM messages WHERE created_at < old_message LIMIT batch) RETURNING 1
+  ), copied AS (
+    -- A dispatch holds copies of messages. Who asked, when, and at what cost stays.
+    UPDATE dispatches SET prompt = '', brief = '', reply = NULL
+    WHERE id IN (SELECT id FROM dispatches WHERE finished_at < old_message AND brief <> '' LIMIT batch) RETURNING 1
+  ), shown AS (
+    DELETE FROM console_events WHERE (dispatch_id, number) IN (
+      SELECT dispatch_id, number FROM console_events WHERE at < old_console LIMIT batch) RETURNING 1
+  ), streamed AS (
+    DELETE FROM room_events WHERE (room_id, number) IN (SELECT room_id, number FROM room_events
+      WHERE (kind = 'console' AND at < old_console) OR (kind <> 'console' AND at < old_message) LIMIT batch) RETURNING 1)
+  SELECT jsonb_build_object('messages', (SELECT count(*) FROM said), 'dispatch_texts', (SELECT count(*) FROM copied),
+    'console_events', (SELECT count(*) FROM shown), 'room_events', (SELECT count(*) FROM streamed)) INTO swept;
+  INSERT INTO audit_log (action, detail) SELECT 'retention.swept', swept WHERE swept @? '$.* ? (@ > 0)';
+  RETURN swept;
+END $$;
+CALL expose('retention_sweep', 'hangar_retention');

@@ -1,0 +1,60 @@
+//! What an event stream reads and writes.
+
+use std::time::Duration;
+
+use hangar_domain::api::{Presence, RoomEvent};
+use hangar_domain::ids::{RoomId, StreamId};
+use serde::Deserialize;
+use sqlx::query_scalar;
+
+use super::Person;
+use crate::Result;
+
+#[derive(Deserialize)]
+pub struct News {
+    /// With their numbers. There is none for a number whose subject retention has removed.
+    pub events: Vec<(i64, Option<RoomEvent>)>,
+    /// There are later events than these.
+    pub more: bool,
+    pub presence: Presence,
+}
+
+const NEWS: &str = "
+    WITH here AS (SELECT DISTINCT email, typing FROM presence JOIN people p ON p.id = person_id
+                  WHERE room_id = $1 AND until > now())
+    SELECT jsonb_build_object(
+      'events', ARRAY(SELECT jsonb_build_array(number, event) FROM api_room_events
+                      WHERE room_id = $1 AND number > $2 ORDER BY number LIMIT 32),
+      'more', EXISTS (SELECT FROM room_events WHERE room_id = $1 AND number > $2 OFFSET 32),
+      'presence', jsonb_build_object(
+        'present', ARRAY(SELECT email FROM here WHERE NOT typing ORDER BY email),
+        'typing', ARRAY(SELECT email FROM here WHERE typing ORDER BY email)))
+    FROM rooms WHERE id = $1 AND app_authenticate($3, $4) IS NOT NULL";
+
+impl Person {
+    /// None once the person's token has ended, or the room is no longer theirs to read.
+    pub async fn news(&self, room: RoomId, after: i64) -> Result<Option<News>> {
+        let query = query_scalar(NEWS).bind(room.0).bind(after);
+        Ok(self.read(query.bind(self.proof.token.as_bytes()).bind(self.proof.personal)).await?.pop())
+    }
+
+    /// False if there is no such room.
+    pub async fn be_present(&self, room: RoomId, stream: StreamId, lasting: Duration) -> Result<bool> {
+        let upsert = query_scalar(
+            "INSERT INTO presence (room_id, person_id, stream_id, until)
+             SELECT id, current_person(), $2, now() + $3 * interval '1 second' FROM rooms WHERE id = $1
+             ON CONFLICT (room_id, person_id, stream_id) DO UPDATE SET until = excluded.until RETURNING true",
+        );
+        self.write(upsert.bind(room.0).bind(stream.0).bind(lasting.as_secs_f64())).await
+    }
+
+    pub async fn be_typing(&self, room: RoomId, lasting: Duration) -> Result<bool> {
+        self.be_present(room, StreamId(uuid::Uuid::nil()), lasting).await
+    }
+
+    pub async fn be_gone(&self, room: RoomId, stream: StreamId) -> Result<()> {
+        let delete =
+            query_scalar("DELETE FROM presence WHERE room_id = $1 AND stream_id = $2 RETURNING true");
+        self.write(delete.bind(room.0).bind(stream.0)).await.map(drop)
+    }
+}

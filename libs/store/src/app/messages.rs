@@ -1,0 +1,98 @@
+//! Saying things, and finding what was said.
+
+use hangar_domain::api::{Message, Page, Paging, Search};
+use hangar_domain::brief::{Brief, MAX_REMARKS, Remark};
+use hangar_domain::ids::{DispatchId, MessageId, RoomId};
+use serde_json::json;
+use sqlx::query_scalar;
+
+use super::Person;
+use super::paging::{Order, Select, invalid, limit, number, typed};
+use crate::{Decision, Error, Result};
+
+const MAX_SEARCH_BYTES: usize = 1024;
+
+/// A message that is sent twice at once is stored once, and both senders then read it.
+fn unless_stored<T>(result: Result<T>) -> Result<()> {
+    match result {
+        Err(Error::Database(sqlx::Error::Database(error))) if error.constraint() == Some("messages_pkey") => {
+            Ok(())
+        }
+        other => other.map(drop),
+    }
+}
+
+impl Person {
+    /// Newest first.
+    pub async fn messages(&self, room: RoomId, paging: &Paging) -> Result<Decision<Page<Message>>> {
+        let select = Select::from("api_messages").and("room_id = ?", Some(room.0));
+        self.page(select, Order::Falling("number"), paging).await
+    }
+
+    pub async fn message(&self, message: MessageId) -> Result<Option<Message>> {
+        let query = query_scalar("SELECT to_jsonb(m) FROM api_messages m WHERE id = $1").bind(message.0);
+        Ok(self.read(query).await?.pop())
+    }
+
+    pub async fn post(&self, message: MessageId, room: RoomId, body: &str) -> Result<()> {
+        let insert = query_scalar(
+            "INSERT INTO messages (id, room_id, author_kind, author_id, body)
+             SELECT $1, id, 'user', current_person(), $3 FROM rooms WHERE id = $2 RETURNING true",
+        );
+        unless_stored(self.write(insert.bind(message.0).bind(room.0).bind(body)).await)
+    }
+
+    /// Posts a request, and queues a turn for it or has the room told why not.
+    pub async fn mention(&self, message: MessageId, room: RoomId, brief: &Brief) -> Result<()> {
+        let query =
+            query_scalar::<_, ()>("SELECT app_mention($1, $2, $3, $4, $5)").bind(message.0).bind(room.0);
+        unless_stored(
+            self.call(query.bind(DispatchId::random().0).bind(&brief.request).bind(&brief.text)).await,
+        )
+    }
+
+    /// What people have lately said that the agent has not been told, oldest first.
+    pub async fn remarks(&self, room: RoomId) -> Result<Vec<Remark>> {
+        let query = query_scalar(
+            "WITH recent AS (SELECT * FROM messages WHERE room_id = $1 AND author_kind = 'user' ORDER BY number DESC LIMIT 200)
+             SELECT jsonb_build_object('author', email, 'body', left(body, 16384))
+             FROM recent JOIN people p ON p.id = author_id WHERE dispatch_id IS NULL AND number > (
+               SELECT coalesce(max(number), 0) FROM recent JOIN dispatches d ON d.id = dispatch_id
+               WHERE phase = 'Succeeded' AND strpos(brief, '<hangar-context>') > 0)
+             ORDER BY number DESC LIMIT $2",
+        );
+        let mut remarks = self.read(query.bind(room.0).bind(i32::from(MAX_REMARKS))).await?;
+        remarks.reverse();
+        Ok(remarks)
+    }
+
+    pub async fn react(&self, message: MessageId, emoji: &str, on: bool) -> Result<()> {
+        let statement = query_scalar(if on {
+            "INSERT INTO reactions (message_id, person_id, emoji) SELECT id, current_person(), $2 FROM messages
+             WHERE id = $1 ON CONFLICT DO NOTHING RETURNING true"
+        } else {
+            "DELETE FROM reactions WHERE message_id = $1 AND emoji = $2 RETURNING true"
+        });
+        self.write(statement.bind(message.0).bind(emoji)).await.map(drop)
+    }
+
+    /// Newest first.
+    pub async fn search(&self, search: &Search, paging: &Paging) -> Result<Decision<Page<Message>>> {
+        match found(search, paging) {
+            Ok(select) => self.page(select, Order::Falling("position"), paging).await,
+            Err(cause) => Ok(Err(cause)),
+        }
+    }
+}
+
+fn found(search: &Search, paging: &Paging) -> Decision<Select> {
+    let words = typed(&search.q).filter(|words| words.len() <= MAX_SEARCH_BYTES);
+    let words = words.ok_or_else(|| invalid("q takes the words to search for, up to 1 KiB of them"))?;
+    let wanted =
+        json!({"words": words, "room": search.room, "before": number(paging)?, "most": limit(paging)? + 1});
+    Ok(Select::from("api_messages").and(
+        "id = ANY (ARRAY(SELECT app_search(words, room, before, most)
+         FROM jsonb_to_record(?) wanted(words text, room uuid, before bigint, most bigint)))",
+        Some(wanted),
+    ))
+}

@@ -1,0 +1,124 @@
+//! Lists, paged by key so that a late page costs what the first does.
+
+use hangar_domain::api::{Page, Paging};
+use hangar_domain::outcome::Cause;
+use serde::de::DeserializeOwned;
+use sqlx::{Encode, Postgres, QueryBuilder, Type};
+
+use super::Person;
+use crate::{Decision, Result};
+
+const DEFAULT_LIMIT: u16 = 50;
+const MAX_LIMIT: u16 = 500;
+
+pub(super) struct Select(QueryBuilder<Postgres>);
+
+/// Each names a key that is unique in the list.
+#[derive(Clone, Copy)]
+pub(super) enum Order {
+    Rising(&'static str),
+    Falling(&'static str),
+    /// One or more text columns.
+    Text(&'static str),
+}
+
+impl Select {
+    pub fn from(relation: &'static str) -> Self {
+        Self(QueryBuilder::new(format!("WITH item AS NOT MATERIALIZED (SELECT * FROM {relation} WHERE true")))
+    }
+
+    /// If there is a value, adds the condition with the value bound in the place of each `?`.
+    pub fn and<'v, T>(self, condition: &'static str, value: Option<T>) -> Self
+    where
+        T: Encode<'v, Postgres> + Type<Postgres> + Clone,
+    {
+        self.narrow(condition, value)
+    }
+
+    fn narrow<'v, T>(mut self, condition: &str, value: Option<T>) -> Self
+    where
+        T: Encode<'v, Postgres> + Type<Postgres> + Clone,
+    {
+        if let Some(value) = value {
+            self.0.push(" AND ");
+            for (index, piece) in condition.split('?').enumerate() {
+                if index > 0 {
+                    self.0.push_bind(value.clone());
+                }
+                self.0.push(piece);
+            }
+        }
+        self
+    }
+
+    /// Each row is a cursor and an item. One more than `limit` shows whether there is a next page.
+    fn finish(self, order: Order, paging: &Paging) -> Decision<QueryBuilder<Postgres>> {
+        let (Self(mut query), key, direction) = match order {
+            Order::Rising(key) => (self.narrow(&format!("{key} > ?"), number(paging)?), key, ""),
+            Order::Falling(key) => (self.narrow(&format!("{key} < ?"), number(paging)?), key, "DESC"),
+            Order::Text(key) => {
+                let parts: Vec<_> = (1..=key.split(',').count()).map(|part| format!("(?)[{part}]")).collect();
+                (self.narrow(&format!("({key}) > ({})", parts.join(", ")), cursor(paging, words)?), key, "")
+            }
+        };
+        let next = match order {
+            Order::Text(_) => format!("encode(convert_to(concat_ws(' ', {key}), 'UTF8'), 'hex')"),
+            _ => format!("{key}::text"),
+        };
+        query.push(format_args!(" ORDER BY {key} {direction} LIMIT ")).push_bind(limit(paging)? + 1);
+        query.push(format_args!(
+            ") SELECT jsonb_build_array({next}, item) FROM item ORDER BY {key} {direction}"
+        ));
+        Ok(query)
+    }
+}
+
+pub(super) fn invalid(message: &str) -> Cause {
+    Cause::new("InvalidRequest", message)
+}
+
+pub(super) fn limit(paging: &Paging) -> Decision<i64> {
+    match paging.limit.unwrap_or(DEFAULT_LIMIT) {
+        limit @ 1..=MAX_LIMIT => Ok(limit.into()),
+        _ => Err(invalid("limit must be from 1 to 500")),
+    }
+}
+
+pub(super) fn number(paging: &Paging) -> Decision<Option<i64>> {
+    cursor(paging, |digits| digits.parse().ok())
+}
+
+fn words(cursor: &str) -> Option<Vec<String>> {
+    let text = String::from_utf8(hex::decode(cursor).ok()?).ok().filter(|text| !text.contains('\0'))?;
+    Some(text.split(' ').map(str::to_owned).collect())
+}
+
+fn cursor<T>(paging: &Paging, read: impl Fn(&str) -> Option<T>) -> Decision<Option<T>> {
+    let cursor = paging.cursor.as_deref().filter(|cursor| !cursor.is_empty());
+    cursor
+        .map(|cursor| read(cursor).ok_or_else(|| invalid("cursor is not the next of an earlier page")))
+        .transpose()
+}
+
+/// A filter as people type it. Postgres cannot take NUL, and no stored value holds what replaces it.
+pub(super) fn typed(filter: &str) -> Option<String> {
+    Some(filter.trim().replace('\0', "\u{fffd}")).filter(|text| !text.is_empty())
+}
+
+impl Person {
+    pub(super) async fn page<T: DeserializeOwned + Send + Unpin + 'static>(
+        &self,
+        select: Select,
+        order: Order,
+        paging: &Paging,
+    ) -> Result<Decision<Page<T>>> {
+        let mut query = match select.finish(order, paging) {
+            Ok(query) => query,
+            Err(cause) => return Ok(Err(cause)),
+        };
+        let rows: Vec<(String, T)> = self.read(query.build_query_scalar()).await?;
+        let limit = usize::from(paging.limit.unwrap_or(DEFAULT_LIMIT));
+        let next = (rows.len() > limit).then(|| rows[limit - 1].0.clone());
+        Ok(Ok(Page { items: rows.into_iter().take(limit).map(|(_, item)| item).collect(), next }))
+    }
+}

@@ -1,0 +1,107 @@
+//! A person's sessions and dispatches.
+
+use hangar_domain::api::{ConsoleEntry, Dispatch, Page, Paging, Repository, Session};
+use hangar_domain::branch::BranchName;
+use hangar_domain::brief::Brief;
+use hangar_domain::ids::{DispatchId, MessageId, SessionId};
+use sqlx::query_scalar;
+use sqlx::types::Json;
+
+use super::Person;
+use super::paging::{Order, Select};
+use crate::{Decision, Result, unless};
+
+pub struct SessionRequest {
+    pub repository: String,
+    pub branch: Option<BranchName>,
+    pub base_branch: Option<BranchName>,
+    pub take_branch: bool,
+    pub title: Option<String>,
+}
+
+impl Person {
+    pub async fn repositories(&self, paging: &Paging) -> Result<Decision<Page<Repository>>> {
+        self.page(Select::from("api_repositories"), Order::Text("name"), paging).await
+    }
+
+    pub async fn open_session(&self, request: &SessionRequest) -> Result<Decision<SessionId>> {
+        let query = query_scalar::<_, Json<_>>("SELECT app_open_session($1, $2, $3, $4, $5)")
+            .bind(&request.repository)
+            .bind(request.branch.as_ref().map(BranchName::as_str))
+            .bind(request.base_branch.as_ref().map(BranchName::as_str))
+            .bind(request.take_branch)
+            .bind(&request.title);
+        Ok(self.call(query).await?.0)
+    }
+
+    /// Whether a push of the branch's last holder is still on its way.
+    pub async fn awaits_push(&self, session: SessionId) -> Result<bool> {
+        self.call(query_scalar("SELECT app_awaits_push($1)").bind(session.0)).await
+    }
+
+    pub async fn session(&self, session: SessionId) -> Result<Option<Session>> {
+        let query = query_scalar("SELECT to_jsonb(s) FROM api_sessions s WHERE id = $1").bind(session.0);
+        Ok(self.read(query).await?.pop())
+    }
+
+    pub async fn sessions(&self, paging: &Paging) -> Result<Decision<Page<Session>>> {
+        self.page(Select::from("api_sessions"), Order::Falling("position"), paging).await
+    }
+
+    pub async fn close_session(&self, session: SessionId) -> Result<Decision<()>> {
+        Ok(unless(self.call(query_scalar("SELECT app_close_session($1)").bind(session.0)).await?))
+    }
+
+    pub async fn queue_dispatch(&self, session: SessionId, brief: &Brief) -> Result<Decision<DispatchId>> {
+        let id = DispatchId::random();
+        let query = query_scalar("SELECT app_queue_dispatch($1, $2, $3, $4, $5)").bind(id.0).bind(session.0);
+        let query = query.bind(MessageId::random().0).bind(&brief.request).bind(&brief.text);
+        Ok(unless(self.call(query).await?).map(|()| id))
+    }
+
+    pub async fn dispatch(&self, dispatch: DispatchId) -> Result<Option<Dispatch>> {
+        let query = query_scalar("SELECT to_jsonb(d) FROM api_dispatches d WHERE id = $1").bind(dispatch.0);
+        Ok(self.read(query).await?.pop())
+    }
+
+    pub async fn dispatches(&self, session: SessionId, paging: &Paging) -> Result<Decision<Page<Dispatch>>> {
+        let select = Select::from("api_dispatches").and("session_id = ?", Some(session.0));
+        self.page(select, Order::Falling("position"), paging).await
+    }
+
+    /// The turn that runs or ran last, or else the newest.
+    pub async fn current_dispatch(&self, session: SessionId) -> Result<Option<Dispatch>> {
+        let query = query_scalar(
+            "SELECT to_jsonb(d) FROM api_dispatches d WHERE id = (SELECT id FROM dispatches
+             WHERE session_id = $1 ORDER BY started_at IS NULL, position DESC LIMIT 1)",
+        );
+        Ok(self.read(query.bind(session.0)).await?.pop())
+    }
+
+    pub async fn cancel_dispatch(&self, dispatch: DispatchId) -> Result<()> {
+        self.call(query_scalar("SELECT app_cancel_dispatch($1)").bind(dispatch.0)).await
+    }
+
+    pub async fn console(
+        &self,
+        dispatch: DispatchId,
+        paging: &Paging,
+    ) -> Result<Decision<Page<ConsoleEntry>>> {
+        let select = Select::from("console_events").and("dispatch_id = ?", Some(dispatch.0));
+        self.page(select, Order::Rising("number"), paging).await
+    }
+
+    /// Newest first, and without the pieces of texts that have since come whole.
+    pub async fn console_backwards(
+        &self,
+        dispatch: DispatchId,
+        paging: &Paging,
+    ) -> Result<Decision<Page<ConsoleEntry>>> {
+        let select = Select::from("console_events").and(
+            "dispatch_id = ? AND (event->>'kind' <> 'text_delta' OR number > (SELECT coalesce(max(number), -1)
+             FROM console_events WHERE dispatch_id = ? AND event->>'kind' = 'text'))",
+            Some(dispatch.0),
+        );
+        self.page(select, Order::Falling("number"), paging).await
+    }
+}

@@ -1,0 +1,25 @@
+//! The retention sweep, as `hangar_retention`.
+
+use std::collections::BTreeMap;
+
+use sqlx::query_scalar;
+use sqlx::types::Json;
+
+use crate::{Result, connect};
+
+/// Removes what is older than these, where zero keeps for ever. Gives how much of each kind went.
+pub async fn sweep(url: &str, message_days: u16, console_days: u16) -> Result<BTreeMap<String, u64>> {
+    let pool = connect::pool(url).await?;
+    let mut total = BTreeMap::new();
+    loop {
+        let query = query_scalar("SELECT retention_sweep($1, $2)");
+        let Json(batch): Json<BTreeMap<String, u64>> =
+            query.bind(i64::from(message_days)).bind(i64::from(console_days)).fetch_one(&pool).await?;
+        if batch.values().all(|count| *count == 0) {
+            return Ok(total);
+        }
+        for (kind, count) in batch {
+            *total.entry(kind).or_default() += count;
+        }
+    }
+}

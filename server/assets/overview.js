@@ -1,0 +1,53 @@
+// The sidebar's rooms and unread counts, and a notification when one of the person's own turns ends.
+
+import { fetchPart } from "./api.js";
+import { all, find, parse, swap } from "./dom.js";
+
+const POLL_MS = 10_000;
+const REMEMBERED_TURNS = 200;
+const title = document.title;
+
+/** Browsers let a page ask only in answer to a key or a click. */
+export function askToNotify() {
+  if (window.Notification?.permission === "default") Notification.requestPermission();
+}
+
+/** The turns that have been told of are shared between tabs, so that each is told of once. */
+function notify() {
+  /** @type {string[]} */
+  const told = JSON.parse(localStorage.getItem("told") ?? "[]");
+  for (const link of all("[data-ended]")) {
+    const id = link.dataset.ended ?? "";
+    if (told.includes(id)) continue;
+    told.push(id);
+    localStorage.setItem("told", JSON.stringify(told.slice(-REMEMBERED_TURNS)));
+    if (window.Notification?.permission !== "granted") continue;
+    new Notification(link.title, { body: link.textContent, tag: id }).addEventListener("click", () => {
+      window.focus();
+      if (link.getAttribute("href") !== location.pathname) link.click();
+    });
+  }
+}
+
+/** @param {HTMLElement} overview */
+function show(overview) {
+  const links = all(".room-link", overview);
+  const current = links.find((link) => location.pathname.startsWith(link.getAttribute("href") ?? ""));
+  current?.setAttribute("aria-current", "page");
+  swap(overview);
+  const unread = links.some((link) => find(".unread", link) && (link !== current || document.hidden));
+  document.title = unread ? `• ${title}` : title;
+  notify();
+}
+
+export async function refreshOverview() {
+  // The next poll tries again.
+  const html = await fetchPart("/parts/overview").catch(() => "");
+  parse(html).forEach(show);
+}
+
+export function watchOverview() {
+  setInterval(refreshOverview, POLL_MS);
+  document.addEventListener("visibilitychange", refreshOverview);
+  all("#overview").forEach(show);
+}

@@ -1,0 +1,47 @@
+// Every page. A form or button names its request in data-api, and what follows in data-then.
+
+import { busy, request } from "./api.js";
+import { all, find, localiseTimes, on } from "./dom.js";
+import { watchOverview } from "./overview.js";
+
+/**
+ * @param {HTMLFormElement} form
+ * @returns {object}
+ */
+function fields(form) {
+  /** @type {(input: HTMLInputElement) => unknown} */
+  const value = (input) => ({ checkbox: input.checked, number: input.valueAsNumber })[input.type] ?? input.value;
+  const inputs = /** @type {HTMLInputElement[]} */ (all("input[name], select[name]", form));
+  return Object.fromEntries(inputs.map((input) => [input.name, value(input)]));
+}
+
+/**
+ * @param {HTMLElement} source
+ * @param {object} [body]
+ */
+function act(source, body) {
+  const { api = "", then = "reload", confirm: question } = source.dataset;
+  if (question && !confirm(question)) return;
+  busy(source, async () => {
+    const [method, path] = api.split(" ");
+    const response = await request(method, path, body);
+    const answer = response.status === 204 ? {} : await response.json();
+    if (then === "reload") {
+      location.reload();
+    } else if (then === "reveal") {
+      find("output", source)?.replaceChildren(answer.token);
+      find(".revealed", source)?.removeAttribute("hidden");
+    } else if (then !== "stay") {
+      location.assign(then.replace(/\{(\w+)\}/, (_, name) => answer[name]));
+    }
+  });
+}
+
+on("submit", "form[data-api]", (form, event) => {
+  event.preventDefault();
+  act(form, fields(/** @type {HTMLFormElement} */ (form)));
+});
+on("click", "button[data-api]", (button) => act(button));
+
+localiseTimes(document);
+if (find("#overview")) watchOverview();

@@ -1,0 +1,95 @@
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use clap::value_parser;
+use url::Url;
+
+/// Hangar's web server and companion API.
+#[derive(Clone, clap::Parser)]
+#[command(version)]
+pub struct Config {
+    /// Postgres, as hangar_app.
+    #[arg(long, env = "HANGAR_DATABASE_URL", hide_env_values = true)]
+    pub(crate) database_url: String,
+    /// For people.
+    #[arg(long, env = "HANGAR_LISTEN", default_value = "0.0.0.0:8080")]
+    pub(crate) listen: SocketAddr,
+    /// For companions. Sandboxes can reach this port and no other of the server's.
+    #[arg(long, env = "HANGAR_COMPANION_LISTEN", default_value = "0.0.0.0:8081")]
+    pub(crate) companion_listen: SocketAddr,
+    /// For probes and metrics.
+    #[arg(long, env = "HANGAR_OPS_LISTEN", default_value = "0.0.0.0:9090")]
+    pub(crate) ops_listen: SocketAddr,
+    /// Lets whoever reaches the server sign in as anyone, for use behind something that authenticates.
+    #[arg(long, env = "HANGAR_TRUSTED_LOGIN", value_parser = ["anyone-can-sign-in-as-anyone"])]
+    pub(crate) trusted_login: Option<String>,
+    /// Allows trusted login on an address other than loopback.
+    #[arg(long, env = "HANGAR_TRUSTED_LOGIN_BEYOND_LOOPBACK")]
+    pub(crate) trusted_login_beyond_loopback: bool,
+    /// Where people reach the server, such as https://hangar.example.com.
+    #[arg(long, env = "HANGAR_PUBLIC_URL", value_parser = origin)]
+    pub(crate) public_url: Option<Url>,
+    #[command(flatten)]
+    pub(crate) oidc: OidcConfig,
+    #[command(flatten)]
+    pub(crate) rates: Rates,
+}
+
+#[derive(Clone, clap::Args)]
+pub struct OidcConfig {
+    /// Turns OpenID Connect on. Its discovery document lies under this address.
+    #[arg(long = "oidc-issuer", env = "HANGAR_OIDC_ISSUER", requires_all = ["client_id", "public_url"])]
+    pub issuer: Option<Url>,
+    #[arg(long = "oidc-client-id", env = "HANGAR_OIDC_CLIENT_ID")]
+    pub client_id: Option<String>,
+    /// Read on each use. A public client has none.
+    #[arg(long = "oidc-client-secret-file", env = "HANGAR_OIDC_CLIENT_SECRET_FILE")]
+    pub client_secret_file: Option<PathBuf>,
+    /// Asked for besides openid, with spaces between them.
+    #[arg(long = "oidc-scopes", env = "HANGAR_OIDC_SCOPES", default_value = "email profile")]
+    pub scopes: String,
+    /// The claim that lists a person's groups.
+    #[arg(long = "oidc-groups-claim", env = "HANGAR_OIDC_GROUPS_CLAIM", default_value = "groups")]
+    pub groups_claim: String,
+    /// JSON: {"admins": [GROUP…], "members": [GROUP…]}. People in these are admitted when they sign in.
+    #[arg(long = "oidc-groups", env = "HANGAR_OIDC_GROUPS", default_value = "{}", value_parser = groups)]
+    pub groups: Groups,
+    /// For a provider that never says whether an address is verified, and lets no one choose their own.
+    #[arg(long = "oidc-assume-email-verified", env = "HANGAR_OIDC_ASSUME_EMAIL_VERIFIED")]
+    pub assume_email_verified: bool,
+    /// PEM certificates to trust besides the public authorities.
+    #[arg(long = "oidc-ca-file", env = "HANGAR_OIDC_CA_FILE")]
+    pub ca_file: Option<PathBuf>,
+}
+
+#[derive(Clone, Default, serde::Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Groups {
+    pub admins: Vec<String>,
+    pub members: Vec<String>,
+}
+
+/// For each person. A whole minute's worth may come at once.
+#[derive(Clone, Copy, clap::Args)]
+pub struct Rates {
+    /// Reactions, new rooms and changes of members count too.
+    #[arg(long, env = "HANGAR_MESSAGES_PER_MINUTE", default_value_t = 300, value_parser = value_parser!(u32).range(1..))]
+    pub messages_per_minute: u32,
+    #[arg(long, env = "HANGAR_DISPATCHES_PER_MINUTE", default_value_t = 60, value_parser = value_parser!(u32).range(1..))]
+    pub dispatches_per_minute: u32,
+    #[arg(long, env = "HANGAR_SIGN_INS_PER_MINUTE", default_value_t = 120, value_parser = value_parser!(u32).range(1..))]
+    pub sign_ins_per_minute: u32,
+}
+
+fn groups(text: &str) -> serde_json::Result<Groups> {
+    serde_json::from_str(text)
+}
+
+fn origin(text: &str) -> anyhow::Result<Url> {
+    let url = Url::parse(text)?;
+    anyhow::ensure!(
+        ["http", "https"].contains(&url.scheme()) && url.path() == "/",
+        "Hangar takes a host of its own, with no path, as in https://hangar.example.com"
+    );
+    Ok(url)
+}

@@ -1,0 +1,276 @@
+//! Markdown as safe HTML. The agent reads a message's source, so the page hides no word of it.
+
+use std::ops::Range;
+use std::sync::LazyLock;
+
+use pulldown_cmark::{
+    CodeBlockKind, CowStr, Event, LinkType, Options, Parser, Tag, TagEnd, TextMergeStream, html,
+};
+use regex::Regex;
+
+const MAX_DEPTH: usize = 24;
+/// A table's short rows are padded, so a few kilobytes could ask for millions of cells.
+const MAX_CELLS: usize = 50_000;
+
+/// An address, or a mention with whatever would make it part of an email address or a package's name.
+static NOTABLE: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r#"https?://[^\s<>"]*[^\s<>".,;:!?')\]]|(?i-u:[\w@]?@claude(?:[-._/@]?[a-z0-9])?)"#)
+        .expect("the pattern is valid")
+});
+
+static SANITISER: LazyLock<ammonia::Builder<'static>> = LazyLock::new(|| {
+    let mut sanitiser = ammonia::Builder::default();
+    sanitiser
+        .rm_tags(["img"])
+        .url_schemes(["http", "https", "mailto"].into())
+        .url_relative(ammonia::UrlRelative::Deny)
+        .link_rel(Some("noopener noreferrer nofollow"))
+        .set_tag_attribute_value("a", "target", "_blank")
+        .add_allowed_classes("span", ["mention", "aside"]);
+    sanitiser
+});
+
+fn parse(text: &str) -> impl Iterator<Item = Event<'_>> {
+    let widest = text.split(['\n', '\r']).map(|line| line.matches('|').count()).max().unwrap_or_default();
+    let mut options = Options::ENABLE_STRIKETHROUGH;
+    options.set(Options::ENABLE_TABLES, widest * text.matches(['\n', '\r']).count() <= MAX_CELLS);
+    TextMergeStream::new(Parser::new_ext(text, options))
+}
+
+/// Markdown carries a quotation on to the next line. In a chat, that line is the reply.
+fn with_quotations_ended(text: &str) -> String {
+    let mut ended = String::new();
+    let (mut in_quotation, mut in_fence) = (false, false);
+    for line in text.split_inclusive('\n') {
+        let quotes = !in_fence && line.starts_with('>');
+        if in_quotation && !quotes {
+            ended.push('\n');
+        }
+        in_fence ^= line.starts_with("```") || line.starts_with("~~~");
+        in_quotation = quotes;
+        ended.push_str(line);
+    }
+    ended
+}
+
+fn is_mention(found: &str) -> bool {
+    found.eq_ignore_ascii_case("@claude")
+}
+
+/// Code and quotations do not count: pasting a log, or quoting a colleague, starts nothing.
+pub fn mentions_agent(text: &str) -> bool {
+    let mut quoted = 0_usize;
+    parse(&with_quotations_ended(text)).any(|event| {
+        match &event {
+            Event::Start(Tag::CodeBlock(_) | Tag::BlockQuote(_)) => quoted += 1,
+            Event::End(TagEnd::CodeBlock | TagEnd::BlockQuote(_)) => quoted -= 1,
+            _ => {}
+        }
+        matches!(event, Event::Text(text) | Event::Html(text)
+            if quoted == 0 && NOTABLE.find_iter(&text).any(|found| is_mention(found.as_str())))
+    })
+}
+
+pub fn markdown(text: &str) -> String {
+    let (source, mut page) = (with_quotations_ended(text), Page::default());
+    parse(&source).for_each(|event| page.take(event));
+    // A link's title, a reference that nothing uses or a table's extra cell would vanish.
+    let whole = letters(text).eq(letters(&page.shown));
+    let events = if whole && page.deepest <= MAX_DEPTH {
+        page.events
+    } else {
+        vec![
+            Event::Start(Tag::CodeBlock(CodeBlockKind::Indented)),
+            Event::Text(text.into()),
+            Event::End(TagEnd::CodeBlock),
+        ]
+    };
+    let mut unsafe_html = String::new();
+    html::push_html(&mut unsafe_html, events.into_iter());
+    SANITISER.clean(&unsafe_html).to_string()
+}
+
+fn letters(text: &str) -> impl Iterator<Item = char> {
+    text.chars().filter(|c| c.is_alphabetic())
+}
+
+#[derive(Default)]
+struct Page<'a> {
+    events: Vec<Event<'a>>,
+    /// The text that a reader will see.
+    shown: String,
+    in_code: bool,
+    /// For each open link, its address if its text is something else.
+    links: Vec<Option<CowStr<'a>>>,
+    depth: usize,
+    deepest: usize,
+}
+
+impl<'a> Page<'a> {
+    fn take(&mut self, event: Event<'a>) {
+        match &event {
+            Event::Start(_) => self.depth += 1,
+            Event::End(_) => self.depth -= 1,
+            _ => {}
+        }
+        self.deepest = self.deepest.max(self.depth);
+        match event {
+            Event::Start(Tag::HtmlBlock) => self.events.push(Event::Start(Tag::Paragraph)),
+            Event::End(TagEnd::HtmlBlock) => self.events.push(Event::End(TagEnd::Paragraph)),
+            Event::Html(line) => {
+                self.prose(line.trim_end());
+                self.events.push(Event::HardBreak);
+            }
+            Event::Text(text) if !self.in_code && self.links.is_empty() => self.prose(&text),
+            Event::Text(text) | Event::InlineHtml(text) => self.text(text),
+            Event::Code(code) => {
+                self.shown += &code;
+                self.events.push(Event::Code(code));
+            }
+            Event::SoftBreak => self.events.push(Event::HardBreak),
+            Event::Start(Tag::CodeBlock(kind)) => {
+                if let CodeBlockKind::Fenced(language) = kind
+                    && !language.is_empty()
+                {
+                    self.span("aside", language);
+                }
+                self.in_code = true;
+                self.events.push(Event::Start(Tag::CodeBlock(CodeBlockKind::Indented)));
+            }
+            Event::End(TagEnd::CodeBlock) => {
+                self.in_code = false;
+                self.events.push(event);
+            }
+            // An image becomes a link: to load it would tell its host who is reading, and what.
+            Event::Start(Tag::Link { link_type, dest_url, .. } | Tag::Image { link_type, dest_url, .. }) => {
+                let is_own_text = matches!(link_type, LinkType::Autolink | LinkType::Email);
+                self.links.push((!is_own_text).then(|| dest_url.clone()));
+                self.events.push(link(link_type, dest_url));
+            }
+            Event::End(TagEnd::Link | TagEnd::Image) => {
+                self.events.push(Event::End(TagEnd::Link));
+                if let Some(address) = self.links.pop().flatten() {
+                    self.span("aside", format!(" ({address})").into());
+                }
+            }
+            other => self.events.push(other),
+        }
+    }
+
+    fn prose(&mut self, text: &str) {
+        let piece = |range: Range<usize>| CowStr::from(text[range].to_owned());
+        let mut done = 0;
+        for found in NOTABLE.find_iter(text) {
+            self.text(piece(done..found.start()));
+            if is_mention(found.as_str()) {
+                self.span("mention", piece(found.range()));
+            } else if found.as_str().contains("://") {
+                self.events.push(link(LinkType::Autolink, piece(found.range())));
+                self.text(piece(found.range()));
+                self.events.push(Event::End(TagEnd::Link));
+            } else {
+                self.text(piece(found.range()));
+            }
+            done = found.end();
+        }
+        self.text(piece(done..text.len()));
+    }
+
+    fn span(&mut self, class: &str, text: CowStr<'a>) {
+        self.events.push(Event::InlineHtml(format!("<span class=\"{class}\">").into()));
+        self.text(text);
+        self.events.push(Event::InlineHtml("</span>".into()));
+    }
+
+    fn text(&mut self, text: CowStr<'a>) {
+        self.shown += &text;
+        self.events.push(Event::Text(text));
+    }
+}
+
+fn link(link_type: LinkType, dest_url: CowStr<'_>) -> Event<'_> {
+    Event::Start(Tag::Link { link_type, dest_url, title: "".into(), id: "".into() })
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn a_mention_is_the_word_itself_outside_code_and_quotations() {
+        for text in [
+            "@claude",
+            "hi @Claude, fix it",
+            "**@claude**: go",
+            "(@claude)",
+            "ask @claude.",
+            "a\n@claude\nb",
+            "@claudeさん",
+            "> what was said\n@claude fix this",
+            "<div>\n@claude fix",
+        ] {
+            assert!(mentions_agent(text), "{text}");
+        }
+        for text in [
+            "claude",
+            "a@claude.ai",
+            "@claudette",
+            "@claude-bot",
+            "@claude_bot",
+            "@claude/sdk",
+            "`@claude`",
+            "```\n@claude\n```",
+            "> @claude go",
+            "https://x.example/@claude",
+        ] {
+            assert!(!mentions_agent(text), "{text}");
+        }
+    }
+
+    #[test]
+    fn formatting_works_and_markup_stays_text() {
+        assert_eq!(markdown("**a** Vec<String>\nb"), "<p><strong>a</strong> Vec&lt;String&gt;<br>\nb</p>\n");
+        assert!(markdown("```rust\n  a >> b\n```").contains("<pre><code>  a &gt;&gt; b\n</code></pre>"));
+        assert!(markdown("<script>x</script>").contains("&lt;script&gt;x&lt;/script&gt;"));
+        assert!(markdown("see https://example.com/a.").contains(r#"href="https://example.com/a""#));
+        assert!(!markdown("[a](javascript:alert(1)) [b](/api/logout)").contains("href"));
+        let image = markdown("![cat](https://example.com/cat.png)");
+        assert!(!image.contains("<img") && image.contains("(https://example.com/cat.png)"), "{image}");
+        assert!(markdown(&">".repeat(100_000)).starts_with("<pre>"));
+    }
+
+    #[test]
+    fn a_table_cannot_grow_far_beyond_its_text() {
+        let table = |size| format!("{}\n{}\n{}", "|a".repeat(size), "|-".repeat(size), "b\n".repeat(size));
+        assert_eq!(markdown(&table(10)).matches("<td>").count(), 100);
+        assert!(markdown(&table(512)).len() < 10_000);
+    }
+
+    #[test]
+    fn no_word_that_the_agent_reads_is_hidden_from_the_room() {
+        for text in [
+            "a <!-- hidden -->",
+            "a\n\n[b]: # (hidden)",
+            "[a](https://b 'hidden')",
+            "[a](hidden)",
+            "```sh hidden\na\n```",
+            "|a|\n|-|\n|b|hidden|",
+        ] {
+            let visible = ammonia::Builder::empty().clean(&markdown(text)).to_string();
+            assert!(visible.contains("hidden"), "{text} shows as {visible}");
+        }
+    }
+
+    proptest! {
+        #[test]
+        fn no_text_gives_a_script_an_image_or_a_handler(
+            text in r#"(<|>|script|img |src=x |onerror=x|!?\[|\]|\(|\)|javascript:|https://a|"|`|\n|\*|@claude|.){0,40}"#
+        ) {
+            let tags = Regex::new(r#"<(script|img)|<[^>"]* on\w+=|<a [^>]*href="javascript"#).unwrap();
+            let quoted = Regex::new(r#"href="https?:[^"]*""#).unwrap();
+            prop_assert!(!tags.is_match(&quoted.replace_all(&markdown(&text), "")));
+        }
+    }
+}

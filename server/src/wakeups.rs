@@ -1,0 +1,37 @@
+//! Wakes those who wait for one session, room or person, and no others.
+
+use std::collections::HashMap;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use hangar_store::hints::Hint;
+use tokio::sync::watch;
+
+type Senders = HashMap<String, watch::Sender<()>>;
+
+#[derive(Default)]
+pub struct Wakeups(Mutex<Senders>);
+
+impl Wakeups {
+    pub fn subscribe(&self, id: impl ToString) -> watch::Receiver<()> {
+        let mut senders = self.senders();
+        // Clearing out just before the map would grow keeps the cost per call constant.
+        if senders.len() == senders.capacity() {
+            senders.retain(|_, sender| !sender.is_closed());
+        }
+        senders.entry(id.to_string()).or_default().subscribe()
+    }
+
+    pub fn wake(&self, hint: Hint<'_>) {
+        let senders = self.senders();
+        match hint {
+            Hint::Work(id) | Hint::Stream(id) => {
+                senders.get(id).into_iter().for_each(|sender| sender.send_replace(()))
+            }
+            _ => senders.values().for_each(|sender| sender.send_replace(())),
+        }
+    }
+
+    fn senders(&self) -> MutexGuard<'_, Senders> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

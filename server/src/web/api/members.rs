@@ -1,0 +1,55 @@
+//! Who is in a private room.
+
+use axum::Json;
+use axum::extract::State;
+use axum::http::StatusCode;
+use hangar_domain::api::{Member, Page, Paging, RoomRole};
+use hangar_domain::email::Email;
+use hangar_domain::ids::RoomId;
+use serde::Deserialize;
+use utoipa::ToSchema;
+
+use crate::problem::{Body, Path, Problem, Query, Reply};
+use crate::web::Web;
+use crate::web::auth::SignedIn;
+use crate::web::visible::InRoom;
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Invitation {
+    #[schema(value_type = String)]
+    email: Email,
+    #[serde(default)]
+    role: RoomRole,
+}
+
+/// A private room's members, by address.
+#[utoipa::path(get, path = "/api/rooms/{id}/members", operation_id = "list_members",
+    params(("id" = RoomId, Path), Paging), responses((status = 200, body = Page<Member>)))]
+pub async fn list(InRoom(person, room): InRoom, Query(paging): Query<Paging>) -> Reply<Page<Member>> {
+    Ok(Json(person.members(room.id, &paging).await??))
+}
+
+/// Add someone from the roster, or change their role. For the room's owners.
+#[utoipa::path(post, path = "/api/rooms/{id}/members", operation_id = "set_member", params(("id" = RoomId, Path)),
+    request_body = Invitation, responses((status = 204)))]
+pub async fn set(
+    State(web): State<Web>,
+    InRoom(person, room): InRoom,
+    Body(invitation): Body<Invitation>,
+) -> Result<StatusCode, Problem> {
+    web.count_message(&person).await?;
+    person.set_member(room.id, &invitation.email, Some(invitation.role)).await??;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Leave a room or, as one of its owners, remove someone.
+#[utoipa::path(delete, path = "/api/rooms/{id}/members/{email}", operation_id = "remove_member",
+    params(("id" = RoomId, Path), ("email" = String, Path)), responses((status = 204)))]
+pub async fn remove(
+    SignedIn(person): SignedIn,
+    Path((room, email)): Path<(RoomId, Email)>,
+) -> Result<StatusCode, Problem> {
+    person.set_member(room, &email, None).await??;
+    Ok(StatusCode::NO_CONTENT)
+}

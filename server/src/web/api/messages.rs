@@ -1,0 +1,114 @@
+//! Saying things, reacting to them and finding them.
+
+use axum::Json;
+use axum::extract::State;
+use axum::http::StatusCode;
+use hangar_domain::api::{Message, Page, Paging, Search};
+use hangar_domain::brief::{Brief, MAX_PROMPT_BYTES, clean};
+use hangar_domain::ids::{MessageId, RoomId};
+use hangar_domain::text::is_emoji;
+use hangar_store::app::Person;
+use serde::Deserialize;
+use utoipa::ToSchema;
+
+use crate::problem::{Body, Path, Problem, Query, Reply};
+use crate::render::mentions_agent;
+use crate::web::Web;
+use crate::web::auth::SignedIn;
+use crate::web::visible::InRoom;
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewMessage {
+    /// Markdown, up to 128 KiB.
+    body: String,
+    /// A random id makes it safe to send the message again: it is posted, and run, once.
+    id: Option<MessageId>,
+}
+
+/// A room's messages, newest first.
+#[utoipa::path(get, path = "/api/rooms/{id}/messages", operation_id = "list_messages",
+    params(("id" = RoomId, Path), Paging), responses((status = 200, body = Page<Message>)))]
+pub async fn list(InRoom(person, room): InRoom, Query(paging): Query<Paging>) -> Reply<Page<Message>> {
+    Ok(Json(person.messages(room.id, &paging).await??))
+}
+
+/// Post a message. A mention of @claude queues a turn, whose id is then in `dispatch_id`.
+#[utoipa::path(post, path = "/api/rooms/{id}/messages", operation_id = "post_message", params(("id" = RoomId, Path)),
+    request_body = NewMessage, responses((status = 201, body = Message)))]
+pub async fn post(
+    State(web): State<Web>,
+    InRoom(person, room): InRoom,
+    Body(new): Body<NewMessage>,
+) -> Result<(StatusCode, Json<Message>), Problem> {
+    if new.body.len() > MAX_PROMPT_BYTES {
+        return Err(Problem::new("InvalidMessage", "the message is longer than the limit of 128 KiB"));
+    }
+    web.count_message(&person).await?;
+    let (id, email) = (new.id.unwrap_or_else(MessageId::random), &person.identity().email);
+    let cleaned = clean(&new.body);
+    if cleaned.is_empty() {
+        return Err(Problem::new("InvalidMessage", "the message has no visible text"));
+    }
+    let body = if mentions_agent(&cleaned) {
+        let brief = Brief::compose(Some(email), &cleaned)?.after(&person.remarks(room.id).await?);
+        web.count_dispatch(&person).await?;
+        person.mention(id, room.id, &brief).await?;
+        brief.request
+    } else {
+        // Cleaning is for the agent. It would break a joined emoji, and some scripts.
+        let body = new.body.replace("\r\n", "\n").replace('\0', "\u{fffd}");
+        person.post(id, room.id, &body).await?;
+        body
+    };
+    let ours = |message: &Message| {
+        message.room_id == room.id
+            && message.author.as_deref() == Some(email.as_str())
+            && message.body == body
+    };
+    let message = person.message(id).await?.filter(ours);
+    Ok((
+        StatusCode::CREATED,
+        Json(message.ok_or_else(|| Problem::new("IdTaken", "another message has this id"))?),
+    ))
+}
+
+/// React to a message.
+#[utoipa::path(put, path = "/api/messages/{id}/reactions/{emoji}",
+    params(("id" = MessageId, Path), ("emoji" = String, Path)), responses((status = 200, body = Message)))]
+pub async fn react(
+    State(web): State<Web>,
+    SignedIn(person): SignedIn,
+    Path((id, emoji)): Path<(MessageId, String)>,
+) -> Reply<Message> {
+    web.count_message(&person).await?;
+    set_reaction(&person, id, &emoji, true).await
+}
+
+/// Take the caller's reaction back.
+#[utoipa::path(delete, path = "/api/messages/{id}/reactions/{emoji}",
+    params(("id" = MessageId, Path), ("emoji" = String, Path)), responses((status = 200, body = Message)))]
+pub async fn unreact(
+    SignedIn(person): SignedIn,
+    Path((id, emoji)): Path<(MessageId, String)>,
+) -> Reply<Message> {
+    set_reaction(&person, id, &emoji, false).await
+}
+
+async fn set_reaction(person: &Person, id: MessageId, emoji: &str, on: bool) -> Reply<Message> {
+    if !is_emoji(emoji) {
+        return Err(Problem::new("InvalidReaction", "a reaction is an emoji"));
+    }
+    person.react(id, emoji, on).await?;
+    person.message(id).await?.map(Json).ok_or_else(|| Problem::no_such("message"))
+}
+
+/// Search the messages that the caller may read, newest first.
+#[utoipa::path(get, path = "/api/search", params(Search, Paging), responses((status = 200, body = Page<Message>)))]
+pub async fn search(
+    SignedIn(person): SignedIn,
+    Query(search): Query<Search>,
+    Query(paging): Query<Paging>,
+) -> Reply<Page<Message>> {
+    Ok(Json(person.search(&search, &paging).await??))
+}

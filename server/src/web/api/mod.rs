@@ -1,0 +1,93 @@
+//! The JSON API. Its routes and their OpenAPI description come from one list.
+
+mod dispatches;
+mod members;
+mod messages;
+mod records;
+mod rooms;
+mod roster;
+mod sessions;
+mod sign_in;
+mod tokens;
+
+use axum::routing::get;
+use axum::{Json, Router};
+use utoipa::OpenApi;
+use utoipa::openapi::security::{ApiKey, ApiKeyValue, Http, HttpAuthScheme, SecurityScheme};
+use utoipa::openapi::{self, Content, Ref, ResponseBuilder};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::Web;
+use super::auth::COOKIE;
+use crate::problem::Problem;
+
+const DESCRIPTION: &str = "/api/openapi.json";
+
+#[derive(OpenApi)]
+#[openapi(
+    info(title = "Hangar", description = "Send a personal token, or sign in for a cookie."),
+    components(schemas(Problem, hangar_domain::api::Presence)),
+    security(("token" = []), ("cookie" = []))
+)]
+struct Description;
+
+fn described() -> (Router<Web>, openapi::OpenApi) {
+    OpenApiRouter::with_openapi(Description::openapi())
+        .routes(routes!(sign_in::login))
+        .routes(routes!(sign_in::logout))
+        .routes(routes!(sign_in::me))
+        .routes(routes!(tokens::list, tokens::create))
+        .routes(routes!(tokens::revoke))
+        .routes(routes!(roster::list, roster::set))
+        .routes(routes!(roster::remove))
+        .routes(routes!(sessions::repositories))
+        .routes(routes!(sessions::list, sessions::open))
+        .routes(routes!(sessions::read, sessions::close))
+        .routes(routes!(dispatches::list, dispatches::queue))
+        .routes(routes!(dispatches::read))
+        .routes(routes!(dispatches::cancel))
+        .routes(routes!(dispatches::console))
+        .routes(routes!(rooms::list, rooms::create))
+        .routes(routes!(rooms::read))
+        .routes(routes!(rooms::events))
+        .routes(routes!(rooms::mark_read))
+        .routes(routes!(rooms::typing))
+        .routes(routes!(members::list, members::set))
+        .routes(routes!(members::remove))
+        .routes(routes!(messages::list, messages::post))
+        .routes(routes!(messages::react, messages::unreact))
+        .routes(routes!(messages::search))
+        .routes(routes!(records::branches))
+        .routes(routes!(records::audit))
+        .split_for_parts()
+}
+
+pub fn routes() -> Router<Web> {
+    let (router, mut description) = described();
+    let content = Content::new(Some(Ref::from_schema_name("Problem")));
+    let problem =
+        ResponseBuilder::new().description("An error").content("application/problem+json", content).build();
+    for item in description.paths.paths.values_mut() {
+        for operation in
+            [&mut item.get, &mut item.post, &mut item.put, &mut item.delete].into_iter().flatten()
+        {
+            operation.responses.responses.insert("default".into(), problem.clone().into());
+        }
+    }
+    description.components.get_or_insert_default().add_security_schemes_from_iter([
+        ("token", SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer))),
+        ("cookie", SecurityScheme::ApiKey(ApiKey::Cookie(ApiKeyValue::new(COOKIE)))),
+    ]);
+    router.route(DESCRIPTION, get(Json(description)))
+}
+
+pub fn route_list() -> Vec<String> {
+    let mut routes = vec![format!("GET {DESCRIPTION}")];
+    for (path, item) in described().1.paths.paths {
+        let item = serde_json::json!(item);
+        let methods = item.as_object().into_iter().flat_map(|fields| fields.keys());
+        routes.extend(methods.map(|method| format!("{} {path}", method.to_uppercase())));
+    }
+    routes
+}

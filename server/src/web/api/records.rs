@@ -1,0 +1,50 @@
+//! Who created, holds and pushed what.
+
+use axum::Json;
+use axum::extract::RawQuery;
+use hangar_domain::api::{AuditEntry, AuditFilter, Branch, BranchFilter, Page, Paging};
+use utoipa::IntoParams;
+
+use crate::problem::{Problem, Query, Reply};
+use crate::web::auth::{Admin, SignedIn};
+
+/// Creator records and holds, by repository and name.
+#[utoipa::path(get, path = "/api/branches", params(BranchFilter, Paging),
+    responses((status = 200, body = Page<Branch>)))]
+pub async fn branches(
+    SignedIn(person): SignedIn,
+    RawQuery(raw): RawQuery,
+    Query(filter): Query<BranchFilter>,
+    Query(paging): Query<Paging>,
+) -> Reply<Page<Branch>> {
+    refuse_unknown::<BranchFilter>(raw)?;
+    Ok(Json(person.branches(&filter, &paging).await??))
+}
+
+/// The audit log, newest first. For admins.
+#[utoipa::path(get, path = "/api/audit", params(AuditFilter, Paging),
+    responses((status = 200, body = Page<AuditEntry>)))]
+pub async fn audit(
+    Admin(person): Admin,
+    RawQuery(raw): RawQuery,
+    Query(filter): Query<AuditFilter>,
+    Query(paging): Query<Paging>,
+) -> Reply<Page<AuditEntry>> {
+    refuse_unknown::<AuditFilter>(raw)?;
+    Ok(Json(person.audit(&filter, &paging).await??))
+}
+
+/// A misspelt filter would otherwise answer with everything, as if everything matched.
+fn refuse_unknown<Filter: IntoParams>(query: Option<String>) -> Result<(), Problem> {
+    let parameters = Filter::into_params(|| None).into_iter().chain(Paging::into_params(|| None));
+    let known: Vec<_> = parameters.map(|parameter| parameter.name).collect();
+    let query = query.unwrap_or_default();
+    match url::form_urlencoded::parse(query.as_bytes())
+        .find(|(name, _)| !known.iter().any(|known| known == name))
+    {
+        Some((name, _)) => {
+            Err(Problem::new("InvalidRequest", format!("{name:?} is not one of {}", known.join(", "))))
+        }
+        None => Ok(()),
+    }
+}

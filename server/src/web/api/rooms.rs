@@ -1,0 +1,113 @@
+//! Rooms, and following one.
+
+use std::time::Duration;
+
+use axum::Json;
+use axum::extract::State;
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::Response;
+use axum::response::sse::{Event, KeepAlive};
+use hangar_domain::api::{Page, Paging, Room, RoomEvent};
+use hangar_domain::ids::RoomId;
+use serde::Deserialize;
+use serde_json::json;
+use utoipa::ToSchema;
+
+use crate::problem::{Body, Problem, Query, Reply};
+use crate::web::Web;
+use crate::web::auth::SignedIn;
+use crate::web::limits::{name, repository_name};
+use crate::web::stream::{self, Resume, Update};
+use crate::web::visible::InRoom;
+
+const TYPING_LASTS: Duration = Duration::from_secs(5);
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewRoom {
+    /// Up to 200 characters.
+    name: String,
+    /// A Repository's name.
+    repository: Option<String>,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ReadMark {
+    /// A message's number.
+    number: i64,
+}
+
+/// The caller's private rooms and the session rooms that are open to them, newest first.
+#[utoipa::path(get, path = "/api/rooms", operation_id = "list_rooms", params(Paging),
+    responses((status = 200, body = Page<Room>)))]
+pub async fn list(SignedIn(person): SignedIn, Query(paging): Query<Paging>) -> Reply<Page<Room>> {
+    Ok(Json(person.rooms(&paging).await??))
+}
+
+/// Make a private room, with the caller as its owner.
+#[utoipa::path(post, path = "/api/rooms", operation_id = "create_room", request_body = NewRoom,
+    responses((status = 201, body = Room)))]
+pub async fn create(
+    State(web): State<Web>,
+    SignedIn(person): SignedIn,
+    Body(new): Body<NewRoom>,
+) -> Result<(StatusCode, Json<Room>), Problem> {
+    let repository = new.repository.as_deref().map(repository_name).filter(|name| !name.is_empty());
+    let name = name(&new.name)?;
+    web.count_message(&person).await?;
+    let id = person.create_room(&name, repository.as_deref()).await??;
+    Ok((StatusCode::CREATED, Json(person.room(id).await?.ok_or_else(|| Problem::no_such("room"))?)))
+}
+
+/// Read a room.
+#[utoipa::path(get, path = "/api/rooms/{id}", operation_id = "read_room", params(("id" = RoomId, Path)),
+    responses((status = 200, body = Room)))]
+pub async fn read(InRoom(_reader, room): InRoom) -> Json<Room> {
+    Json(room)
+}
+
+/// Server-sent events, resumable with Last-Event-ID.
+///
+/// `message` and `reactions` carry a Message, `dispatch` a Dispatch, `console` a ConsoleEntry, `room` the Room
+/// and `presence` a Presence. `ended` says that the caller may no longer read the room.
+#[utoipa::path(get, path = "/api/rooms/{id}/events", params(("id" = RoomId, Path), Resume),
+    responses((status = 200, body = String, content_type = "text/event-stream")))]
+pub async fn events(
+    State(web): State<Web>,
+    InRoom(person, room): InRoom,
+    headers: HeaderMap,
+    Query(resume): Query<Resume>,
+) -> Result<Response, Problem> {
+    stream::open(web, person, room, (&headers, resume), KeepAlive::new(), |update| {
+        let (kind, data) = match update {
+            Update::Presence(presence) => ("presence", json!(presence)),
+            Update::Event(event) => match *event {
+                RoomEvent::Message(message) => ("message", json!(message)),
+                RoomEvent::Reactions(message) => ("reactions", json!(message)),
+                RoomEvent::Dispatch(dispatch) => ("dispatch", json!(dispatch)),
+                RoomEvent::Console(entry) => ("console", json!(entry)),
+                RoomEvent::Room(room) => ("room", json!(room)),
+            },
+        };
+        Ok(Event::default().event(kind).data(data.to_string()))
+    })
+}
+
+/// Mark the room as read up to a message.
+#[utoipa::path(post, path = "/api/rooms/{id}/read", params(("id" = RoomId, Path)), request_body = ReadMark,
+    responses((status = 204)))]
+pub async fn mark_read(
+    InRoom(person, room): InRoom,
+    Body(mark): Body<ReadMark>,
+) -> Result<StatusCode, Problem> {
+    person.mark_read(room.id, mark.number.max(0)).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Show the caller as typing for five seconds.
+#[utoipa::path(post, path = "/api/rooms/{id}/typing", params(("id" = RoomId, Path)), responses((status = 204)))]
+pub async fn typing(InRoom(person, room): InRoom) -> Result<StatusCode, Problem> {
+    person.be_typing(room.id, TYPING_LASTS).await?;
+    Ok(StatusCode::NO_CONTENT)
+}

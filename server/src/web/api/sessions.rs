@@ -1,0 +1,98 @@
+//! Opening, reading and closing sessions.
+
+use std::time::Duration;
+
+use axum::Json;
+use axum::http::StatusCode;
+use hangar_domain::api::{Page, Paging, Repository, Session};
+use hangar_domain::ids::SessionId;
+use hangar_domain::outcome::Cause;
+use hangar_domain::text::optional;
+use hangar_store::app::{Person, SessionRequest};
+use serde::Deserialize;
+use tokio::time::{Instant, sleep};
+use utoipa::ToSchema;
+
+use crate::problem::{Body, Path, Problem, Query, Reply};
+use crate::web::auth::SignedIn;
+use crate::web::limits::{optional_name, repository_name};
+
+const PUSH_PATIENCE: Duration = Duration::from_secs(30);
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewSession {
+    /// A Repository's name.
+    repository: String,
+    /// If absent, a new branch under hangar/session/.
+    branch: Option<String>,
+    /// If absent, the Repository's default branch.
+    base_branch: Option<String>,
+    /// For admins: use the branch although it is someone else's.
+    take_branch: Option<bool>,
+    /// Up to 200 characters.
+    title: Option<String>,
+}
+
+impl NewSession {
+    fn checked(self) -> Result<SessionRequest, Cause> {
+        Ok(SessionRequest {
+            repository: repository_name(&self.repository),
+            branch: optional(&self.branch, "InvalidBranch")?,
+            base_branch: optional(&self.base_branch, "InvalidBranch")?,
+            take_branch: self.take_branch.unwrap_or_default(),
+            title: optional_name(&self.title.unwrap_or_default(), "InvalidTitle")?,
+        })
+    }
+}
+
+/// The Repositories that the caller may use.
+#[utoipa::path(get, path = "/api/repositories", params(Paging), responses((status = 200, body = Page<Repository>)))]
+pub async fn repositories(
+    SignedIn(person): SignedIn,
+    Query(paging): Query<Paging>,
+) -> Reply<Page<Repository>> {
+    Ok(Json(person.repositories(&paging).await??))
+}
+
+/// Sessions, open and closed, newest first.
+#[utoipa::path(get, path = "/api/sessions", operation_id = "list_sessions", params(Paging),
+    responses((status = 200, body = Page<Session>)))]
+pub async fn list(SignedIn(person): SignedIn, Query(paging): Query<Paging>) -> Reply<Page<Session>> {
+    Ok(Json(person.sessions(&paging).await??))
+}
+
+/// Open a session. A refusal about a branch is 409, or 403 where it takes an admin.
+#[utoipa::path(post, path = "/api/sessions", operation_id = "open_session", request_body = NewSession,
+    responses((status = 201, body = Session)))]
+pub async fn open(
+    SignedIn(person): SignedIn,
+    Body(new): Body<NewSession>,
+) -> Result<(StatusCode, Json<Session>), Problem> {
+    let id = person.open_session(&new.checked()?).await??;
+    // So that no push of the last holder lands after this answer. The sandbox waits for that in any case.
+    let started = Instant::now();
+    while person.awaits_push(id).await? && started.elapsed() < PUSH_PATIENCE {
+        sleep(Duration::from_millis(100)).await;
+    }
+    Ok((StatusCode::CREATED, find(&person, id).await?))
+}
+
+/// Read a session.
+#[utoipa::path(get, path = "/api/sessions/{id}", operation_id = "read_session", params(("id" = SessionId, Path)),
+    responses((status = 200, body = Session)))]
+pub async fn read(SignedIn(person): SignedIn, Path(id): Path<SessionId>) -> Reply<Session> {
+    find(&person, id).await
+}
+
+/// Close a session: its sandbox ends, its dispatches are cancelled, and its branch is free.
+#[utoipa::path(delete, path = "/api/sessions/{id}", operation_id = "close_session", params(("id" = SessionId, Path)),
+    responses((status = 204)))]
+pub async fn close(SignedIn(person): SignedIn, Path(id): Path<SessionId>) -> Result<StatusCode, Problem> {
+    person.close_session(id).await??;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+async fn find(person: &Person, id: SessionId) -> Reply<Session> {
+    person.session(id).await?.map(Json).ok_or_else(|| Problem::no_such("session"))
+}

@@ -1,0 +1,106 @@
+//! The two steps of an OpenID Connect sign-in. What links them is in a cookie, so any replica can finish one.
+
+use std::time::Duration;
+
+use axum::extract::State;
+use axum::response::Redirect;
+use axum_extra::extract::CookieJar;
+use hangar_domain::token::random_password;
+use serde::{Deserialize, Serialize};
+
+use super::Provider;
+use super::provider::failed;
+use crate::problem::{Problem, Query};
+use crate::web::Web;
+
+const PATIENCE: Duration = Duration::from_secs(15 * 60);
+const MAX_PATH_BYTES: usize = 1024;
+
+#[derive(Serialize, Deserialize)]
+pub struct Attempt {
+    pub state: String,
+    pub nonce: String,
+    pub verifier: String,
+    next: String,
+}
+
+#[derive(Deserialize)]
+pub struct Start {
+    #[serde(default)]
+    next: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Answer {
+    state: String,
+    code: Option<String>,
+    error: String,
+    error_description: String,
+}
+
+/// Where to go after signing in. A browser reads `//host` and `/\host` as another site.
+pub fn local_path(next: &str) -> &str {
+    let plain =
+        next.len() <= MAX_PATH_BYTES && next.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'\\');
+    if plain && next.starts_with('/') && !next.starts_with("//") && !next.starts_with("/auth/") {
+        next
+    } else {
+        "/"
+    }
+}
+
+/// One for each attempt, so that two tabs can sign in at once.
+fn cookie_name(state: &str) -> String {
+    format!("hangar_attempt_{state:.8}")
+}
+
+fn provider(web: &Web) -> Result<&Provider, Problem> {
+    web.provider.as_deref().ok_or_else(|| Problem::new("NotFound", "OpenID Connect is not set up"))
+}
+
+pub async fn start(
+    State(web): State<Web>,
+    cookies: CookieJar,
+    Query(start): Query<Start>,
+) -> Result<(CookieJar, Redirect), Problem> {
+    let [state, nonce, verifier] = std::array::from_fn(|_| random_password());
+    let attempt = Attempt { state, nonce, verifier, next: local_path(&start.next).to_owned() };
+    let url = provider(&web)?.authorization_url(&attempt).await?;
+    let value = hex::encode(serde_json::json!(attempt).to_string());
+    Ok((cookies.add(web.cookie(&cookie_name(&attempt.state), &value, PATIENCE)), Redirect::to(url.as_str())))
+}
+
+pub async fn callback(
+    State(web): State<Web>,
+    cookies: CookieJar,
+    Query(answer): Query<Answer>,
+) -> Result<(CookieJar, Redirect), Problem> {
+    let (provider, name) = (provider(&web)?, cookie_name(&answer.state));
+    let attempt = cookies
+        .get(&web.cookie_name(&name))
+        .and_then(|cookie| serde_json::from_slice::<Attempt>(&hex::decode(cookie.value()).ok()?).ok())
+        .filter(|attempt| attempt.state == answer.state)
+        .ok_or_else(|| {
+            failed("this sign-in began in another browser, at another address, or over 15 minutes ago")
+        })?;
+    let code = answer.code.ok_or_else(|| {
+        failed(format!("the provider answered: {} {}", answer.error, answer.error_description))
+    })?;
+    let visitor = provider.identify(&code, &attempt).await?;
+    web.store.note_groups(&visitor.email, &visitor.groups, visitor.role).await?;
+    let (cookies, _) =
+        web.sign_in(&visitor.email, cookies.add(web.cookie(&name, "", Duration::ZERO))).await?;
+    Ok((cookies, Redirect::to(local_path(&attempt.next))))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_a_path_on_this_site_is_followed() {
+        assert_eq!(super::local_path("/search?q=a"), "/search?q=a");
+        for next in ["", "https://example.com", "//example.com", "/\\example.com", "/\t/example.com"] {
+            assert_eq!(super::local_path(next), "/");
+        }
+    }
+}

@@ -1,0 +1,49 @@
+//! How fast one person may act, and how long a name may be.
+
+use hangar_domain::brief::clean_line;
+use hangar_domain::email::Email;
+use hangar_domain::outcome::Cause;
+use hangar_store::app::Person;
+
+use super::Web;
+use crate::problem::Problem;
+
+const MAX_NAME_CHARACTERS: usize = 200;
+
+impl Web {
+    pub async fn count_message(&self, person: &Person) -> Result<(), Problem> {
+        count(person, "messages", self.rates.messages_per_minute).await
+    }
+
+    pub async fn count_dispatch(&self, person: &Person) -> Result<(), Problem> {
+        count(person, "dispatches", self.rates.dispatches_per_minute).await
+    }
+
+    pub async fn count_sign_in(&self, email: &Email) -> Result<(), Problem> {
+        let limit = self.rates.sign_ins_per_minute;
+        let wait = self.store.spend_sign_in(email, limit).await?;
+        wait.map_or(Ok(()), |seconds| Err(Problem::too_fast("sign-ins", limit, seconds)))
+    }
+}
+
+async fn count(person: &Person, what: &str, limit: u32) -> Result<(), Problem> {
+    person.spend(what, limit).await?.map_or(Ok(()), |seconds| Err(Problem::too_fast(what, limit, seconds)))
+}
+
+/// A name on one line, or none if it has no visible text.
+pub fn optional_name(text: &str, reason: &str) -> Result<Option<String>, Cause> {
+    if text.chars().count() > MAX_NAME_CHARACTERS {
+        return Err(Cause::new(reason, "a name or a title may have at most 200 characters"));
+    }
+    Ok(Some(clean_line(text)).filter(|name| !name.is_empty()))
+}
+
+pub fn name(text: &str) -> Result<String, Cause> {
+    optional_name(text, "InvalidName")?
+        .ok_or_else(|| Cause::new("InvalidName", "the name has no visible text"))
+}
+
+/// A Repository's name as people type it. Postgres cannot take NUL.
+pub fn repository_name(text: &str) -> String {
+    text.trim().to_lowercase().replace('\0', "\u{fffd}")
+}

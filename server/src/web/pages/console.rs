@@ -1,0 +1,56 @@
+//! One turn's console.
+
+use askama::Template;
+use axum::response::Html;
+use hangar_domain::api::{ConsoleEntry, Dispatch, Paging};
+use hangar_domain::companion::ConsoleEvent;
+use hangar_domain::ids::DispatchId;
+use hangar_domain::outcome::DispatchPhase;
+use hangar_store::app::Person;
+
+use super::shell::Shown;
+use super::view;
+use crate::problem::{Path, Problem, Query};
+use crate::render::{Call, markdown, patch};
+use crate::web::auth::SignedIn;
+
+const ENTRIES_PER_PAGE: u16 = 200;
+
+#[derive(Template)]
+#[template(path = "console/turn.html")]
+struct Turn<'a> {
+    dispatch: &'a Dispatch,
+    /// Newest first.
+    entries: Vec<ConsoleEntry>,
+    earlier: Option<String>,
+    /// Only the entries, to go above those that the page has.
+    continued: bool,
+}
+
+#[derive(Template)]
+#[template(path = "console/entry.html")]
+pub struct Entry<'a> {
+    pub entry: &'a ConsoleEntry,
+}
+
+#[derive(Template)]
+#[template(path = "console/head.html")]
+pub struct Head<'a> {
+    pub dispatch: &'a Dispatch,
+}
+
+pub async fn render(person: &Person, dispatch: &Dispatch, cursor: Option<String>) -> Result<String, Problem> {
+    let paging = Paging { cursor, limit: Some(ENTRIES_PER_PAGE) };
+    let page = person.console_backwards(dispatch.id, &paging).await??;
+    Ok(Turn { dispatch, entries: page.items, earlier: page.next, continued: paging.cursor.is_some() }
+        .render()?)
+}
+
+pub async fn turn(
+    SignedIn(person): SignedIn,
+    Path(id): Path<DispatchId>,
+    Query(paging): Query<Paging>,
+) -> Shown {
+    let dispatch = person.dispatch(id).await?.ok_or_else(|| Problem::no_such("dispatch"))?;
+    Ok(Html(render(&person, &dispatch, paging.cursor).await?))
+}

@@ -1,0 +1,36 @@
+//! Pages, and the fragments of them that scripts fetch. They only read: every change goes through the API.
+
+mod admin;
+mod assets;
+mod console;
+mod lobby;
+mod room;
+mod shell;
+mod view;
+
+use axum::routing::{MethodRouter, get};
+pub use shell::explain_problems;
+
+use super::{Web, auth};
+
+pub fn table() -> Vec<(&'static str, MethodRouter<Web>)> {
+    vec![
+        ("/", get(lobby::home)),
+        ("/assets/{name}", get(assets::asset)),
+        ("/auth/start", get(auth::start)),
+        ("/auth/callback", get(auth::callback)),
+        ("/new/session", get(lobby::new_session)),
+        ("/new/room", get(lobby::new_room)),
+        ("/search", get(lobby::search)),
+        ("/tokens", get(lobby::tokens)),
+        ("/rooms/{id}", get(room::page)),
+        ("/rooms/{id}/members", get(room::members)),
+        ("/branches", get(admin::branches)),
+        ("/admin/roster", get(admin::roster)),
+        ("/admin/audit", get(admin::audit)),
+        ("/parts/overview", get(shell::overview)),
+        ("/parts/rooms/{id}/history", get(room::history)),
+        ("/parts/rooms/{id}/events", get(room::events)),
+        ("/parts/turns/{id}", get(console::turn)),
+    ]
+}

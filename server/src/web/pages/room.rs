@@ -1,0 +1,134 @@
+//! A room's page, and the fragments that keep it current. A script puts each in place by its id.
+
+use askama::Template;
+use axum::extract::State;
+use axum::http::HeaderMap;
+use axum::response::sse::{Event, KeepAlive};
+use axum::response::{Html, Response};
+use hangar_domain::api::{
+    AuthorKind, Identity, Member, Message, Page, Paging, Presence, Room, RoomEvent, RoomRole, RosterEntry,
+};
+use hangar_domain::ids::DispatchId;
+use hangar_domain::outcome::DispatchPhase;
+
+use super::shell::{Shell, Shown};
+use super::{console, view};
+use crate::problem::{Problem, Query};
+use crate::render::markdown;
+use crate::web::Web;
+use crate::web::stream::{self, Resume, Update};
+use crate::web::visible::InRoom;
+
+const MAX_NAMES: u16 = 500;
+
+#[derive(Template)]
+#[template(path = "room/page.html")]
+struct RoomPage<'a> {
+    me: &'a Identity,
+    room: &'a Room,
+    history: Page<Message>,
+    /// It ends at a message that a search found, and does not follow the room.
+    in_the_past: bool,
+    console: Option<String>,
+}
+
+pub async fn page(shell: Shell, InRoom(person, room): InRoom, Query(paging): Query<Paging>) -> Shown {
+    // These are read after the room, so that the stream from its last event misses nothing.
+    let history = person.messages(room.id, &paging).await??;
+    let mut console = None;
+    if let Some(session) = &room.session
+        && let Some(dispatch) = person.current_dispatch(session.id).await?
+    {
+        console = Some(console::render(&person, &dispatch, None).await?);
+    }
+    let main = RoomPage {
+        me: person.identity(),
+        room: &room,
+        history,
+        in_the_past: paging.cursor.is_some(),
+        console,
+    };
+    shell.around(&person, &room.name, main).await
+}
+
+#[derive(Template)]
+#[template(path = "room/history.html")]
+struct History<'a> {
+    me: &'a Identity,
+    room: &'a Room,
+    history: Page<Message>,
+}
+
+pub async fn history(InRoom(person, room): InRoom, Query(paging): Query<Paging>) -> Shown {
+    let history = person.messages(room.id, &paging).await??;
+    Ok(Html(History { me: person.identity(), room: &room, history }.render()?))
+}
+
+#[derive(Template)]
+#[template(path = "room/members.html")]
+struct Members<'a> {
+    me: &'a Identity,
+    room: &'a Room,
+    members: Vec<Member>,
+    roster: Vec<RosterEntry>,
+    next: Option<String>,
+}
+
+pub async fn members(shell: Shell, InRoom(person, room): InRoom, Query(paging): Query<Paging>) -> Shown {
+    let page = person.members(room.id, &paging).await??;
+    let roster = person.roster("", &Paging::first(MAX_NAMES)).await??.items;
+    let main = Members {
+        me: person.identity(),
+        room: &room,
+        next: shell.next_page(&page.next),
+        members: page.items,
+        roster,
+    };
+    shell.around(&person, &room.name, main).await
+}
+
+#[derive(Template)]
+enum Fragment<'a> {
+    #[template(path = "room/message.html")]
+    Message { me: &'a Identity, message: &'a Message },
+    #[template(path = "room/reactions.html")]
+    Reactions { me: &'a Identity, message: &'a Message },
+    #[template(path = "room/progress.html")]
+    Progress { id: &'a DispatchId, phase: &'a DispatchPhase },
+    #[template(path = "room/summary.html")]
+    Summary { me: &'a Identity, room: &'a Room },
+    #[template(path = "room/presence.html")]
+    Presence { me: &'a Identity, presence: &'a Presence },
+}
+
+fn fragment(me: &Identity, update: Update) -> askama::Result<(&'static str, String)> {
+    Ok(match update {
+        Update::Presence(presence) => ("part", Fragment::Presence { me, presence: &presence }.render()?),
+        Update::Event(event) => match &*event {
+            RoomEvent::Message(message) => ("message", Fragment::Message { me, message }.render()?),
+            RoomEvent::Reactions(message) => ("part", Fragment::Reactions { me, message }.render()?),
+            RoomEvent::Room(room) => ("part", Fragment::Summary { me, room }.render()?),
+            RoomEvent::Console(entry) => ("console", console::Entry { entry }.render()?),
+            RoomEvent::Dispatch(dispatch) => {
+                let progress = Fragment::Progress { id: &dispatch.id, phase: &dispatch.phase }.render()?;
+                ("dispatch", progress + &console::Head { dispatch }.render()?)
+            }
+        },
+    })
+}
+
+pub async fn events(
+    State(web): State<Web>,
+    InRoom(person, room): InRoom,
+    headers: HeaderMap,
+    Query(resume): Query<Resume>,
+) -> Result<Response, Problem> {
+    let me = person.identity().clone();
+    // A script cannot see a comment.
+    let beat = KeepAlive::new().event(Event::default().event("beat").data("{}"));
+    stream::open(web, person, room, (&headers, resume), beat, move |update| {
+        let (kind, html) = fragment(&me, update)?;
+        // As JSON, since an event's data cannot hold a carriage return.
+        Ok(Event::default().event(kind).data(serde_json::json!(html).to_string()))
+    })
+}

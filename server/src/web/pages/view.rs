@@ -1,0 +1,61 @@
+//! Small things that templates ask for.
+
+use hangar_domain::api::{AuditEntry, AuthorKind, Message};
+use hangar_domain::outcome::{DispatchPhase, Usage};
+use jiff::Timestamp;
+
+const HUES: usize = 8;
+
+/// A script turns it into the reader's own time.
+pub fn time(at: &Timestamp) -> String {
+    format!("<time datetime=\"{at:.0}\">{}</time>", at.strftime("%F %R UTC"))
+}
+
+/// A class that gives someone the same colour everywhere.
+pub fn hue(name: &str) -> String {
+    format!("hue-{}", name.bytes().map(usize::from).sum::<usize>() % HUES)
+}
+
+pub fn initial(name: &str) -> String {
+    name.chars().take(1).flat_map(char::to_uppercase).collect()
+}
+
+pub fn author(message: &Message) -> &str {
+    match message.author_kind {
+        AuthorKind::User => message.author.as_deref().unwrap_or("An automation"),
+        AuthorKind::Agent => "Claude",
+        AuthorKind::System => "Hangar",
+    }
+}
+
+pub fn or<'a>(text: &'a Option<String>, absent: &'a str) -> &'a str {
+    text.as_deref().unwrap_or(absent)
+}
+
+pub fn short(commit: &str) -> String {
+    format!("{commit:.7}")
+}
+
+pub fn phase(phase: &DispatchPhase) -> &'static str {
+    match phase {
+        DispatchPhase::Queued => "Waiting for its turn",
+        DispatchPhase::Running => "Working",
+        DispatchPhase::Succeeded => "Done",
+        DispatchPhase::Failed => "Failed",
+        DispatchPhase::Cancelled => "Cancelled",
+        DispatchPhase::Refused => "Refused",
+    }
+}
+
+pub fn cost(usage: &Usage) -> String {
+    let read = [usage.input_tokens, usage.cache_read_input_tokens, usage.cache_creation_input_tokens];
+    let read: u64 = read.into_iter().map(u64::from).sum();
+    format!("${:.3} · {read} tokens in, {} out", usage.cost_usd, usage.output_tokens)
+}
+
+pub fn detail(entry: &AuditEntry) -> String {
+    let fields = entry.detail.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
+    let said = fields
+        .map(|(name, value)| format!("{name}: {}", value.as_str().map_or(value.to_string(), Into::into)));
+    said.collect::<Vec<_>>().join(" · ")
+}

@@ -1,0 +1,165 @@
+//! One person's headless Chromium, driven through WebDriver.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::{Value, json};
+
+use crate::web::text;
+use crate::{eventually, setting};
+
+pub const ENTER: &str = "\u{e007}";
+pub const TAB: &str = "\u{e004}";
+
+pub struct Browser {
+    session: String,
+    base: String,
+}
+
+async fn command(url: &str, body: Value) -> Result<Value, String> {
+    let response = reqwest::Client::new().post(url).json(&body).send().await.unwrap();
+    let succeeded = response.status().is_success();
+    let value = response.json::<Value>().await.unwrap()["value"].take();
+    if succeeded { Ok(value) } else { Err(format!("{body}: {}", value["message"])) }
+}
+
+impl Browser {
+    pub async fn start(base: &str) -> Self {
+        // It runs in a chroot, where Chromium cannot make its own sandbox. The last flag stands in for TLS.
+        let flags = "--headless --no-sandbox --disable-gpu --disable-quic --no-first-run --disable-sync \
+            --disable-background-networking --disable-component-update --disable-dev-shm-usage \
+            --remote-debugging-pipe \
+            --unsafely-treat-insecure-origin-as-secure=";
+        let flags: Vec<_> = format!("{flags}{base}").split_whitespace().map(String::from).collect();
+        let wanted = json!({
+            "goog:chromeOptions": {"binary": "/usr/lib/chromium/chromium", "args": flags},
+            "goog:loggingPrefs": {"browser": "SEVERE"},
+            "unhandledPromptBehavior": "accept",
+        });
+        let sessions = format!("{}/session", setting("WEBDRIVER_URL"));
+        let started = command(&sessions, json!({"capabilities": {"alwaysMatch": wanted}})).await.unwrap();
+        let browser =
+            Self { session: format!("{sessions}/{}", text(&started["sessionId"])), base: base.into() };
+        browser.resize(1360, 820).await;
+        browser
+    }
+
+    /// By trusted login, on the way to `path`.
+    pub async fn signed_in(base: &str, email: &str, path: &str) -> Self {
+        let browser = Self::start(base).await;
+        browser.go(path).await;
+        browser.write("input[name=email]", &format!("{email}{ENTER}")).await;
+        browser.sees("#sidebar footer", "").await;
+        browser
+    }
+
+    async fn send(&self, path: &str, body: Value) -> Result<Value, String> {
+        command(&format!("{}/{path}", self.session), body).await
+    }
+
+    pub async fn devtools(&self, name: &str, params: Value) -> Value {
+        self.send("goog/cdp/execute", json!({"cmd": name, "params": params})).await.unwrap()
+    }
+
+    pub async fn resize(&self, width: u32, height: u32) {
+        let size = json!({"width": width, "height": height, "deviceScaleFactor": 1, "mobile": width < 600});
+        self.devtools("Emulation.setDeviceMetricsOverride", size).await;
+    }
+
+    pub async fn prefer(&self, scheme: &str) {
+        let features = json!([{"name": "prefers-color-scheme", "value": scheme}]);
+        self.devtools("Emulation.setEmulatedMedia", json!({"features": features})).await;
+    }
+
+    pub async fn go(&self, path: &str) {
+        self.send("url", json!({"url": format!("{}{path}", self.base)})).await.unwrap();
+    }
+
+    async fn try_evaluate(&self, expression: &str) -> Result<Value, String> {
+        self.send("execute/sync", json!({"script": format!("return {expression}"), "args": []})).await
+    }
+
+    pub async fn evaluate(&self, expression: &str) -> Value {
+        self.try_evaluate(expression).await.unwrap()
+    }
+
+    pub async fn until(&self, condition: &str) {
+        eventually(async || {
+            match self.try_evaluate(&format!("({condition}) ? true : document.body.innerText")).await? {
+                Value::Bool(true) => Ok(()),
+                page => Err(format!("{condition} is false on: {page}")),
+            }
+        })
+        .await;
+    }
+
+    /// Waits for something visible that matches and holds the text.
+    pub async fn sees(&self, selector: &str, part: &str) {
+        let (selector, part) = (json!(selector), json!(part));
+        self.until(&format!(
+            "[...document.querySelectorAll({selector})].some(one => one.checkVisibility() && one.innerText.includes({part}))"
+        ))
+        .await;
+    }
+
+    pub async fn count(&self, selector: &str) -> u64 {
+        self.evaluate(&format!("document.querySelectorAll({}).length", json!(selector)))
+            .await
+            .as_u64()
+            .unwrap()
+    }
+
+    async fn act(&self, selector: &str, action: &str, body: Value) {
+        eventually(async || {
+            let found = self.send("element", json!({"using": "css selector", "value": selector})).await?;
+            let id = text(found.as_object().unwrap().values().next().unwrap());
+            self.send(&format!("element/{id}/{action}"), body.clone()).await
+        })
+        .await;
+    }
+
+    pub async fn click(&self, selector: &str) {
+        self.act(selector, "click", json!({})).await;
+    }
+
+    pub async fn write(&self, selector: &str, keys: &str) {
+        self.act(selector, "value", json!({"text": keys})).await;
+    }
+
+    /// To whatever has the focus.
+    pub async fn press(&self, keys: &str) {
+        let strokes =
+            keys.chars().flat_map(|key| ["keyDown", "keyUp"].map(|way| json!({"type": way, "value": key})));
+        let keyboard = json!({"type": "key", "id": "keyboard", "actions": strokes.collect::<Vec<_>>()});
+        self.send("actions", json!({"actions": [keyboard]})).await.unwrap();
+    }
+
+    /// Pastes it, as the keyboard would send each line by itself.
+    pub async fn say(&self, body: &str) {
+        self.click("#composer textarea").await;
+        self.devtools("Input.insertText", json!({"text": body})).await;
+        self.click("#composer .primary").await;
+        self.until("document.querySelector('#composer textarea').value === ''").await;
+    }
+
+    /// Also asserts that the page is no wider than the window.
+    pub async fn screenshot(&self, name: &str) {
+        let image = self.devtools("Page.captureScreenshot", json!({})).await;
+        let folder = std::path::Path::new(&setting("SCREENSHOTS")).to_owned();
+        std::fs::create_dir_all(&folder).unwrap();
+        std::fs::write(
+            folder.join(format!("{name}.png")),
+            BASE64_STANDARD.decode(text(&image["data"])).unwrap(),
+        )
+        .unwrap();
+        let fits = "[document.documentElement, document.querySelector('main')].every(box => box.scrollWidth <= box.clientWidth)";
+        assert_eq!(self.evaluate(fits).await, true, "{name} scrolls sideways");
+    }
+
+    /// Asserts that no script failed and the content security policy blocked nothing.
+    pub async fn close(self) {
+        let log = self.send("se/log", json!({"type": "browser"})).await.unwrap();
+        reqwest::Client::new().delete(&self.session).send().await.unwrap();
+        let errors: Vec<_> =
+            log.as_array().unwrap().iter().filter(|entry| entry["source"] != "network").collect();
+        assert!(errors.is_empty(), "{errors:#?}");
+    }
+}

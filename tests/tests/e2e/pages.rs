@@ -1,0 +1,106 @@
+//! Private rooms and the admin pages, in Chromium.
+
+use hangar_tests::browser::{Browser, ENTER, TAB};
+use hangar_tests::web::text;
+use hangar_tests::{ADMIN, MEMBER1, MEMBER2, setting, unique};
+use serde_json::json;
+
+use crate::scene::{Scene, browser, caller};
+
+#[tokio::test]
+async fn a_private_room_is_made_shared_caught_up_on_searched_and_left() {
+    let _scene = Scene::new().await;
+    let (name, word) = (unique("<plans>"), unique("needle").replace('-', ""));
+    let (owner, guest) = tokio::join!(browser(MEMBER1, "/new/room"), browser(MEMBER2, "/"));
+    owner.write("[name=name]", &format!("{name}{ENTER}")).await;
+    owner.sees("#summary h1", &name).await;
+    let path = text(&owner.evaluate("location.pathname").await).to_owned();
+    guest.go(&path).await;
+    guest.sees("main", "not open to you").await;
+    guest.screenshot("not-found").await;
+    owner.click("#summary a").await;
+    owner.write("[list=roster]", &format!("{MEMBER2}{ENTER}")).await;
+    owner.sees("td", MEMBER2).await;
+    owner.screenshot("members").await;
+
+    // By keyboard alone.
+    owner.go(&path).await;
+    owner.until("document.activeElement.matches('textarea')").await;
+    owner.press(&format!("```{ENTER}  {word}{ENTER}```{ENTER}")).await;
+    owner.sees(".message pre", &format!("  {word}")).await;
+    owner.press(&format!("@claude hello{TAB}{ENTER}")).await;
+    owner.sees(".message.system", "Nothing ran").await;
+
+    let (talker, room) = (caller(MEMBER1).await, format!("/api{path}"));
+    for line in 0..60 {
+        talker.say(&room, &format!("line {line}")).await;
+    }
+    guest.go("/").await;
+    guest.sees(&format!("#overview [href='{path}'] .unread"), "64").await;
+    guest.screenshot("home").await;
+    guest.click(&format!("#overview [href='{path}']")).await;
+    guest.until(&format!("document.querySelector('#room') && !document.querySelector(\"#overview [href='{path}'] .unread\")")).await;
+    assert_eq!(guest.count(".message").await, 50);
+    guest.click(".more").await;
+    guest.until("document.querySelectorAll('.message').length === 64").await;
+    guest.write("#sidebar [name=q]", &format!("{word}{ENTER}")).await;
+    guest.sees(".found", &name).await;
+    guest.screenshot("search").await;
+    guest.click(".found a").await;
+    guest.sees(".message:target", &word).await;
+    talker.say(&room, "news").await;
+    guest.click("#chat .banner a").await;
+    guest.sees(".first-unread", "news").await;
+
+    owner.go(&format!("{path}/members")).await;
+    owner.click("tr:last-child td .danger").await;
+    guest.sees("main", "not open to you").await;
+    tokio::join!(owner.close(), guest.close());
+}
+
+#[tokio::test]
+async fn an_admin_adds_someone_reads_the_records_and_removes_them() {
+    let scene = Scene::new().await;
+    let email = format!("{}@example.com", unique("member"));
+    let newcomer = Browser::start(&setting("HANGAR_URL")).await;
+    newcomer.go("/tokens").await;
+    newcomer.sees(".banner", "Trusted login is on").await;
+    newcomer.write("[name=email]", &format!("{email}{ENTER}")).await;
+    newcomer.sees(".error", "not on this install's roster").await;
+    newcomer.screenshot("sign-in").await;
+    let admin = browser(ADMIN, "/admin/roster").await;
+    admin.write("input[name=email]", &format!("{email}{ENTER}")).await;
+    admin.sees("td", &email).await;
+    admin.click("[data-api='DELETE /api/roster/admin%40example.com']").await;
+    admin.sees("#toast", "is the last admin").await;
+    admin.screenshot("roster").await;
+
+    newcomer.click("form button").await;
+    newcomer.write("[name=name]", &format!("ci{ENTER}")).await;
+    newcomer.sees("output", "hgp_").await;
+    newcomer.screenshot("tokens").await;
+    let program =
+        caller(ADMIN).await.bearing(text(&newcomer.evaluate("document.querySelector('output').value").await));
+    let session = program
+        .create("/api/sessions", json!({"repository": scene.repository("true", json!({})).await}))
+        .await;
+    newcomer.go(&format!("/rooms/{}", text(&session["room_id"]))).await;
+    newcomer.sees("#present .avatar", "M").await;
+    admin.go(&format!("/branches?person={email}")).await;
+    admin.sees("td", text(&session["branch"])).await;
+    admin.screenshot("branches").await;
+
+    admin.go(&format!("/admin/roster?q={email}")).await;
+    admin.click("td .danger").await;
+    newcomer.sees("h1", "Sign in").await;
+    assert_eq!(program.status("/api/me").await, 401);
+    admin.click("[href='/admin/audit']").await;
+    admin.write("[name=person]", &format!("{email}{ENTER}")).await;
+    admin.until("location.search.includes('person=')").await;
+    admin.sees("td", "token.created").await;
+    admin.go("/admin/audit").await;
+    admin.screenshot("audit").await;
+    admin.resize(390, 780).await;
+    admin.screenshot("phone-audit").await;
+    tokio::join!(admin.close(), newcomer.close());
+}

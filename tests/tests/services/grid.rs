@@ -1,0 +1,129 @@
+//! Every route of the web port, tried by every kind of actor, against a committed grid.
+
+use hangar_tests::web::{Caller, text};
+use hangar_tests::{ADMIN, MEMBER1, MEMBER2};
+use reqwest::Method;
+use serde_json::{Value, json};
+
+use crate::harness::World;
+
+const GUEST: &str = "member3@example.com";
+const SPARE: &str = "member4@example.com";
+const LEAVER: &str = "member5@example.com";
+const BARRED: &str = "member6@example.com";
+const ACTORS: [&str; 10] =
+    ["nobody", "companion", "agent", "removed", "barred", "member", "guest", "owner", "token", "admin"];
+
+/// Member 1 owns the private room, the session and the token. Each actor gets a set of their own to break.
+struct Fixture {
+    caller: Caller,
+    private: String,
+    shared: String,
+    session: String,
+    dispatch: String,
+    message: String,
+    token: String,
+}
+
+fn id(object: &Value) -> String {
+    text(&object["id"]).into()
+}
+
+async fn fixture(world: &World, actor: &str) -> Fixture {
+    let (owner, admin) = (world.caller(MEMBER1).await, world.caller(ADMIN).await);
+    for email in [GUEST, SPARE, LEAVER, BARRED] {
+        admin.post("/api/roster", json!({"email": email})).await;
+    }
+    let sandbox = world.joined(MEMBER1, "").await;
+    let (private, shared) =
+        (owner.room("private", &[GUEST, SPARE]).await, owner.room_of(sandbox.session).await);
+    let issue = async || owner.create("/api/tokens", json!({"name": "ci"})).await;
+    let caller = match actor {
+        "nobody" => Caller::anonymous(&world.server.url(8080)),
+        "companion" => owner.bearing(sandbox.token.expose()),
+        "agent" => owner.bearing(sandbox.token.agent_token().expose()),
+        "removed" => world.caller(LEAVER).await,
+        "barred" => world.caller(BARRED).await,
+        "member" => world.caller(MEMBER2).await,
+        "guest" => world.caller(GUEST).await,
+        "owner" => world.caller(MEMBER1).await,
+        "token" => owner.bearing(text(&issue().await["token"])),
+        _ => world.caller(ADMIN).await,
+    };
+    admin.delete(&format!("/api/roster/{LEAVER}")).await;
+    Fixture {
+        caller,
+        session: sandbox.session.to_string(),
+        dispatch: text(&owner.say(&shared, "@claude go").await["dispatch_id"]).into(),
+        message: id(&owner.say(&private, "hello").await),
+        token: id(&issue().await),
+        private: private.replace("/api/rooms/", ""),
+        shared: shared.replace("/api/rooms/", ""),
+    }
+}
+
+fn body(path: &str) -> Value {
+    match path.rsplit('/').next().unwrap() {
+        "login" | "roster" | "members" => json!({"email": SPARE}),
+        "rooms" | "tokens" => json!({"name": "x"}),
+        "sessions" => json!({"repository": "app"}),
+        "dispatches" => json!({"prompt": "x"}),
+        "messages" => json!({"body": "x"}),
+        "read" => json!({"number": 1}),
+        _ => json!({}),
+    }
+}
+
+async fn attempt(fixture: &Fixture, row: &str) -> u16 {
+    let (method, pattern) = row.split_once(' ').unwrap();
+    let kind = pattern.split("/{id}").next().unwrap().rsplit('/').next().unwrap();
+    let id = match kind {
+        "sessions" => &fixture.session,
+        "dispatches" | "turns" => &fixture.dispatch,
+        "messages" => &fixture.message,
+        _ => &fixture.token,
+    };
+    let fillings = [
+        ("{private}", &*fixture.private),
+        ("{shared}", &fixture.shared),
+        ("{id}", id),
+        ("{email}", SPARE),
+        ("{emoji}", "👍"),
+        ("{name}", "page.js"),
+        ("/search", "/search?q=hello"),
+    ];
+    let path = fillings.iter().fold(pattern.to_owned(), |path, (blank, value)| path.replace(blank, value));
+    let request = fixture.caller.request(method.parse().unwrap(), &path);
+    let request = if method == Method::POST { request.json(&body(pattern)) } else { request };
+    let response = request.send().await.unwrap();
+    assert!(
+        response.headers()["content-security-policy"].to_str().unwrap().starts_with("default-src 'none'")
+    );
+    response.status().as_u16()
+}
+
+#[tokio::test]
+async fn each_actor_gets_what_the_committed_grid_says_on_every_route() {
+    let world = World::new().await;
+    world.restrict("app", &[ADMIN, MEMBER1, MEMBER2, GUEST], &[]).await;
+    let mut rows: Vec<_> = hangar_server::route_list()
+        .iter()
+        .flat_map(|route| ["rooms/{private}", "rooms/{shared}"].map(|room| route.replace("rooms/{id}", room)))
+        .collect();
+    // Whatever destroys a fixture goes last.
+    rows.sort_by_key(|row| {
+        (row.contains("logout"), row.starts_with("DELETE"), row.contains("roster/"), row.clone())
+    });
+    rows.dedup();
+    let mut lines: Vec<_> =
+        ["ROUTE"].into_iter().chain(rows.iter().map(String::as_str)).map(|row| format!("{row:46}")).collect();
+    for actor in ACTORS {
+        let fixture = fixture(&world, actor).await;
+        lines[0] += &format!(" {actor}");
+        for (row, line) in rows.iter().zip(&mut lines[1..]) {
+            *line += &format!(" {:width$}", attempt(&fixture, row).await, width = actor.len());
+        }
+    }
+    let found = lines.join("\n");
+    assert!(found == include_str!("grid.txt").trim_end(), "the answers differ from grid.txt:\n{found}\n");
+}
