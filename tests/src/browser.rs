@@ -118,6 +118,8 @@ impl Browser {
 
     pub async fn click(&self, selector: &str) {
         self.act(selector, "click", json!({})).await;
+        // The driver accepts a confirmation only at its next command.
+        self.try_evaluate("0").await.ok();
     }
 
     pub async fn write(&self, selector: &str, keys: &str) {
