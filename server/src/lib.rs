@@ -1,11 +1,18 @@
 //! Hangar's server. It has no Kubernetes access and no forge or model credential.
-#![forbid(clippy::disallowed_types)]
 
-mod companion;
+// Clap's derive allows a whole group of lints, which `forbid` refuses. There the lint is only denied.
+#[deny(clippy::disallowed_types)]
 mod config;
+
+#[forbid(clippy::disallowed_types)]
+mod companion;
+#[forbid(clippy::disallowed_types)]
 mod problem;
+#[forbid(clippy::disallowed_types)]
 mod render;
+#[forbid(clippy::disallowed_types)]
 mod wakeups;
+#[forbid(clippy::disallowed_types)]
 mod web;
 
 use std::sync::Arc;
@@ -16,6 +23,7 @@ use hangar_store::app::AppStore;
 use wakeups::Wakeups;
 pub use web::route_list;
 
+#[forbid(clippy::disallowed_types)]
 pub async fn run(config: Config) -> anyhow::Result<()> {
     let trusted_login = config.trusted_login.is_some();
     anyhow::ensure!(
