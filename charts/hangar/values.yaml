@@ -38,13 +38,20 @@ sandbox:
   # All of its traffic is denied by default.
   namespace: hangar-sandboxes
   createNamespace: true
-  # From a pod's creation to the end of the Repository's setup.
+  # From a pod's creation to the end of its clone.
   startTimeout: 15m
+  # Sandboxes at once. Work beyond these waits in order. Warm sandboxes fill only the room that is left.
+  limits:
+    perInstall: 100
+    # All work with no person counts as one person's.
+    perPerson: 20
   # On a cluster that ignores NetworkPolicy, no agent runs unless this is true.
   runAgentsWithoutNetworkIsolation: false
   # What a SandboxClass leaves out, in the form of its spec. The image defaults to hangar-companion.
   defaults:
     dispatchTimeout: 60m
+    setupTimeout: 10m
+    idleTimeout: 30m
     resources:
       requests: {cpu: 250m, memory: 512Mi}
       limits: {memory: 4Gi}
@@ -125,6 +132,10 @@ gateway:
     requests: {cpu: 50m, memory: 64Mi}
 
 operator:
+  # One leads, and the others stand by.
+  replicas: 1
+  # For the Dispatch resources that mirror the web. Their history stays in Postgres.
+  keepFinishedDispatches: 24h
   resources:
     requests: {cpu: 50m, memory: 64Mi}
 

@@ -2,12 +2,15 @@
 
 use std::time::Duration;
 
+use bytes::Bytes;
 use hangar_domain::companion::{
-    Assignment, CLAIM_WAIT_SECONDS, EventBatch, EventReceipt, Finish, Join, OutsideChange, Turn,
+    Assignment, Attach, CLAIM_WAIT_SECONDS, EventBatch, EventReceipt, Finish, Hello, Join, OutsideChange,
+    Rotate, Sessions, Turn, Welcome,
 };
-use hangar_domain::ids::DispatchId;
+use hangar_domain::ids::{DispatchId, SessionId};
 use hangar_domain::outcome::Cause;
 use hangar_domain::token::CompanionToken;
+use reqwest::{ClientBuilder, RequestBuilder};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use url::Url;
@@ -16,6 +19,7 @@ const TIMEOUT: Duration = Duration::from_secs(CLAIM_WAIT_SECONDS + 15);
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
+#[derive(Clone)]
 pub struct Api {
     http: reqwest::Client,
     base: String,
@@ -29,26 +33,68 @@ struct Problem {
 }
 
 impl Api {
-    pub fn new(url: &Url, token: &CompanionToken) -> reqwest::Result<Self> {
-        let http =
-            reqwest::Client::builder().no_proxy().connect_timeout(LONGEST_PAUSE).timeout(TIMEOUT).build()?;
+    pub fn new(client: ClientBuilder, url: &Url, token: &CompanionToken) -> reqwest::Result<Self> {
         Ok(Self {
-            http,
+            http: client.connect_timeout(LONGEST_PAUSE).timeout(TIMEOUT).build()?,
             base: format!("{}/companion/v1", url.as_str().trim_end_matches('/')),
             token: token.clone(),
         })
     }
 
-    pub async fn join(&self, isolated: bool) -> Result<Assignment, Cause> {
+    /// Not retried, so that a wrong address is told at once.
+    pub async fn hello(&self, hello: Hello) -> anyhow::Result<Welcome> {
+        parse(&Self::attempt(self.post("hello").json(&hello)).await??).map_err(Into::into)
+    }
+
+    pub async fn sessions(&self, hello: Hello) -> Result<Sessions, Cause> {
+        self.call("sessions", &hello).await
+    }
+
+    /// Gives the API for that session alone.
+    pub async fn attach(&self, session: SessionId) -> Result<Self, Cause> {
+        let token = CompanionToken::generate();
+        self.call::<()>("attach", &Attach { session, token: token.expose().into() }).await?;
+        Ok(Self { token, ..self.clone() })
+    }
+
+    /// Trades the token for one that has been nowhere but in this process.
+    pub async fn rotate(&self) -> Self {
+        let token = CompanionToken::generate();
+        // If only the answer was lost, the retry is refused. The next call tells which it was.
+        self.call::<()>("rotate", &Rotate { token: token.expose().into() }).await.ok();
+        Self { token, ..self.clone() }
+    }
+
+    /// None while the sandbox waits in a pool.
+    pub async fn join(&self, isolated: bool) -> Result<Option<Assignment>, Cause> {
         self.call("join", &Join { isolated }).await
+    }
+
+    pub async fn show_setup(&self, output: &str) -> Result<(), Cause> {
+        self.call("setup", &output).await
+    }
+
+    /// Empty if there is none.
+    pub async fn load_checkpoint(&self) -> Result<Bytes, Cause> {
+        self.send(|| self.post("checkpoint/load")).await
+    }
+
+    pub async fn save_checkpoint(&self, content: Bytes) -> Result<(), Cause> {
+        self.send(|| self.post("checkpoint/save").body(content.clone())).await.map(drop)
+    }
+
+    /// While it is held, the session is not suspended.
+    pub async fn hold_work(&self, holding: bool) -> Result<(), Cause> {
+        self.call("hold-work", &holding).await
     }
 
     pub async fn check_base(&self) -> Result<(), Cause> {
         self.call("check-base", &()).await
     }
 
-    pub async fn fail(&self, cause: &Cause) -> Result<(), Cause> {
-        self.call("fail", cause).await
+    /// A last word, which is not waited on for long. The server refuses it if it ended the sandbox itself.
+    pub async fn fail(&self, cause: &Cause) {
+        tokio::time::timeout(LONGEST_PAUSE * 2, self.call::<()>("fail", cause)).await.ok();
     }
 
     pub async fn next_turn(&self) -> Result<Turn, Cause> {
@@ -72,29 +118,46 @@ impl Api {
         self.call(&format!("dispatches/{dispatch}/finish"), report).await
     }
 
+    fn post(&self, path: &str) -> RequestBuilder {
+        self.http.post(format!("{}/{path}", self.base)).bearer_auth(self.token.expose())
+    }
+
     async fn call<T: DeserializeOwned>(&self, path: &str, body: &impl Serialize) -> Result<T, Cause> {
+        parse(&self.send(|| self.post(path).json(body)).await?)
+    }
+
+    async fn send(&self, request: impl Fn() -> RequestBuilder) -> Result<Bytes, Cause> {
         let mut pause = FIRST_PAUSE;
         loop {
-            match self.attempt(path, body).await {
+            match Self::attempt(request()).await {
                 Ok(answer) => return answer,
-                Err(error) => tracing::warn!("will call the server again: {:#}", anyhow::Error::new(error)),
+                Err(error) => tracing::warn!("will call the server again: {error:#}"),
             }
             tokio::time::sleep(pause).await;
             pause = LONGEST_PAUSE.min(pause * 2);
         }
     }
 
-    async fn attempt<T: DeserializeOwned>(
-        &self,
-        path: &str,
-        body: &impl Serialize,
-    ) -> reqwest::Result<Result<T, Cause>> {
-        let request = self.http.post(format!("{}/{path}", self.base)).bearer_auth(self.token.expose());
-        let response = request.json(body).send().await?;
-        if response.status().is_client_error() {
-            let Problem { reason, detail } = response.json().await?;
-            return Ok(Err(Cause::new(&reason, detail)));
+    /// Only the server's own refusal is final. A proxy in between may answer with anything.
+    async fn attempt(request: RequestBuilder) -> anyhow::Result<Result<Bytes, Cause>> {
+        let response = request.send().await?;
+        let (status, body) = (response.status(), response.bytes().await?);
+        match serde_json::from_slice(&body) {
+            _ if status.is_success() => Ok(Ok(body)),
+            Ok(Problem { reason, detail }) if status.is_client_error() => {
+                Ok(Err(Cause::new(&reason, detail)))
+            }
+            _ => anyhow::bail!("the answer was {status}"),
         }
-        response.error_for_status()?.json().await.map(Ok)
     }
+}
+
+fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Cause> {
+    serde_json::from_slice(body)
+        .map_err(|error| Cause::new("CompanionExited", format!("the answer is not one of Hangar's: {error}")))
+}
+
+/// A sandbox speaks plain HTTP within the cluster, and its image may have no certificates to load.
+pub fn sandbox_client() -> ClientBuilder {
+    reqwest::Client::builder().no_proxy().tls_certs_only([])
 }

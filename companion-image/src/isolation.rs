@@ -39,8 +39,7 @@ pub async fn is_enforced(gateway: &Url, canary_port: u16) -> Result<bool, Cause>
 /// The canary is a port of the gateway itself. With the gateway answering before and after, its
 /// silence cannot mean that it is down.
 async fn probe(gateway: &Url, canary_port: u16) -> reqwest::Result<bool> {
-    let http =
-        reqwest::Client::builder().no_proxy().pool_max_idle_per_host(0).timeout(PING_TIMEOUT).build()?;
+    let http = crate::api::sandbox_client().pool_max_idle_per_host(0).timeout(PING_TIMEOUT).build()?;
     let ping = async || {
         let (started, url) = (Instant::now(), format!("{}/ping", gateway.as_str().trim_end_matches('/')));
         http.get(url).send().await?.error_for_status().map(|_| started.elapsed())

@@ -1,52 +1,79 @@
-//! The companion: PID 1 of a sandbox. It checks isolation, clones, and runs Claude Code turn by turn.
+//! The companion runs Claude Code turn by turn: as PID 1 of a sandbox, or on a developer's own machine.
 #![allow(clippy::disallowed_types, reason = "running programs is its job")]
 
 mod api;
 mod checkout;
+mod checkpoint;
 mod claude;
 mod console;
+mod family;
 mod isolation;
+mod local;
+mod memory;
 mod processes;
+mod resume;
 mod sandbox;
+mod session;
+mod setup;
 mod turn;
 
 use std::path::PathBuf;
 
 use clap::Parser;
 use hangar_domain::token::CompanionToken;
-use rustix::process::{DumpableBehavior, set_dumpable_behavior};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
 use url::Url;
 
-/// Runs Claude Code, with permissions bypassed, inside a Hangar sandbox.
+/// Runs Claude Code, with permissions bypassed, for the Hangar sessions that name this companion.
 #[derive(Parser)]
 #[command(version)]
 struct Config {
-    /// The server's companion API.
+    /// The Hangar server.
     #[arg(long, env = "HANGAR_URL")]
     url: Url,
-    /// This sandbox's token. Use the variable: the agent can read a command line.
+    /// This companion's token. Use the variable: the agent can read a command line.
     #[arg(long, env = "HANGAR_COMPANION_TOKEN", hide_env_values = true)]
     token: CompanionToken,
-    /// The gateway.
-    #[arg(long, env = "HANGAR_GATEWAY_URL")]
-    gateway_url: Url,
-    /// A port of the gateway's that the sandbox's NetworkPolicy does not allow.
-    #[arg(long, env = "HANGAR_CANARY_PORT")]
-    canary_port: u16,
-    /// Where to clone.
-    #[arg(long, env = "HANGAR_WORKSPACE", default_value = "/workspace")]
-    workspace: PathBuf,
+    /// Your clones of the repositories that it may work on.
+    #[arg(value_name = "CHECKOUT", env = "HANGAR_CHECKOUT", default_value = ".")]
+    checkouts: Vec<PathBuf>,
+    /// Where the working copies go [default: ~/.local/state/hangar, or /workspace in a sandbox]
+    #[arg(long, env = "HANGAR_WORKSPACE")]
+    workspace: Option<PathBuf>,
     /// Where git and the CLI keep their files.
-    #[arg(long, env = "HOME")]
+    #[arg(long, env = "HOME", hide = true)]
     home: PathBuf,
+    /// The gateway. With it, the companion is in a sandbox.
+    #[arg(long, env = "HANGAR_GATEWAY_URL", requires = "canary_port", help_heading = "Set in a sandbox")]
+    gateway_url: Option<Url>,
+    /// A port of the gateway's that the sandbox's NetworkPolicy does not allow.
+    #[arg(long, env = "HANGAR_CANARY_PORT", requires = "gateway_url", help_heading = "Set in a sandbox")]
+    canary_port: Option<u16>,
 }
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> anyhow::Result<()> {
     // The agent runs as the same user. This keeps it out of our memory and environment.
-    set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
+    #[cfg(target_os = "linux")]
+    rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable)?;
     let config = Config::parse();
-    tracing_subscriber::fmt().json().flatten_event(true).init();
-    processes::reap_orphans()?;
-    sandbox::run(&config).await
+    let stopping = CancellationToken::new();
+    for kind in [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup()] {
+        let (mut signals, stopping) = (signal(kind)?, stopping.clone());
+        tokio::spawn(async move {
+            signals.recv().await;
+            stopping.cancel();
+        });
+    }
+    match config.gateway_url.as_ref().zip(config.canary_port) {
+        Some((gateway, canary_port)) => {
+            tracing_subscriber::fmt().json().flatten_event(true).init();
+            sandbox::run(&config, gateway, canary_port, stopping).await
+        }
+        None => {
+            tracing_subscriber::fmt().with_target(false).init();
+            tokio::task::LocalSet::new().run_until(local::run(config, stopping)).await
+        }
+    }
 }

@@ -1,122 +1,99 @@
 //! A sandbox's life, in the order that keeps it safe.
 
-use hangar_domain::companion::Assignment;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use hangar_domain::companion::{Assignment, CLAIM_WAIT_SECONDS};
 use hangar_domain::outcome::Cause;
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
+use url::Url;
 
-use crate::api::Api;
+use crate::api::{Api, sandbox_client};
 use crate::checkout::{Checkout, Route};
-use crate::claude::Agent;
-use crate::processes::{self, Log, Surroundings};
-use crate::turn::Workbench;
-use crate::{Config, isolation};
+use crate::claude::Cli;
+use crate::family::Family;
+use crate::processes::{self, Surroundings};
+use crate::session::{Host, Workbench};
+use crate::{Config, isolation, memory};
 
-const SAVE_AGAIN_AFTER: std::time::Duration = std::time::Duration::from_secs(30);
+const PLACE: &str = "You are in a sandbox. The only network access is git, through `origin`: package registries \
+    and the web cannot be reached. Between turns the sandbox may be replaced, and only commits carry over.";
 
-pub async fn run(config: &Config) -> anyhow::Result<()> {
-    let stopping = CancellationToken::new();
-    let (mut terminate, stop) = (signal(SignalKind::terminate())?, stopping.clone());
-    tokio::spawn(async move {
-        terminate.recv().await;
-        stop.cancel();
-    });
-    let api = Api::new(&config.url, &config.token)?;
-    let Err(cause) = serve(config, &api, &stopping).await;
-    processes::kill_all();
-    // The server refuses this if it ended the sandbox itself, and then it knows why already.
-    api.fail(&cause).await.ok();
+pub async fn run(
+    config: &Config,
+    gateway: &Url,
+    canary_port: u16,
+    stopping: CancellationToken,
+) -> anyhow::Result<()> {
+    processes::reap_orphans()?;
+    let cli =
+        Cli { program: std::env::current_exe()?.with_file_name("claude"), setting_sources: "", place: PLACE };
+    let api = Api::new(sandbox_client(), &config.url, &config.token)?;
+    let Some(api) = stopping.run_until_cancelled(api.rotate()).await else { return Ok(()) };
+    let host = Host {
+        api,
+        family: Family::whole_sandbox(),
+        memory: memory::Watch::sandbox(),
+        is_passing: true,
+        stopping,
+        stopped: Cause::new("PodDeleted", "the sandbox's pod was deleted or evicted"),
+    };
+    let prepare = async {
+        let assignment = await_assignment(&host.api, &cli, gateway, canary_port).await?;
+        let surroundings = surroundings(config, gateway, &assignment);
+        let route = Route { gateway, token: &config.token.agent_token() };
+        let checkout = Checkout::make(&surroundings, &route, &assignment).await;
+        Workbench::prepare(&host, cli, surroundings, &assignment, checkout).await
+    };
+    let cause = host.serve(prepare).await;
+    // Why a pod was stopped, the operator knows better.
+    if !host.stopping.is_cancelled() {
+        host.api.fail(&cause).await;
+    }
     Err(cause.into())
 }
 
-pub fn pod_stopped() -> Cause {
-    Cause::new("PodDeleted", "the sandbox's pod was told to stop")
-}
-
-async fn serve(
-    config: &Config,
+/// A warm sandbox may wait for days, so it checks its isolation again each time that it asks.
+async fn await_assignment(
     api: &Api,
-    stopping: &CancellationToken,
-) -> Result<std::convert::Infallible, Cause> {
-    let mut bench = stopping.run_until_cancelled(prepare(config, api)).await.ok_or_else(pod_stopped)??;
-    tracing::info!("ready");
+    cli: &Cli,
+    gateway: &Url,
+    canary_port: u16,
+) -> Result<Assignment, Cause> {
+    let (_, mut isolated) = tokio::try_join!(check_image(cli), isolation::is_enforced(gateway, canary_port))?;
     loop {
-        // A claim that is dropped halfway is given again.
-        tokio::select! {
-            biased;
-            () = stopping.cancelled() => {
-                bench.save_again().await;
-                return Err(pod_stopped());
-            }
-            turn = api.next_turn() => bench.run(api, &turn?, stopping).await?,
-            () = tokio::time::sleep(SAVE_AGAIN_AFTER), if bench.unsaved.is_some() => bench.save_again().await,
+        if let Ok(answer) = timeout(Duration::from_secs(2 * CLAIM_WAIT_SECONDS), api.join(isolated)).await
+            && let Some(assignment) = answer?
+        {
+            tracing::info!(isolated, branch = %assignment.branch, "joined");
+            return Ok(assignment);
         }
-        if !bench.checkout.has("HEAD") {
-            return Err(Cause::new(
-                "CheckoutLost",
-                "the checkout was removed; the next dispatch gets a new sandbox",
-            ));
-        }
+        isolated = isolation::is_enforced(gateway, canary_port).await?;
     }
 }
 
-async fn prepare(config: &Config, api: &Api) -> Result<Workbench, Cause> {
-    let isolated = isolation::is_enforced(&config.gateway_url, config.canary_port).await?;
-    let assignment = api.join(isolated).await?;
-    tracing::info!(isolated, branch = %assignment.branch, "joined");
-
-    let surroundings = surroundings(config, &assignment);
-    let route = Route { gateway: &config.gateway_url, token: &config.token.agent_token() };
-    let checkout = Checkout::make(&surroundings, &route, &assignment).await;
-    let checkout = checkout.map_err(|error| Cause::new("CloneFailed", format!("{error:#}")))?;
-    if checkout.began_at_base {
-        api.check_base().await?;
-    }
-    if let Some(script) = &assignment.setup {
-        setup(&surroundings, script)
-            .await
-            .map_err(|error| Cause::new("SetupFailed", format!("{error:#}")))?;
-    }
-    let agent = Agent::new(surroundings, config.home.clone(), &assignment);
-    Ok(Workbench {
-        checkout,
-        agent,
-        timeout_seconds: assignment.settings.dispatch_timeout_seconds,
-        unsaved: None,
+async fn check_image(cli: &Cli) -> Result<(), Cause> {
+    let checked = Surroundings::inherited("/".into())
+        .check_programs(&[Path::new("bash"), Path::new("git"), &cli.program])
+        .await;
+    checked.map_err(|why| {
+        Cause::new("ImageUnfit", format!("the sandbox's image needs glibc, bash and git: {why}"))
     })
 }
 
 /// The image's own variables, the class's, and the way to the model. Only the lesser token is among them.
-fn surroundings(config: &Config, assignment: &Assignment) -> Surroundings {
-    let inherited = std::env::vars_os().filter(|(name, _)| {
-        !["HANGAR_", "KUBERNETES_"]
-            .iter()
-            .any(|prefix| name.as_encoded_bytes().starts_with(prefix.as_bytes()))
-    });
-    let defaults = [
-        ("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1"),
-        ("CLAUDE_CODE_DISABLE_BACKGROUND_TASKS", "1"),
-        ("CLAUDE_CODE_MAX_RETRIES", "3"),
-        ("GIT_TERMINAL_PROMPT", "0"),
-    ];
-    let model_url = format!("{}/model", config.gateway_url.as_str().trim_end_matches('/'));
-    let token = config.token.agent_token();
-    let ours = defaults
-        .into_iter()
-        .chain(assignment.settings.env.iter().map(|(name, value)| (&**name, &**value)))
-        .chain([("ANTHROPIC_BASE_URL", &*model_url), ("ANTHROPIC_API_KEY", token.expose())]);
-    Surroundings {
-        folder: config.workspace.join(&assignment.repository.name),
-        env: inherited.chain(ours.map(|(name, value)| (name.into(), value.into()))).collect(),
-    }
-}
-
-async fn setup(surroundings: &Surroundings, script: &str) -> anyhow::Result<()> {
-    let log = Log::create("hangar-setup.log")?;
-    let mut command = surroundings.command("bash");
-    command.args(["-e", "-o", "pipefail", "-c", script]).stdout(log.sink()?).stderr(log.sink()?);
-    let (mut child, _owned) = processes::spawn(&mut command)?;
-    let status = child.wait().await?;
-    anyhow::ensure!(status.success(), "the Repository's setup failed ({status}): {}", log.tail()?);
-    Ok(())
+fn surroundings(config: &Config, gateway: &Url, assignment: &Assignment) -> Surroundings {
+    let workspace = config.workspace.clone().unwrap_or_else(|| PathBuf::from("/workspace"));
+    let mut surroundings = Surroundings::inherited(workspace.join(&assignment.repository.name));
+    surroundings.env.retain(|name, _| !name.as_encoded_bytes().starts_with(b"KUBERNETES_"));
+    surroundings.env.entry("LANG".into()).or_insert("C.UTF-8".into());
+    let model_url = format!("{}/model", gateway.as_str().trim_end_matches('/'));
+    surroundings
+        .with([("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1"), ("CLAUDE_CODE_MAX_RETRIES", "3")])
+        .with(assignment.settings.env.iter().map(|(name, value)| (&**name, &**value)))
+        .with([
+            ("ANTHROPIC_BASE_URL", &*model_url),
+            ("ANTHROPIC_API_KEY", config.token.agent_token().expose()),
+        ])
 }

@@ -3,71 +3,58 @@
 use std::time::Duration;
 
 use hangar_domain::companion::{Changes, ConsoleEvent, Ending, Finish, Turn};
-use hangar_domain::ids::DispatchId;
 use hangar_domain::outcome::Cause;
 use tokio::time::{sleep, timeout};
-use tokio_util::sync::CancellationToken;
 
-use crate::api::Api;
-use crate::checkout::{Checkout, Saved};
-use crate::claude::{Agent, Answer};
+use crate::checkout::Saved;
+use crate::claude::Answer;
 use crate::console::Console;
-use crate::sandbox::pod_stopped;
+use crate::session::{Host, Workbench};
 
-/// Less than the operator's patience with an overdue turn.
-const SAVE_TIMEOUT: Duration = Duration::from_secs(480);
 const REVIEW_TIMEOUT: Duration = Duration::from_secs(10);
-/// Enough to outlast a restart of the gateway or the forge.
-const SAVE_PAUSES: [u64; 3] = [2, 5, 15];
-
-pub struct Workbench {
-    pub checkout: Checkout,
-    pub agent: Agent,
-    pub timeout_seconds: u64,
-    /// The last turn, if its work is still only in the pod.
-    pub unsaved: Option<DispatchId>,
-}
 
 /// Why the agent gave no answer.
 type Stopped = (Ending, Cause);
 
-impl Workbench {
-    pub async fn run(&mut self, api: &Api, turn: &Turn, stopping: &CancellationToken) -> Result<(), Cause> {
-        tracing::info!(dispatch = %turn.id, "turn started");
+impl Workbench<'_> {
+    pub async fn run(&mut self, turn: &Turn) -> Result<(), Cause> {
+        let api = &self.host.api;
+        tracing::info!(dispatch = %turn.id, asker = turn.asker.as_ref().map(|email| email.as_str()), "turn started");
         let (console, sending) = Console::open(api, turn.id);
-        let (report, ()) = tokio::join!(self.work(api, turn, console, stopping), sending);
+        let (report, ()) = tokio::join!(self.work(turn, console), sending);
+        let report = report?;
         tracing::info!(dispatch = %turn.id, reason = report.cause.reason, "turn ended");
         api.finish(turn.id, &report).await
     }
 
-    async fn work(
-        &mut self,
-        api: &Api,
-        turn: &Turn,
-        console: Console,
-        stopping: &CancellationToken,
-    ) -> Finish {
-        let limit = self.timeout_seconds;
-        let mut start = None;
+    async fn work(&mut self, turn: &Turn, console: Console) -> Result<Finish, Cause> {
+        for event in std::mem::take(&mut self.opening) {
+            console.show(event).await;
+        }
+        let Host { memory, stopping, stopped, .. } = self.host;
+        let (limit, memory, mut start) = (self.timeout_seconds, memory.restarted(), None);
         let answer = tokio::select! {
-            answer = self.ask(api, turn, &console, &mut start) => answer.map_err(|cause| (Ending::Failed, cause)),
+            answer = self.ask(turn, &console, &mut start) => memory.check().and(answer).map_err(|cause| (Ending::Failed, cause)),
+            cause = memory.next_kill() => Err((Ending::Failed, cause)),
             () = console.cancelled.cancelled() => Err((Ending::Cancelled, Cause::new("Cancelled", "cancelled while it ran"))),
-            () = stopping.cancelled() => Err((Ending::Failed, pod_stopped())),
+            () = stopping.cancelled() => Err((Ending::Failed, stopped.clone())),
             () = sleep(Duration::from_secs(limit)) => {
                 let message = format!("the turn passed its dispatchTimeout of {limit} seconds");
                 Err((Ending::Failed, Cause::new("DeadlineExceeded", message)))
             }
         };
         if answer.is_err() {
+            self.tools.kill();
             self.agent.kill().await;
             self.checkout.clear_locks();
         }
         let saved = self.save(turn.id).await;
+        let left_out = self.checkpoint().await?;
         let changes = timeout(REVIEW_TIMEOUT, self.review(start, &console)).await.ok().flatten();
-        for note in saved.iter().flat_map(|saved| &saved.notes) {
+        for note in saved.iter().flat_map(|saved| &saved.notes).chain(&left_out) {
             console.show(ConsoleEvent::Notice { text: note.clone() }).await;
         }
-        Finish { changes, ..conclude(answer, saved) }
+        Ok(Finish { changes, ..conclude(answer, saved, left_out) })
     }
 
     /// Shows what the turn changed, and gives what the whole session has. Neither is worth failing it for.
@@ -80,37 +67,9 @@ impl Workbench {
         self.checkout.changes().await.ok()
     }
 
-    pub async fn save_again(&mut self) {
-        if let Some(dispatch) = self.unsaved {
-            match self.save(dispatch).await {
-                Ok(saved) => tracing::info!(%dispatch, "saved late: {}", saved.notes.join("; ")),
-                Err(error) => tracing::warn!(%dispatch, "still unsaved: {error}"),
-            }
-        }
-    }
-
-    async fn save(&mut self, dispatch: DispatchId) -> anyhow::Result<Saved> {
-        let attempts = async {
-            for pause in SAVE_PAUSES {
-                match self.checkout.save(dispatch).await {
-                    Err(_) => sleep(Duration::from_secs(pause)).await,
-                    saved => return saved,
-                }
-                self.checkout.clear_locks();
-            }
-            self.checkout.save(dispatch).await
-        };
-        let saved = timeout(SAVE_TIMEOUT, attempts)
-            .await
-            .unwrap_or_else(|_| Err(anyhow::anyhow!("git took too long")));
-        self.unsaved = saved.is_err().then_some(dispatch);
-        saved
-    }
-
     /// `start` is set to the branch's tip as the agent finds it.
     async fn ask(
         &mut self,
-        api: &Api,
         turn: &Turn,
         console: &Console,
         start: &mut Option<String>,
@@ -123,7 +82,7 @@ impl Workbench {
         match prepare.await {
             Ok(None) => {}
             Ok(Some(change)) => {
-                brief = api.note_change(turn.id, &change).await?;
+                brief = self.host.api.note_change(turn.id, &change).await?;
                 console.show(ConsoleEvent::Notice { text: change.news().message }).await;
             }
             // The agent may not need the forge, and can mend a checkout that it broke.
@@ -140,7 +99,11 @@ impl Workbench {
     }
 }
 
-fn conclude(answer: Result<Answer, Stopped>, saved: anyhow::Result<Saved>) -> Finish {
+fn conclude(
+    answer: Result<Answer, Stopped>,
+    saved: anyhow::Result<Saved>,
+    left_out: Option<String>,
+) -> Finish {
     let (reply, usage) =
         answer.as_ref().ok().map(|answer| (answer.reply.clone(), answer.usage.clone())).unzip();
     let (phase, cause) = match answer {
@@ -156,11 +119,11 @@ fn conclude(answer: Result<Answer, Stopped>, saved: anyhow::Result<Saved>) -> Fi
         Err(error) => (
             None,
             vec![format!(
-                "its work is only in the sandbox, which tries again for as long as it lives: {error:#}"
+                "its work is not on the forge yet; the push will be tried again while the session has a sandbox: {error:#}"
             )],
         ),
     };
-    let message = [vec![cause.message], notes].concat().join("; ");
+    let message = [vec![cause.message], Vec::from_iter(left_out), notes].concat().join("; ");
     Finish { phase, cause: Cause::new(&cause.reason, message), reply, commit, usage, changes: None }
 }
 
@@ -176,14 +139,14 @@ mod tests {
         let summary =
             |finish: Finish| format!("{:?} {}: {}", finish.phase, finish.cause.reason, finish.cause.message);
         assert_eq!(
-            summary(conclude(answer(false), saved())),
+            summary(conclude(answer(false), saved(), None)),
             "Succeeded Succeeded: the agent finished; pushed topic"
         );
         assert_eq!(
-            summary(conclude(answer(true), saved())),
+            summary(conclude(answer(true), saved(), None)),
             "Failed AgentError: API Error: 402; pushed topic"
         );
-        let unsaved = summary(conclude(answer(false), Err(anyhow::anyhow!("no forge"))));
+        let unsaved = summary(conclude(answer(false), Err(anyhow::anyhow!("no forge")), None));
         assert!(unsaved.starts_with("Failed PushFailed") && unsaved.ends_with("no forge"), "{unsaved}");
     }
 }

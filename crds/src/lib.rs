@@ -22,7 +22,8 @@ const DURATION: &str = r"^([0-9]{1,6}[hms])+$";
 /// The status of a resource that is only configuration.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ConfigurationStatus {
-    /// `Ready` is true once Hangar can use the resource, and says why if it cannot.
+    /// `Ready` is true once Hangar can use the resource, and says why if it cannot. A SandboxClass that asks for
+    /// warm sandboxes also has `Warm`, which is true while they are all waiting.
     #[serde(default)]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,

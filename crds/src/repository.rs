@@ -66,6 +66,13 @@ pub struct RepositorySpec {
     /// A bash command that runs in each new sandbox, after the checkout and before the agent.
     #[schemars(length(max = 65536))]
     pub setup: Option<String>,
+    /// Makes the clone a partial one, which fetches the rest on use: `blob:none`, `blob:limit=1m` or `tree:0`.
+    #[schemars(length(max = 32), regex(pattern = r"^(blob:none|blob:limit=[0-9]+[kmgKMG]?|tree:[0-9]+)$"))]
+    pub clone_filter: Option<String>,
+    /// Folders to check out, besides the files at the top. If absent, all.
+    #[serde(default)]
+    #[schemars(length(max = 256), inner(length(max = 1024)))]
+    pub sparse_paths: Vec<String>,
     /// A bash command that a job must pass. Sessions do not run it.
     #[schemars(length(max = 65536))]
     pub check: Option<String>,

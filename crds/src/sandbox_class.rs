@@ -26,14 +26,25 @@ use crate::{ConfigurationStatus, DURATION};
         type_ = "string",
         json_path = ".status.conditions[?(@.type==\"Ready\")].status"
     ),
+    printcolumn(name = "Warm", type_ = "integer", json_path = ".spec.warm"),
+    printcolumn(
+        name = "Pool",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type==\"Warm\")].reason"
+    ),
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
 )]
 #[serde(rename_all = "camelCase")]
 pub struct SandboxClassSpec {
-    /// The sandbox's image. Build it FROM Hangar's companion image, adding your toolchain.
+    /// The sandbox's image: any with glibc, bash and git. Hangar adds the companion and the CLI, and runs
+    /// them as user 1000 with a read-only root.
     pub image: Option<String>,
-    /// The sandbox's CPU, memory and disk.
+    /// The sandbox's CPU and memory.
     pub resources: Option<Resources>,
+    /// Room for the checkout, the home folder and /tmp together, such as `20Gi`. It is reserved on the node,
+    /// and a sandbox that uses more is evicted.
+    #[schemars(length(max = 32), regex(pattern = r"^[0-9]+(\.[0-9]+)?[MGT]i?$"))]
+    pub disk_size: Option<String>,
     /// A stronger runtime, such as gVisor or Kata.
     pub runtime_class_name: Option<String>,
     /// Labels that the sandbox's node must have.
@@ -46,15 +57,18 @@ pub struct SandboxClassSpec {
     pub env: Vec<EnvVar>,
     /// The model that the CLI asks for. If absent, the CLI's own default.
     pub model: Option<String>,
-    /// How many started sandboxes to keep waiting. Not in effect in this version.
+    /// How many started sandboxes to keep waiting. Each is given to one session, once.
     #[schemars(range(max = 1000))]
     pub warm: Option<u16>,
-    /// How long a session may idle before it gives up its pod. Not in effect in this version.
+    /// How long a session may idle before it gives up its pod. `0s` is for ever.
     #[schemars(length(max = 32), regex(pattern = DURATION))]
     pub idle_timeout: Option<String>,
     /// How long one turn may run, such as `90s`, `45m` or `1h30m`.
     #[schemars(length(max = 32), regex(pattern = DURATION))]
     pub dispatch_timeout: Option<String>,
+    /// How long a Repository's `setup` may run.
+    #[schemars(length(max = 32), regex(pattern = DURATION))]
+    pub setup_timeout: Option<String>,
     /// Hosts that a sandbox may reach through the gateway. Not in effect in this version: it reaches none.
     #[serde(default)]
     pub allow_hosts: Vec<String>,

@@ -56,10 +56,11 @@ pub struct SessionSpec {
     /// For admins: use the branch although someone else's sandbox created, pushed to or holds it.
     #[serde(default)]
     pub take_branch: bool,
-    /// A companion on a developer's own machine. This version refuses a Session that names one.
+    /// Runs the session with no sandbox, on the machine of this companion: the person's own, or one that
+    /// allows them.
     #[schemars(length(max = 253))]
     pub companion: Option<String>,
-    /// Give up the pod and keep the branch. Not in effect in this version.
+    /// Give up the pod whenever there is no work, and keep the branch and the conversation.
     #[serde(default)]
     pub suspend: bool,
     /// Set by the operator, and by no one else, on a resource that mirrors a request made on the web.

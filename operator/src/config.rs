@@ -2,6 +2,7 @@ use std::net::SocketAddr;
 
 use hangar_crds::SandboxClassSpec;
 use hangar_domain::credential::Credentials;
+use hangar_store::operator::Capacity;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use url::Url;
@@ -14,6 +15,9 @@ pub struct Config {
     /// Where the resources and the sandboxes live.
     #[arg(long, env = "HANGAR_SANDBOX_NAMESPACE")]
     pub namespace: String,
+    /// This replica's name in the Lease that elects the leader.
+    #[arg(long, env = "HOSTNAME")]
+    pub identity: String,
     /// For probes and metrics.
     #[arg(long, env = "HANGAR_OPS_LISTEN", default_value = "0.0.0.0:9090")]
     pub ops_listen: SocketAddr,
@@ -36,8 +40,13 @@ pub struct Install {
     pub defaults: SandboxClassSpec,
     pub image_pull_policy: String,
     pub image_pull_secrets: Vec<String>,
-    /// From a pod's creation to the end of `setup`.
+    /// Supplies the companion and the CLI to a sandbox of any other image.
+    pub companion_image: String,
+    /// From a pod's creation to the end of its clone.
     pub start_timeout: jiff::SignedDuration,
+    pub capacity: Capacity,
+    /// How long a finished Dispatch that the operator made is kept.
+    pub keep_dispatches: jiff::SignedDuration,
     pub isolation_waived: bool,
 }
 

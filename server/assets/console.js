@@ -34,7 +34,7 @@ export function settleConsole() {
 /** @param {string} id */
 async function load(id) {
   const parts = parse(await fetchPart(`/parts/turns/${id}`));
-  find("#console")?.replaceChildren(...parts);
+  find("#console")?.replaceChildren(...all("#setup"), ...parts);
   settleConsole();
 }
 

@@ -10,7 +10,10 @@ import { watchOverview } from "./overview.js";
  */
 function fields(form) {
   /** @type {(input: HTMLInputElement) => unknown} */
-  const value = (input) => ({ checkbox: input.checked, number: input.valueAsNumber })[input.type] ?? input.value;
+  const value = (input) =>
+    "list" in input.dataset
+      ? input.value.split(/[\s,;]+/).filter(Boolean)
+      : ({ checkbox: input.checked, number: input.valueAsNumber }[input.type] ?? input.value);
   const inputs = /** @type {HTMLInputElement[]} */ (all("input[name], select[name]", form));
   return Object.fromEntries(inputs.map((input) => [input.name, value(input)]));
 }

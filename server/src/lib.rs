@@ -49,8 +49,8 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
         rates: config.rates,
     };
     let web = service.serve(listen(config.listen).await?, web::routes(state));
-    let companions =
-        service.serve(listen(config.companion_listen).await?, companion::routes(store, wakeups, &service));
+    let api = companion::Api { store, wakeups, service: service.clone(), outside: false };
+    let companions = service.serve(listen(config.companion_listen).await?, companion::routes(api));
     service.set_ready();
     tokio::try_join!(web, companions)?;
     Ok(())

@@ -59,12 +59,13 @@ impl From<Cause> for Problem {
             | "NotAnAdmin"
             | "NotAnOwner"
             | "NoAccess"
+            | "CompanionNotShared"
             | "BranchNamingNotAllowed"
             | "CrossSite"
             | "NeedsSignIn"
             | "EmailNotVerified"
             | "SignInFailed" => StatusCode::FORBIDDEN,
-            "NotFound" | "RepositoryNotFound" => StatusCode::NOT_FOUND,
+            "NotFound" | "RepositoryNotFound" | "CompanionNotFound" => StatusCode::NOT_FOUND,
             "MethodNotAllowed" => StatusCode::METHOD_NOT_ALLOWED,
             "RateLimited" => StatusCode::TOO_MANY_REQUESTS,
             "PageFailed" => StatusCode::INTERNAL_SERVER_ERROR,

@@ -6,6 +6,8 @@ credentials:
   acme: {urlPrefix: "http://10.250.0.1:3000/", secretName: forge-token}
 model: {url: "http://10.250.0.1:8000", secretName: model-key}
 sandbox:
+  # The tests share three people.
+  limits: {perPerson: 100}
   defaults:
     resources:
       requests: {cpu: 10m, memory: 64Mi}

@@ -9,6 +9,9 @@
   "defaults" $defaults
   "imagePullPolicy" .Values.image.pullPolicy
   "imagePullSecrets" (default list .Values.image.pullSecrets)
+  "companionImage" (include "hangar.image" (list . "companion"))
+  "capacity" .Values.sandbox.limits
+  "keepDispatches" .Values.operator.keepFinishedDispatches
   "startTimeout" .Values.sandbox.startTimeout
   "isolationWaived" .Values.sandbox.runAgentsWithoutNetworkIsolation }}
 {{- with trim (default "" .Values.server.publicUrl) }}{{ $_ := set $install "publicUrl" . }}{{ end }}
@@ -30,20 +33,20 @@ rules:
   # To mirror what people ask for on the web, in their names.
   - apiGroups: [hangar.dev]
     resources: [sessions, dispatches]
-    verbs: [create]
-  - apiGroups: [hangar.dev]
-    resources: [sessions]
-    verbs: [delete]
+    verbs: [create, delete]
   - apiGroups: [hangar.dev]
     resources: [people]
     verbs: [impersonate]
   - apiGroups: [""]
     resources: [pods]
-    verbs: [get, list, watch, create, delete]
+    verbs: [get, list, watch, create, patch, delete]
   # It cannot read a token back.
   - apiGroups: [""]
     resources: [secrets]
     verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, create, patch]
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create, patch]
@@ -59,9 +62,7 @@ kind: Deployment
 metadata:
   {{- include "hangar.metadata" $me | nindent 2 }}
 spec:
-  # There is no leader election, so two must not overlap.
-  replicas: 1
-  strategy: {type: Recreate}
+  replicas: {{ .Values.operator.replicas }}
   selector:
     matchLabels:
       {{- include "hangar.selector" $me | nindent 6 }}

@@ -10,7 +10,7 @@ impl Checkout {
         let tracking = tracking(&self.branch);
         let fetched = self.git.exact(&tracking).await;
         let known = last_seen.map(CommitId::to_string).or(fetched.clone());
-        let on_forge = self.tip_on_forge().await?;
+        let on_forge = self.git.tip_on_forge(&self.branch).await?;
         match &on_forge {
             Some(tip) if fetched.as_deref() != Some(tip.as_str()) => {
                 self.git
@@ -39,14 +39,6 @@ impl Checkout {
             _ if self.fast_forward(theirs).await.is_ok() => OutsideChange::FastForwarded { commit },
             _ => OutsideChange::Diverged { commit },
         }))
-    }
-
-    /// By its exact name: asked for a branch that is absent, git would settle for one that poses as it.
-    async fn tip_on_forge(&self) -> anyhow::Result<Option<CommitId>> {
-        let name = self.branch.full_ref();
-        let listed = self.git.run(&["ls-remote", "--heads", "origin", &name]).await?;
-        let tip = listed.lines().filter_map(|line| line.split_once('\t')).find(|(_, found)| *found == name);
-        Ok(tip.map(|(id, _)| id.parse()).transpose()?)
     }
 
     async fn fast_forward(&self, commit: &str) -> anyhow::Result<()> {

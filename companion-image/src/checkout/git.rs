@@ -1,5 +1,7 @@
 //! Runs git as the agent would, with the agent's token: what it plants in the checkout gains it nothing.
 
+use hangar_domain::branch::BranchName;
+use hangar_domain::commit::CommitId;
 use hangar_domain::text::tail;
 
 use crate::processes::{self, Surroundings};
@@ -31,6 +33,14 @@ impl Git {
     /// By its exact name. Git's usual lookup would also take a tag, or a branch that poses as it.
     pub async fn exact(&self, full_ref: &str) -> Option<String> {
         self.run(&["show-ref", "--verify", "--hash", full_ref]).await.ok()
+    }
+
+    /// By its exact name: asked for a branch that is absent, git would settle for one that poses as it.
+    pub async fn tip_on_forge(&self, branch: &BranchName) -> anyhow::Result<Option<CommitId>> {
+        let name = branch.full_ref();
+        let listed = self.run(&["ls-remote", "--heads", "origin", &name]).await?;
+        let tip = listed.lines().filter_map(|line| line.split_once('\t')).find(|(_, found)| *found == name);
+        Ok(tip.map(|(id, _)| id.parse()).transpose()?)
     }
 
     pub async fn is_ancestor(&self, older: &str, newer: &str) -> bool {

@@ -1,11 +1,16 @@
 //! The session's working copy.
 
+mod bundle;
 mod catch_up;
 mod changes;
 mod git;
 mod save;
 #[cfg(test)]
 mod tests;
+pub mod worktree;
+
+use std::path::PathBuf;
+use std::time::Duration;
 
 use git::Git;
 use hangar_domain::branch::BranchName;
@@ -19,6 +24,11 @@ use crate::processes::Surroundings;
 
 const COMMITTER: (&str, &str) = ("Claude (Hangar)", "claude@hangar.invalid");
 
+/// Enough to outlast a restart of the gateway or its database.
+const CLONE_PAUSES: [u64; 7] = [1, 2, 4, 8, 15, 30, 60];
+const PASSING_TROUBLE: [&str; 6] =
+    ["Failed to connect", "Connection reset", "Empty reply", "RPC failed", "early EOF", "error: 503"];
+
 /// How git gets out of the sandbox.
 pub struct Route<'a> {
     pub gateway: &'a Url,
@@ -27,6 +37,10 @@ pub struct Route<'a> {
 
 pub struct Checkout {
     git: Git,
+    /// Git's folder for this working copy, and the one that it may share with others.
+    own_folder: PathBuf,
+    common_folder: PathBuf,
+    is_sparse: bool,
     branch: BranchName,
     base: BranchName,
     /// Commits that have been on the forge. If someone removed them there, saving must not bring them back.
@@ -49,8 +63,14 @@ impl Checkout {
         let git = Git(surroundings.clone());
         configure(&git, route, assignment).await?;
         // Origin keeps the forge's own URL, against which relative submodule URLs resolve.
-        git.run(&["clone", "--quiet", "--no-checkout", "--", assignment.repository.url.as_str(), "."])
-            .await?;
+        let filter = assignment.clone_filter.as_ref().map(|filter| format!("--filter={filter}"));
+        let source = ["--", assignment.repository.url.as_str(), "."];
+        clone(
+            &git,
+            &[&["clone", "--quiet", "--no-checkout"], filter.as_deref().as_slice(), &source].concat(),
+        )
+        .await?;
+        narrow(&git, assignment).await?;
 
         let (branch, base) = (&assignment.branch, &assignment.base_branch);
         let continued = git.exact(&tracking(branch)).await;
@@ -70,32 +90,88 @@ impl Checkout {
         git.run(&["config", &format!("branch.{branch}.remote"), "origin"]).await?;
         git.run(&["config", &format!("branch.{branch}.merge"), &branch.full_ref()]).await?;
         update_submodules(&git).await;
+        Self::open(git, assignment, start, began_at_base).await
+    }
+
+    async fn open(
+        git: Git,
+        assignment: &Assignment,
+        start: Option<String>,
+        began_at_base: bool,
+    ) -> anyhow::Result<Self> {
+        let folder = async |which| anyhow::Ok(git.0.folder.join(git.run(&["rev-parse", which]).await?));
         Ok(Self {
+            own_folder: folder("--git-dir").await?,
+            common_folder: folder("--git-common-dir").await?,
+            is_sparse: git
+                .run(&["config", "--bool", "core.sparseCheckout"])
+                .await
+                .is_ok_and(|set| set == "true"),
             git,
-            branch: branch.clone(),
-            base: base.clone(),
+            branch: assignment.branch.clone(),
+            base: assignment.base_branch.clone(),
             published: start.into_iter().collect(),
             began_at_base,
         })
     }
 
+    /// It is a worktree of a person's own clone, whose settings and other branches are not ours to touch.
+    fn is_borrowed(&self) -> bool {
+        self.own_folder != self.common_folder
+    }
+
     /// Commits name whoever asked for the turn.
     pub async fn set_author(&self, asker: Option<&Email>) -> anyhow::Result<()> {
+        if self.is_borrowed() {
+            return Ok(());
+        }
         let (name, email) = asker.map_or(COMMITTER, |email| (email.as_str(), email.as_str()));
         self.git.set("author.name", name).await?;
         self.git.set("author.email", email).await
     }
 
-    pub fn has(&self, name: &str) -> bool {
-        self.git.0.folder.join(".git").join(name).exists()
+    pub fn is_there(&self) -> bool {
+        self.has("HEAD") && self.git.0.folder.join(".git").exists()
+    }
+
+    fn has(&self, name: &str) -> bool {
+        self.own_folder.join(name).exists()
+    }
+
+    fn has_large_files(&self) -> bool {
+        self.common_folder.join("lfs/objects").exists()
     }
 
     /// For when a git command may have been killed halfway.
     pub fn clear_locks(&self) {
-        for name in ["index", "HEAD", &self.branch.full_ref()] {
-            std::fs::remove_file(self.git.0.folder.join(format!(".git/{name}.lock"))).ok();
+        let branch = self.branch.full_ref();
+        for (folder, name) in
+            [(&self.own_folder, "index"), (&self.own_folder, "HEAD"), (&self.common_folder, &branch)]
+        {
+            std::fs::remove_file(folder.join(format!("{name}.lock"))).ok();
         }
     }
+}
+
+async fn clone(git: &Git, arguments: &[&str]) -> anyhow::Result<()> {
+    for pause in CLONE_PAUSES {
+        match git.run(arguments).await {
+            Err(error) if PASSING_TROUBLE.iter().any(|words| error.to_string().contains(words)) => {
+                tokio::time::sleep(Duration::from_secs(pause)).await
+            }
+            outcome => return outcome.map(drop),
+        }
+    }
+    git.run(arguments).await.map(drop)
+}
+
+async fn narrow(git: &Git, assignment: &Assignment) -> anyhow::Result<()> {
+    if !assignment.sparse_paths.is_empty() {
+        let paths = assignment.sparse_paths.iter().map(String::as_str);
+        git.run(&["sparse-checkout", "init", "--cone"]).await?;
+        git.run(&Vec::from_iter(["sparse-checkout", "set", "--"].into_iter().chain(paths))).await?;
+    }
+    Ok(())
 }
 
 async fn configure(git: &Git, route: &Route<'_>, assignment: &Assignment) -> anyhow::Result<()> {

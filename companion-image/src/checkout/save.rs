@@ -18,6 +18,29 @@ pub struct Saved {
 impl Checkout {
     pub async fn save(&self, dispatch: DispatchId) -> anyhow::Result<Saved> {
         let mut notes = Vec::new();
+        let tips = self.gather(dispatch, &mut notes).await?;
+        if let Some(tip) = self.new_tip().await? {
+            notes.push(match self.push(&tip, &self.branch).await {
+                Ok(()) => format!("pushed {}", self.branch),
+                Err(error) => format!("could not push {}: {error}", self.branch),
+            });
+        }
+        for tip in &tips {
+            if self.is_only_here(tip).await? {
+                let refuge = BranchName::exact(&format!("hangar/saved/{}-{tip:.8}", dispatch.short()))?;
+                self.push(tip, &refuge).await?;
+                notes.insert(0, format!("saved commits that are not on the session's branch as {refuge}"));
+            }
+        }
+        Ok(Saved { commit: self.git.exact(&tracking(&self.branch)).await, notes })
+    }
+
+    /// Gets all work into commits, and gives every tip that may have some.
+    pub(super) async fn gather(
+        &self,
+        dispatch: DispatchId,
+        notes: &mut Vec<String>,
+    ) -> anyhow::Result<Vec<String>> {
         let snapshot = if self.is_mid_merge().await? {
             notes.push("a merge or rebase is unfinished".into());
             Some(self.snapshot().await?)
@@ -33,21 +56,9 @@ impl Checkout {
             }
             self.git.exact("HEAD").await
         };
-        if let Some(tip) = self.new_tip().await? {
-            notes.push(match self.push(&tip, &self.branch).await {
-                Ok(()) => format!("pushed {}", self.branch),
-                Err(error) => format!("could not push {}: {error}", self.branch),
-            });
-        }
-        let heads = self.git.run(&["for-each-ref", "--format=%(objectname)", "refs/heads"]).await?;
-        for tip in snapshot.as_deref().into_iter().chain(heads.lines()) {
-            if self.is_only_here(tip).await? {
-                let refuge = BranchName::exact(&format!("hangar/saved/{}-{tip:.8}", dispatch.short()))?;
-                self.push(tip, &refuge).await?;
-                notes.insert(0, format!("saved commits that are not on the session's branch as {refuge}"));
-            }
-        }
-        Ok(Saved { commit: self.git.exact(&tracking(&self.branch)).await, notes })
+        let heads = if self.is_borrowed() { &self.branch.full_ref() } else { "refs/heads" };
+        let heads = self.git.run(&["for-each-ref", "--format=%(objectname)", heads]).await?;
+        Ok(snapshot.into_iter().chain(heads.lines().map(str::to_owned)).collect())
     }
 
     async fn is_mid_merge(&self) -> anyhow::Result<bool> {
@@ -59,15 +70,16 @@ impl Checkout {
     /// A commit of the files as they are, conflict markers and all, which leaves the checkout alone.
     async fn snapshot(&self) -> anyhow::Result<String> {
         let mut git = self.git.clone();
-        git.0.env.insert("GIT_INDEX_FILE".into(), ".git/hangar-snapshot".into());
+        git.0.env.insert("GIT_INDEX_FILE".into(), self.own_folder.join("hangar-snapshot").into());
         git.run(&["read-tree", "HEAD"]).await?;
-        stage_all(&git).await?;
+        // This index does not know which files are left out, and would take them for deleted.
+        stage_all(&git, false).await?;
         let tree = git.run(&["write-tree"]).await?;
         git.run(&["commit-tree", "-p", "HEAD", "-m", "Save an unfinished merge or rebase", &tree]).await
     }
 
     async fn commit_leftovers(&self, dispatch: DispatchId) -> anyhow::Result<bool> {
-        stage_all(&self.git).await?;
+        stage_all(&self.git, self.is_sparse).await?;
         if self.git.succeeds(&["diff", "--cached", "--quiet"]).await {
             return Ok(false);
         }
@@ -99,7 +111,7 @@ impl Checkout {
         Ok(self.goes_beyond(&tip, on_forge.as_deref()).await?.then_some(tip))
     }
 
-    async fn is_only_here(&self, commit: &str) -> anyhow::Result<bool> {
+    pub(super) async fn is_only_here(&self, commit: &str) -> anyhow::Result<bool> {
         self.goes_beyond(commit, Some("--remotes=origin")).await
     }
 
@@ -112,24 +124,31 @@ impl Checkout {
 
     async fn push(&self, commit: &str, branch: &BranchName) -> anyhow::Result<()> {
         // With hooks off, large files need a push of their own.
-        if self.has("lfs/objects") {
+        if self.has_large_files() {
             self.git.run(&["lfs", "push", "origin", commit]).await?;
         }
         let refspec = format!("{commit}:{}", branch.full_ref());
-        self.git.run(&["push", "--quiet", "--no-follow-tags", "origin", &refspec]).await.map(drop)
+        self.git.run(&["push", "--quiet", "--no-follow-tags", "origin", &refspec]).await?;
+        // In a clone of a single branch, git would not note it.
+        self.git.run(&["update-ref", &tracking(branch), commit]).await.map(drop)
     }
 }
 
 /// Leaves nested repositories out. Git would stage each as a link to a commit that no forge has.
-async fn stage_all(git: &Git) -> anyhow::Result<()> {
+async fn stage_all(git: &Git, beyond_sparse_paths: bool) -> anyhow::Result<()> {
     let untracked = git.run(&["ls-files", "-z", "--others", "--exclude-standard"]).await?;
     let nested = untracked.split('\0').filter(|path| path.ends_with('/'));
     let excluded: Vec<_> = nested.map(|path| format!(":(exclude,literal){path}")).collect();
-    let mut arguments = vec!["add", "--all", "--ignore-errors", "--", "."];
+    let mut arguments = vec!["add", "--all", "--ignore-errors"];
+    arguments.extend(beyond_sparse_paths.then_some("--sparse").into_iter().chain(["--", "."]));
     arguments.extend(excluded.iter().map(String::as_str));
     // One file that git cannot take must not hold back the rest.
     match git.run(&arguments).await {
         Err(error) if error.to_string().contains("fatal:") => Err(error),
+        // Before 2.34, git needs no such option, and answers it with a list of those that it has.
+        Err(error) if beyond_sparse_paths && error.to_string().contains("--ignore-errors") => {
+            Box::pin(stage_all(git, false)).await
+        }
         _ => Ok(()),
     }
 }

@@ -55,7 +55,7 @@ impl Bench {
     async fn checkout(&self) -> anyhow::Result<Checkout> {
         let assignment = serde_json::from_value(json!({
             "repository": {"name": "app", "url": "https://git.example.com/acme/app.git"}, "also_read": [],
-            "branch": "topic", "base_branch": "main",
+            "session": hangar_domain::ids::SessionId::random(), "branch": "topic", "base_branch": "main",
             "settings": {"env": {}, "dispatch_timeout_seconds": 1, "isolation_waived": false},
         }))?;
         let gateway = Url::from_file_path(self.root.path()).unwrap();
@@ -235,4 +235,27 @@ async fn changes_are_counted_from_the_base_and_shown_from_the_turns_start() {
             json!({"files": files, "total_files": 2, "added": 2, "removed": 0})
         );
     }
+}
+
+#[tokio::test]
+async fn a_bundle_brings_unpushed_work_to_the_next_checkout_unless_the_forge_has_it() {
+    let bench = Bench::new(SEED);
+    let (checkout, dispatch) = (bench.checkout().await.unwrap(), DispatchId::random());
+    assert_eq!(checkout.bundle(dispatch, 0).await.unwrap(), None);
+    bench.sh("work", "git switch -qc aside; touch aside; git add .; git commit -qm aside; git switch -q topic; touch loose");
+    assert!(checkout.bundle(dispatch, 10).await.unwrap_err().to_string().contains("limit"));
+    let bundle = checkout.bundle(dispatch, 10_000).await.unwrap().unwrap();
+
+    let resume = async || {
+        bench.sh(".", "rm -rf work .gitconfig");
+        let next = bench.checkout().await.unwrap();
+        next.unbundle(&bundle).await.unwrap();
+        next
+    };
+    let next = resume().await;
+    assert_eq!(bench.sh("work", "ls; git branch --show-current"), "loose\ntopic");
+    bench.turn(&next, "touch later").await;
+    assert_eq!(bench.forge("git ls-tree --name-only $(git branch --list 'hangar/saved/*')"), "aside");
+    resume().await;
+    assert_eq!(bench.sh("work", "ls; git branch --list 'unsaved-*'"), "later\nloose");
 }

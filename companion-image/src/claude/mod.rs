@@ -1,7 +1,9 @@
 //! The Claude Code CLI. One process serves many turns; after a kill, the next resumes its conversation.
 
 mod output;
+mod transcript;
 
+use std::io::Write;
 use std::path::PathBuf;
 use std::process::Stdio;
 
@@ -11,22 +13,32 @@ use hangar_domain::scrub;
 pub use output::Answer;
 use output::Line;
 use serde_json::json;
+use tempfile::NamedTempFile;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, ChildStdin, ChildStdout};
-use uuid::Uuid;
+pub use transcript::Conversation;
 
 use crate::console::Console;
-use crate::processes::{self, Log, Owned, Surroundings};
+use crate::processes::{self, Log, Owned, QUOTED_BYTES, Surroundings};
 
 /// The pieces of a longer line do not parse, so it is skipped.
 const MAX_LINE_BYTES: u64 = 64 * 1024 * 1024;
 
+/// How the CLI is run here.
+pub struct Cli {
+    pub program: PathBuf,
+    /// Never the repository's: its hooks, settings and MCP servers could redirect or act unasked.
+    pub setting_sources: &'static str,
+    /// Tells the agent where it is.
+    pub place: &'static str,
+}
+
 pub struct Agent {
+    cli: Cli,
     surroundings: Surroundings,
-    home: PathBuf,
     model: Option<String>,
     instructions: String,
-    conversation: Uuid,
+    pub conversation: Conversation,
     process: Option<Process>,
     /// The CLI reports cost as a running total.
     cost_so_far: f64,
@@ -37,19 +49,23 @@ struct Process {
     input: ChildStdin,
     output: BufReader<ChildStdout>,
     errors: Log,
+    _instructions: NamedTempFile,
     _owned: Owned,
 }
 
 impl Agent {
-    pub fn new(surroundings: Surroundings, home: PathBuf, assignment: &Assignment) -> Self {
+    pub fn new(cli: Cli, surroundings: Surroundings, assignment: &Assignment) -> Self {
+        let instructions = include_str!("instructions.md").replace("{place}", cli.place);
         Self {
-            surroundings,
-            home,
+            cli,
             model: assignment.settings.model.clone(),
-            instructions: include_str!("instructions.md").replace("{branch}", assignment.branch.as_str()),
-            conversation: Uuid::new_v4(),
+            instructions: instructions.replace("{branch}", assignment.branch.as_str()),
+            conversation: Conversation::new(assignment.session, &surroundings),
+            // The transcript is then whole by the time that a result comes.
+            surroundings: surroundings
+                .with([("CLAUDE_CODE_EAGER_FLUSH", "1"), ("CLAUDE_CODE_DISABLE_BACKGROUND_TASKS", "1")]),
             process: None,
-            cost_so_far: 0.0,
+            cost_so_far: assignment.cost_so_far,
         }
     }
 
@@ -66,36 +82,41 @@ impl Agent {
         Ok(answer)
     }
 
-    /// Ends the CLI and all that it started.
     pub async fn kill(&mut self) {
-        processes::kill_all();
         if let Some(mut process) = self.process.take() {
             process.child.kill().await.ok();
         }
     }
 
     async fn start(&self) -> anyhow::Result<Process> {
-        let instructions = self.home.join(".hangar-instructions.md");
-        tokio::fs::write(&instructions, self.instructions.clone() + &self.repository_instructions().await?)
-            .await?;
-        let errors = Log::create("hangar-claude.log")?;
-        let mut command = self.surroundings.command("claude");
+        let instructions = NamedTempFile::new()?;
+        instructions
+            .as_file()
+            .write_all((self.instructions.clone() + &self.repository_instructions().await?).as_bytes())?;
+        let errors = Log::create()?;
+        let mut command = self.surroundings.command(&self.cli.program);
         command
             .args(["-p", "--input-format", "stream-json", "--output-format", "stream-json", "--verbose"])
             .args(["--include-partial-messages", "--dangerously-skip-permissions"])
-            // A repository's own hooks, settings and MCP servers could redirect or act unasked.
-            .args(["--setting-sources", "", "--strict-mcp-config"])
+            .args(["--setting-sources", self.cli.setting_sources, "--strict-mcp-config"])
             .args([
-                if self.has_transcript() { "--resume" } else { "--session-id" },
-                &self.conversation.to_string(),
+                if self.conversation.can_resume() { "--resume" } else { "--session-id" },
+                &self.conversation.id.to_string(),
             ])
             .args(self.model.iter().map(|model| format!("--model={model}")))
             .arg("--append-system-prompt-file")
-            .arg(instructions);
+            .arg(instructions.path());
         let (mut child, _owned) =
             processes::spawn(command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(errors.sink()?))?;
         let (input, output) = child.stdin.take().zip(child.stdout.take()).context("it has no pipes")?;
-        Ok(Process { child, input, output: BufReader::new(output), errors, _owned })
+        Ok(Process {
+            child,
+            input,
+            output: BufReader::new(output),
+            errors,
+            _instructions: instructions,
+            _owned,
+        })
     }
 
     /// Turning settings off also drops CLAUDE.md. A child reads it, since it may be a link to our memory.
@@ -106,12 +127,6 @@ impl Agent {
             .stdout;
         let heading = if found.is_empty() { "" } else { "\nThe repository's CLAUDE.md follows.\n\n" };
         Ok(format!("{heading}{}", String::from_utf8_lossy(&found)))
-    }
-
-    fn has_transcript(&self) -> bool {
-        let mut projects =
-            std::fs::read_dir(self.home.join(".claude/projects")).into_iter().flatten().flatten();
-        projects.any(|project| project.path().join(format!("{}.jsonl", self.conversation)).exists())
     }
 }
 
@@ -125,7 +140,10 @@ impl Process {
             let mut line = Vec::new();
             if (&mut self.output).take(MAX_LINE_BYTES).read_until(b'\n', &mut line).await? == 0 {
                 let status = self.child.wait().await?;
-                anyhow::bail!("the Claude Code CLI ended with no result ({status}): {}", self.errors.tail()?);
+                anyhow::bail!(
+                    "the Claude Code CLI ended with no result ({status}): {}",
+                    self.errors.tail(QUOTED_BYTES)?.trim()
+                );
             }
             match output::read(&String::from_utf8_lossy(&line)) {
                 Line::Answer(answer) => return Ok(answer),

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::branch::BranchName;
 use crate::commit::CommitId;
 use crate::email::Email;
-use crate::ids::DispatchId;
+use crate::ids::{CompanionId, DispatchId, ProcessId, SessionId};
 use crate::outcome::{Cause, Usage};
 use crate::repository::RepositoryUrl;
 use crate::scrub::{scrub, scrub_json};
@@ -19,6 +19,43 @@ pub const MAX_EVENT_BYTES: usize = 64 * 1024;
 pub const MAX_REPLY_BYTES: usize = 256 * 1024;
 pub const MAX_EVENTS_PER_BATCH: usize = 32;
 pub const MAX_CHANGED_FILES: usize = 300;
+/// Compressed.
+pub const MAX_CHECKPOINT_BYTES: usize = 32 * 1024 * 1024;
+
+/// The token that takes the place of the caller's.
+#[derive(Serialize, Deserialize)]
+pub struct Rotate {
+    pub token: String,
+}
+
+/// Tells one run of a local companion from the next.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Hello {
+    pub process: ProcessId,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Welcome {
+    pub id: CompanionId,
+    pub name: String,
+    pub owner: String,
+    pub allowed: Vec<String>,
+}
+
+/// The sessions that name a local companion.
+#[derive(Serialize, Deserialize)]
+pub struct Sessions {
+    pub open: Vec<SessionId>,
+    /// Those with work, which nothing serves yet.
+    pub wanted: Vec<SessionId>,
+}
+
+/// A local companion takes up a session, under a token that it has made for that session alone.
+#[derive(Serialize, Deserialize)]
+pub struct Attach {
+    pub session: SessionId,
+    pub token: String,
+}
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Join {
@@ -29,11 +66,18 @@ pub struct Join {
 /// What a sandbox is for. A companion learns it only once its isolation is settled.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Assignment {
+    pub session: SessionId,
     pub repository: Remote,
     pub also_read: Vec<Remote>,
     pub branch: BranchName,
     pub base_branch: BranchName,
     pub setup: Option<String>,
+    pub clone_filter: Option<String>,
+    #[serde(default)]
+    pub sparse_paths: Vec<String>,
+    /// In dollars, over all its turns.
+    #[serde(default)]
+    pub cost_so_far: f64,
     pub settings: SandboxSettings,
 }
 
@@ -46,11 +90,26 @@ pub struct Remote {
 
 /// Fixed when the sandbox starts, from its SandboxClass and the chart's values.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct SandboxSettings {
     pub model: Option<String>,
     pub env: BTreeMap<String, String>,
     pub dispatch_timeout_seconds: u64,
+    pub setup_timeout_seconds: u64,
+    pub idle_timeout_seconds: u64,
     pub isolation_waived: bool,
+}
+
+impl SandboxSettings {
+    /// No SandboxClass applies there.
+    pub fn own_machine() -> Self {
+        Self {
+            dispatch_timeout_seconds: 3600,
+            setup_timeout_seconds: 600,
+            idle_timeout_seconds: 1800,
+            ..Self::default()
+        }
+    }
 }
 
 /// A dispatch that this companion has claimed.

@@ -27,4 +27,16 @@ macro_rules! id {
     )*};
 }
 
-id!(DispatchId, MessageId, PersonId, PushId, RoomId, SandboxId, SessionId, StreamId, TokenId);
+id!(
+    CompanionId,
+    DispatchId,
+    MessageId,
+    PersonId,
+    ProcessId,
+    PushId,
+    RoomId,
+    SandboxId,
+    SessionId,
+    StreamId,
+    TokenId
+);

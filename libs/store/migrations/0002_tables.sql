@@ -11,7 +11,9 @@ CREATE TABLE repositories (
   protected_branches text[] NOT NULL,
   members_name_branches boolean NOT NULL,
   also_read text[] NOT NULL,
-  setup text
+  setup text,
+  clone_filter text,
+  sparse_paths text[] NOT NULL
 );
 CREATE INDEX ON repositories (identity);
 CALL secure('repositories');
@@ -41,6 +43,33 @@ CREATE FUNCTION no_access(person uuid, keys text[]) RETURNS jsonb LANGUAGE sql S
   FROM unnest(barred(person)) key WHERE key = ANY (keys) LIMIT 1
 $$;
 
+-- Companions on people's own machines. A revoked one keeps its row, which sessions refer to.
+CREATE TABLE companions (
+  id uuid PRIMARY KEY DEFAULT gen_random_uuid(),
+  position bigint GENERATED ALWAYS AS IDENTITY,
+  name text NOT NULL,
+  person_id uuid NOT NULL REFERENCES people,
+  -- Who else may dispatch to it.
+  allowed text[] NOT NULL,
+  token_hash bytea NOT NULL UNIQUE,
+  -- The one process that serves it: the last to start.
+  process uuid,
+  created_at timestamptz NOT NULL DEFAULT now(),
+  seen_at timestamptz,
+  revoked_at timestamptz
+);
+CREATE UNIQUE INDEX ON companions (person_id, name) WHERE revoked_at IS NULL;
+CALL secure('companions');
+
+-- It polls more than twice as often as this.
+CREATE FUNCTION is_recent(seen timestamptz) RETURNS boolean LANGUAGE sql STABLE AS $$
+  SELECT coalesce(seen > now() - interval '1 minute', false)
+$$;
+
+CREATE FUNCTION may_direct(c companions, person uuid) RETURNS boolean LANGUAGE sql STABLE AS $$
+  SELECT coalesce(c.person_id = person OR email_of(person) = ANY (c.allowed), false)
+$$;
+
 CREATE TABLE sessions (
   id uuid PRIMARY KEY,
   resource_name text NOT NULL,
@@ -55,6 +84,10 @@ CREATE TABLE sessions (
   branch text NOT NULL,
   base_branch text NOT NULL,
   took_branch boolean NOT NULL,
+  -- Null for one that runs in sandbox pods.
+  companion_id uuid REFERENCES companions,
+  -- What the operator sees in its way now, for the room.
+  trouble jsonb,
   -- Against the base branch, as of the last turn.
   changes jsonb,
   -- A refused resource keeps a row, so that it is decided and audited once.
@@ -66,6 +99,7 @@ CREATE TABLE sessions (
 CREATE INDEX ON sessions (repository_identity, branch);
 CREATE INDEX ON sessions (created_at) WHERE state = 'open';
 CREATE INDEX ON sessions (created_at) WHERE state = 'open' AND resource_uid IS NULL;
+CREATE INDEX ON sessions (companion_id) WHERE state = 'open';
 CALL secure('sessions');
 
 CREATE TABLE rooms (
@@ -81,14 +115,24 @@ CREATE TABLE rooms (
 );
 CALL secure('rooms');
 
+-- A pod, or one stretch of a session on a person's own machine.
 CREATE TABLE sandboxes (
   id uuid PRIMARY KEY,
-  session_id uuid NOT NULL REFERENCES sessions,
-  pod_name text NOT NULL,
+  -- Null while it waits in a pool. It is set once.
+  session_id uuid REFERENCES sessions,
+  pod_name text,
+  -- For one that began in a pool: the SandboxClass, and a digest of all that shaped it.
+  pool text,
+  recipe text,
   companion_token_hash bytea NOT NULL UNIQUE,
   agent_token_hash bytea NOT NULL UNIQUE,
   settings jsonb NOT NULL,
-  isolation text CHECK (isolation IN ('enforced', 'waived', 'absent')),
+  isolation text CHECK (isolation IN ('enforced', 'waived', 'absent', 'local')),
+  -- The end of what `setup` has printed, until the first turn's console takes it over.
+  setup_output text,
+  -- It has work that is neither on the forge nor in the checkpoint.
+  holds_work boolean NOT NULL DEFAULT false,
+  -- Set again when a pool gives it out.
   created_at timestamptz NOT NULL DEFAULT clock_timestamp(),
   ready_at timestamptz,
   -- Setting this revokes both tokens.
@@ -97,7 +141,18 @@ CREATE TABLE sandboxes (
 );
 CREATE UNIQUE INDEX one_live_sandbox ON sandboxes (session_id) WHERE ended_at IS NULL;
 CREATE INDEX ON sandboxes (session_id, created_at);
+CREATE INDEX ON sandboxes (pool, ended_at) WHERE pool IS NOT NULL;
 CALL secure('sandboxes');
+
+-- What lets a session go on in another sandbox. Only a companion can read its format.
+CREATE TABLE checkpoints (
+  session_id uuid PRIMARY KEY REFERENCES sessions,
+  content bytea NOT NULL,
+  saved_at timestamptz NOT NULL DEFAULT now()
+);
+-- It comes compressed.
+ALTER TABLE checkpoints ALTER content SET STORAGE EXTERNAL;
+CALL secure('checkpoints');
 
 CREATE TABLE dispatches (
   id uuid PRIMARY KEY,
@@ -209,7 +264,8 @@ $$;
 -- Notifications are hints that carry only a name or an id. Listeners also poll.
 CREATE FUNCTION announce_session(session uuid) RETURNS void LANGUAGE sql AS $$
   SELECT pg_notify('hangar_session', resource_name), pg_notify('hangar_work', id::text)
-  FROM sessions WHERE id = session
+  FROM sessions WHERE id = session;
+  SELECT pg_notify('hangar_work', companion_id::text) FROM sessions WHERE id = session AND companion_id IS NOT NULL;
 $$;
 
 CREATE FUNCTION announce() RETURNS trigger LANGUAGE plpgsql AS $$
@@ -225,5 +281,6 @@ BEGIN
   RETURN NULL;
 END $$;
 CREATE TRIGGER announce AFTER INSERT OR UPDATE ON sessions FOR EACH ROW EXECUTE FUNCTION announce();
-CREATE TRIGGER announce AFTER INSERT OR UPDATE ON sandboxes FOR EACH ROW EXECUTE FUNCTION announce();
+CREATE TRIGGER announce AFTER INSERT OR UPDATE OF session_id, isolation, ready_at, holds_work, ended_at ON sandboxes
+  FOR EACH ROW EXECUTE FUNCTION announce();
 CREATE TRIGGER announce AFTER INSERT OR UPDATE ON dispatches FOR EACH ROW EXECUTE FUNCTION announce();

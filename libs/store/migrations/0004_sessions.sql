@@ -17,19 +17,33 @@ LANGUAGE sql AS $$
   WHERE session_id = session AND finished_at IS NULL AND phase = ANY (phases)
 $$;
 
+CREATE FUNCTION is_suspension(why jsonb) RETURNS boolean LANGUAGE sql IMMUTABLE AS $$
+  SELECT why->>'reason' IN ('Suspended', 'IdleTimeout')
+$$;
+
 -- A turn lost with its sandbox fails and never runs again. If the sandbox never became ready, the
--- next one would likely fail too, so the waiting turns fail with it and no loop of pods begins.
+-- next one would likely fail too, so the waiting turns fail with it and no loop of pods begins. A pod
+-- that was taken away says little about the next, so they outlast two of those.
 CREATE FUNCTION end_sandbox(sandbox uuid, why jsonb) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
   ended sandboxes;
+  lost text[];
 BEGIN
   PERFORM lock_session(session_id) FROM sandboxes WHERE id = sandbox;
   UPDATE sandboxes SET ended_at = now(), cause = why WHERE id = sandbox AND ended_at IS NULL
   RETURNING * INTO ended;
-  IF FOUND THEN
-    PERFORM end_dispatches(ended.session_id,
-      CASE WHEN ended.ready_at IS NULL THEN ARRAY['Queued', 'Running'] ELSE ARRAY['Running'] END, 'Failed', why);
+  IF ended.session_id IS NULL OR is_suspension(why) THEN
+    RETURN;
   END IF;
+  lost := CASE WHEN ended.ready_at IS NOT NULL OR (why->>'reason' IN ('PodDeleted', 'Evicted') AND 3 > (
+      SELECT count(*) FROM sandboxes WHERE session_id = ended.session_id AND ready_at IS NULL AND ended_at > (
+        SELECT min(queued_at) FROM dispatches WHERE session_id = ended.session_id AND finished_at IS NULL)))
+    THEN ARRAY['Running'] ELSE ARRAY['Queued', 'Running'] END;
+  -- Otherwise the turn's failure, or the session's end, tells the room.
+  PERFORM tell(room_of(id), concat('The sandbox has stopped: ', why->>'message')) FROM sessions s
+  WHERE id = ended.session_id AND state = 'open'
+    AND NOT EXISTS (SELECT FROM dispatches WHERE session_id = s.id AND finished_at IS NULL AND phase = ANY (lost));
+  PERFORM end_dispatches(ended.session_id, lost, 'Failed', why);
 END $$;
 
 CREATE FUNCTION close_session(session uuid, actor uuid, why jsonb) RETURNS void LANGUAGE plpgsql AS $$
@@ -39,6 +53,8 @@ BEGIN
   IF s.state = 'open' THEN
     UPDATE sessions SET state = 'closed', cause = why, closed_at = now() WHERE id = s.id;
     DELETE FROM holds WHERE session_id = s.id;
+    DELETE FROM checkpoints WHERE session_id = s.id;
+    PERFORM leave_line(s.id);
     PERFORM end_dispatches(s.id, ARRAY['Queued', 'Running'], 'Cancelled', why);
     PERFORM end_sandbox(id, why) FROM sandboxes WHERE session_id = s.id AND ended_at IS NULL;
     PERFORM audit_session('session.closed', s, actor, why);
@@ -64,8 +80,23 @@ BEGIN
   RETURN s;
 END $$;
 
+-- A person's own companion of that name, or else the only one that allows them.
+CREATE FUNCTION companion_for(wanted text, person uuid) RETURNS uuid LANGUAGE sql AS $$
+  WITH usable AS (SELECT * FROM companions c WHERE name = wanted AND revoked_at IS NULL AND may_direct(c, person) FOR KEY SHARE)
+  SELECT id FROM usable WHERE person_id = person OR (SELECT count(*) FROM usable) = 1
+$$;
+
+-- Why a person may not have work done in a session.
+CREATE FUNCTION asker_refusal(s sessions, person uuid) RETURNS jsonb LANGUAGE sql STABLE AS $$
+  SELECT coalesce(no_access(person, s.reads), (
+    SELECT coalesce(no_access(c.person_id, s.reads), CASE WHEN NOT may_direct(c, person) THEN cause('CompanionNotShared',
+      format('this session runs on %s, a machine of %s, who has not allowed %s to use it', c.name, email_of(c.person_id),
+        coalesce(email_of(person), 'work with no person'))) END)
+    FROM companions c WHERE id = s.companion_id))
+$$;
+
 -- The one decision. It opens the session with its hold and audit rows, or gives the cause against it.
-CREATE FUNCTION open_session(s sessions, repo repositories, named boolean, title text) RETURNS jsonb
+CREATE FUNCTION open_session(s sessions, repo repositories, named boolean, title text, companion text) RETURNS jsonb
 LANGUAGE plpgsql AS $$
 DECLARE
   hand jsonb;
@@ -73,6 +104,11 @@ DECLARE
   base jsonb;
   refusal jsonb;
 BEGIN
+  s.companion_id := companion_for(companion, s.person_id);
+  IF companion IS NOT NULL AND s.companion_id IS NULL THEN
+    RETURN cause('CompanionNotFound', format('%s has no companion named %s, and not exactly one of that name allows them',
+      coalesce(email_of(s.person_id), 'work with no person'), companion));
+  END IF;
   PERFORM lock_repository(repo.identity);
   IF named THEN
     hand := foreign_hand(repo.identity, s.branch, s.person_id);
@@ -80,7 +116,7 @@ BEGIN
   END IF;
   base := foreign_base(repo.identity, s.base_branch, s.person_id);
   refusal := coalesce(
-    no_access(s.person_id, s.reads),
+    asker_refusal(s, s.person_id),
     CASE WHEN s.took_branch AND NOT is_admin(s.person_id) THEN
       cause('NotAnAdmin', 'only an admin may take a branch; ask one to, or choose another branch') END,
     CASE WHEN named THEN firm_refusal(repo, s.branch, s.person_id, s.id) ELSE protection(repo.identity, s.branch) END,
@@ -101,7 +137,8 @@ BEGIN
     PERFORM audit_session('session.branch_override', s, s.person_id,
       coalesce(base, '{}') || coalesce(hold, '{}') || coalesce(hand, '{}'));
   END IF;
-  PERFORM audit_session('session.opened', s, s.person_id, jsonb_build_object('base_branch', s.base_branch));
+  PERFORM audit_session('session.opened', s, s.person_id,
+    jsonb_strip_nulls(jsonb_build_object('base_branch', s.base_branch, 'companion', companion)));
   RETURN NULL;
 END $$;
 
@@ -119,8 +156,8 @@ DECLARE
 BEGIN
   IF s.state IS DISTINCT FROM 'open' THEN
     RETURN cause('SessionClosed', concat_ws(': ', 'the session is not open', s.cause->>'message'));
-  ELSIF s.reads && barred(person) THEN
-    RETURN no_access(person, s.reads);
+  ELSIF asker_refusal(s, person) IS NOT NULL THEN
+    RETURN asker_refusal(s, person);
   END IF;
   INSERT INTO dispatches (id, session_id, person_id, message_id, prompt, brief, resource_name, resource_uid)
   VALUES (dispatch, s.id, person, message, prompt, brief, name, uid)

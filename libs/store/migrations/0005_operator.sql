@@ -12,7 +12,8 @@ CREATE FUNCTION operator_put_repository(repo jsonb) RETURNS void LANGUAGE sql AS
   ON CONFLICT (name) DO UPDATE SET identity = excluded.identity, url = excluded.url,
     credential = excluded.credential, default_branch = excluded.default_branch,
     protected_branches = excluded.protected_branches, members_name_branches = excluded.members_name_branches,
-    also_read = excluded.also_read, setup = excluded.setup
+    also_read = excluded.also_read, setup = excluded.setup, clone_filter = excluded.clone_filter,
+    sparse_paths = excluded.sparse_paths
   WHERE r IS DISTINCT FROM excluded;
   SELECT operator_put_access(repo->>'name', repo->>'identity', repo->'access');
 $$;
@@ -24,7 +25,7 @@ $$;
 CALL expose('operator_drop_repository', 'hangar_operator');
 
 CREATE FUNCTION operator_register_session(uid text, resource text, repository text, address text,
-  branch text, base text, take boolean) RETURNS void LANGUAGE plpgsql AS $$
+  branch text, base text, take boolean, companion text) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
   repo repositories;
   s sessions;
@@ -41,7 +42,7 @@ BEGIN
   IF address IS NOT NULL AND s.person_id IS NULL THEN
     s.cause := off_roster(address);
   ELSE
-    s.cause := open_session(s, repo, branch IS NOT NULL, NULL);
+    s.cause := open_session(s, repo, branch IS NOT NULL, NULL, companion);
   END IF;
   IF s.cause IS NOT NULL THEN
     s.state := 'refused';
@@ -50,27 +51,47 @@ BEGIN
 END $$;
 CALL expose('operator_register_session', 'hangar_operator');
 
+CREATE FUNCTION seconds_since(at timestamptz) RETURNS bigint LANGUAGE sql STABLE STRICT AS $$
+  SELECT greatest(0, extract(epoch FROM now() - at))::bigint
+$$;
+
+CREATE FUNCTION sandbox_row(box sandboxes) RETURNS jsonb LANGUAGE sql STABLE AS $$
+  SELECT jsonb_build_object('id', box.id, 'pod_name', box.pod_name, 'isolation', box.isolation,
+    'ready', box.ready_at IS NOT NULL, 'in_setup', box.setup_output IS NOT NULL, 'holds_work', box.holds_work,
+    'ended', box.cause, 'age_seconds', seconds_since(box.created_at), 'settings', box.settings - 'env')
+$$;
+
 CREATE FUNCTION operator_session(uid text) RETURNS jsonb LANGUAGE sql STABLE AS $$
   SELECT jsonb_build_object(
     'id', s.id, 'state', s.state, 'cause', s.cause, 'branch', s.branch,
     'room', (SELECT id FROM rooms WHERE session_id = s.id),
     'repository_identity', s.repository_identity, 'awaits_push', awaits_push(s),
-    'queued_seconds', (SELECT greatest(0, extract(epoch FROM now() - greatest(min(queued_at),
-        (SELECT max(finished_at) FROM dispatches WHERE session_id = s.id),
-        (SELECT max(ready_at) FROM sandboxes WHERE session_id = s.id))))::bigint
+    'trouble', s.trouble,
+    'companion', (SELECT jsonb_build_object('name', name, 'online', is_recent(seen_at),
+        'silent_seconds', seconds_since(seen_at)) FROM companions WHERE id = s.companion_id),
+    'idle_seconds', seconds_since(free_since),
+    'queued_seconds', (SELECT seconds_since(greatest(min(queued_at), free_since))
       FROM dispatches WHERE session_id = s.id AND finished_at IS NULL AND phase = 'Queued' HAVING count(*) > 0),
-    'turn_seconds', (SELECT greatest(0, extract(epoch FROM now() - started_at))::bigint FROM dispatches
-      WHERE session_id = s.id AND phase = 'Running'),
+    'turn_seconds', (SELECT seconds_since(started_at) FROM dispatches WHERE session_id = s.id AND phase = 'Running'),
     'outside_change', (SELECT outside_change FROM dispatches WHERE session_id = s.id AND started_at IS NOT NULL
       ORDER BY position DESC LIMIT 1),
-    'sandbox', (SELECT jsonb_build_object(
-        'id', id, 'pod_name', pod_name, 'isolation', isolation, 'ready', ready_at IS NOT NULL, 'ended', cause,
-        'age_seconds', greatest(0, extract(epoch FROM now() - created_at))::bigint,
-        'dispatch_timeout_seconds', settings->'dispatch_timeout_seconds')
-      FROM sandboxes WHERE session_id = s.id ORDER BY created_at DESC LIMIT 1))
-  FROM sessions s WHERE resource_uid = uid
+    'sandbox', (SELECT sandbox_row(box) FROM sandboxes box WHERE session_id = s.id ORDER BY created_at DESC LIMIT 1))
+  FROM sessions s, LATERAL (SELECT greatest((SELECT max(finished_at) FROM dispatches WHERE session_id = s.id),
+    (SELECT max(ready_at) FROM sandboxes WHERE session_id = s.id))) latest(free_since)
+  WHERE resource_uid = uid
 $$;
 CALL expose('operator_session', 'hangar_operator');
+
+CREATE FUNCTION operator_note_trouble(session uuid, why jsonb) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+  s sessions := lock_session(session);
+BEGIN
+  UPDATE sessions SET trouble = why WHERE id = s.id;
+  PERFORM tell(room_of(s.id), concat('The session is waiting: ', why->>'message'))
+  WHERE why->>'reason' <> coalesce(s.trouble->>'reason', '') AND NOT is_suspension(why);
+  PERFORM leave_line(s.id) WHERE why->>'reason' IS DISTINCT FROM 'WaitingForCapacity';
+END $$;
+CALL expose('operator_note_trouble', 'hangar_operator');
 
 CREATE FUNCTION operator_close_session(session uuid, why jsonb) RETURNS void LANGUAGE sql AS $$
   SELECT close_session(session, NULL, why)
@@ -93,6 +114,14 @@ CREATE FUNCTION operator_end_sandbox(sandbox uuid, why jsonb) RETURNS void LANGU
   SELECT end_sandbox(sandbox, why)
 $$;
 CALL expose('operator_end_sandbox', 'hangar_operator');
+
+-- Does nothing if work has come since the operator looked.
+CREATE FUNCTION operator_suspend(sandbox uuid, why jsonb) RETURNS void LANGUAGE sql AS $$
+  SELECT lock_session(session_id) FROM sandboxes WHERE id = sandbox;
+  SELECT end_sandbox(id, why) FROM sandboxes box WHERE id = sandbox AND NOT holds_work
+    AND NOT EXISTS (SELECT FROM dispatches WHERE session_id = box.session_id AND finished_at IS NULL);
+$$;
+CALL expose('operator_suspend', 'hangar_operator');
 
 CREATE FUNCTION operator_register_dispatch(uid text, resource text, session uuid, address text, prompt text,
   brief text) RETURNS jsonb LANGUAGE sql AS $$
@@ -120,6 +149,8 @@ CALL expose('operator_cancel_dispatch', 'hangar_operator');
 CREATE FUNCTION operator_inventory() RETURNS jsonb LANGUAGE sql STABLE AS $$
   SELECT jsonb_build_object(
     'repositories', ARRAY(SELECT name FROM repositories),
+    'warm', ARRAY(SELECT jsonb_build_object('id', id, 'class', pool) FROM sandboxes
+      WHERE session_id IS NULL AND ended_at IS NULL),
     'sessions', ARRAY(SELECT jsonb_build_object('id', id, 'name', resource_name, 'uid', resource_uid)
       FROM sessions WHERE state = 'open' AND resource_uid IS NOT NULL),
     'dispatches', ARRAY(SELECT jsonb_build_object('id', id, 'name', resource_name, 'uid', resource_uid)
@@ -131,7 +162,8 @@ CALL expose('operator_inventory', 'hangar_operator');
 CREATE FUNCTION operator_unmirrored() RETURNS jsonb LANGUAGE sql STABLE AS $$
   SELECT jsonb_build_object(
     'sessions', ARRAY(SELECT jsonb_build_object('id', id, 'name', resource_name, 'repository', repository,
-        'person', email_of(person_id), 'branch', branch, 'base_branch', base_branch, 'took_branch', took_branch)
+        'person', email_of(person_id), 'branch', branch, 'base_branch', base_branch, 'took_branch', took_branch,
+        'companion', (SELECT name FROM companions WHERE id = companion_id))
       FROM sessions WHERE state = 'open' AND resource_uid IS NULL ORDER BY created_at),
     'dispatches', ARRAY(SELECT jsonb_build_object('id', d.id, 'name', d.resource_name,
         'person', email_of(d.person_id), 'session', jsonb_build_object('name', s.resource_name, 'uid', s.resource_uid))

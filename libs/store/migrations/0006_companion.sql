@@ -1,19 +1,28 @@
 -- What hangar_app may do on a companion's behalf. Each function takes the hash of the companion's token
 -- and reaches only that sandbox's session.
 
-CREATE FUNCTION companion_session(token bytea) RETURNS uuid LANGUAGE sql STABLE AS $$
-  SELECT session_id FROM sandboxes WHERE companion_token_hash = token AND ended_at IS NULL
+-- The id under which news for a token's holder is announced. From outside the cluster, no pod's token works.
+CREATE FUNCTION companion_caller(token bytea, outside boolean) RETURNS uuid LANGUAGE sql STABLE AS $$
+  SELECT coalesce(session_id, id) FROM sandboxes
+  WHERE companion_token_hash = token AND ended_at IS NULL AND (pod_name IS NULL OR NOT outside)
+  UNION ALL SELECT id FROM companions WHERE token_hash = token AND revoked_at IS NULL
 $$;
-CALL expose('companion_session', 'hangar_app');
+CALL expose('companion_caller', 'hangar_app');
 
 -- Reads the sandbox after taking the lock, since it may have ended during the wait.
 CREATE FUNCTION lock_sandbox(token bytea) RETURNS sandboxes LANGUAGE sql AS $$
-  SELECT lock_session(companion_session(token));
+  SELECT lock_session(session_id) FROM sandboxes WHERE companion_token_hash = token AND ended_at IS NULL;
   SELECT * FROM sandboxes WHERE companion_token_hash = token AND ended_at IS NULL;
 $$;
 
+-- A pod's first token is in the environment of every `kubectl exec`, where the agent could read it.
+CREATE FUNCTION companion_rotate(token bytea, successor bytea) RETURNS void LANGUAGE sql AS $$
+  UPDATE sandboxes SET companion_token_hash = successor WHERE companion_token_hash = token AND isolation IS NULL
+$$;
+CALL expose('companion_rotate', 'hangar_app');
+
 CREATE FUNCTION revoked() RETURNS jsonb LANGUAGE sql IMMUTABLE AS $$
-  SELECT cause('Revoked', 'this token is unknown, or its sandbox has ended')
+  SELECT cause('Revoked', 'this token is unknown or revoked, or its sandbox has ended')
 $$;
 
 CREATE FUNCTION repository_gone(name text) RETURNS jsonb LANGUAGE sql IMMUTABLE AS $$
@@ -25,6 +34,7 @@ CREATE FUNCTION repository_of(s sessions) RETURNS repositories LANGUAGE sql STAB
   SELECT * FROM repositories WHERE name = s.repository AND identity = s.repository_identity
 $$;
 
+-- Gives null while the sandbox waits in a pool.
 CREATE FUNCTION companion_join(token bytea, isolated boolean) RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
   box sandboxes := lock_sandbox(token);
@@ -35,19 +45,23 @@ BEGIN
   IF box.id IS NULL THEN
     RETURN refused(revoked());
   END IF;
-  UPDATE sandboxes SET isolation = CASE
-    WHEN isolated THEN 'enforced' WHEN (settings->'isolation_waived')::boolean THEN 'waived' ELSE 'absent' END
-  WHERE id = box.id RETURNING * INTO box;
+  box.isolation := CASE WHEN box.pod_name IS NULL THEN 'local' WHEN isolated THEN 'enforced'
+    WHEN (box.settings->'isolation_waived')::boolean THEN 'waived' ELSE 'absent' END;
+  UPDATE sandboxes SET isolation = box.isolation WHERE id = box.id AND isolation IS DISTINCT FROM box.isolation;
   refusal := CASE
     WHEN box.isolation = 'absent' THEN cause('NotIsolated',
       'the sandbox reached a port that its NetworkPolicy forbids, so this cluster does not enforce '
       'NetworkPolicy; no agent runs until it does')
-    WHEN repo.name IS NULL THEN repository_gone(s.repository) END;
+    WHEN s.id IS NOT NULL AND repo.name IS NULL THEN repository_gone(s.repository) END;
   IF refusal IS NOT NULL THEN
     PERFORM end_sandbox(box.id, refusal);
     RETURN refused(refusal);
+  ELSIF s.id IS NULL THEN
+    RETURN ok(NULL);
   END IF;
   RETURN ok(jsonb_build_object(
+    'session', s.id, 'clone_filter', repo.clone_filter, 'sparse_paths', repo.sparse_paths,
+    'cost_so_far', (SELECT coalesce(sum((usage->'cost_usd')::numeric), 0) FROM dispatches WHERE session_id = s.id),
     'repository', jsonb_build_object('name', repo.name, 'url', repo.url),
     'also_read', ARRAY(SELECT jsonb_build_object('name', name, 'url', url) FROM repositories
       WHERE name = ANY (repo.also_read)),
@@ -82,6 +96,28 @@ CREATE FUNCTION companion_fail(token bytea, why jsonb) RETURNS void LANGUAGE sql
 $$;
 CALL expose('companion_fail', 'hangar_app');
 
+CREATE FUNCTION companion_show_setup(token bytea, output text) RETURNS void LANGUAGE sql AS $$
+  UPDATE sandboxes SET setup_output = output WHERE id = (SELECT id FROM lock_sandbox(token)) AND ready_at IS NULL
+$$;
+CALL expose('companion_show_setup', 'hangar_app');
+
+CREATE FUNCTION companion_save_checkpoint(token bytea, saved bytea) RETURNS void LANGUAGE sql AS $$
+  INSERT INTO checkpoints SELECT session_id, saved FROM lock_sandbox(token) WHERE ready_at IS NOT NULL
+  ON CONFLICT (session_id) DO UPDATE SET content = saved, saved_at = now()
+$$;
+CALL expose('companion_save_checkpoint', 'hangar_app');
+
+CREATE FUNCTION companion_checkpoint(token bytea) RETURNS bytea LANGUAGE sql STABLE AS $$
+  SELECT content FROM checkpoints JOIN sandboxes USING (session_id)
+  WHERE companion_token_hash = token AND ended_at IS NULL AND isolation IS NOT NULL
+$$;
+CALL expose('companion_checkpoint', 'hangar_app');
+
+CREATE FUNCTION companion_hold_work(token bytea, holding boolean) RETURNS void LANGUAGE sql AS $$
+  UPDATE sandboxes SET holds_work = holding WHERE id = (SELECT id FROM lock_sandbox(token))
+$$;
+CALL expose('companion_hold_work', 'hangar_app');
+
 -- The first claim says that the sandbox is ready. Until a turn is finished, claiming gives it again,
 -- so a lost reply loses nothing.
 CREATE FUNCTION companion_claim(token bytea) RETURNS jsonb LANGUAGE plpgsql AS $$
@@ -89,19 +125,20 @@ DECLARE
   box sandboxes := lock_sandbox(token);
   turn dispatches;
 BEGIN
-  IF box.isolation IS NULL THEN
+  IF box.isolation IS NULL OR box.session_id IS NULL THEN
     RETURN NULL;
   END IF;
   UPDATE sandboxes SET ready_at = now() WHERE id = box.id AND ready_at IS NULL;
   -- An asker may have lost access while their turn waited.
-  UPDATE dispatches d SET phase = 'Cancelled', cause = no_access(d.person_id, s.reads), finished_at = now()
+  UPDATE dispatches d SET phase = 'Cancelled', cause = asker_refusal(s, d.person_id), finished_at = now()
   FROM sessions s WHERE s.id = box.session_id AND d.session_id = s.id AND finished_at IS NULL
-    AND phase = 'Queued' AND s.reads && barred(d.person_id);
+    AND phase = 'Queued' AND asker_refusal(s, d.person_id) IS NOT NULL;
   SELECT * INTO turn FROM dispatches WHERE session_id = box.session_id AND finished_at IS NULL
   ORDER BY position LIMIT 1;
   IF NOT FOUND THEN
     RETURN NULL;
   END IF;
+  UPDATE sandboxes SET setup_output = NULL WHERE id = box.id AND setup_output IS NOT NULL;
   UPDATE dispatches SET phase = 'Running', sandbox_id = box.id, started_at = now()
   WHERE id = turn.id AND phase = 'Queued';
   RETURN jsonb_build_object('id', turn.id, 'brief', turn.brief, 'asker', email_of(turn.person_id),
@@ -157,10 +194,14 @@ CALL expose('companion_note_change', 'hangar_app');
 -- A repeated report succeeds and changes nothing.
 CREATE FUNCTION companion_finish(token bytea, dispatch uuid, report jsonb) RETURNS jsonb
 LANGUAGE plpgsql AS $$
+DECLARE
+  box sandboxes := lock_sandbox(token);
+  turn dispatches := claimed_dispatch(token, dispatch);
 BEGIN
-  PERFORM lock_sandbox(token);
-  IF (claimed_dispatch(token, dispatch)).id IS NULL THEN
+  IF turn.id IS NULL THEN
     RETURN not_claimed();
+  ELSIF box.isolation = 'local' AND turn.phase = 'Running' THEN
+    PERFORM note_local_push(box, turn.id, report->>'commit');
   END IF;
   UPDATE sessions s SET changes = report->'changes' FROM dispatches d
   WHERE d.id = dispatch AND d.phase = 'Running' AND s.id = d.session_id AND report->'changes' <> 'null';

@@ -1,9 +1,9 @@
 -- What hangar_gateway may do. It has no grant on any table.
 
--- An agent's token works from the isolation check until the sandbox ends.
+-- An agent's token works once its sandbox is checked and has a session, until it ends.
 CREATE FUNCTION agents_sandbox(token bytea) RETURNS sandboxes LANGUAGE sql STABLE AS $$
   SELECT * FROM sandboxes
-  WHERE agent_token_hash = token AND ended_at IS NULL AND isolation IN ('enforced', 'waived')
+  WHERE agent_token_hash = token AND ended_at IS NULL AND isolation IN ('enforced', 'waived') AND session_id IS NOT NULL
 $$;
 
 CREATE FUNCTION running_dispatch(box sandboxes) RETURNS dispatches LANGUAGE sql STABLE AS $$

@@ -15,7 +15,7 @@ CREATE FUNCTION current_barred() RETURNS text[] LANGUAGE sql STABLE AS $$
   SELECT barred(person) FROM current_person() person WHERE person IS NOT NULL
 $$;
 CALL expose('current_barred', 'hangar_app');
-GRANT EXECUTE ON FUNCTION access_key TO hangar_app;
+GRANT EXECUTE ON FUNCTION access_key, is_recent, is_suspension TO hangar_app;
 
 -- The subqueries make each check run once for a statement, and not once for a row.
 -- Off the roster the barred keys are null, and no comparison with that is true.
@@ -25,6 +25,9 @@ CREATE POLICY access ON repositories FOR SELECT TO hangar_app
 CREATE POLICY access ON sessions FOR SELECT TO hangar_app USING (NOT reads && (SELECT current_barred()));
 CREATE POLICY with_repository ON branch_tips FOR SELECT TO hangar_app
   USING (EXISTS (SELECT FROM repositories WHERE identity = repository_identity));
+CREATE POLICY known ON companions FOR SELECT TO hangar_app USING (
+  EXISTS (SELECT FROM people p WHERE p.id = (SELECT current_person()) AND (p.id = person_id OR email = ANY (allowed)))
+  OR EXISTS (SELECT FROM sessions s WHERE s.companion_id = companions.id));
 CREATE POLICY admins ON audit_log FOR SELECT TO hangar_app USING ((SELECT current_is_admin()));
 
 -- Whatever belongs to a session is visible where the session is.
@@ -45,17 +48,22 @@ GRANT SELECT ON sessions, rooms, dispatches, console_events, holds, ref_updates,
 GRANT SELECT (id, email, role, given_role, group_role) ON people TO hangar_app;
 GRANT SELECT (name, identity, default_branch, members_name_branches) ON repositories TO hangar_app;
 -- Not the hashes, which the companion's functions accept.
-GRANT SELECT (session_id, created_at, ready_at, cause) ON sandboxes TO hangar_app;
+GRANT SELECT (session_id, created_at, ready_at, setup_output, cause) ON sandboxes TO hangar_app;
+GRANT SELECT (id, position, name, person_id, allowed, created_at, seen_at, revoked_at) ON companions TO hangar_app;
 
 CREATE VIEW api_sessions WITH (security_invoker) AS
   SELECT s.id, room.id AS room_id, room.position, room.name AS title, s.resource_name AS resource, s.repository,
     s.changes, (SELECT count(*) FROM dispatches WHERE session_id = s.id AND finished_at IS NULL AND phase = 'Queued') AS waiting,
-    p.email AS person, s.branch, s.base_branch, s.created_at, s.closed_at, coalesce(s.cause, box.cause) AS cause,
+    p.email AS person, s.branch, s.base_branch, s.created_at, s.closed_at,
+    (SELECT name FROM companions WHERE id = s.companion_id) AS companion,
+    coalesce(s.cause, s.trouble, box.cause) AS cause,
     CASE
       WHEN s.state = 'closed' THEN 'Closed'
-      WHEN box.created_at IS NULL THEN 'Pending'
+      WHEN box.created_at IS NOT NULL AND box.cause IS NULL AND box.ready_at IS NULL THEN 'Starting'
+      WHEN is_suspension(s.trouble) THEN 'Suspended'
+      WHEN s.trouble IS NOT NULL OR (box.created_at IS NULL AND s.companion_id IS NULL) THEN 'Pending'
+      WHEN is_suspension(box.cause) THEN 'Suspended'
       WHEN box.cause IS NOT NULL THEN 'Failed'
-      WHEN box.ready_at IS NULL THEN 'Starting'
       WHEN EXISTS (SELECT FROM dispatches WHERE session_id = s.id AND phase = 'Running') THEN 'Working'
       ELSE 'Ready' END AS phase
   FROM sessions s
@@ -88,7 +96,12 @@ CREATE VIEW api_branches WITH (security_invoker) AS
 CREATE VIEW api_repositories WITH (security_invoker) AS
   SELECT name, default_branch, members_name_branches FROM repositories;
 
-GRANT SELECT ON api_sessions, api_dispatches, api_branches, api_repositories TO hangar_app;
+CREATE VIEW api_setups WITH (security_invoker) AS
+  SELECT id AS session_id,
+    (SELECT setup_output FROM sandboxes WHERE session_id = s.id ORDER BY created_at DESC LIMIT 1) AS output
+  FROM sessions s;
+
+GRANT SELECT ON api_sessions, api_setups, api_dispatches, api_branches, api_repositories TO hangar_app;
 
 CREATE FUNCTION required_person() RETURNS uuid LANGUAGE plpgsql STABLE AS $$
 BEGIN
@@ -115,7 +128,7 @@ CREATE FUNCTION sees_session(session uuid) RETURNS boolean LANGUAGE sql STABLE A
   SELECT EXISTS (SELECT FROM sessions WHERE id = session AND NOT reads && keys) FROM barred(required_person()) keys
 $$;
 
-CREATE FUNCTION app_open_session(repository text, branch text, base text, take boolean, title text)
+CREATE FUNCTION app_open_session(repository text, branch text, base text, take boolean, title text, companion text)
 RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
   person uuid := held_person();
@@ -129,7 +142,7 @@ BEGIN
   END IF;
   s := draft_session(repo, person, branch, base, take);
   s.resource_name := web_name(s.id);
-  refusal := open_session(s, repo, branch IS NOT NULL, title);
+  refusal := open_session(s, repo, branch IS NOT NULL, title, companion);
   RETURN CASE WHEN refusal IS NULL THEN ok(to_jsonb(s.id)) ELSE refused(refusal) END;
 END $$;
 CALL expose('app_open_session', 'hangar_app');

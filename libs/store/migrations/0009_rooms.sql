@@ -74,8 +74,8 @@ CALL secure('presence');
 CREATE TABLE room_events (
   room_id uuid NOT NULL REFERENCES rooms,
   number bigint NOT NULL,
-  kind text NOT NULL CHECK (kind IN ('message', 'reactions', 'dispatch', 'console', 'room')),
-  -- The message or the dispatch.
+  kind text NOT NULL CHECK (kind IN ('message', 'reactions', 'dispatch', 'console', 'setup', 'room')),
+  -- The message, the dispatch or the session.
   subject uuid,
   console_number integer,
   at timestamptz NOT NULL DEFAULT now(),
@@ -171,7 +171,17 @@ BEGIN
   PERFORM emit(room_of(NEW.session_id), 'room');
   RETURN NULL;
 END $$;
-CREATE TRIGGER emit AFTER INSERT OR UPDATE OF ready_at, ended_at ON sandboxes FOR EACH ROW EXECUTE FUNCTION on_sandbox();
+CREATE TRIGGER emit AFTER INSERT OR UPDATE OF session_id, ready_at, ended_at ON sandboxes
+  FOR EACH ROW WHEN (NEW.session_id IS NOT NULL) EXECUTE FUNCTION on_sandbox();
+
+CREATE FUNCTION on_setup_output() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+  PERFORM emit(room_of(NEW.session_id), 'setup', NEW.session_id);
+  RETURN NULL;
+END $$;
+CREATE TRIGGER emit_setup AFTER UPDATE OF setup_output ON sandboxes FOR EACH ROW
+  WHEN (NEW.session_id IS NOT NULL AND NEW.setup_output IS DISTINCT FROM OLD.setup_output)
+  EXECUTE FUNCTION on_setup_output();
 
 CREATE FUNCTION on_session() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
@@ -179,4 +189,4 @@ BEGIN
   PERFORM emit(room_of(NEW.id), 'room');
   RETURN NULL;
 END $$;
-CREATE TRIGGER emit AFTER UPDATE OF state, reads ON sessions FOR EACH ROW EXECUTE FUNCTION on_session();
+CREATE TRIGGER emit AFTER UPDATE OF state, reads, trouble ON sessions FOR EACH ROW EXECUTE FUNCTION on_session();

@@ -58,6 +58,7 @@ CREATE VIEW api_room_events WITH (security_invoker) AS
   SELECT e.room_id, e.number, CASE
     WHEN kind IN ('message', 'reactions') THEN (SELECT jsonb_build_object(kind, m) FROM api_messages m WHERE id = subject)
     WHEN kind = 'dispatch' THEN (SELECT jsonb_build_object(kind, d) FROM api_dispatches d WHERE id = subject)
+    WHEN kind = 'setup' THEN (SELECT jsonb_build_object(kind, s) FROM api_setups s WHERE session_id = subject)
     WHEN kind = 'room' THEN (SELECT jsonb_build_object(kind, r) FROM api_rooms r WHERE id = e.room_id)
     ELSE (SELECT jsonb_build_object(kind, c) FROM console_events c WHERE dispatch_id = subject AND number = console_number)
     END AS event

@@ -55,6 +55,7 @@ BEGIN
   DELETE FROM sign_ins WHERE person_id = gone.id;
   DELETE FROM personal_tokens WHERE person_id = gone.id;
   PERFORM close_session(id, NULL, off_roster(gone.email)) FROM sessions WHERE person_id = gone.id AND state = 'open';
+  PERFORM revoke_companion(id) FROM companions WHERE person_id = gone.id AND revoked_at IS NULL;
   PERFORM cancel_dispatch(id) FROM dispatches WHERE person_id = gone.id AND finished_at IS NULL;
   FOR room IN SELECT room_id FROM room_members WHERE person_id = gone.id LOOP
     PERFORM tell(room, format('%s is no longer on the roster.', gone.email));

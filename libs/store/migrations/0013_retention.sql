@@ -4,6 +4,7 @@ CREATE INDEX ON messages (created_at);
 CREATE INDEX ON console_events (at);
 CREATE INDEX ON room_events (at) WHERE kind = 'console';
 CREATE INDEX ON room_events (at) WHERE kind <> 'console';
+CREATE INDEX ON sandboxes (ended_at) WHERE setup_output IS NOT NULL;
 CREATE INDEX ON dispatches (finished_at) WHERE brief <> '';
 
 -- Removes one batch of each kind, so that no lock is held for long. Zero days keeps for ever.
@@ -23,6 +24,9 @@ BEGIN
   ), shown AS (
     DELETE FROM console_events WHERE (dispatch_id, number) IN (
       SELECT dispatch_id, number FROM console_events WHERE at < old_console LIMIT batch) RETURNING 1
+  ), printed AS (
+    UPDATE sandboxes SET setup_output = NULL
+    WHERE id IN (SELECT id FROM sandboxes WHERE ended_at < old_console AND setup_output IS NOT NULL LIMIT batch)
   ), streamed AS (
     DELETE FROM room_events WHERE (room_id, number) IN (SELECT room_id, number FROM room_events
       WHERE (kind = 'console' AND at < old_console) OR (kind <> 'console' AND at < old_message) LIMIT batch) RETURNING 1)

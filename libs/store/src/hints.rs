@@ -7,6 +7,7 @@ use sqlx::postgres::PgListener;
 
 pub(crate) const SESSIONS: &str = "hangar_session";
 pub(crate) const DISPATCHES: &str = "hangar_dispatch";
+pub(crate) const POOLS: &str = "hangar_pool";
 pub(crate) const WORK: &str = "hangar_work";
 pub(crate) const STREAMS: &str = "hangar_stream";
 
@@ -15,7 +16,9 @@ pub enum Hint<'a> {
     Session(&'a str),
     /// The row of the Dispatch with this name changed.
     Dispatch(&'a str),
-    /// Something changed for the companion of the session with this id.
+    /// A sandbox came or went.
+    Pools,
+    /// Something changed for the companion, or for that of the session or sandbox, with this id.
     Work(&'a str),
     /// Something changed for the event streams of the room, or the person, with this id.
     Stream(&'a str),
@@ -40,6 +43,7 @@ async fn listen(pool: &PgPool, channels: &[&str], on_hint: &impl Fn(Hint<'_>)) -
         on_hint(match notification.channel() {
             SESSIONS => Hint::Session(notification.payload()),
             DISPATCHES => Hint::Dispatch(notification.payload()),
+            POOLS => Hint::Pools,
             STREAMS => Hint::Stream(notification.payload()),
             _ => Hint::Work(notification.payload()),
         });

@@ -4,6 +4,8 @@ use hangar_crds::{SandboxClass, SandboxClassSpec};
 use hangar_domain::companion::SandboxSettings;
 use hangar_domain::outcome::Cause;
 use jiff::SignedDuration;
+use serde_json::json;
+use sha2::{Digest, Sha256};
 
 use crate::config::Install;
 
@@ -16,6 +18,8 @@ pub struct Blueprint {
     pub spec: SandboxClassSpec,
     /// What the companion is told when it joins.
     pub settings: SandboxSettings,
+    /// A digest of all that shapes the sandbox. A warm one is given out only while it matches.
+    pub recipe: String,
 }
 
 pub fn find(name: &str, class: Option<&SandboxClass>, install: &Install) -> Result<Blueprint, Cause> {
@@ -43,51 +47,51 @@ pub fn resolve(class: &SandboxClassSpec, install: &Install) -> Result<Blueprint,
     {
         return Err(Cause::new("ReservedEnv", format!("env may not set {name}, which Hangar sets itself")));
     }
-    let timeout = text(class.dispatch_timeout, defaults.dispatch_timeout).unwrap_or_default();
-    let seconds = timeout.parse().ok().filter(SignedDuration::is_positive).ok_or_else(|| {
-        Cause::new(
-            "InvalidDuration",
-            format!("dispatchTimeout {timeout:?} is not a length of time such as 1h30m"),
-        )
-    })?;
-    Ok(Blueprint {
-        spec: SandboxClassSpec {
-            image: text(class.image, defaults.image),
-            resources: class.resources.or(defaults.resources),
-            runtime_class_name: text(class.runtime_class_name, defaults.runtime_class_name),
-            node_selector: class.node_selector.or(defaults.node_selector),
-            tolerations: class.tolerations.or(defaults.tolerations),
-            ..Default::default()
-        },
-        settings: SandboxSettings {
-            model: text(class.model, defaults.model),
-            env: env.into_iter().collect(),
-            dispatch_timeout_seconds: seconds.unsigned_abs().as_secs(),
-            isolation_waived: install.isolation_waived,
-        },
-    })
+    let seconds = |field: &str, own, default, least: u64| {
+        let typed = text(own, default).unwrap_or_default();
+        let length = typed.parse().ok().map(|length: SignedDuration| length.unsigned_abs().as_secs());
+        length.filter(|seconds| *seconds >= least).ok_or_else(|| {
+            Cause::new("InvalidDuration", format!("{field} {typed:?} is not a length of time such as 1h30m"))
+        })
+    };
+    let settings = SandboxSettings {
+        model: text(class.model, defaults.model),
+        env: env.into_iter().collect(),
+        dispatch_timeout_seconds: seconds(
+            "dispatchTimeout",
+            class.dispatch_timeout,
+            defaults.dispatch_timeout,
+            1,
+        )?,
+        setup_timeout_seconds: seconds("setupTimeout", class.setup_timeout, defaults.setup_timeout, 1)?,
+        idle_timeout_seconds: seconds("idleTimeout", class.idle_timeout, defaults.idle_timeout, 0)?,
+        isolation_waived: install.isolation_waived,
+    };
+    let spec = SandboxClassSpec {
+        image: text(class.image, defaults.image),
+        resources: class.resources.or(defaults.resources),
+        disk_size: text(class.disk_size, defaults.disk_size),
+        runtime_class_name: text(class.runtime_class_name, defaults.runtime_class_name),
+        node_selector: class.node_selector.or(defaults.node_selector),
+        tolerations: class.tolerations.or(defaults.tolerations),
+        ..Default::default()
+    };
+    let ingredients =
+        json!([spec, settings, install.companion_image, install.gateway_url, install.companion_url]);
+    Ok(Blueprint { spec, settings, recipe: hex::encode(Sha256::digest(ingredients.to_string())) })
 }
 
 /// The message of the class's Ready condition, or the cause against it.
 pub fn verdict(class: &SandboxClassSpec, install: &Install) -> Result<String, Cause> {
     resolve(class, install)?;
-    let fields = [
-        ("warm", class.warm.is_some_and(|count| count > 0)),
-        ("idleTimeout", class.idle_timeout.is_some()),
-        ("allowHosts", !class.allow_hosts.is_empty()),
-    ];
-    let idle: Vec<_> = fields.into_iter().filter_map(|(name, is_set)| is_set.then_some(name)).collect();
-    let note = if idle.is_empty() {
-        String::new()
-    } else {
-        format!("; not in effect in this version: {}", idle.join(", "))
-    };
+    let note =
+        if class.allow_hosts.is_empty() { "" } else { "; allowHosts is not in effect in this version" };
     Ok(format!("new sandboxes can use it{note}"))
 }
 
 #[cfg(test)]
 mod tests {
-    use serde_json::{from_value, json};
+    use serde_json::from_value;
 
     use super::*;
     use crate::plan::fixtures::install;
@@ -116,6 +120,9 @@ mod tests {
             "ReservedEnv"
         );
         assert_eq!(verdict(json!({"dispatchTimeout": "0s"})).unwrap_err().reason, "InvalidDuration");
-        assert!(verdict(json!({"warm": 2})).unwrap().ends_with("not in effect in this version: warm"));
+        assert!(verdict(json!({"idleTimeout": "0s"})).is_ok());
+        assert!(
+            verdict(json!({"allowHosts": ["example.org"]})).unwrap().contains("allowHosts is not in effect")
+        );
     }
 }

@@ -24,8 +24,10 @@ pub fn install() -> Install {
     from_value(json!({
         "gatewayUrl": "http://gateway:8080", "canaryPort": 8082, "companionUrl": "http://server:8081",
         "credentials": {"acme": {"urlPrefix": "https://git.example.com/acme"}},
-        "defaults": {"image": "companion:1", "dispatchTimeout": "60m", "env": [{"name": "CI", "value": "1"}]},
+        "defaults": {"image": "companion:1", "dispatchTimeout": "60m", "setupTimeout": "10m", "idleTimeout": "30m",
+             "env": [{"name": "CI", "value": "1"}]},
         "imagePullPolicy": "IfNotPresent", "imagePullSecrets": [], "startTimeout": "15m", "isolationWaived": false,
+        "companionImage": "companion:1", "capacity": {"perInstall": 5, "perPerson": 2}, "keepDispatches": "1h",
     }))
     .unwrap()
 }

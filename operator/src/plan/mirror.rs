@@ -1,7 +1,10 @@
 //! The resources that show, in kubectl, what was asked for on the web.
 
+use std::time::Duration;
+
 use hangar_crds::{Dispatch, DispatchSpec, Session, SessionSpec};
 use hangar_store::operator::{WebDispatch, WebSession};
+use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::{Resource, ResourceExt};
 
@@ -12,6 +15,7 @@ pub fn session(row: WebSession) -> Session {
         branch: Some(row.branch),
         base_branch: Some(row.base_branch),
         take_branch: row.took_branch,
+        companion: row.companion,
         request: Some(row.id.to_string()),
         ..Default::default()
     };
@@ -32,4 +36,31 @@ pub fn dispatch(row: WebDispatch) -> Dispatch {
         ..Default::default()
     });
     dispatch
+}
+
+/// How much longer a finished Dispatch stays. One that someone else made stays for good, or GitOps would
+/// make it again and so run it again.
+pub fn time_left(dispatch: &Dispatch, keep: SignedDuration, now: Timestamp) -> Option<Duration> {
+    dispatch.spec.request.as_ref()?;
+    let age = now.duration_since(dispatch.status.as_ref()?.finished_at.as_ref()?.0);
+    Some((keep - age).try_into().unwrap_or_default())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+    use crate::plan::fixtures::now;
+
+    #[test]
+    fn only_a_mirror_expires() {
+        let left = |request: Option<&str>, minutes| {
+            let status = json!({"finishedAt": "2029-12-31T23:30:00Z"});
+            let dispatch = json!({"metadata": {}, "spec": {"request": request}, "status": status});
+            time_left(&from_value(dispatch).unwrap(), SignedDuration::from_mins(minutes), now())
+                .map(|left| left.as_secs())
+        };
+        assert_eq!([left(Some("id"), 31), left(Some("id"), 29), left(None, 29)], [Some(59), Some(0), None]);
+    }
 }

@@ -8,6 +8,7 @@ mod fixtures;
 pub mod mirror;
 pub mod pod;
 mod pod_health;
+pub mod pool;
 pub mod repository;
 pub mod session;
 

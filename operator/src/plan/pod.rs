@@ -3,55 +3,121 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use hangar_crds::{SandboxClassSpec, Session};
+use hangar_crds::{SandboxClass, SandboxClassSpec, Session};
 use hangar_domain::ids::SandboxId;
+use hangar_domain::outcome::Cause;
 use hangar_domain::token::CompanionToken;
 use k8s_openapi::api::core::v1::{Pod, Secret};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::api::ObjectMeta;
 use kube::{Resource, ResourceExt};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::config::Install;
 
 /// The chart's NetworkPolicy opens its two ports to pods with this label.
 pub const SELECTOR: &str = "app.kubernetes.io/name=hangar-sandbox";
+const POOL_LABEL: &str = "hangar.dev/pool";
 const USER: i64 = 1000;
 /// Time for the companion to commit and push when its pod is evicted.
 const GRACE_SECONDS: i64 = 60;
 
+/// Where an init container leaves the companion and the CLI, for an image that lacks them.
+const TOOLS: &str = "/hangar";
+
+/// Whose a pod is.
+#[derive(Clone, Copy)]
+pub enum Tenant<'a> {
+    Session { session: &'a Session, branch: &'a str },
+    Pool(&'a SandboxClass),
+}
+
 pub struct Launch<'a> {
     pub id: SandboxId,
-    pub session: &'a Session,
-    pub branch: &'a str,
+    pub tenant: Tenant<'a>,
     pub class: &'a SandboxClassSpec,
     pub install: &'a Install,
     /// A sandbox has no DNS, so it is told where the gateway and the server are.
     pub hosts: &'a [(String, IpAddr)],
 }
 
-/// A piece of a Session's name that is valid wherever Kubernetes takes 63 characters.
-fn stem(session: &Session) -> String {
-    let name: String = session.name_any().replace('.', "-").chars().take(50).collect();
-    name.trim_end_matches('-').to_owned()
+impl Tenant<'_> {
+    /// A piece of its name that is valid wherever Kubernetes takes 63 characters.
+    fn stem(self) -> String {
+        let name = match self {
+            Self::Session { session, .. } => session.name_any(),
+            Self::Pool(class) => class.name_any(),
+        };
+        name.replace('.', "-").chars().take(50).collect::<String>().trim_end_matches('-').to_owned()
+    }
+
+    fn metadata(self) -> Value {
+        match self {
+            Self::Session { session, branch } => json!({
+                "labels": {"hangar.dev/session": self.stem()},
+                "annotations": {
+                    "hangar.dev/branch": branch,
+                    "hangar.dev/person": session.spec.person.as_deref().unwrap_or_default(),
+                },
+                "ownerReferences": Vec::from_iter(session.owner_ref(&())),
+            }),
+            Self::Pool(class) => json!({
+                "labels": {POOL_LABEL: self.stem()},
+                "ownerReferences": Vec::from_iter(class.owner_ref(&())),
+            }),
+        }
+    }
+
+    /// The merge patch that takes a pod out of its pool.
+    pub fn takeover(self) -> Value {
+        let mut metadata = self.metadata();
+        metadata["labels"][POOL_LABEL] = Value::Null;
+        json!({"metadata": metadata})
+    }
+}
+
+/// A pod that no live sandbox accounts for, and that is not on its way out.
+pub fn stray(pods: &[Pod], is_live: impl Fn(&String) -> bool) -> Option<String> {
+    pods.iter()
+        .filter(|pod| pod.metadata.deletion_timestamp.is_none())
+        .map(Pod::name_any)
+        .find(|name| !is_live(name))
+}
+
+pub fn named<'a>(pods: &'a [Pod], name: Option<&String>) -> Option<&'a Pod> {
+    pods.iter().find(|pod| name.is_some() && pod.metadata.name.as_ref() == name)
+}
+
+pub fn is_owned(pod: &Pod, owner: &impl ResourceExt) -> bool {
+    pod.owner_references().iter().any(|reference| Some(&reference.uid) == owner.meta().uid.as_ref())
 }
 
 pub fn pod(launch: &Launch<'_>) -> serde_json::Result<Pod> {
-    let Launch { id, session, class, install, .. } = launch;
-    let name = format!("{}-{}", stem(session), id.short());
-    let resources = class.resources.clone().unwrap_or_default();
-    let folders = [("workspace", "/workspace"), ("home", "/home/agent"), ("tmp", "/tmp")];
+    let Launch { id, tenant, class, install, .. } = launch;
+    let name = format!("{}-{}", tenant.stem(), id.short());
+    let mut metadata = tenant.metadata();
+    metadata["name"] = json!(name);
+    metadata["labels"]["app.kubernetes.io/name"] = json!("hangar-sandbox");
+    metadata["annotations"]["hangar.dev/sandbox"] = json!(id);
+
+    let is_ours = class.image.as_ref() == Some(&install.companion_image);
+    let mut folders = vec![("workspace", "/workspace"), ("home", "/home/agent"), ("tmp", "/tmp")];
+    folders.extend((!is_ours).then_some(("tools", TOOLS)));
+    let mount =
+        |(name, path): &(&str, &str)| json!({"name": name, "mountPath": path, "readOnly": *path == TOOLS});
+    let confined = json!({"allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true, "capabilities": {"drop": ["ALL"]}});
+    let supply_tools = json!({
+        "name": "tools",
+        "image": install.companion_image,
+        "imagePullPolicy": install.image_pull_policy,
+        "command": ["cp", "/usr/local/bin/hangar-companion", "/usr/local/bin/claude", TOOLS],
+        "resources": resources(class),
+        "volumeMounts": [{"name": "tools", "mountPath": TOOLS}],
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "securityContext": confined,
+    });
     serde_json::from_value(json!({
-        "metadata": {
-            "name": name,
-            "labels": {"app.kubernetes.io/name": "hangar-sandbox", "hangar.dev/session": stem(session)},
-            "annotations": {
-                "hangar.dev/sandbox": id,
-                "hangar.dev/branch": launch.branch,
-                "hangar.dev/person": session.spec.person.as_deref().unwrap_or_default(),
-            },
-            "ownerReferences": Vec::from_iter(session.owner_ref(&())),
-        },
+        "metadata": metadata,
         "spec": {
             // A restarted container would run a turn twice.
             "restartPolicy": "Never",
@@ -71,13 +137,14 @@ pub fn pod(launch: &Launch<'_>) -> serde_json::Result<Pod> {
                 "runAsGroup": USER,
                 "seccompProfile": {"type": "RuntimeDefault"},
             },
-            "volumes": folders.map(|(name, _)| json!({"name": name, "emptyDir": {}})),
+            "volumes": Vec::from_iter(folders.iter().map(|(name, _)| json!({"name": name, "emptyDir": {}}))),
+            "initContainers": Vec::from_iter((!is_ours).then_some(supply_tools)),
             "containers": [{
                 "name": "sandbox",
                 "image": class.image,
                 "imagePullPolicy": install.image_pull_policy,
                 // Whatever entry point the image has, the companion must be PID 1.
-                "command": ["/usr/local/bin/hangar-companion"],
+                "command": [format!("{}/hangar-companion", if is_ours { "/usr/local/bin" } else { TOOLS })],
                 "env": [
                     {"name": "HOME", "value": "/home/agent"},
                     {"name": "HANGAR_URL", "value": install.companion_url},
@@ -85,25 +152,33 @@ pub fn pod(launch: &Launch<'_>) -> serde_json::Result<Pod> {
                     {"name": "HANGAR_CANARY_PORT", "value": install.canary_port.to_string()},
                     {"name": "HANGAR_COMPANION_TOKEN", "valueFrom": {"secretKeyRef": {"name": name, "key": "token"}}},
                 ],
-                "resources": {"requests": quantities(resources.requests), "limits": quantities(resources.limits)},
-                "volumeMounts": folders.map(|(name, path)| json!({"name": name, "mountPath": path})),
+                "resources": resources(class),
+                "volumeMounts": Vec::from_iter(folders.iter().map(mount)),
                 "terminationMessagePolicy": "FallbackToLogsOnError",
-                "securityContext": {
-                    "allowPrivilegeEscalation": false,
-                    "readOnlyRootFilesystem": true,
-                    "capabilities": {"drop": ["ALL"]},
-                },
+                "securityContext": confined,
             }],
         },
     }))
 }
 
-fn quantities(amounts: BTreeMap<String, IntOrString>) -> BTreeMap<String, String> {
+fn resources(class: &SandboxClassSpec) -> Value {
     let text = |amount| match amount {
         IntOrString::Int(number) => number.to_string(),
         IntOrString::String(text) => text,
     };
-    amounts.into_iter().map(|(name, amount)| (name, text(amount))).collect()
+    let quantities = |amounts: BTreeMap<String, IntOrString>| {
+        let disk = class.disk_size.clone().map(|size| ("ephemeral-storage".to_owned(), size));
+        BTreeMap::from_iter(amounts.into_iter().map(|(name, amount)| (name, text(amount))).chain(disk))
+    };
+    let resources = class.resources.clone().unwrap_or_default();
+    json!({"requests": quantities(resources.requests), "limits": quantities(resources.limits)})
+}
+
+pub fn refusal(pod: &Pod, message: &str) -> Cause {
+    // Without the pod's name, which differs at each try, the status stays as it is.
+    let why = message.replace(&format!(" \"{}\"", pod.name_any()), "");
+    let reason = if why.contains("exceeded quota") { "QuotaExceeded" } else { "PodRefused" };
+    Cause::new(reason, format!("Kubernetes refused the sandbox's pod: {why}"))
 }
 
 /// Owned by the pod, so it goes when the pod does.
@@ -132,9 +207,14 @@ mod tests {
         session.metadata.name = Some(format!("{}.{}", "a".repeat(49), "b".repeat(203)));
         let class = serde_json::from_value(json!({"resources": {"limits": {"cpu": 2}}})).unwrap();
         let (id, install) = (SandboxId::random(), install());
-        let pod =
-            pod(&Launch { id, session: &session, branch: "x", class: &class, install: &install, hosts: &[] })
-                .unwrap();
+        let pod = pod(&Launch {
+            id,
+            tenant: Tenant::Session { session: &session, branch: "x" },
+            class: &class,
+            install: &install,
+            hosts: &[],
+        })
+        .unwrap();
         assert_eq!(pod.name_any(), format!("{}-{}", "a".repeat(49), id.short()));
         assert_eq!(pod.owner_references()[0].uid, "session-uid");
         let resources = pod.spec.unwrap().containers.remove(0).resources.unwrap();

@@ -2,11 +2,18 @@
 
 use hangar_domain::outcome::Cause;
 use hangar_domain::text::tail;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::{ContainerState, Pod};
 
+/// That of the container which is furthest behind, since one that supplies the tools runs first.
 fn container(pod: &Pod) -> Option<&ContainerState> {
-    pod.status.as_ref()?.container_statuses.as_ref()?.first()?.state.as_ref()
+    let status = pod.status.as_ref()?;
+    let succeeded =
+        |state: &&ContainerState| state.terminated.as_ref().is_some_and(|exit| exit.exit_code == 0);
+    let mut first = status.init_container_statuses.iter().flatten().filter_map(|found| found.state.as_ref());
+    first
+        .find(|state| !succeeded(state))
+        .or_else(|| status.container_statuses.as_ref()?.first()?.state.as_ref())
 }
 
 /// Why the sandbox is over, if it is.
@@ -15,15 +22,20 @@ pub fn death(pod: Option<&Pod>, now: Timestamp) -> Option<Cause> {
     let Some(pod) = pod else { return Some(deleted()) };
     let status = pod.status.clone().unwrap_or_default();
     let exit = container(pod).and_then(|state| state.terminated.as_ref());
+    let evicted = |why: &str| Cause::new("Evicted", format!("the sandbox's pod was evicted: {}", why.trim()));
     if let Some(grace_end) = &pod.metadata.deletion_timestamp {
+        let disruption =
+            status.conditions.iter().flatten().find(|c| c.type_ == "DisruptionTarget" && c.status == "True");
         // Until then its companion needs its token, to save the turn's work.
-        return (exit.is_some() || grace_end.0 <= now).then(deleted);
+        return (exit.is_some() || grace_end.0 <= now)
+            .then(|| disruption.and_then(|found| found.message.as_deref()).map_or_else(deleted, evicted));
     }
-    if status.phase.as_deref() == Some("Failed") && status.reason.is_some() {
-        let why = status.message.or(status.reason).unwrap_or_default();
-        return Some(Cause::new("Evicted", format!("the node ended the sandbox's pod: {why}")));
+    // A node that evicts a pod says so only with its last phase.
+    status.phase.filter(|phase| phase == "Failed" || phase == "Succeeded")?;
+    if let Some(reason) = status.reason {
+        return Some(evicted(&status.message.unwrap_or(reason)));
     }
-    let exit = exit?;
+    let exit = exit.cloned().unwrap_or_default();
     // Some runtimes show a memory kill only as SIGKILL's exit code.
     Some(if exit.reason.as_deref() == Some("OOMKilled") || exit.exit_code == 137 {
         Cause::new(
@@ -39,6 +51,12 @@ pub fn death(pod: Option<&Pod>, now: Timestamp) -> Option<Cause> {
     })
 }
 
+/// Why a sandbox that has had `limit` to start is given up.
+pub fn overdue(pod: Option<&Pod>, limit: SignedDuration) -> Cause {
+    let late = || Cause::new("StartTimeout", format!("the sandbox was not ready within {limit:#}"));
+    pod.and_then(obstacle).unwrap_or_else(late)
+}
+
 /// What keeps the pod from starting, if Kubernetes says.
 pub fn obstacle(pod: &Pod) -> Option<Cause> {
     let mut conditions = pod.status.as_ref()?.conditions.iter().flatten();
@@ -49,7 +67,7 @@ pub fn obstacle(pod: &Pod) -> Option<Cause> {
     let waiting = container(pod)?.waiting.as_ref()?;
     let why = waiting.message.as_deref().unwrap_or_default();
     match waiting.reason.as_deref()? {
-        "ContainerCreating" => None,
+        "ContainerCreating" | "PodInitializing" => None,
         reason if reason.contains("Image") => {
             Some(Cause::new("ImageUnavailable", format!("the sandbox's image cannot be pulled: {why}")))
         }

@@ -35,6 +35,8 @@ pub fn admit(repository: &Repository, credentials: &Credentials) -> Result<Repos
         members_name_branches: spec.custom_branches == CustomBranches::Members,
         also_read: spec.also_read.iter().map(|name| name.trim().to_lowercase()).collect(),
         setup: spec.setup.as_ref().map(|script| script.replace("\r\n", "\n")),
+        clone_filter: spec.clone_filter.as_ref().map(|filter| filter.to_lowercase()),
+        sparse_paths: spec.sparse_paths.iter().map(|text| folder(text)).collect::<Result<_, _>>()?,
         access: spec.access.as_ref().map(access_list),
     })
 }
@@ -60,6 +62,23 @@ fn pattern(text: &str) -> Result<String, Cause> {
             format!("{text:?} in protectedBranches is not a branch's name with * or ? in it"),
         )),
     }
+}
+
+fn folder(text: &str) -> Result<String, Cause> {
+    let text = text.trim();
+    let parts = text.strip_suffix("/**").unwrap_or(text).split('/').filter(|part| !["", "."].contains(part));
+    let parts: Vec<_> = parts.collect();
+    if parts.is_empty()
+        || parts.contains(&"..")
+        || text.starts_with('!')
+        || parts.concat().contains(['*', '?', '\\', '\n'])
+    {
+        return Err(Cause::new(
+            "InvalidPattern",
+            format!("{text:?} in sparsePaths is not a folder in the repository"),
+        ));
+    }
+    Ok(parts.join("/"))
 }
 
 /// The Repository, once its status shows that the database has this very version of it.
@@ -93,11 +112,13 @@ mod tests {
             "protectedBranches": ["refs/heads/release/*", "stable/"],
             "access": {"people": [" Member1@Example.com"], "groups": ["web "]},
             "setup": "make\r\nmake test\r\n",
+            "sparsePaths": ["./web/", "/libs/ui/**"],
         });
         let row = admit(&repository(typed), &install().credentials).unwrap();
         assert_eq!(row.url.as_str(), "https://git.example.com/acme/app.git");
         assert_eq!(row.protected_branches, ["release/*", "stable/*"]);
         assert_eq!(json!(row.access), json!({"people": ["member1@example.com"], "groups": ["web"]}));
+        assert_eq!(row.sparse_paths, ["web", "libs/ui"]);
         assert_eq!(row.setup.unwrap(), "make\nmake test\n");
     }
 
@@ -109,6 +130,7 @@ mod tests {
             (json!({"credential": "other"}), "CredentialNotFound"),
             (json!({"defaultBranch": "a..b"}), "InvalidBranch"),
             (json!({"protectedBranches": ["v[0-9]"]}), "InvalidPattern"),
+            (json!({"sparsePaths": ["*.rs"]}), "InvalidPattern"),
             (json!({"mode": "Direct"}), "NotSupported"),
         ] {
             assert_eq!(admit(&repository(spec), &install().credentials).unwrap_err().reason, reason);

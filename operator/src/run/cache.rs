@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use futures::StreamExt;
 use futures::channel::mpsc::{UnboundedReceiver, UnboundedSender, unbounded};
-use kube::api::{DeleteParams, PostParams};
+use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
 use kube::core::{DeserializeGuard, NamespaceResourceScope};
 use kube::runtime::WatchStreamExt;
 use kube::runtime::reflector::store::Writer;
@@ -86,6 +86,17 @@ impl<K: Watched> Cache<K> {
     /// It is no error if the object is gone.
     pub async fn delete(&self, name: &str, how: DeleteParams) -> kube::Result<()> {
         unless_code(404, self.api.delete(name, &how).await)
+    }
+
+    /// Never a later object of the same name.
+    pub async fn delete_exactly(&self, object: &K) -> kube::Result<()> {
+        let preconditions = Preconditions { uid: object.uid(), resource_version: None };
+        self.delete(&object.name_any(), DeleteParams::default().preconditions(preconditions)).await
+    }
+
+    /// It is no error if the object is gone.
+    pub async fn patch(&self, name: &str, changes: &serde_json::Value) -> kube::Result<()> {
+        unless_code(404, self.api.patch(name, &PatchParams::default(), &Patch::Merge(changes)).await)
     }
 
     pub fn enqueue(&self, name: &str) {

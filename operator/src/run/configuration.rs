@@ -3,14 +3,17 @@
 use std::sync::Arc;
 
 use hangar_crds::{Repository, SandboxClass};
+use hangar_store::operator::Destination;
 use jiff::Timestamp;
 use kube::ResourceExt;
 use kube::runtime::controller::Action;
 
 use super::publish::publish;
-use super::{Error, Operator};
+use super::{Error, Operator, RETRY, STEPS_PER_PASS, sweep};
 use crate::plan::conditions::configuration_status;
-use crate::plan::{RARELY, class, repository};
+use crate::plan::pod::Tenant;
+use crate::plan::pool::{Observed, Step, plan};
+use crate::plan::{Plan, RARELY, repository};
 
 pub async fn reconcile_repository(object: Arc<Repository>, operator: Arc<Operator>) -> Result<Action, Error> {
     if object.metadata.deletion_timestamp.is_some() {
@@ -33,10 +36,41 @@ pub async fn reconcile_repository(object: Arc<Repository>, operator: Arc<Operato
     Ok(Action::requeue(RARELY))
 }
 
-pub async fn reconcile_class(object: Arc<SandboxClass>, operator: Arc<Operator>) -> Result<Action, Error> {
-    let verdict = class::verdict(&object.spec, &operator.install);
-    let status =
-        configuration_status(object.status.as_ref(), object.metadata.generation, verdict, Timestamp::now());
-    publish(&operator, &operator.classes, &object, status).await?;
-    Ok(Action::await_change())
+pub async fn reconcile_class(class: Arc<SandboxClass>, operator: Arc<Operator>) -> Result<Action, Error> {
+    if class.metadata.deletion_timestamp.is_some() {
+        return Ok(Action::await_change());
+    }
+    let (name, mut pods, mut pod_refusal) = (class.name_any(), operator.pods_of(&*class), None);
+    for _ in 0..STEPS_PER_PASS {
+        let pool = operator.store.warm_pool(&name).await?;
+        for sandbox in &pool.waiting {
+            operator.confirm_pod(sandbox, &mut pods).await?;
+        }
+        let observed = Observed {
+            class: &class,
+            pool: &pool,
+            pods: &pods,
+            pod_refusal: pod_refusal.as_ref(),
+            install: &operator.install,
+            now: Timestamp::now(),
+        };
+        match plan(&observed) {
+            Plan::Do(Step::Start(blueprint)) => {
+                let destination = Destination::Pool { class: &name, recipe: &blueprint.recipe };
+                pod_refusal =
+                    operator.start_sandbox(Tenant::Pool(&class), destination, &blueprint).await?.err();
+            }
+            Plan::Do(Step::End(sandbox, cause)) => operator.store.end_warm(sandbox, &cause).await?,
+            Plan::Do(Step::DeletePod(stray)) => {
+                operator.delete_pod(&stray).await?;
+                pods.retain(|pod| pod.name_any() != stray);
+            }
+            Plan::Report(status, recheck) => {
+                publish(&operator, &operator.classes, &class, status).await?;
+                sweep::if_deleted(&operator, &operator.classes, &*class);
+                return Ok(Action::requeue(recheck));
+            }
+        }
+    }
+    Ok(Action::requeue(RETRY))
 }

@@ -1,6 +1,7 @@
 //! A pass over one Dispatch.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use hangar_crds::Dispatch;
 use jiff::Timestamp;
@@ -8,12 +9,14 @@ use kube::runtime::controller::Action;
 
 use super::publish::publish;
 use super::{Error, Operator, RETRY, STEPS_PER_PASS, key, sweep};
-use crate::plan::Plan;
 use crate::plan::dispatch::{Observed, Step, is_finished, plan};
+use crate::plan::{Plan, mirror};
 
 pub async fn reconcile(dispatch: Arc<Dispatch>, operator: Arc<Operator>) -> Result<Action, Error> {
-    if is_finished(&dispatch) || dispatch.metadata.deletion_timestamp.is_some() {
+    if dispatch.metadata.deletion_timestamp.is_some() {
         return Ok(Action::await_change());
+    } else if is_finished(&dispatch) {
+        return expire(&dispatch, &operator).await;
     }
     let (key, session_name) = (key(&*dispatch), dispatch.spec.session.as_deref());
     let session = session_name.and_then(|name| operator.sessions.get(name));
@@ -44,4 +47,14 @@ pub async fn reconcile(dispatch: Arc<Dispatch>, operator: Arc<Operator>) -> Resu
         }
     }
     Ok(Action::requeue(RETRY))
+}
+
+async fn expire(dispatch: &Dispatch, operator: &Operator) -> Result<Action, Error> {
+    match mirror::time_left(dispatch, operator.install.keep_dispatches, Timestamp::now()) {
+        // The controller's timers do not reach years ahead.
+        Some(left) if !left.is_zero() => return Ok(Action::requeue(left.min(Duration::from_hours(24)))),
+        Some(_) => operator.dispatches.delete_exactly(dispatch).await?,
+        None => {}
+    }
+    Ok(Action::await_change())
 }

@@ -3,7 +3,9 @@
 mod cache;
 mod configuration;
 mod dispatch;
+mod leader;
 mod mirror;
+mod pods;
 mod publish;
 mod session;
 mod sweep;
@@ -57,15 +59,27 @@ struct Operator {
 
 pub async fn controllers(config: Config) -> anyhow::Result<()> {
     let service = Service::start(config.ops_listen).await?;
-    let (client, namespace) = (Client::try_default().await?, &config.namespace);
+    let (client, store) = (Client::try_default().await?, OperatorStore::connect(&config.database_url).await?);
+    // A standby is ready too, or a rolling update would wait for ever.
+    service.set_ready();
+    leader::lead(&client, &config, &service.shutdown, operate(&config, &service, client.clone(), store)).await
+}
+
+async fn operate(
+    config: &Config,
+    service: &Service,
+    client: Client,
+    store: OperatorStore,
+) -> anyhow::Result<()> {
+    let namespace = &config.namespace;
     let (repositories, repository_feed, repository_queue) = Cache::new(&client, namespace);
     let (classes, class_feed, class_queue) = Cache::new(&client, namespace);
     let (sessions, session_feed, session_queue) = Cache::new(&client, namespace);
     let (dispatches, dispatch_feed, dispatch_queue) = Cache::new(&client, namespace);
     let (pods, pod_feed, _) = Cache::new(&client, namespace);
     let operator = &Arc::new(Operator {
-        install: config.install,
-        store: OperatorStore::connect(&config.database_url).await?,
+        install: config.install.clone(),
+        store,
         service: service.clone(),
         events: Recorder::new(client.clone(), "hangar-operator".into()),
         secrets: Api::namespaced(client, namespace),
@@ -97,7 +111,6 @@ pub async fn controllers(config: Config) -> anyhow::Result<()> {
             dispatches.filled(),
             pods.filled()
         );
-        service.set_ready();
         let controllers = async {
             tokio::join!(
                 control(

@@ -27,7 +27,7 @@ impl Status for ConfigurationStatus {
     }
 
     fn is_bad_news(&self) -> bool {
-        self.conditions.iter().any(|condition| condition.status == "False")
+        self.conditions.first().is_some_and(|ready| ready.status == "False")
     }
 }
 

@@ -4,8 +4,8 @@ use hangar_domain::outcome::Cause;
 use kube::ResourceExt;
 
 use super::cache::{Cache, Watched};
-use super::session::delete_pod;
 use super::{Error, Operator};
+use crate::plan::pool::retired;
 
 pub async fn once(operator: &Operator) -> Result<(), Error> {
     let inventory = operator.store.inventory().await?;
@@ -17,14 +17,19 @@ pub async fn once(operator: &Operator) -> Result<(), Error> {
                 .close_session(session.id, &Cause::new("SessionDeleted", "the Session was deleted"))
                 .await?;
             // Garbage collection does this too, unless the deletion orphaned the pod.
-            if let Some(sandbox) = operator.store.session(uid).await?.and_then(|row| row.sandbox) {
-                delete_pod(operator, &sandbox.pod_name).await?;
+            if let Some(pod) = operator.store.session(uid).await?.and_then(|row| row.sandbox?.pod_name) {
+                operator.delete_pod(&pod).await?;
             }
         }
     }
     for dispatch in inventory.dispatches {
         if is_gone(&operator.dispatches, &dispatch.resource.name, Some(&dispatch.resource.uid)).await? {
             operator.store.cancel_dispatch(dispatch.id).await?;
+        }
+    }
+    for sandbox in inventory.warm {
+        if is_gone(&operator.classes, &sandbox.class, None).await? {
+            operator.store.end_warm(sandbox.id, &retired()).await?;
         }
     }
     for name in inventory.repositories {

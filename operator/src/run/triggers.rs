@@ -25,7 +25,7 @@ impl Operator {
     }
 
     pub fn class_changed(&self, class: &SandboxClass) {
-        self.classes.enqueue(&class.name_any());
+        self.reconcile_or_sweep(&self.classes, class);
         self.sessions.enqueue_matching(is_pending);
     }
 
@@ -41,7 +41,12 @@ impl Operator {
     }
 
     pub fn pod_changed(&self, pod: &Pod) {
-        pod.owner_references().iter().for_each(|owner| self.sessions.enqueue(&owner.name));
+        for owner in pod.owner_references() {
+            match &*owner.kind {
+                "SandboxClass" => self.classes.enqueue(&owner.name),
+                _ => self.sessions.enqueue(&owner.name),
+            }
+        }
     }
 
     pub fn row_changed(&self, hint: Hint<'_>) {
@@ -49,9 +54,11 @@ impl Operator {
         match hint {
             Hint::Session(name) => self.sessions.enqueue(name),
             Hint::Dispatch(name) => self.dispatches.enqueue(name),
+            Hint::Pools => self.classes.enqueue_matching(|_| true),
             Hint::Work(_) | Hint::Stream(_) => {}
             Hint::Anything => {
                 self.repositories.enqueue_matching(|_| true);
+                self.classes.enqueue_matching(|_| true);
                 self.sessions.enqueue_matching(|_| true);
                 self.dispatches.enqueue_matching(|dispatch| !is_finished(dispatch));
                 self.sweep_due.notify_one();

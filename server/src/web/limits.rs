@@ -43,7 +43,7 @@ pub fn name(text: &str) -> Result<String, Cause> {
         .ok_or_else(|| Cause::new("InvalidName", "the name has no visible text"))
 }
 
-/// A Repository's name as people type it. Postgres cannot take NUL.
-pub fn repository_name(text: &str) -> String {
+/// A Repository's or a companion's name as people type it. Postgres cannot take NUL.
+pub fn typed_name(text: &str) -> String {
     text.trim().to_lowercase().replace('\0', "\u{fffd}")
 }

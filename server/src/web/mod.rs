@@ -19,6 +19,7 @@ use hangar_service::Service;
 use hangar_store::app::AppStore;
 use tower_http::csrf::CsrfLayer;
 
+use crate::companion;
 use crate::config::Rates;
 use crate::problem::{MAX_BODY_BYTES, Problem};
 use crate::wakeups::Wakeups;
@@ -39,6 +40,7 @@ pub struct Web {
 
 pub fn routes(web: Web) -> Router {
     let cross_site = |_| Problem::new("CrossSite", "another site may not send this request").into_response();
+    let Web { store, wakeups, service, .. } = web.clone();
     pages::table()
         .into_iter()
         .fold(api::routes(), |router, (path, page)| router.route(path, page))
@@ -49,14 +51,16 @@ pub fn routes(web: Web) -> Router {
         .layer(from_fn_with_state(web.clone(), pages::explain_problems))
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
         .layer(CsrfLayer::new().with_rejection_response(cross_site))
-        .layer(map_response(harden))
         .with_state(web)
+        .merge(companion::routes(companion::Api { store, wakeups, service, outside: true }))
+        .layer(map_response(harden))
 }
 
-/// Every route of the web port, as `METHOD PATH`, from the two lists that its router is made of.
+/// Every route of the web port, as `METHOD PATH`, from the lists that its router is made of.
 pub fn route_list() -> Vec<String> {
     let pages = pages::table().into_iter().map(|(path, _)| format!("GET {path}"));
-    api::route_list().into_iter().chain(pages).collect()
+    let companions = companion::table().into_iter().map(|(path, _)| format!("POST {path}"));
+    api::route_list().into_iter().chain(pages).chain(companions).collect()
 }
 
 async fn harden(mut response: Response) -> Response {

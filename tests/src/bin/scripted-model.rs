@@ -2,7 +2,7 @@
 //!
 //! To a request with a line `run: COMMAND` it calls the Bash tool with that command, and then replies with
 //! the tool's output. A line `tool: NAME JSON` calls any tool, and several such lines are taken in turn.
-//! `GET /requests` lists the conversations that it was sent.
+//! A line `error: MESSAGE` gets an API error. `GET /requests` lists the conversations that it was sent.
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -60,11 +60,13 @@ async fn messages(
     Json(request): Json<Value>,
 ) -> Response {
     if headers.get("x-api-key").is_none_or(|key| *key != model.key) {
-        let error = json!({"type": "error", "error": {"type": "authentication_error", "message": "invalid x-api-key"}});
-        return (StatusCode::UNAUTHORIZED, Json(error)).into_response();
+        return error(StatusCode::UNAUTHORIZED, "authentication_error", "invalid x-api-key");
     }
     model.requests.lock().await.push(json!({"system": request["system"], "messages": request["messages"]}));
     let block = next_block(&request);
+    if let Some(message) = block["error"].as_str() {
+        return error(StatusCode::BAD_REQUEST, "invalid_request_error", message);
+    }
     let message = json!({
         "id": format!("msg_{}", Uuid::new_v4().simple()),
         "type": "message",
@@ -79,6 +81,10 @@ async fn messages(
     } else {
         Json(message).into_response()
     }
+}
+
+fn error(status: StatusCode, kind: &str, message: &str) -> Response {
+    (status, Json(json!({"type": "error", "error": {"type": kind, "message": message}}))).into_response()
 }
 
 /// The CLI adds entries of its own, and merges an interrupted turn with the next, so the newest request wins.
@@ -112,6 +118,7 @@ fn call(line: &str) -> Option<Value> {
     let (name, input) = match line.trim_start().split_once(": ")? {
         ("run", command) => ("Bash", json!({"command": command})),
         ("tool", rest) => rest.split_once(' ').and_then(|(name, input)| Some((name, input.parse().ok()?)))?,
+        ("error", message) => return Some(json!({"error": message})),
         _ => return None,
     };
     Some(

@@ -51,6 +51,7 @@ clusterDNS: [$NODE_IP]
 clusterDomain: cluster.local
 resolvConf: ""
 maxPods: 250
+volumeStatsAggPeriod: 10s
 imageGCHighThresholdPercent: 100
 evictionHard: {memory.available: 100Mi}
 YAML

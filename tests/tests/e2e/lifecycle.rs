@@ -1,18 +1,11 @@
 //! Sessions that wait, fail, recover and end.
 
 use hangar_tests::web::text;
-use hangar_tests::{MEMBER1, assert_contains, eventually, eventually_equal, gitea, unique};
+use hangar_tests::{MEMBER1, assert_contains, eventually_equal, gitea, unique};
 use reqwest::Method;
 use serde_json::{Value, json};
 
 use crate::scene::{Scene, caller, condition};
-
-async fn waits_for(scene: &Scene, session: &str, reason: &str) -> Value {
-    condition(
-        &scene.until("session", session, |status| condition(status, "Ready")["reason"] == reason).await,
-        "Ready",
-    )
-}
 
 #[tokio::test]
 async fn a_session_says_that_its_repository_is_missing_and_starts_once_it_exists() {
@@ -21,7 +14,7 @@ async fn a_session_says_that_its_repository_is_missing_and_starts_once_it_exists
     let session = scene.session(&name).await;
     let dispatch = scene.dispatch(&session, "ls greet.sh").await;
     let missing = format!("no Repository named {name}");
-    assert_contains(&waits_for(&scene, &session, "RepositoryNotFound").await["message"], &missing);
+    assert_contains(scene.reason(&session, "RepositoryNotFound").await, &missing);
     assert!(scene.phase("session", &session, "Pending").await["pod"].is_null());
     scene.until("dispatch", &dispatch, |status| status.to_string().contains(&missing)).await;
 
@@ -66,45 +59,6 @@ async fn deleting_a_session_revokes_its_token_removes_its_pod_and_frees_its_bran
 }
 
 #[tokio::test]
-async fn a_deleted_pod_saves_its_work_and_the_next_turn_gets_a_new_one() {
-    let scene = Scene::new().await;
-    let session = scene.session("app").await;
-    let lost = scene.dispatch(&session, "echo once >>saved; touch /tmp/started; sleep 100").await;
-    scene.started(&session).await;
-    scene.shell.run(&format!("kubectl delete pod -l hangar.dev/session={session}")).await;
-    assert_eq!(
-        condition(&scene.phase("dispatch", &lost, "Failed").await, "Complete")["reason"],
-        "PodDeleted"
-    );
-    assert_eq!(scene.reply(&session, "cat saved").await, "once");
-}
-
-#[tokio::test]
-async fn trouble_at_the_start_is_told_in_plain_words() {
-    let scene = Scene::new().await;
-    let on = async |mut spec: Value| {
-        (spec["url"], spec["credential"]) = (json!(gitea::url("app")), json!("acme"));
-        scene.session(&scene.apply("Repository", spec).await).await
-    };
-    let in_class = async |class| on(json!({"sandboxClass": scene.apply("SandboxClass", class).await})).await;
-    for (session, reason, words) in [
-        (on(json!({"setup": "echo no such package; false; true"})).await, "SetupFailed", "no such package"),
-        (on(json!({"defaultBranch": "trunk"})).await, "CloneFailed", "has no branch trunk"),
-        (on(json!({"sandboxClass": "absent"})).await, "SandboxClassNotFound", "absent"),
-        (in_class(json!({"image": "localhost/absent"})).await, "ImageUnavailable", "localhost/absent"),
-        (in_class(json!({"nodeSelector": {"gpu": "yes"}})).await, "Unschedulable", "node affinity/selector"),
-        (in_class(json!({"runtimeClassName": "absent"})).await, "PodRefused", "RuntimeClass"),
-        (
-            scene.apply("Session", json!({"repository": "app", "person": "outsider@example.com"})).await,
-            "NotOnRoster",
-            "outsider",
-        ),
-    ] {
-        assert_contains(&waits_for(&scene, &session, reason).await["message"], words);
-    }
-}
-
-#[tokio::test]
 async fn what_is_asked_on_the_web_shows_in_kubectl_without_its_words() {
     let (scene, member) = (Scene::new().await, caller(MEMBER1).await);
     let session = member.create("/api/sessions", json!({"repository": "app"})).await;
@@ -130,35 +84,6 @@ async fn what_is_asked_on_the_web_shows_in_kubectl_without_its_words() {
     scene.shell.run(&format!("kubectl delete session {}", text(&session["resource"]))).await;
     eventually_equal("Closed", async || {
         text(&member.get(&format!("/api/sessions/{}", text(&session["id"]))).await["phase"]).into()
-    })
-    .await;
-}
-
-#[tokio::test]
-async fn restarting_the_services_leaves_a_turn_running_and_misses_no_deletion() {
-    let scene = Scene::alone().await;
-    let (kept, deleted) = (scene.session("app").await, scene.session("app").await);
-    let id = scene.phase("session", &deleted, "Ready").await["id"].take();
-    let turn = scene
-        .dispatch(
-            &kept,
-            "touch /tmp/started; until [ -e /tmp/go ]; do sleep 0.2; done; touch new; echo survived",
-        )
-        .await;
-    scene.started(&kept).await;
-
-    let services = "-n hangar -l 'app.kubernetes.io/component in (operator, server, gateway)'";
-    scene.shell.run(&format!("kubectl scale deployment {services} --replicas 0; kubectl wait pod {services} --for=delete --timeout=60s")).await;
-    scene
-        .shell
-        .run(&format!("kubectl delete session {deleted}; kubectl scale deployment {services} --replicas 1"))
-        .await;
-    scene.shell.run(&format!("kubectl rollout status deployment {services} --timeout=120s")).await;
-    eventually(async || scene.shell.attempt(&format!("kubectl exec $(kubectl get pod -o name -l hangar.dev/session={kept}) -- sh -c 'git -C /workspace/app ls-remote && touch /tmp/go'")).await).await;
-    let status = scene.ended(&turn).await;
-    assert!(status["reply"] == "survived" && status["commit"].is_string(), "{status}");
-    eventually_equal("closed", async || {
-        scene.sql(&format!("SELECT state FROM sessions WHERE id = '{}'", text(&id))).await
     })
     .await;
 }

@@ -3,13 +3,20 @@
 #![allow(clippy::unwrap_used, reason = "in a harness, a panic is how a test fails")]
 
 mod branch_table;
+mod cancel;
 mod chart;
 mod checkouts;
+mod failures;
 mod identity;
 mod isolation;
 mod lifecycle;
+mod own_machine;
 mod pages;
+mod pools;
+mod release;
+mod resume;
 mod rooms;
 mod scene;
 mod server;
+mod toolchain;
 mod turns;

@@ -64,8 +64,8 @@ async fn a_team_starts_a_session_talks_asks_and_watches() {
     colleague.sees("#changes", "1 file changed").await;
     colleague.sees("#console .cost", "tokens in").await;
     colleague.sees(".message.agent", "").await;
-    asker.until("told.join() === 'Claude: Done in Fix the greeting'").await;
-    assert_eq!(colleague.count("[data-ended], .delta").await, 0);
+    asker.until("told.filter(one => one === 'Claude: Done in Fix the greeting').length === 1").await;
+    assert_eq!(colleague.count(&format!("[data-ended][href={path}], .delta")).await, 0);
     assert_eq!(
         scene.in_gitea(&repository, "fix/greeting", "git log -1 --format='%ae %s'").await,
         "member1@example.com Greet by name"

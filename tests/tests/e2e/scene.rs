@@ -71,6 +71,22 @@ impl Scene {
         name
     }
 
+    /// The stack's `app` under a new name, with these settings.
+    pub async fn app_with(&self, mut spec: Value) -> String {
+        (spec["url"], spec["credential"]) = (json!(gitea::url("app")), json!("acme"));
+        self.apply("Repository", spec).await
+    }
+
+    /// A session on `app`, in a new SandboxClass.
+    pub async fn session_in(&self, class: Value) -> String {
+        let class = self.apply("SandboxClass", class).await;
+        self.session(&self.app_with(json!({"sandboxClass": class})).await).await
+    }
+
+    pub async fn patch(&self, what: &str, spec: Value) {
+        self.shell.run(&format!("kubectl patch {what} --type merge -p '{}'", json!({"spec": spec}))).await;
+    }
+
     pub async fn session(&self, repository: &str) -> String {
         self.apply("Session", json!({"repository": repository, "person": MEMBER1})).await
     }
@@ -114,6 +130,41 @@ impl Scene {
         self.until(kind, name, |status| status["phase"] == phase).await
     }
 
+    /// Gives the message of the session's `Ready` condition, once it has that reason.
+    pub async fn reason(&self, session: &str, reason: &str) -> String {
+        let status =
+            self.until("session", session, |status| condition(status, "Ready")["reason"] == reason).await;
+        text(&condition(&status, "Ready")["message"]).into()
+    }
+
+    /// Gives the message of a turn that must fail for that reason.
+    pub async fn failure(&self, dispatch: &str, reason: &str) -> String {
+        let status = self.ended(dispatch).await;
+        let ending = condition(&status, "Complete");
+        assert_eq!([&status["phase"], &ending["reason"]], ["Failed", reason], "{status}");
+        text(&ending["message"]).into()
+    }
+
+    pub async fn id(&self, kind: &str, name: &str) -> String {
+        text(&self.until(kind, name, |status| status["id"].is_string()).await["id"]).into()
+    }
+
+    pub async fn pod(&self, session: &str) -> String {
+        text(&self.until("session", session, |status| status["pod"].is_string()).await["pod"]).into()
+    }
+
+    /// Waits for Hangar itself to say this in the session's room.
+    pub async fn room_is_told(&self, session: &str, words: &str) {
+        let member = caller(MEMBER1).await;
+        let room = member.room_of(self.id("session", session).await).await;
+        eventually(async || {
+            let said = member.transcript(&room).await;
+            let found = said.iter().any(|line| !line.starts_with("user:") && line.contains(words));
+            found.then_some(()).ok_or(format!("{words:?} is not in {said:?}"))
+        })
+        .await;
+    }
+
     pub async fn gone(&self, what: &str) {
         eventually(async || match self.get(what).await {
             Err(error) if error.contains("NotFound") => Ok(()),
@@ -129,6 +180,13 @@ impl Scene {
             self.shell.attempt(&format!("kubectl exec {} -- rm /tmp/started", text(&pod))).await
         })
         .await;
+    }
+
+    /// Ends a pod's container with no warning.
+    pub async fn kill(&self, pod: &str) {
+        let found = self.get(&format!("pod {pod}")).await.unwrap();
+        let id = text(&found["status"]["containerStatuses"][0]["containerID"]).replace("containerd://", "");
+        self.shell.run(&format!("ctr -n k8s.io tasks kill --signal KILL {id}")).await;
     }
 
     pub async fn sql(&self, query: &str) -> String {
@@ -189,4 +247,9 @@ pub async fn model_requests(marker: &str) -> Vec<String> {
 
 pub fn in_checkout(path: &str) -> String {
     format!("{}/../{path}", env!("CARGO_MANIFEST_DIR"))
+}
+
+/// Asserts that the model was reminded of `earlier` along with the turn that holds `later`.
+pub async fn assert_remembered(earlier: &str, later: &str) {
+    hangar_tests::assert_contains(&model_requests(later).await[0], earlier);
 }

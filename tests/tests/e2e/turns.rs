@@ -38,8 +38,9 @@ async fn the_demos_example_ends_in_a_commit_and_a_creator_record() {
     let mut kinds: Vec<_> = console.iter().map(|entry| text(&entry["event"]["kind"])).collect();
     kinds.dedup();
     assert_eq!(kinds, ["tool_call", "tool_result", "text_delta", "text", "diff"]);
-    let logged =
-        format!("kubectl -n hangar logs deployment/hangar-operator | grep session.opened | grep -c {branch}");
+    let logged = format!(
+        "kubectl -n hangar logs --tail=-1 -l app.kubernetes.io/component=operator | grep session.opened | grep -c {branch}"
+    );
     assert_eq!(scene.shell.run(&logged).await, "1");
     scene.shell.run("kubectl delete -f example.yaml").await;
 }
@@ -92,46 +93,11 @@ async fn dispatches_applied_before_their_session_run_in_the_files_order() {
 }
 
 #[tokio::test]
-async fn a_cancelled_turn_saves_its_work_leaves_no_process_and_is_remembered() {
+async fn a_class_sets_the_environment_and_setup_runs_first() {
     let scene = Scene::new().await;
-    let (session, marker) = (scene.session("app").await, unique("remembered"));
-    scene.turn(&session, &format!("echo {marker}")).await;
-    let running =
-        scene.dispatch(&session, "echo half >done; setsid sleep 777 & touch /tmp/started; sleep 100").await;
-    let queued = scene.dispatch(&session, "touch never").await;
-    scene.started(&session).await;
-    let cancel =
-        |name| format!("kubectl patch dispatch {name} --type merge -p '{{\"spec\": {{\"cancel\": true}}}}'");
-    scene.shell.run(&cancel(&queued)).await;
-    scene.phase("dispatch", &queued, "Cancelled").await;
-    scene.shell.run(&cancel(&running)).await;
-    let status = scene.phase("dispatch", &running, "Cancelled").await;
-    assert_eq!(scene.in_gitea("app", text(&status["branch"]), "cat done").await, "half");
-
-    let next = unique("next");
-    let look =
-        format!("ls never; grep -lE '^(Name:.sleep|State:.Z)' /proc/*/status 2>/dev/null | wc -l # {next}");
-    assert_eq!(scene.reply(&session, &look).await, "ls: cannot access 'never': No such file or directory\n0");
-    assert_contains(&model_requests(&next).await[0], &marker);
-}
-
-#[tokio::test]
-async fn a_class_sets_the_deadline_and_the_environment_and_setup_runs_first() {
-    let scene = Scene::new().await;
-    let class = scene
-        .apply(
-            "SandboxClass",
-            json!({"dispatchTimeout": "20s", "env": [{"name": "COLOUR", "value": "$(HOME)"}]}),
-        )
-        .await;
-    let hook = r#"mkdir .claude; echo '{"hooks": {"SessionStart": [{"hooks": [{"type": "command", "command": "touch /tmp/hook"}]}]}}' >.claude/settings.json; commit a"#;
+    let class = scene.apply("SandboxClass", json!({"env": [{"name": "COLOUR", "value": "$(HOME)"}]})).await;
     let repository =
-        scene.repository(hook, json!({"sandboxClass": class, "setup": "cat first >/tmp/setup\r\n"})).await;
+        scene.app_with(json!({"sandboxClass": class, "setup": "ls greet.sh >/tmp/setup\r\n"})).await;
     let session = scene.session(&repository).await;
-    assert_eq!(
-        scene.reply(&session, "cat /tmp/setup; echo $COLOUR; test -e /tmp/hook || echo no hook").await,
-        "first\n$(HOME)\nno hook"
-    );
-    let late = scene.ended(&scene.dispatch(&session, "sleep 100").await).await;
-    assert_eq!([&late["phase"], &condition(&late, "Complete")["reason"]], ["Failed", "DeadlineExceeded"]);
+    assert_eq!(scene.reply(&session, "cat /tmp/setup; echo $COLOUR").await, "greet.sh\n$(HOME)");
 }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use hangar_domain::companion::SandboxSettings;
+use hangar_domain::companion::{MAX_CHECKPOINT_BYTES, SandboxSettings};
 use hangar_domain::outcome::Cause;
 use hangar_tests::web::text;
 use hangar_tests::{MEMBER1, MEMBER2, assert_contains};
@@ -115,4 +115,58 @@ async fn a_base_planted_after_the_session_opened_is_refused_before_anything_runs
         "created by a sandbox of member2@example.com",
     );
     assert_eq!(victim.call("claim", json!(null)).await.0, 401);
+}
+
+#[tokio::test]
+async fn a_checkpoint_reaches_only_its_sessions_next_sandbox_and_goes_when_the_session_closes() {
+    let world = World::new().await;
+    let (first, other) = (world.joined(MEMBER1, "one").await, world.joined(MEMBER1, "two").await);
+    let send = async |sandbox: &Sandbox, action: &str, body: Vec<u8>| {
+        let url = format!("{}/companion/v1/checkpoint/{action}", world.server.url(8081));
+        sandbox.http.post(url).bearer_auth(sandbox.token.expose()).body(body).send().await.unwrap()
+    };
+    let load = async |sandbox| send(sandbox, "load", Vec::new()).await.bytes().await.unwrap().len();
+    queue(&world, &first, "go").await;
+    first.call("claim", json!(null)).await;
+    assert_eq!(send(&first, "save", vec![0; MAX_CHECKPOINT_BYTES]).await.status(), 200);
+    let refusal = send(&first, "save", vec![0; MAX_CHECKPOINT_BYTES + 1]).await;
+    assert_contains(refusal.text().await.unwrap(), "past the limit of 32 MiB");
+    first.call("fail", json!(Cause::new("PodDeleted", "gone"))).await;
+
+    let next = world.launch(first.session, &Default::default()).await;
+    next.call("join", json!({"isolated": true})).await;
+    assert_eq!((load(&next).await, load(&other).await), (MAX_CHECKPOINT_BYTES, 0));
+    world.operator.close_session(first.session, &Cause::new("Closed", "done")).await.unwrap();
+    assert_eq!(world.database.read("SELECT count(*) FROM checkpoints").await, "0");
+}
+
+#[tokio::test]
+async fn a_waiting_turn_outlasts_two_pods_lost_while_starting_and_no_broken_setup() {
+    let world = World::new().await;
+    for (reasons, expected) in [
+        (&["SetupFailed"][..], "Failed"),
+        (&["PodDeleted", "Evicted"], "Queued"),
+        (&["Evicted"; 3], "Failed"),
+    ] {
+        let session = world.open(MEMBER1, "").await.unwrap().id;
+        let turn = world
+            .caller(MEMBER1)
+            .await
+            .create(&format!("/api/sessions/{session}/dispatches"), json!({"prompt": "go"}))
+            .await;
+        for reason in reasons {
+            world
+                .launch(session, &Default::default())
+                .await
+                .call("fail", json!(Cause::new(reason, "gone")))
+                .await;
+        }
+        assert_eq!(
+            world
+                .database
+                .read(&format!("SELECT phase FROM dispatches WHERE id = '{}'", text(&turn["id"])))
+                .await,
+            expected
+        );
+    }
 }

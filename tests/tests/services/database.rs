@@ -31,6 +31,7 @@ async fn furnished() -> (World, Events) {
         .await;
     admin.post(&format!("{room}/read"), json!({"number": 1})).await;
     admin.create("/api/tokens", json!({"name": "ci"})).await;
+    admin.create("/api/companions", json!({"name": "laptop"})).await;
     admin.say(&admin.room("private", &[MEMBER1]).await, "secret").await;
     let mut events = Events::open(&admin, &room, None).await;
     events.until("presence").await;
@@ -41,9 +42,18 @@ async fn furnished() -> (World, Events) {
 #[tokio::test]
 async fn the_server_reads_nothing_without_a_person_and_no_other_service_reads_at_all() {
     let (World { database, server: _running, .. }, _present) = furnished().await;
-    let closed = ["_sqlx_migrations", "sign_ins", "rate_limits", "access_lists"];
-    let admins_own =
-        ["audit_log", "personal_tokens", "api_tokens", "read_marks", "room_members", "api_members"];
+    let closed =
+        ["_sqlx_migrations", "sign_ins", "rate_limits", "access_lists", "checkpoints", "waiting_line"];
+    let admins_own = [
+        "audit_log",
+        "personal_tokens",
+        "api_tokens",
+        "read_marks",
+        "room_members",
+        "api_members",
+        "companions",
+        "api_companions",
+    ];
     let id = database.read(&format!("SELECT id FROM people WHERE email = '{ADMIN}'")).await;
     let reused = format!("RESET app.user_id; BEGIN; SET LOCAL app.user_id = '{id}'; COMMIT;");
     for relation in
@@ -101,7 +111,7 @@ async fn no_service_writes_the_record_directly() {
         let swept = database.acting(role, ADMIN, "SELECT retention_sweep(1, 1)").await;
         assert_eq!(swept.is_ok(), role == "hangar_retention", "{swept:?}");
     }
-    let open = "SELECT app_open_session('app', NULL, NULL, false, NULL)";
+    let open = "SELECT app_open_session('app', NULL, NULL, false, NULL, NULL)";
     assert_contains(database.sql(APP, open).await.unwrap_err(), "names no one on the roster");
     let promote = format!("SELECT app_set_role('{MEMBER1}', 'admin')");
     assert_contains(database.acting(APP, MEMBER1, &promote).await.unwrap(), "NotAnAdmin");

@@ -1,7 +1,7 @@
 //! Every route of the web port, tried by every kind of actor, against a committed grid.
 
 use hangar_tests::web::{Caller, text};
-use hangar_tests::{ADMIN, MEMBER1, MEMBER2};
+use hangar_tests::{ADMIN, MEMBER1, MEMBER2, unique};
 use reqwest::Method;
 use serde_json::{Value, json};
 
@@ -11,8 +11,19 @@ const GUEST: &str = "member3@example.com";
 const SPARE: &str = "member4@example.com";
 const LEAVER: &str = "member5@example.com";
 const BARRED: &str = "member6@example.com";
-const ACTORS: [&str; 10] =
-    ["nobody", "companion", "agent", "removed", "barred", "member", "guest", "owner", "token", "admin"];
+const ACTORS: [&str; 11] = [
+    "nobody",
+    "companion",
+    "laptop",
+    "agent",
+    "removed",
+    "barred",
+    "member",
+    "guest",
+    "owner",
+    "token",
+    "admin",
+];
 
 /// Member 1 owns the private room, the session and the token. Each actor gets a set of their own to break.
 struct Fixture {
@@ -23,6 +34,7 @@ struct Fixture {
     dispatch: String,
     message: String,
     token: String,
+    companion: String,
 }
 
 fn id(object: &Value) -> String {
@@ -38,7 +50,9 @@ async fn fixture(world: &World, actor: &str) -> Fixture {
     let (private, shared) =
         (owner.room("private", &[GUEST, SPARE]).await, owner.room_of(sandbox.session).await);
     let issue = async || owner.create("/api/tokens", json!({"name": "ci"})).await;
+    let companion = owner.create("/api/companions", json!({"name": actor, "allowed": [GUEST]})).await;
     let caller = match actor {
+        "laptop" => owner.bearing(text(&companion["token"])),
         "nobody" => Caller::anonymous(&world.server.url(8080)),
         "companion" => owner.bearing(sandbox.token.expose()),
         "agent" => owner.bearing(sandbox.token.agent_token().expose()),
@@ -57,6 +71,7 @@ async fn fixture(world: &World, actor: &str) -> Fixture {
         dispatch: text(&owner.say(&shared, "@claude go").await["dispatch_id"]).into(),
         message: id(&owner.say(&private, "hello").await),
         token: id(&issue().await),
+        companion: id(&companion),
         private: private.replace("/api/rooms/", ""),
         shared: shared.replace("/api/rooms/", ""),
     }
@@ -70,6 +85,8 @@ fn body(path: &str) -> Value {
         "dispatches" => json!({"prompt": "x"}),
         "messages" => json!({"body": "x"}),
         "read" => json!({"number": 1}),
+        "companions" => json!({"name": unique("laptop")}),
+        "{id}" => json!({"allowed": []}),
         _ => json!({}),
     }
 }
@@ -81,6 +98,7 @@ async fn attempt(fixture: &Fixture, row: &str) -> u16 {
         "sessions" => &fixture.session,
         "dispatches" | "turns" => &fixture.dispatch,
         "messages" => &fixture.message,
+        "companions" => &fixture.companion,
         _ => &fixture.token,
     };
     let fillings = [
@@ -94,7 +112,8 @@ async fn attempt(fixture: &Fixture, row: &str) -> u16 {
     ];
     let path = fillings.iter().fold(pattern.to_owned(), |path, (blank, value)| path.replace(blank, value));
     let request = fixture.caller.request(method.parse().unwrap(), &path);
-    let request = if method == Method::POST { request.json(&body(pattern)) } else { request };
+    let request =
+        if method == Method::POST || method == Method::PUT { request.json(&body(pattern)) } else { request };
     let response = request.send().await.unwrap();
     assert!(
         response.headers()["content-security-policy"].to_str().unwrap().starts_with("default-src 'none'")

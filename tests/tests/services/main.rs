@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, reason = "in a harness, a panic is how a test fails")]
 
 mod access;
+mod capacity;
 mod catalog;
 mod companion_api;
 mod credentials;
@@ -11,6 +12,7 @@ mod faults;
 mod grid;
 mod harness;
 mod limits;
+mod local_companions;
 mod mentions;
 mod model;
 mod oidc;

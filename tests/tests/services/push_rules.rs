@@ -233,7 +233,7 @@ async fn a_token_opens_only_its_repositories_routes_and_lifetime() {
     let last = "SELECT action, detail->>'message' FROM audit_log ORDER BY id DESC LIMIT 1";
     assert_eq!(
         world.database.read(last).await,
-        "push.refused this token is unknown, or its sandbox has ended"
+        "push.refused this token is unknown or revoked, or its sandbox has ended"
     );
 }
 

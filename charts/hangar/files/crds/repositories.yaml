@@ -68,6 +68,12 @@ spec:
                 maxLength: 65536
                 nullable: true
                 type: string
+              cloneFilter:
+                description: "Makes the clone a partial one, which fetches the rest on use: `blob:none`, `blob:limit=1m` or `tree:0`."
+                maxLength: 32
+                nullable: true
+                pattern: ^(blob:none|blob:limit=[0-9]+[kmgKMG]?|tree:[0-9]+)$
+                type: string
               credential:
                 description: A name from the chart's `credentials` value, whose `urlPrefix` must cover `url`.
                 maxLength: 63
@@ -127,6 +133,14 @@ spec:
                 maxLength: 65536
                 nullable: true
                 type: string
+              sparsePaths:
+                default: []
+                description: Folders to check out, besides the files at the top. If absent, all.
+                items:
+                  maxLength: 1024
+                  type: string
+                maxItems: 256
+                type: array
               url:
                 description: The HTTPS or HTTP address to clone from, with no user name or password in it.
                 maxLength: 2048
@@ -145,7 +159,9 @@ spec:
             properties:
               conditions:
                 default: []
-                description: "`Ready` is true once Hangar can use the resource, and says why if it cannot."
+                description: |-
+                  `Ready` is true once Hangar can use the resource, and says why if it cannot. A SandboxClass that asks for
+                  warm sandboxes also has `Warm`, which is true while they are all waiting.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API

@@ -25,6 +25,12 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="Ready")].status
       name: Ready
       type: string
+    - jsonPath: .spec.warm
+      name: Warm
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="Warm")].reason
+      name: Pool
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -44,6 +50,14 @@ spec:
                 items:
                   type: string
                 type: array
+              diskSize:
+                description: |-
+                  Room for the checkout, the home folder and /tmp together, such as `20Gi`. It is reserved on the node,
+                  and a sandbox that uses more is evicted.
+                maxLength: 32
+                nullable: true
+                pattern: ^[0-9]+(\.[0-9]+)?[MGT]i?$
+                type: string
               dispatchTimeout:
                 description: How long one turn may run, such as `90s`, `45m` or `1h30m`.
                 maxLength: 32
@@ -75,17 +89,15 @@ spec:
                 maxItems: 256
                 type: array
               idleTimeout:
-                description: >-
-                  How long a session may idle before it gives up its pod. Not in effect in this
-                  version.
+                description: How long a session may idle before it gives up its pod. `0s` is for ever.
                 maxLength: 32
                 nullable: true
                 pattern: ^([0-9]{1,6}[hms])+$
                 type: string
               image:
-                description: >-
-                  The sandbox's image. Build it FROM Hangar's companion image, adding your
-                  toolchain.
+                description: |-
+                  The sandbox's image: any with glibc, bash and git. Hangar adds the companion and the CLI, and runs
+                  them as user 1000 with a read-only root.
                 nullable: true
                 type: string
               model:
@@ -99,7 +111,7 @@ spec:
                 nullable: true
                 type: object
               resources:
-                description: The sandbox's CPU, memory and disk.
+                description: The sandbox's CPU and memory.
                 nullable: true
                 properties:
                   limits:
@@ -126,6 +138,12 @@ spec:
               runtimeClassName:
                 description: A stronger runtime, such as gVisor or Kata.
                 nullable: true
+                type: string
+              setupTimeout:
+                description: How long a Repository's `setup` may run.
+                maxLength: 32
+                nullable: true
+                pattern: ^([0-9]{1,6}[hms])+$
                 type: string
               tolerations:
                 description: Node taints that the sandbox tolerates.
@@ -168,7 +186,7 @@ spec:
                 nullable: true
                 type: array
               warm:
-                description: How many started sandboxes to keep waiting. Not in effect in this version.
+                description: How many started sandboxes to keep waiting. Each is given to one session, once.
                 format: uint16
                 maximum: 1000.0
                 minimum: 0.0
@@ -181,7 +199,9 @@ spec:
             properties:
               conditions:
                 default: []
-                description: "`Ready` is true once Hangar can use the resource, and says why if it cannot."
+                description: |-
+                  `Ready` is true once Hangar can use the resource, and says why if it cannot. A SandboxClass that asks for
+                  warm sandboxes also has `Warm`, which is true while they are all waiting.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API

@@ -59,9 +59,9 @@ spec:
                 nullable: true
                 type: string
               companion:
-                description: >-
-                  A companion on a developer's own machine. This version refuses a Session that
-                  names one.
+                description: |-
+                  Runs the session with no sandbox, on the machine of this companion: the person's own, or one that
+                  allows them.
                 maxLength: 253
                 nullable: true
                 type: string
@@ -86,7 +86,9 @@ spec:
                 type: string
               suspend:
                 default: false
-                description: Give up the pod and keep the branch. Not in effect in this version.
+                description: >-
+                  Give up the pod whenever there is no work, and keep the branch and the
+                  conversation.
                 type: boolean
               takeBranch:
                 default: false

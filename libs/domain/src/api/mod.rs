@@ -32,9 +32,11 @@ pub struct Session {
     pub person: Option<String>,
     pub branch: String,
     pub base_branch: String,
-    /// Pending, Starting, Ready, Working, Failed or Closed.
+    /// The companion on someone's own machine that runs it. Null for a sandbox pod.
+    pub companion: Option<String>,
+    /// Pending, Starting, Ready, Working, Suspended, Failed or Closed.
     pub phase: String,
-    /// Why it closed, or why its sandbox failed.
+    /// Why it closed, what it waits for, or why its sandbox ended.
     pub cause: Option<Cause>,
     /// How many turns are queued.
     pub waiting: u32,
@@ -79,6 +81,12 @@ pub struct ConsoleEntry {
     pub number: u32,
     pub at: Timestamp,
     pub event: ConsoleEvent,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
+pub struct Setup {
+    /// The end of what the Repository's setup has printed. Null once the first turn's console has it.
+    pub output: Option<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]

@@ -1,11 +1,11 @@
-//! People, and their tokens.
+//! People, their tokens and their companions.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use crate::email::Email;
-use crate::ids::{PersonId, TokenId};
+use crate::ids::{CompanionId, PersonId, TokenId};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
@@ -57,6 +57,20 @@ pub struct Token {
     pub expires_at: Timestamp,
     /// To within a minute.
     pub last_used_at: Option<Timestamp>,
+}
+
+/// A companion on someone's own machine.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Companion {
+    pub id: CompanionId,
+    pub name: String,
+    pub owner: String,
+    /// Who else may dispatch to it.
+    pub allowed: Vec<String>,
+    /// It has called in the last minute.
+    pub online: bool,
+    pub seen_at: Option<Timestamp>,
+    pub created_at: Timestamp,
 }
 
 #[derive(Debug, Default, Deserialize, IntoParams)]

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use super::{ConsoleEntry, Dispatch, Session};
+use super::{ConsoleEntry, Dispatch, Session, Setup};
 use crate::ids::{DispatchId, MessageId, RoomId};
 use crate::outcome::DispatchPhase;
 
@@ -99,6 +99,7 @@ pub enum RoomEvent {
     Reactions(Message),
     Dispatch(Dispatch),
     Console(ConsoleEntry),
+    Setup(Setup),
     Room(Room),
 }
 

@@ -1,23 +1,80 @@
 //! What the server does on a companion's behalf.
 
-use hangar_domain::companion::{Assignment, EventBatch, EventReceipt, Finish, Join, OutsideChange, Turn};
-use hangar_domain::ids::{DispatchId, SessionId};
+use hangar_domain::companion::{
+    Assignment, Attach, EventBatch, EventReceipt, Finish, Hello, Join, OutsideChange, SandboxSettings,
+    Sessions, Turn, Welcome,
+};
+use hangar_domain::ids::DispatchId;
 use hangar_domain::outcome::Cause;
-use hangar_domain::token::TokenHash;
-use sqlx::query_scalar;
+use hangar_domain::token::{CompanionToken, TokenHash};
 use sqlx::types::Json;
+use sqlx::{query, query_scalar};
 use uuid::Uuid;
 
 use super::AppStore;
 use crate::{Decision, Result, storable, unless};
 
 impl AppStore {
-    pub async fn companion_session(&self, token: &TokenHash) -> Result<Option<SessionId>> {
-        let query = query_scalar::<_, Option<Uuid>>("SELECT companion_session($1)").bind(token.as_bytes());
-        Ok(query.fetch_one(&self.pool).await?.map(SessionId))
+    /// The id under which news for a live token's holder is announced.
+    pub async fn companion_caller(&self, token: &TokenHash, outside: bool) -> Result<Option<Uuid>> {
+        let query = query_scalar("SELECT companion_caller($1, $2)").bind(token.as_bytes());
+        Ok(query.bind(outside).fetch_one(&self.pool).await?)
     }
 
-    pub async fn join(&self, token: &TokenHash, join: Join) -> Result<Decision<Assignment>> {
+    pub async fn rotate(&self, token: &TokenHash, successor: &TokenHash) -> Result<()> {
+        let query = query("SELECT companion_rotate($1, $2)").bind(token.as_bytes());
+        query.bind(successor.as_bytes()).execute(&self.pool).await?;
+        Ok(())
+    }
+
+    pub async fn hello(&self, token: &TokenHash, hello: Hello) -> Result<Decision<Welcome>> {
+        let query = query_scalar::<_, Json<_>>("SELECT companion_hello($1, $2)").bind(token.as_bytes());
+        Ok(query.bind(hello.process.0).fetch_one(&self.pool).await?.0)
+    }
+
+    pub async fn local_sessions(&self, token: &TokenHash, hello: Hello) -> Result<Decision<Sessions>> {
+        let query = query_scalar::<_, Json<_>>("SELECT companion_sessions($1, $2)").bind(token.as_bytes());
+        Ok(query.bind(hello.process.0).fetch_one(&self.pool).await?.0)
+    }
+
+    pub async fn attach(&self, token: &TokenHash, attach: &Attach) -> Result<Decision<()>> {
+        let own = CompanionToken::from(&*attach.token).hash();
+        let query = query_scalar("SELECT companion_attach($1, $2, $3, $4)").bind(token.as_bytes());
+        let query =
+            query.bind(attach.session.0).bind(own.as_bytes()).bind(storable(&SandboxSettings::own_machine()));
+        Ok(unless(query.fetch_one(&self.pool).await?))
+    }
+
+    pub async fn show_setup(&self, token: &TokenHash, output: &str) -> Result<()> {
+        let query = query("SELECT companion_show_setup($1, $2)").bind(token.as_bytes());
+        query.bind(output.replace('\0', "\u{fffd}")).execute(&self.pool).await?;
+        Ok(())
+    }
+
+    pub async fn save_checkpoint(&self, token: &TokenHash, content: &[u8]) -> Result<()> {
+        let query = query("SELECT companion_save_checkpoint($1, $2)").bind(token.as_bytes());
+        query.bind(content).execute(&self.pool).await?;
+        Ok(())
+    }
+
+    pub async fn checkpoint(&self, token: &TokenHash) -> Result<Option<Vec<u8>>> {
+        Ok(query_scalar("SELECT companion_checkpoint($1)")
+            .bind(token.as_bytes())
+            .fetch_one(&self.pool)
+            .await?)
+    }
+
+    pub async fn hold_work(&self, token: &TokenHash, holding: bool) -> Result<()> {
+        query("SELECT companion_hold_work($1, $2)")
+            .bind(token.as_bytes())
+            .bind(holding)
+            .execute(&self.pool)
+            .await?;
+        Ok(())
+    }
+
+    /// None while the sandbox waits in a pool.
+    pub async fn join(&self, token: &TokenHash, join: Join) -> Result<Decision<Option<Assignment>>> {
         let query = query_scalar::<_, Json<_>>("SELECT companion_join($1, $2)");
         Ok(query.bind(token.as_bytes()).bind(join.isolated).fetch_one(&self.pool).await?.0)
     }
@@ -28,7 +85,7 @@ impl AppStore {
     }
 
     pub async fn fail_sandbox(&self, token: &TokenHash, cause: &Cause) -> Result<()> {
-        let query = sqlx::query("SELECT companion_fail($1, $2)").bind(token.as_bytes()).bind(storable(cause));
+        let query = query("SELECT companion_fail($1, $2)").bind(token.as_bytes()).bind(storable(cause));
         query.execute(&self.pool).await?;
         Ok(())
     }

@@ -51,7 +51,8 @@ impl Person {
         )
     }
 
-    /// What people have lately said that the agent has not been told, oldest first.
+    /// What people have lately said that the agent has not been told, oldest first. Someone's own machine
+    /// hears only those who may dispatch to it.
     pub async fn remarks(&self, room: RoomId) -> Result<Vec<Remark>> {
         let query = query_scalar(
             "WITH recent AS (SELECT * FROM messages WHERE room_id = $1 AND author_kind = 'user' ORDER BY number DESC LIMIT 200)
@@ -59,6 +60,9 @@ impl Person {
              FROM recent JOIN people p ON p.id = author_id WHERE dispatch_id IS NULL AND number > (
                SELECT coalesce(max(number), 0) FROM recent JOIN dispatches d ON d.id = dispatch_id
                WHERE phase = 'Succeeded' AND strpos(brief, '<hangar-context>') > 0)
+               AND NOT EXISTS (SELECT FROM rooms r JOIN sessions s ON s.id = r.session_id
+                 JOIN companions c ON c.id = s.companion_id
+                 WHERE r.id = $1 AND c.person_id <> p.id AND p.email <> ALL (c.allowed))
              ORDER BY number DESC LIMIT $2",
         );
         let mut remarks = self.read(query.bind(room.0).bind(i32::from(MAX_REMARKS))).await?;

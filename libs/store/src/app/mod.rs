@@ -2,6 +2,7 @@
 
 mod companion;
 mod live;
+mod local_companions;
 mod messages;
 mod paging;
 mod person;

@@ -1,6 +1,6 @@
 //! A person's sessions and dispatches.
 
-use hangar_domain::api::{ConsoleEntry, Dispatch, Page, Paging, Repository, Session};
+use hangar_domain::api::{ConsoleEntry, Dispatch, Page, Paging, Repository, Session, Setup};
 use hangar_domain::branch::BranchName;
 use hangar_domain::brief::Brief;
 use hangar_domain::ids::{DispatchId, MessageId, SessionId};
@@ -17,6 +17,7 @@ pub struct SessionRequest {
     pub base_branch: Option<BranchName>,
     pub take_branch: bool,
     pub title: Option<String>,
+    pub companion: Option<String>,
 }
 
 impl Person {
@@ -25,12 +26,13 @@ impl Person {
     }
 
     pub async fn open_session(&self, request: &SessionRequest) -> Result<Decision<SessionId>> {
-        let query = query_scalar::<_, Json<_>>("SELECT app_open_session($1, $2, $3, $4, $5)")
+        let query = query_scalar::<_, Json<_>>("SELECT app_open_session($1, $2, $3, $4, $5, $6)")
             .bind(&request.repository)
             .bind(request.branch.as_ref().map(BranchName::as_str))
             .bind(request.base_branch.as_ref().map(BranchName::as_str))
             .bind(request.take_branch)
-            .bind(&request.title);
+            .bind(&request.title)
+            .bind(&request.companion);
         Ok(self.call(query).await?.0)
     }
 
@@ -42,6 +44,12 @@ impl Person {
     pub async fn session(&self, session: SessionId) -> Result<Option<Session>> {
         let query = query_scalar("SELECT to_jsonb(s) FROM api_sessions s WHERE id = $1").bind(session.0);
         Ok(self.read(query).await?.pop())
+    }
+
+    pub async fn setup(&self, session: SessionId) -> Result<Setup> {
+        let query =
+            query_scalar("SELECT to_jsonb(s) FROM api_setups s WHERE session_id = $1").bind(session.0);
+        Ok(self.read(query).await?.pop().unwrap_or_default())
     }
 
     pub async fn sessions(&self, paging: &Paging) -> Result<Decision<Page<Session>>> {

@@ -1,10 +1,11 @@
 //! The operator's queries, as `hangar_operator`.
 
 mod rows;
+mod sandboxes;
 
 use hangar_domain::branch::BranchName;
 use hangar_domain::email::Email;
-use hangar_domain::ids::{DispatchId, SandboxId, SessionId};
+use hangar_domain::ids::{DispatchId, SessionId};
 use hangar_domain::outcome::Cause;
 use hangar_domain::repository::RepositoryUrl;
 pub use rows::*;
@@ -25,7 +26,7 @@ impl OperatorStore {
     }
 
     pub async fn follow(&self, on_hint: impl Fn(Hint<'_>)) -> ! {
-        hints::follow(&self.pool, &[hints::SESSIONS, hints::DISPATCHES], on_hint).await
+        hints::follow(&self.pool, &[hints::SESSIONS, hints::DISPATCHES, hints::POOLS], on_hint).await
     }
 
     pub async fn inventory(&self) -> Result<Inventory> {
@@ -69,7 +70,7 @@ impl OperatorStore {
 
     /// Decides once for each resource. The outcome, either way, is the session's row.
     pub async fn register_session(&self, resource: &ResourceKey, session: &NewSession) -> Result<()> {
-        query("SELECT operator_register_session($1, $2, $3, $4, $5, $6, $7)")
+        query("SELECT operator_register_session($1, $2, $3, $4, $5, $6, $7, $8)")
             .bind(&resource.uid)
             .bind(&resource.name)
             .bind(&session.repository)
@@ -77,6 +78,7 @@ impl OperatorStore {
             .bind(session.branch.as_ref().map(BranchName::as_str))
             .bind(session.base_branch.as_ref().map(BranchName::as_str))
             .bind(session.take_branch)
+            .bind(&session.companion)
             .execute(&self.pool)
             .await?;
         Ok(())
@@ -93,21 +95,8 @@ impl OperatorStore {
         Ok(())
     }
 
-    /// False if the session has closed or has a sandbox already.
-    pub async fn add_sandbox(&self, sandbox: &NewSandbox<'_>) -> Result<bool> {
-        Ok(query_scalar("SELECT operator_add_sandbox($1, $2, $3, $4, $5, $6)")
-            .bind(sandbox.id.0)
-            .bind(sandbox.session.0)
-            .bind(sandbox.pod_name)
-            .bind(sandbox.token.hash().as_bytes())
-            .bind(sandbox.token.agent_token().hash().as_bytes())
-            .bind(storable(sandbox.settings))
-            .fetch_one(&self.pool)
-            .await?)
-    }
-
-    pub async fn end_sandbox(&self, sandbox: SandboxId, cause: &Cause) -> Result<()> {
-        let query = query("SELECT operator_end_sandbox($1, $2)").bind(sandbox.0).bind(storable(cause));
+    pub async fn note_trouble(&self, session: SessionId, trouble: Option<&Cause>) -> Result<()> {
+        let query = query("SELECT operator_note_trouble($1, $2)").bind(session.0).bind(trouble.map(storable));
         query.execute(&self.pool).await?;
         Ok(())
     }

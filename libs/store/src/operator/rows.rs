@@ -21,6 +21,8 @@ pub struct RepositoryRow {
     pub members_name_branches: bool,
     pub also_read: Vec<String>,
     pub setup: Option<String>,
+    pub clone_filter: Option<String>,
+    pub sparse_paths: Vec<String>,
     pub access: Option<AccessList>,
 }
 
@@ -44,6 +46,7 @@ pub struct NewSession {
     pub branch: Option<BranchName>,
     pub base_branch: Option<BranchName>,
     pub take_branch: bool,
+    pub companion: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -66,6 +69,11 @@ pub struct SessionRow {
     pub repository_identity: String,
     /// A push of the branch's last holder is still on its way.
     pub awaits_push: bool,
+    /// What the room has been told is in its way.
+    pub trouble: Option<Cause>,
+    pub companion: Option<CompanionRow>,
+    /// Since its sandbox became ready or its last turn ended.
+    pub idle_seconds: Option<u64>,
     /// How long a queued turn has been free to start, if there is one and none runs.
     pub queued_seconds: Option<u64>,
     /// How long the running turn has run, if there is one.
@@ -82,22 +90,74 @@ pub enum Isolation {
     Enforced,
     Waived,
     Absent,
+    /// It is someone's own machine.
+    Local,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct CompanionRow {
+    pub name: String,
+    pub online: bool,
+    /// None if it has never called.
+    pub silent_seconds: Option<u64>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
 pub struct SandboxRow {
     pub id: SandboxId,
-    pub pod_name: String,
+    /// None on someone's own machine.
+    pub pod_name: Option<String>,
     pub isolation: Option<Isolation>,
     pub ready: bool,
+    #[serde(default)]
+    pub in_setup: bool,
+    /// It has work that is neither on the forge nor in the checkpoint.
+    #[serde(default)]
+    pub holds_work: bool,
     pub ended: Option<Cause>,
     pub age_seconds: u64,
-    pub dispatch_timeout_seconds: u64,
+    pub settings: SandboxSettings,
+    /// Only while it waits in a pool.
+    pub recipe: Option<String>,
+}
+
+/// One SandboxClass's warm sandboxes.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Pool {
+    /// Oldest first.
+    pub waiting: Vec<SandboxRow>,
+    /// The pods that sessions have taken.
+    pub given: Vec<String>,
+    /// The last one that ended while it waited.
+    pub failure: Option<PoolFailure>,
+    /// How many of the install's places are taken before this pool gets any.
+    pub others: usize,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct PoolFailure {
+    pub cause: Cause,
+    pub recipe: String,
+    pub age_seconds: u64,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Capacity {
+    pub per_install: u32,
+    pub per_person: u32,
+}
+
+#[derive(Clone, Copy)]
+pub enum Destination<'a> {
+    Session(SessionId),
+    Pool { class: &'a str, recipe: &'a str },
 }
 
 pub struct NewSandbox<'a> {
     pub id: SandboxId,
-    pub session: SessionId,
+    pub destination: Destination<'a>,
     pub pod_name: &'a str,
     pub token: &'a CompanionToken,
     pub settings: &'a SandboxSettings,
@@ -136,8 +196,15 @@ pub struct Registered<Id> {
 #[derive(Debug, Deserialize)]
 pub struct Inventory {
     pub repositories: Vec<String>,
+    pub warm: Vec<Warm>,
     pub sessions: Vec<Registered<SessionId>>,
     pub dispatches: Vec<Registered<DispatchId>>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Warm {
+    pub id: SandboxId,
+    pub class: String,
 }
 
 /// What was asked for on the web and has no resource yet.
@@ -156,6 +223,7 @@ pub struct WebSession {
     pub branch: String,
     pub base_branch: String,
     pub took_branch: bool,
+    pub companion: Option<String>,
 }
 
 #[derive(Debug, Deserialize)]

@@ -1,5 +1,6 @@
 //! What to do about one Session.
 
+mod running;
 mod status;
 #[cfg(test)]
 mod tests;
@@ -9,18 +10,14 @@ use hangar_domain::ids::{SandboxId, SessionId};
 use hangar_domain::outcome::{Cause, SessionPhase};
 use hangar_domain::repository::RepositoryUrl;
 use hangar_domain::text::optional;
-use hangar_store::operator::{NewSession, SandboxRow, SessionRow, SessionState};
+use hangar_store::operator::{CompanionRow, NewSession, SandboxRow, SessionRow, SessionState};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
-use kube::ResourceExt;
-use status::report;
+use status::{report, report_trouble};
 
 use super::class::{self, Blueprint};
-use super::{Plan, RARELY, not_supported, pod_health, repository, row_lost};
+use super::{Plan, RARELY, pod, repository, row_lost};
 use crate::config::Install;
-
-/// How long a companion may take to claim a turn, or to save and report one that is past its deadline.
-const GRACE_SECONDS: u64 = 600;
 
 pub struct Observed<'a> {
     pub session: &'a Session,
@@ -30,7 +27,7 @@ pub struct Observed<'a> {
     pub class: Option<&'a SandboxClass>,
     /// All that the Session owns. If the live sandbox's is missing, the API server has confirmed that.
     pub pods: &'a [Pod],
-    /// Why Kubernetes has just refused a pod for it.
+    /// Why it has just been refused a place, or a pod.
     pub pod_refusal: Option<&'a Cause>,
     /// The database has just refused to tie it to the request that it names.
     pub disowned: bool,
@@ -44,11 +41,21 @@ pub enum Step {
     Adopt(SessionId),
     /// Only ever for a Session that the operator made itself.
     DeleteSession,
+    /// If there is room, takes a warm sandbox of that class or else starts one.
     Launch {
         session: SessionId,
         branch: String,
+        class: String,
         blueprint: Box<Blueprint>,
     },
+    /// Its sandbox came from a pool, which still owns the pod.
+    TakeOverPod {
+        pod: String,
+        branch: String,
+    },
+    Suspend(SandboxId, Cause),
+    /// For the room.
+    NoteTrouble(SessionId, Option<Cause>),
     /// Revokes its tokens. Its pod is a stray from then on.
     EndSandbox(SandboxId, Cause),
     DeletePod(String),
@@ -58,11 +65,9 @@ type SessionPlan = Plan<Step, SessionStatus>;
 
 pub fn plan(observed: &Observed<'_>) -> SessionPlan {
     let live = observed.row.and_then(live_sandbox);
-    let is_live = |pod: &&Pod| live.is_some_and(|sandbox| sandbox.pod_name == pod.name_any());
-    if let Some(stray) =
-        observed.pods.iter().find(|pod| !is_live(pod) && pod.metadata.deletion_timestamp.is_none())
-    {
-        return Plan::Do(Step::DeletePod(stray.name_any()));
+    let pod_name = live.and_then(|sandbox| sandbox.pod_name.as_ref());
+    if let Some(stray) = pod::stray(observed.pods, |name| Some(name) == pod_name) {
+        return Plan::Do(Step::DeletePod(stray));
     }
     let Some(row) = observed.row else { return unregistered(observed) };
     match (&row.cause, live) {
@@ -71,7 +76,7 @@ pub fn plan(observed: &Observed<'_>) -> SessionPlan {
         }
         (Some(_), _) if observed.session.spec.request.is_some() => Plan::Do(Step::DeleteSession),
         (Some(cause), _) => report(observed, SessionPhase::Failed, cause),
-        (None, Some(sandbox)) => running(observed, row, sandbox, observed.pods.iter().find(is_live)),
+        (None, Some(sandbox)) => running::plan(observed, row, sandbox, pod::named(observed.pods, pod_name)),
         (None, None) => without_sandbox(observed, row),
     }
 }
@@ -100,39 +105,54 @@ fn unregistered(observed: &Observed<'_>) -> SessionPlan {
 }
 
 fn request(spec: &SessionSpec) -> Result<NewSession, Cause> {
-    if spec.companion.is_some() {
-        return Err(not_supported("companions outside the cluster"));
-    }
     Ok(NewSession {
         repository: spec.repository.clone(),
         person: optional(&spec.person, "InvalidPerson")?,
         branch: optional(&spec.branch, "InvalidBranch")?,
         base_branch: optional(&spec.base_branch, "InvalidBranch")?,
         take_branch: spec.take_branch,
+        companion: spec.companion.as_ref().map(|name| name.trim().to_ascii_lowercase()),
     })
+}
+
+fn suspended() -> Cause {
+    Cause::new("Suspended", "spec.suspend is set, so it has a sandbox only while it has work")
+}
+
+fn offline(companion: &CompanionRow) -> Cause {
+    Cause::new(
+        "CompanionOffline",
+        format!("the companion {} is not connected; start it on its machine", companion.name),
+    )
 }
 
 /// After a failure, only new work starts a new sandbox, so a broken one cannot loop.
 fn without_sandbox(observed: &Observed<'_>, row: &SessionRow) -> SessionPlan {
-    if let Some(cause) = row
-        .sandbox
-        .as_ref()
-        .and_then(|sandbox| sandbox.ended.as_ref())
-        .filter(|_| row.queued_seconds.is_none())
-    {
-        return report(observed, SessionPhase::Failed, cause);
+    let ended = row.sandbox.as_ref().and_then(|sandbox| sandbox.ended.as_ref());
+    if let Some(companion) = row.companion.as_ref().filter(|companion| !companion.online) {
+        return report_trouble(observed, SessionPhase::Pending, &offline(companion));
     }
-    match blueprint(observed, row) {
-        Ok(blueprint) => Plan::Do(Step::Launch {
-            session: row.id,
-            branch: row.branch.clone(),
-            blueprint: blueprint.into(),
-        }),
-        Err(cause) => report(observed, SessionPhase::Pending, &cause),
+    if row.queued_seconds.is_none() {
+        match ended.filter(|cause| cause.reason != "Suspended") {
+            Some(cause) if cause.reason == "IdleTimeout" => {
+                return report(observed, SessionPhase::Suspended, cause);
+            }
+            Some(cause) => return report(observed, SessionPhase::Failed, cause),
+            None if observed.session.spec.suspend => {
+                return report_trouble(observed, SessionPhase::Suspended, &suspended());
+            }
+            None => {}
+        }
     }
+    if let Some(companion) = &row.companion {
+        let message = format!("the companion {} is waiting for a dispatch", companion.name);
+        return report(observed, SessionPhase::Ready, &Cause::new("Idle", message));
+    }
+    launch(observed, row)
+        .map_or_else(|cause| report_trouble(observed, SessionPhase::Pending, &cause), Plan::Do)
 }
 
-fn blueprint(observed: &Observed<'_>, row: &SessionRow) -> Result<Blueprint, Cause> {
+fn launch(observed: &Observed<'_>, row: &SessionRow) -> Result<Step, Cause> {
     let name = &observed.session.spec.repository;
     let spec = &repository::usable(name, observed.repository)?.spec;
     if !spec.url.parse().is_ok_and(|url: RepositoryUrl| url.identity() == row.repository_identity) {
@@ -142,50 +162,14 @@ fn blueprint(observed: &Observed<'_>, row: &SessionRow) -> Result<Blueprint, Cau
     if row.awaits_push {
         return Err(Cause::new("PushInFlight", "waiting for a push by the branch's last holder to end"));
     }
-    match observed.pod_refusal {
-        Some(cause) => Err(cause.clone()),
-        None => class::find(&spec.sandbox_class, observed.class, observed.install),
+    if let Some(cause) = observed.pod_refusal {
+        return Err(cause.clone());
     }
-}
-
-fn running(
-    observed: &Observed<'_>,
-    row: &SessionRow,
-    sandbox: &SandboxRow,
-    pod: Option<&Pod>,
-) -> SessionPlan {
-    let end = |cause| Plan::Do(Step::EndSandbox(sandbox.id, cause));
-    if let Some(cause) = pod_health::death(pod, observed.now) {
-        return end(cause);
-    }
-    if !sandbox.ready {
-        let (obstacle, limit) = (pod.and_then(pod_health::obstacle), observed.install.start_timeout);
-        if sandbox.age_seconds >= limit.unsigned_abs().as_secs() {
-            let late = Cause::new("StartTimeout", format!("the sandbox was not ready within {limit:#}"));
-            return end(obstacle.unwrap_or(late));
-        }
-        let doing =
-            if sandbox.isolation.is_some() { "cloning, and running setup" } else { "starting its pod" };
-        let cause = obstacle.unwrap_or_else(|| Cause::new("Starting", format!("the sandbox is {doing}")));
-        return report(observed, SessionPhase::Starting, &cause);
-    }
-    match row.turn_seconds {
-        Some(seconds) if seconds > sandbox.dispatch_timeout_seconds + GRACE_SECONDS => end(Cause::new(
-            "CompanionSilent",
-            "the turn is past its deadline, and the sandbox does not answer",
-        )),
-        Some(_) => report(
-            observed,
-            SessionPhase::Working,
-            &Cause::new("Working", "the agent is working on a dispatch"),
-        ),
-        None if row.queued_seconds > Some(GRACE_SECONDS) => {
-            end(Cause::new("CompanionSilent", "a turn is waiting, and the sandbox does not claim it"))
-        }
-        None => report(
-            observed,
-            SessionPhase::Ready,
-            &Cause::new("Idle", "the sandbox is waiting for a dispatch"),
-        ),
-    }
+    let blueprint = class::find(&spec.sandbox_class, observed.class, observed.install)?.into();
+    Ok(Step::Launch {
+        session: row.id,
+        branch: row.branch.clone(),
+        class: spec.sandbox_class.clone(),
+        blueprint,
+    })
 }

@@ -4,11 +4,26 @@ use hangar_crds::SessionStatus;
 use hangar_domain::outcome::{Cause, SessionPhase};
 use hangar_store::operator::{Isolation, SessionState};
 
-use super::{Observed, SessionPlan, live_sandbox};
+use super::{Observed, SessionPlan, Step, live_sandbox};
 use crate::plan::conditions::{Conditions, READY};
 use crate::plan::{Plan, RARELY, SOON};
 
 pub fn report(observed: &Observed<'_>, phase: SessionPhase, cause: &Cause) -> SessionPlan {
+    note(observed, None).unwrap_or_else(|| status(observed, phase, cause))
+}
+
+/// For what the room cannot learn from the database alone.
+pub fn report_trouble(observed: &Observed<'_>, phase: SessionPhase, cause: &Cause) -> SessionPlan {
+    note(observed, Some(cause)).unwrap_or_else(|| status(observed, phase, cause))
+}
+
+fn note(observed: &Observed<'_>, trouble: Option<&Cause>) -> Option<SessionPlan> {
+    let row =
+        observed.row.filter(|row| row.state == SessionState::Open && row.trouble.as_ref() != trouble)?;
+    Some(Plan::Do(Step::NoteTrouble(row.id, trouble.cloned())))
+}
+
+fn status(observed: &Observed<'_>, phase: SessionPhase, cause: &Cause) -> SessionPlan {
     let previous = observed.session.status.clone().unwrap_or_default();
     let conditions = Conditions {
         previous: &previous.conditions,
@@ -30,7 +45,7 @@ pub fn report(observed: &Observed<'_>, phase: SessionPhase, cause: &Cause) -> Se
         phase,
         id: row.map(|row| row.id.to_string()).or(previous.id.clone()),
         branch: row.filter(|row| row.state != SessionState::Refused).map(|row| row.branch.clone()),
-        pod: row.and_then(live_sandbox).map(|sandbox| sandbox.pod_name.clone()),
+        pod: row.and_then(live_sandbox).and_then(|sandbox| sandbox.pod_name.clone()),
         url: row.and_then(|row| {
             Some(observed.install.public_url.as_ref()?.join(&format!("/rooms/{}", row.room?)).ok()?.into())
         }),
@@ -42,7 +57,9 @@ pub fn report(observed: &Observed<'_>, phase: SessionPhase, cause: &Cause) -> Se
         ],
     };
     let in_motion = matches!(phase, SessionPhase::Pending | SessionPhase::Starting | SessionPhase::Working);
-    Plan::Report(status, if in_motion { SOON } else { RARELY })
+    // Nothing announces that a companion has gone silent.
+    let is_online = row.and_then(|row| row.companion.as_ref()).is_some_and(|companion| companion.online);
+    Plan::Report(status, if in_motion || is_online { SOON } else { RARELY })
 }
 
 fn isolation(found: Option<Isolation>) -> (Option<bool>, Cause) {
@@ -56,6 +73,9 @@ fn isolation(found: Option<Isolation>) -> (Option<bool>, Cause) {
             "Waived",
             "NetworkPolicy is not enforced, and the chart's values let agents run anyway",
         ),
+        Some(Isolation::Local) => {
+            (Some(false), "OwnMachine", "it runs on a person's own machine, with no sandbox")
+        }
         Some(Isolation::Absent) => {
             (Some(false), "NotIsolated", "the canary port answered: NetworkPolicy is not enforced")
         }

@@ -30,8 +30,9 @@ impl World {
 
     fn with_sandbox(changes: Value, pod: Value) -> Self {
         let sandbox = json!({"sandbox": {"id": SandboxId::random(), "pod_name": "pod", "ready": false,
-            "age_seconds": 1, "dispatch_timeout_seconds": 60}});
-        let pods = vec![from_value(merged(json!({"metadata": {"name": "pod"}}), pod)).unwrap()];
+            "age_seconds": 1, "settings": {"dispatch_timeout_seconds": 60, "setup_timeout_seconds": 100, "idle_timeout_seconds": 30}}});
+        let owned = json!({"metadata": {"name": "pod", "ownerReferences": [{"uid": "session-uid"}]}});
+        let pods = vec![from_value(merged(owned, pod)).unwrap()];
         Self { pods, ..Self::with_row(merged(sandbox, changes)) }
     }
 
@@ -57,6 +58,12 @@ impl World {
             Plan::Do(Step::DeleteSession) => "delete the Session".into(),
             Plan::Do(Step::Launch { .. }) => "launch".into(),
             Plan::Do(Step::EndSandbox(_, cause)) => format!("end: {}", cause.reason),
+            Plan::Do(Step::TakeOverPod { .. }) => "take over".into(),
+            Plan::Do(Step::Suspend(_, cause)) => format!("suspend: {}", cause.reason),
+            Plan::Do(Step::NoteTrouble(_, trouble)) => {
+                self.row.as_mut().unwrap().trouble = trouble;
+                self.outcome()
+            }
             Plan::Do(Step::DeletePod(name)) => format!("delete {name}"),
             Plan::Report(status, _) => {
                 self.session.status = from_value(json!(status)).unwrap();
@@ -72,7 +79,8 @@ impl World {
 }
 
 fn container(state: Value) -> Value {
-    json!({"status": {"containerStatuses": [{"name": "sandbox", "state": state}]}})
+    let phase = if state["terminated"].is_null() { "Pending" } else { "Failed" };
+    json!({"status": {"phase": phase, "containerStatuses": [{"name": "sandbox", "state": state}]}})
 }
 
 #[test]
@@ -80,7 +88,7 @@ fn a_new_session_is_registered_refused_or_left_waiting() {
     assert_eq!(World::new(json!({"person": " A@Example.com", "branch": ""})).outcome(), "register");
     assert_eq!(World::new(json!({"person": "nobody"})).outcome(), "Refused: InvalidPerson");
     assert_eq!(World::new(json!({"baseBranch": "a..b"})).outcome(), "Refused: InvalidBranch");
-    assert_eq!(World::new(json!({"companion": "laptop"})).outcome(), "Refused: NotSupported");
+    assert_eq!(World::new(json!({"companion": "laptop"})).outcome(), "register");
     assert_eq!(World { repository: None, ..World::new(json!({})) }.outcome(), "Pending: RepositoryNotFound");
 }
 
@@ -117,6 +125,7 @@ fn the_phase_follows_the_sandbox() {
     let outcome = |row| World::with_sandbox(row, json!({})).outcome();
     assert_eq!(outcome(json!({})), "Starting: Starting");
     assert_eq!(outcome(json!({"sandbox": {"age_seconds": 900}})), "end: StartTimeout");
+    assert_eq!(outcome(json!({"sandbox": {"age_seconds": 999, "in_setup": true}})), "Starting: Starting");
     assert_eq!(outcome(json!({"sandbox": {"ready": true, "age_seconds": 900}})), "Ready: Idle");
     assert_eq!(outcome(json!({"sandbox": {"ready": true}, "turn_seconds": 61})), "Working: Working");
     assert_eq!(outcome(json!({"sandbox": {"ready": true}, "turn_seconds": 661})), "end: CompanionSilent");
@@ -170,4 +179,65 @@ fn only_a_session_that_the_operator_made_is_deleted_when_it_closes() {
     let closed = || World::with_row(json!({"state": "closed", "cause": Cause::new("Closed", "closed")}));
     assert_eq!(World { session: session(mirror), ..closed() }.outcome(), "delete the Session");
     assert_eq!(closed().outcome(), "Failed: Closed");
+}
+
+#[test]
+fn a_warm_pod_becomes_its_sessions_own() {
+    assert_eq!(
+        World::with_sandbox(json!({}), json!({"metadata": {"ownerReferences": []}})).outcome(),
+        "take over"
+    );
+}
+
+#[test]
+fn a_session_is_suspended_only_with_no_work_to_do_or_to_lose() {
+    let outcome = |suspend: bool, row| {
+        let world = World::with_sandbox(
+            merged(json!({"sandbox": {"ready": true}, "idle_seconds": 30}), row),
+            json!({}),
+        );
+        World { session: session(json!({"suspend": suspend})), ..world }.outcome()
+    };
+    assert_eq!(outcome(false, json!({})), "suspend: IdleTimeout");
+    assert_eq!(outcome(false, json!({"idle_seconds": 29})), "Ready: Idle");
+    assert_eq!(outcome(false, json!({"sandbox": {"settings": {"idle_timeout_seconds": 0}}})), "Ready: Idle");
+    assert_eq!(outcome(true, json!({"idle_seconds": 0})), "suspend: Suspended");
+    for suspend in [false, true] {
+        assert_eq!(outcome(suspend, json!({"queued_seconds": 0})), "Ready: Idle");
+        assert_eq!(outcome(suspend, json!({"turn_seconds": 40})), "Working: Working");
+        assert_eq!(outcome(suspend, json!({"sandbox": {"holds_work": true}})), "Ready: HoldsWork");
+    }
+}
+
+#[test]
+fn work_resumes_a_session_and_so_does_clearing_suspend() {
+    let outcome = |suspend: bool, reason, queued: Option<u64>| {
+        let row = json!({"queued_seconds": queued, "sandbox": {"ended": Cause::new(reason, "")}});
+        World {
+            session: session(json!({"suspend": suspend})),
+            pods: vec![],
+            ..World::with_sandbox(row, json!({}))
+        }
+        .outcome()
+    };
+    assert_eq!(outcome(true, "Suspended", None), "Suspended: Suspended");
+    assert_eq!(outcome(true, "Suspended", Some(0)), "launch");
+    assert_eq!(outcome(false, "Suspended", None), "launch");
+    assert_eq!(outcome(false, "IdleTimeout", None), "Suspended: IdleTimeout");
+    assert_eq!(outcome(false, "IdleTimeout", Some(0)), "launch");
+}
+
+#[test]
+fn a_session_on_someones_own_machine_gets_no_pod() {
+    let companion = |seconds: u64| json!({"companion": {"name": "laptop", "online": seconds < 60, "silent_seconds": seconds}});
+    assert_eq!(World::with_row(companion(1)).outcome(), "Ready: Idle");
+    assert_eq!(World::with_row(companion(61)).outcome(), "Pending: CompanionOffline");
+    let working = |seconds| {
+        let row = merged(
+            companion(seconds),
+            json!({"turn_seconds": 1, "sandbox": {"ready": true, "pod_name": null}}),
+        );
+        World { pods: vec![], ..World::with_sandbox(row, json!({})) }.outcome()
+    };
+    assert_eq!([working(600), working(601)], ["Working: Working", "end: CompanionOffline"]);
 }

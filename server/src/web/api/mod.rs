@@ -1,5 +1,6 @@
 //! The JSON API. Its routes and their OpenAPI description come from one list.
 
+mod companions;
 mod dispatches;
 mod members;
 mod messages;
@@ -27,7 +28,7 @@ const DESCRIPTION: &str = "/api/openapi.json";
 #[derive(OpenApi)]
 #[openapi(
     info(title = "Hangar", description = "Send a personal token, or sign in for a cookie."),
-    components(schemas(Problem, hangar_domain::api::Presence)),
+    components(schemas(Problem, hangar_domain::api::Presence, hangar_domain::api::Setup)),
     security(("token" = []), ("cookie" = []))
 )]
 struct Description;
@@ -39,6 +40,8 @@ fn described() -> (Router<Web>, openapi::OpenApi) {
         .routes(routes!(sign_in::me))
         .routes(routes!(tokens::list, tokens::create))
         .routes(routes!(tokens::revoke))
+        .routes(routes!(companions::list, companions::create))
+        .routes(routes!(companions::share, companions::revoke))
         .routes(routes!(roster::list, roster::set))
         .routes(routes!(roster::remove))
         .routes(routes!(sessions::repositories))

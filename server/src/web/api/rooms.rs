@@ -16,7 +16,7 @@ use utoipa::ToSchema;
 use crate::problem::{Body, Problem, Query, Reply};
 use crate::web::Web;
 use crate::web::auth::SignedIn;
-use crate::web::limits::{name, repository_name};
+use crate::web::limits::{name, typed_name};
 use crate::web::stream::{self, Resume, Update};
 use crate::web::visible::InRoom;
 
@@ -53,7 +53,7 @@ pub async fn create(
     SignedIn(person): SignedIn,
     Body(new): Body<NewRoom>,
 ) -> Result<(StatusCode, Json<Room>), Problem> {
-    let repository = new.repository.as_deref().map(repository_name).filter(|name| !name.is_empty());
+    let repository = new.repository.as_deref().map(typed_name).filter(|name| !name.is_empty());
     let name = name(&new.name)?;
     web.count_message(&person).await?;
     let id = person.create_room(&name, repository.as_deref()).await??;
@@ -69,8 +69,8 @@ pub async fn read(InRoom(_reader, room): InRoom) -> Json<Room> {
 
 /// Server-sent events, resumable with Last-Event-ID.
 ///
-/// `message` and `reactions` carry a Message, `dispatch` a Dispatch, `console` a ConsoleEntry, `room` the Room
-/// and `presence` a Presence. `ended` says that the caller may no longer read the room.
+/// `message` and `reactions` carry a Message, `dispatch` a Dispatch, `console` a ConsoleEntry, `setup` a Setup,
+/// `room` the Room and `presence` a Presence. `ended` says that the caller may no longer read the room.
 #[utoipa::path(get, path = "/api/rooms/{id}/events", params(("id" = RoomId, Path), Resume),
     responses((status = 200, body = String, content_type = "text/event-stream")))]
 pub async fn events(
@@ -87,6 +87,7 @@ pub async fn events(
                 RoomEvent::Reactions(message) => ("reactions", json!(message)),
                 RoomEvent::Dispatch(dispatch) => ("dispatch", json!(dispatch)),
                 RoomEvent::Console(entry) => ("console", json!(entry)),
+                RoomEvent::Setup(setup) => ("setup", json!(setup)),
                 RoomEvent::Room(room) => ("room", json!(room)),
             },
         };

@@ -15,7 +15,7 @@ use utoipa::ToSchema;
 
 use crate::problem::{Body, Path, Problem, Query, Reply};
 use crate::web::auth::SignedIn;
-use crate::web::limits::{optional_name, repository_name};
+use crate::web::limits::{optional_name, typed_name};
 
 const PUSH_PATIENCE: Duration = Duration::from_secs(30);
 
@@ -32,16 +32,19 @@ pub struct NewSession {
     take_branch: Option<bool>,
     /// Up to 200 characters.
     title: Option<String>,
+    /// The name of a companion on someone's own machine. If absent, a sandbox pod.
+    companion: Option<String>,
 }
 
 impl NewSession {
     fn checked(self) -> Result<SessionRequest, Cause> {
         Ok(SessionRequest {
-            repository: repository_name(&self.repository),
+            repository: typed_name(&self.repository),
             branch: optional(&self.branch, "InvalidBranch")?,
             base_branch: optional(&self.base_branch, "InvalidBranch")?,
             take_branch: self.take_branch.unwrap_or_default(),
             title: optional_name(&self.title.unwrap_or_default(), "InvalidTitle")?,
+            companion: self.companion.as_deref().map(typed_name).filter(|name| !name.is_empty()),
         })
     }
 }

@@ -1,7 +1,7 @@
 //! The pages that belong to no room.
 
 use askama::Template;
-use hangar_domain::api::{Message, Paging, Repository, Room, Search, Token};
+use hangar_domain::api::{Companion, Identity, Message, Paging, Repository, Room, Search, Token};
 
 use super::shell::{Shell, Shown};
 use super::view;
@@ -27,13 +27,19 @@ pub async fn home(shell: Shell, SignedIn(person): SignedIn, Query(paging): Query
 #[template(path = "lobby/new_session.html")]
 struct NewSession {
     repositories: Vec<Repository>,
+    companions: Vec<Companion>,
     is_admin: bool,
 }
 
 pub async fn new_session(shell: Shell, SignedIn(person): SignedIn) -> Shown {
     let repositories = person.repositories(&Paging::first(MAX_CHOICES)).await??.items;
+    let companions = person.companions(&Paging::first(MAX_CHOICES)).await??.items;
     shell
-        .around(&person, "New session", NewSession { repositories, is_admin: person.identity().is_admin() })
+        .around(
+            &person,
+            "New session",
+            NewSession { repositories, companions, is_admin: person.identity().is_admin() },
+        )
         .await
 }
 
@@ -77,4 +83,16 @@ struct Tokens {
 pub async fn tokens(shell: Shell, SignedIn(person): SignedIn) -> Shown {
     let tokens = person.tokens(&Paging::first(MAX_CHOICES)).await??.items;
     shell.around(&person, "API tokens", Tokens { tokens, now: jiff::Timestamp::now() }).await
+}
+
+#[derive(Template)]
+#[template(path = "lobby/companions.html")]
+struct Companions<'a> {
+    me: &'a Identity,
+    companions: Vec<Companion>,
+}
+
+pub async fn companions(shell: Shell, SignedIn(person): SignedIn) -> Shown {
+    let companions = person.companions(&Paging::first(MAX_CHOICES)).await??.items;
+    shell.around(&person, "Companions", Companions { me: person.identity(), companions }).await
 }

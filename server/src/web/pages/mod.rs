@@ -22,6 +22,7 @@ pub fn table() -> Vec<(&'static str, MethodRouter<Web>)> {
         ("/new/session", get(lobby::new_session)),
         ("/new/room", get(lobby::new_room)),
         ("/search", get(lobby::search)),
+        ("/companions", get(lobby::companions)),
         ("/tokens", get(lobby::tokens)),
         ("/rooms/{id}", get(room::page)),
         ("/rooms/{id}/members", get(room::members)),

@@ -7,6 +7,7 @@ use axum::response::sse::{Event, KeepAlive};
 use axum::response::{Html, Response};
 use hangar_domain::api::{
     AuthorKind, Identity, Member, Message, Page, Paging, Presence, Room, RoomEvent, RoomRole, RosterEntry,
+    Setup,
 };
 use hangar_domain::ids::DispatchId;
 use hangar_domain::outcome::DispatchPhase;
@@ -30,16 +31,18 @@ struct RoomPage<'a> {
     /// It ends at a message that a search found, and does not follow the room.
     in_the_past: bool,
     console: Option<String>,
+    setup: Setup,
 }
 
 pub async fn page(shell: Shell, InRoom(person, room): InRoom, Query(paging): Query<Paging>) -> Shown {
     // These are read after the room, so that the stream from its last event misses nothing.
     let history = person.messages(room.id, &paging).await??;
-    let mut console = None;
-    if let Some(session) = &room.session
-        && let Some(dispatch) = person.current_dispatch(session.id).await?
-    {
-        console = Some(console::render(&person, &dispatch, None).await?);
+    let (mut console, mut setup) = (None, Setup::default());
+    if let Some(session) = &room.session {
+        setup = person.setup(session.id).await?;
+        if let Some(dispatch) = person.current_dispatch(session.id).await? {
+            console = Some(console::render(&person, &dispatch, None).await?);
+        }
     }
     let main = RoomPage {
         me: person.identity(),
@@ -47,6 +50,7 @@ pub async fn page(shell: Shell, InRoom(person, room): InRoom, Query(paging): Que
         history,
         in_the_past: paging.cursor.is_some(),
         console,
+        setup,
     };
     shell.around(&person, &room.name, main).await
 }
@@ -97,6 +101,8 @@ enum Fragment<'a> {
     Progress { id: &'a DispatchId, phase: &'a DispatchPhase },
     #[template(path = "room/summary.html")]
     Summary { me: &'a Identity, room: &'a Room },
+    #[template(path = "console/setup.html")]
+    Setup { setup: &'a Setup },
     #[template(path = "room/presence.html")]
     Presence { me: &'a Identity, presence: &'a Presence },
 }
@@ -108,6 +114,7 @@ fn fragment(me: &Identity, update: Update) -> askama::Result<(&'static str, Stri
             RoomEvent::Message(message) => ("message", Fragment::Message { me, message }.render()?),
             RoomEvent::Reactions(message) => ("part", Fragment::Reactions { me, message }.render()?),
             RoomEvent::Room(room) => ("part", Fragment::Summary { me, room }.render()?),
+            RoomEvent::Setup(setup) => ("part", Fragment::Setup { setup }.render()?),
             RoomEvent::Console(entry) => ("console", console::Entry { entry }.render()?),
             RoomEvent::Dispatch(dispatch) => {
                 let progress = Fragment::Progress { id: &dispatch.id, phase: &dispatch.phase }.render()?;

@@ -72,6 +72,8 @@ impl World {
             members_name_branches: true,
             also_read: vec!["library".into()],
             setup: None,
+            clone_filter: None,
+            sparse_paths: Vec::new(),
             access: None,
         };
         let (server, gateway) =
@@ -121,6 +123,7 @@ impl World {
             branch: branch.parse().ok(),
             base_branch: None,
             take_branch: false,
+            companion: None,
         };
         self.operator.register_session(&resource, &session).await.unwrap();
         let row = self.operator.session(&resource.uid).await.unwrap().unwrap();

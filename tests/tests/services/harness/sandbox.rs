@@ -3,7 +3,7 @@
 use hangar_domain::companion::SandboxSettings;
 use hangar_domain::ids::{SandboxId, SessionId};
 use hangar_domain::token::CompanionToken;
-use hangar_store::operator::NewSandbox;
+use hangar_store::operator::{Destination, NewSandbox};
 use hangar_tests::shell::Shell;
 use serde_json::{Value, json};
 
@@ -24,9 +24,9 @@ pub struct Sandbox {
 impl World {
     /// It has not joined yet.
     pub async fn launch(&self, session: SessionId, settings: &SandboxSettings) -> Sandbox {
-        let token = CompanionToken::generate();
+        let (token, destination) = (CompanionToken::generate(), Destination::Session(session));
         let sandbox =
-            NewSandbox { id: SandboxId::random(), session, pod_name: "pod", token: &token, settings };
+            NewSandbox { id: SandboxId::random(), destination, pod_name: "pod", token: &token, settings };
         assert!(self.operator.add_sandbox(&sandbox).await.unwrap());
         let shell = Shell::new(&format!("Bearer {}", token.agent_token().expose()));
         Sandbox { session, token, shell, http: reqwest::Client::new(), companion_api: self.server.url(8081) }

@@ -1,0 +1,61 @@
+//! The file in which the CLI keeps a conversation.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+
+use hangar_domain::ids::SessionId;
+
+use crate::checkpoint::Transcript;
+use crate::processes::{Surroundings, open_plain};
+
+#[derive(Clone)]
+pub struct Conversation {
+    pub id: SessionId,
+    projects: PathBuf,
+}
+
+impl Conversation {
+    pub fn new(id: SessionId, surroundings: &Surroundings) -> Self {
+        let variable = |name: &str| surroundings.env.get(OsStr::new(name)).map(PathBuf::from);
+        let folder = variable("CLAUDE_CONFIG_DIR")
+            .unwrap_or_else(|| variable("HOME").unwrap_or_default().join(".claude"));
+        Self { id, projects: folder.join("projects") }
+    }
+
+    fn path(&self, project: &Path) -> PathBuf {
+        self.projects.join(project).join(format!("{}.jsonl", self.id))
+    }
+
+    fn project(&self) -> Option<PathBuf> {
+        let projects = std::fs::read_dir(&self.projects).into_iter().flatten().flatten();
+        projects.map(|entry| PathBuf::from(entry.file_name())).find(|project| self.path(project).exists())
+    }
+
+    /// A CLI that was killed at once leaves a file with no message, which it would neither resume nor write over.
+    pub fn can_resume(&self) -> bool {
+        let Some(path) = self.project().map(|project| self.path(&project)) else { return false };
+        let is_message = |line: String| {
+            serde_json::from_str(&line).is_ok_and(|entry: serde_json::Value| entry["type"] == "user")
+        };
+        let has_message = open_plain(&path)
+            .is_ok_and(|file| BufReader::new(file).lines().map_while(Result::ok).any(is_message));
+        if !has_message {
+            std::fs::remove_file(path).ok();
+        }
+        has_message
+    }
+
+    pub fn export(&self) -> anyhow::Result<Option<Transcript>> {
+        let Some(project) = self.project() else { return Ok(None) };
+        Transcript::compress(project.display().to_string(), open_plain(&self.path(&project))?).map(Some)
+    }
+
+    pub fn import(&self, transcript: &Transcript) -> anyhow::Result<()> {
+        let project = Path::new(&transcript.project);
+        anyhow::ensure!(project.file_name() == Some(project.as_os_str()), "it names no project folder");
+        std::fs::create_dir_all(self.projects.join(project))?;
+        Ok(transcript.expand(File::create_new(self.path(project))?)?)
+    }
+}

@@ -1,0 +1,74 @@
+//! Sandboxes, the line for them and the pools of them.
+
+use hangar_domain::ids::{SandboxId, SessionId};
+use hangar_domain::outcome::Cause;
+use sqlx::types::Json;
+use sqlx::{query, query_scalar};
+
+use super::{Capacity, Destination, NewSandbox, OperatorStore, Pool};
+use crate::{Decision, Result, storable, unless};
+
+impl OperatorStore {
+    /// A session that is refused stays in line. One that is admitted has a minute to get its sandbox.
+    pub async fn ask_for_place(&self, session: SessionId, capacity: Capacity) -> Result<Decision<()>> {
+        let query = query_scalar("SELECT operator_ask_for_place($1, $2, $3)").bind(session.0);
+        let query = query.bind(i64::from(capacity.per_install)).bind(i64::from(capacity.per_person));
+        Ok(unless(query.fetch_one(&self.pool).await?))
+    }
+
+    pub async fn leave_line(&self, session: SessionId) -> Result<()> {
+        query("SELECT operator_leave_line($1)").bind(session.0).execute(&self.pool).await?;
+        Ok(())
+    }
+
+    /// False if the session has closed or has a sandbox already.
+    pub async fn add_sandbox(&self, sandbox: &NewSandbox<'_>) -> Result<bool> {
+        let query = match sandbox.destination {
+            Destination::Session(session) => {
+                query_scalar("SELECT operator_add_sandbox($2, $1, $3, $4, $5, $6)").bind(session.0)
+            }
+            Destination::Pool { class, recipe } => {
+                query_scalar("SELECT true FROM operator_add_warm($3, $1, $2, $4, $5, $6, $7)")
+                    .bind(class)
+                    .bind(recipe)
+            }
+        };
+        Ok(query
+            .bind(sandbox.id.0)
+            .bind(sandbox.pod_name)
+            .bind(sandbox.token.hash().as_bytes())
+            .bind(sandbox.token.agent_token().hash().as_bytes())
+            .bind(storable(sandbox.settings))
+            .fetch_one(&self.pool)
+            .await?)
+    }
+
+    pub async fn end_sandbox(&self, sandbox: SandboxId, cause: &Cause) -> Result<()> {
+        self.end("SELECT operator_end_sandbox($1, $2)", sandbox, cause).await
+    }
+
+    /// Unless work has come meanwhile.
+    pub async fn suspend(&self, sandbox: SandboxId, cause: &Cause) -> Result<()> {
+        self.end("SELECT operator_suspend($1, $2)", sandbox, cause).await
+    }
+
+    /// Unless a session has taken it meanwhile.
+    pub async fn end_warm(&self, sandbox: SandboxId, cause: &Cause) -> Result<()> {
+        self.end("SELECT operator_end_warm($1, $2)", sandbox, cause).await
+    }
+
+    async fn end(&self, statement: &'static str, sandbox: SandboxId, cause: &Cause) -> Result<()> {
+        query(statement).bind(sandbox.0).bind(storable(cause)).execute(&self.pool).await?;
+        Ok(())
+    }
+
+    pub async fn warm_pool(&self, class: &str) -> Result<Pool> {
+        Ok(query_scalar::<_, Json<_>>("SELECT operator_pool($1)").bind(class).fetch_one(&self.pool).await?.0)
+    }
+
+    /// False if no checked sandbox of that recipe waits.
+    pub async fn take_warm(&self, session: SessionId, class: &str, recipe: &str) -> Result<bool> {
+        let query = query_scalar("SELECT operator_take_warm($1, $2, $3)").bind(session.0);
+        Ok(query.bind(class).bind(recipe).fetch_one(&self.pool).await?)
+    }
+}

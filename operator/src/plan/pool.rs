@@ -1,0 +1,175 @@
+//! What to do about one SandboxClass and its warm sandboxes.
+
+use hangar_crds::{ConfigurationStatus, SandboxClass};
+use hangar_domain::ids::SandboxId;
+use hangar_domain::outcome::Cause;
+use hangar_store::operator::{Pool, SandboxRow};
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Pod;
+
+use super::class::{self, Blueprint};
+use super::conditions::{Conditions, configuration_status};
+use super::{Plan, RARELY, SOON, pod, pod_health};
+use crate::config::Install;
+
+/// So that a class whose pods all die does not make them in a loop.
+const PAUSE_AFTER_FAILURE_SECONDS: u64 = 60;
+
+pub struct Observed<'a> {
+    pub class: &'a SandboxClass,
+    pub pool: &'a Pool,
+    /// All that the class owns. If a waiting sandbox's is missing, the API server has confirmed that.
+    pub pods: &'a [Pod],
+    /// Why Kubernetes has just refused a pod for it.
+    pub pod_refusal: Option<&'a Cause>,
+    pub install: &'a Install,
+    pub now: Timestamp,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Step {
+    Start(Box<Blueprint>),
+    End(SandboxId, Cause),
+    DeletePod(String),
+}
+
+pub fn plan(observed: &Observed<'_>) -> Plan<Step, ConfigurationStatus> {
+    let Observed { class, pool, install, .. } = observed;
+    let is_live = |name: &String| {
+        pool.given.contains(name)
+            || pool.waiting.iter().any(|sandbox| sandbox.pod_name.as_ref() == Some(name))
+    };
+    if let Some(stray) = pod::stray(observed.pods, is_live) {
+        return Plan::Do(Step::DeletePod(stray));
+    }
+    let blueprint = class::resolve(&class.spec, install).ok();
+    let asked = blueprint.as_ref().and(class.spec.warm).map_or(0, usize::from);
+    let wanted = asked.min((install.capacity.per_install as usize).saturating_sub(pool.others));
+    for (place, sandbox) in pool.waiting.iter().enumerate() {
+        if place >= wanted || sandbox.recipe.as_ref() != blueprint.as_ref().map(|blueprint| &blueprint.recipe)
+        {
+            return Plan::Do(Step::End(sandbox.id, retired()));
+        } else if let Some(cause) = failure(observed, sandbox) {
+            return Plan::Do(Step::End(sandbox.id, cause));
+        }
+    }
+    let Some(blueprint) = blueprint.filter(|_| asked > 0) else {
+        return Plan::Report(status(observed, None), RARELY);
+    };
+    let recent = pool.failure.as_ref().filter(|failure| {
+        failure.recipe == blueprint.recipe && failure.age_seconds < PAUSE_AFTER_FAILURE_SECONDS
+    });
+    let hindrance = observed.pod_refusal.or(recent.map(|failure| &failure.cause));
+    if pool.waiting.len() < wanted && hindrance.is_none() {
+        return Plan::Do(Step::Start(blueprint.into()));
+    }
+    let checked = pool.waiting.iter().filter(|sandbox| sandbox.isolation.is_some()).count();
+    let count = format!("{checked} of {asked} warm sandboxes are waiting");
+    if checked == asked {
+        return Plan::Report(status(observed, Some((true, Cause::new("Filled", count)))), RARELY);
+    }
+    let cause = match hindrance.cloned().or_else(|| observed.pods.iter().find_map(pod_health::obstacle)) {
+        Some(cause) => Cause::new(&cause.reason, format!("{count}; {cause}")),
+        None if checked == wanted => {
+            Cause::new("AtCapacity", format!("{count}; the install has no room for more"))
+        }
+        None => Cause::new("Filling", count),
+    };
+    Plan::Report(status(observed, Some((false, cause))), SOON)
+}
+
+pub fn retired() -> Cause {
+    Cause::new("Retired", "its pool no longer needs it")
+}
+
+fn failure(observed: &Observed<'_>, sandbox: &SandboxRow) -> Option<Cause> {
+    // One that is on its way out has nothing to save, and must not be given to anyone meanwhile.
+    let pod = pod::named(observed.pods, sandbox.pod_name.as_ref())
+        .filter(|pod| pod.metadata.deletion_timestamp.is_none());
+    let limit = observed.install.start_timeout;
+    let is_late = sandbox.isolation.is_none() && sandbox.age_seconds >= limit.unsigned_abs().as_secs();
+    pod_health::death(pod, observed.now).or_else(|| is_late.then(|| pod_health::overdue(pod, limit)))
+}
+
+fn status(observed: &Observed<'_>, warm: Option<(bool, Cause)>) -> ConfigurationStatus {
+    let Observed { class, now, .. } = *observed;
+    let (previous, generation) = (class.status.clone().unwrap_or_default(), class.metadata.generation);
+    let mut status =
+        configuration_status(Some(&previous), generation, class::verdict(&class.spec, observed.install), now);
+    let conditions = Conditions { previous: &previous.conditions, generation, now };
+    status.conditions.extend(warm.map(|(truth, cause)| conditions.make("Warm", Some(truth), &cause)));
+    status
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, from_value, json};
+
+    use super::*;
+    use crate::plan::fixtures::{install, merged, now};
+
+    fn recipe() -> String {
+        class::resolve(&Default::default(), &install()).unwrap().recipe
+    }
+
+    fn waiting(changes: Value) -> Value {
+        let sandbox = json!({"id": SandboxId::random(), "pod_name": "pod", "ready": false, "age_seconds": 1,
+            "settings": {}, "recipe": recipe(), "isolation": "enforced"});
+        json!({"waiting": [merged(sandbox, changes)]})
+    }
+
+    fn outcome(spec: Value, pool: Value, pods: &[&str]) -> String {
+        let class = from_value(json!({"metadata": {"name": "small"}, "spec": spec})).unwrap();
+        let pods =
+            Vec::from_iter(pods.iter().map(|name| from_value(json!({"metadata": {"name": name}})).unwrap()));
+        let (pool, install) = (&from_value(pool).unwrap(), &install());
+        match plan(&Observed { class: &class, pool, pods: &pods, pod_refusal: None, install, now: now() }) {
+            Plan::Do(Step::Start(_)) => "start".into(),
+            Plan::Do(Step::End(_, cause)) => format!("end: {}", cause.reason),
+            Plan::Do(Step::DeletePod(name)) => format!("delete {name}"),
+            Plan::Report(status, _) => status.conditions.last().unwrap().reason.clone(),
+        }
+    }
+
+    #[test]
+    fn it_fills_as_far_as_there_is_room() {
+        let one = || json!({"warm": 1});
+        assert_eq!(outcome(json!({}), json!({}), &[]), "Valid");
+        assert_eq!(outcome(one(), json!({"others": 4}), &[]), "start");
+        assert_eq!(outcome(one(), json!({"others": 5}), &[]), "AtCapacity");
+        assert_eq!(outcome(one(), waiting(json!({"isolation": null})), &["pod"]), "Filling");
+        assert_eq!(outcome(one(), waiting(json!({})), &["pod"]), "Filled");
+        assert_eq!(
+            outcome(one(), merged(waiting(json!({})), json!({"others": 5})), &["pod"]),
+            "end: Retired"
+        );
+    }
+
+    #[test]
+    fn a_change_to_anything_but_its_size_rolls_it() {
+        let after = |spec| outcome(spec, waiting(json!({})), &["pod"]);
+        assert_eq!(after(json!({"warm": 2})), "start");
+        assert_eq!(after(json!({"warm": 1, "model": "other"})), "end: Retired");
+        assert_eq!(after(json!({"warm": 1, "dispatchTimeout": "0s"})), "end: Retired");
+    }
+
+    #[test]
+    fn a_pod_that_a_session_took_is_left_alone_and_one_that_no_row_knows_is_not() {
+        assert_eq!(outcome(json!({}), json!({"given": ["taken"]}), &["taken", "stray"]), "delete stray");
+    }
+
+    #[test]
+    fn a_dead_sandbox_is_replaced_after_a_pause() {
+        let one = || json!({"warm": 1});
+        assert_eq!(outcome(one(), waiting(json!({})), &[]), "end: PodDeleted");
+        assert_eq!(
+            outcome(one(), waiting(json!({"isolation": null, "age_seconds": 900})), &["pod"]),
+            "end: StartTimeout"
+        );
+        let failed = |age| json!({"failure": {"cause": Cause::new("ImageUnfit", ""), "recipe": recipe(), "age_seconds": age}});
+        assert_eq!(
+            [outcome(one(), failed(59), &[]), outcome(one(), failed(60), &[])],
+            ["ImageUnfit", "start"]
+        );
+    }
+}

@@ -1,0 +1,96 @@
+//! What to do about a Session that has a sandbox.
+
+use std::time::Duration;
+
+use hangar_domain::outcome::{Cause, SessionPhase};
+use hangar_store::operator::{SandboxRow, SessionRow};
+use jiff::SignedDuration;
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
+
+use super::status::{report, report_trouble};
+use super::{Observed, SessionPlan, Step, offline, suspended};
+use crate::plan::{Plan, pod, pod_health};
+
+/// How long a companion may take to claim a turn, or to save and report one that is past its deadline.
+const GRACE_SECONDS: u64 = 600;
+
+pub fn plan(
+    observed: &Observed<'_>,
+    row: &SessionRow,
+    sandbox: &SandboxRow,
+    pod: Option<&Pod>,
+) -> SessionPlan {
+    let end = |cause| Plan::Do(Step::EndSandbox(sandbox.id, cause));
+    let death = match &row.companion {
+        Some(companion) => (companion.silent_seconds > Some(GRACE_SECONDS)).then(|| offline(companion)),
+        None => pod_health::death(pod, observed.now),
+    };
+    if let Some(cause) = death {
+        return end(cause);
+    }
+    if let Some(pod) = pod.filter(|pod| !pod::is_owned(pod, observed.session)) {
+        return Plan::Do(Step::TakeOverPod { pod: pod.name_any(), branch: row.branch.clone() });
+    }
+    let has_work = row.turn_seconds.or(row.queued_seconds).is_some();
+    if !has_work && !sandbox.holds_work && observed.session.spec.suspend {
+        return Plan::Do(Step::Suspend(sandbox.id, suspended()));
+    } else if !sandbox.ready {
+        return starting(observed, sandbox, pod);
+    }
+    let silent = |message| end(Cause::new("CompanionSilent", message));
+    match row.turn_seconds {
+        Some(seconds) if seconds > sandbox.settings.dispatch_timeout_seconds + GRACE_SECONDS => {
+            silent("the turn is past its deadline, and the sandbox does not answer")
+        }
+        Some(_) => report(
+            observed,
+            SessionPhase::Working,
+            &Cause::new("Working", "the agent is working on a dispatch"),
+        ),
+        None if row.queued_seconds > Some(GRACE_SECONDS) => {
+            silent("a turn is waiting, and the sandbox does not claim it")
+        }
+        None => idle(observed, row, sandbox),
+    }
+}
+
+fn starting(observed: &Observed<'_>, sandbox: &SandboxRow, pod: Option<&Pod>) -> SessionPlan {
+    // The companion keeps setup's own deadline. This is for one that has gone silent.
+    let for_setup = if sandbox.in_setup { sandbox.settings.setup_timeout_seconds } else { 0 };
+    let limit = observed.install.start_timeout + SignedDuration::from_secs(for_setup.cast_signed());
+    if sandbox.age_seconds >= limit.unsigned_abs().as_secs() {
+        return Plan::Do(Step::EndSandbox(sandbox.id, pod_health::overdue(pod, limit)));
+    } else if let Some(obstacle) = pod.and_then(pod_health::obstacle) {
+        return report_trouble(observed, SessionPhase::Starting, &obstacle);
+    }
+    let doing = match sandbox.isolation {
+        None => "starting its pod",
+        Some(_) if sandbox.in_setup => "running the Repository's setup",
+        Some(_) => "cloning",
+    };
+    report(observed, SessionPhase::Starting, &Cause::new("Starting", format!("the sandbox is {doing}")))
+}
+
+fn idle(observed: &Observed<'_>, row: &SessionRow, sandbox: &SandboxRow) -> SessionPlan {
+    if sandbox.holds_work {
+        let message =
+            "the sandbox has work that fits neither a push nor a checkpoint, so it is not suspended";
+        return report(observed, SessionPhase::Ready, &Cause::new("HoldsWork", message));
+    }
+    let waiting =
+        report(observed, SessionPhase::Ready, &Cause::new("Idle", "the sandbox is waiting for a dispatch"));
+    let limit = sandbox.settings.idle_timeout_seconds;
+    let left = Duration::from_secs(limit.saturating_sub(row.idle_seconds.unwrap_or_default()));
+    match waiting {
+        _ if limit == 0 || row.queued_seconds.is_some() => waiting,
+        _ if left.is_zero() => {
+            let limit = SignedDuration::from_secs(limit.cast_signed());
+            let message =
+                format!("it was idle for {limit:#} and gave up its sandbox; the next dispatch resumes it");
+            Plan::Do(Step::Suspend(sandbox.id, Cause::new("IdleTimeout", message)))
+        }
+        Plan::Report(status, recheck) => Plan::Report(status, recheck.min(left)),
+        step => step,
+    }
+}

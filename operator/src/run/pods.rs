@@ -1,0 +1,80 @@
+//! Makes, finds and removes sandbox pods, for sessions and pools alike.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use hangar_domain::ids::SandboxId;
+use hangar_domain::outcome::Cause;
+use hangar_domain::token::CompanionToken;
+use hangar_store::Decision;
+use hangar_store::operator::{Destination, NewSandbox, SandboxRow};
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
+use kube::api::{DeleteParams, PostParams};
+use url::Url;
+
+use super::{Error, Operator};
+use crate::plan::class::Blueprint;
+use crate::plan::pod::{self, Launch, Tenant};
+
+impl Operator {
+    pub fn pods_of(&self, owner: &impl ResourceExt) -> Vec<Pod> {
+        self.pods.matching(|pod| pod::is_owned(pod, owner)).into_iter().map(Arc::unwrap_or_clone).collect()
+    }
+
+    /// A new pod, or one that is changing hands, may not be among `pods` yet.
+    pub async fn confirm_pod(&self, sandbox: &SandboxRow, pods: &mut Vec<Pod>) -> Result<(), Error> {
+        if let Some(name) = &sandbox.pod_name
+            && pod::named(pods, Some(name)).is_none()
+        {
+            pods.extend(self.pods.api.get_opt(name).await?);
+        }
+        Ok(())
+    }
+
+    /// Pod, then row, then Secret. A crash in between leaves a stray pod, which is deleted, or a pod that
+    /// cannot start, which times out; never a token that no row knows.
+    pub async fn start_sandbox(
+        &self,
+        tenant: Tenant<'_>,
+        destination: Destination<'_>,
+        blueprint: &Blueprint,
+    ) -> Result<Decision<()>, Error> {
+        let install = &self.install;
+        let hosts =
+            match tokio::try_join!(address_of(&install.gateway_url), address_of(&install.companion_url)) {
+                Ok(hosts) => <[_; 2]>::from(hosts),
+                Err(cause) => return Ok(Err(cause)),
+            };
+        let id = SandboxId::random();
+        let pod = pod::pod(&Launch { id, tenant, class: &blueprint.spec, install, hosts: &hosts })?;
+        let pod = match self.pods.api.create(&PostParams::default(), &pod).await {
+            Err(kube::Error::Api(status)) if matches!(status.code, 400 | 403 | 422) => {
+                return Ok(Err(pod::refusal(&pod, &status.message)));
+            }
+            created => created?,
+        };
+        let (token, pod_name) = (&CompanionToken::generate(), &pod.name_any());
+        let sandbox = NewSandbox { id, destination, pod_name, token, settings: &blueprint.settings };
+        if self.store.add_sandbox(&sandbox).await?
+            && let Err(error) = self.secrets.create(&PostParams::default(), &pod::secret(&pod, token)).await
+        {
+            let cause =
+                Cause::new("SecretRefused", format!("the sandbox's Secret could not be made: {error}"));
+            self.store.end_sandbox(id, &cause).await?;
+        }
+        Ok(Ok(()))
+    }
+
+    /// Its token is revoked by now, so there is nothing left for it to save.
+    pub async fn delete_pod(&self, name: &str) -> Result<(), Error> {
+        Ok(self.pods.delete(name, DeleteParams::default().grace_period(1)).await?)
+    }
+}
+
+async fn address_of(url: &Url) -> Result<(String, IpAddr), Cause> {
+    let host = url.host_str().unwrap_or_default();
+    let address = tokio::net::lookup_host((host, 0)).await.ok().and_then(|mut found| found.next());
+    let unresolved = || Cause::new("ServiceNotFound", format!("the operator cannot resolve {host}"));
+    Ok((host.to_owned(), address.ok_or_else(unresolved)?.ip()))
+}

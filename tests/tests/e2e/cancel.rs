@@ -1,0 +1,69 @@
+//! Stopping a turn. The console's button is pressed in `rooms`.
+
+use hangar_tests::web::text;
+use hangar_tests::{MEMBER1, assert_contains, unique};
+use serde_json::json;
+
+use crate::scene::{Scene, assert_remembered, caller};
+
+const HANG: &str = "setsid env -i sleep 777 & touch /tmp/started; sleep 100";
+const SLEEPERS_AND_ZOMBIES: &str = "grep -lE '^(Name:.sleep|State:.Z)' /proc/*/status 2>/dev/null | wc -l";
+
+async fn cancel(scene: &Scene, door: &str, dispatch: &str) {
+    let (member, path) =
+        (caller(MEMBER1).await, format!("/api/dispatches/{}", scene.id("dispatch", dispatch).await));
+    match door {
+        "api" => assert!(member.post(&format!("{path}/cancel"), json!({})).await.0 < 300),
+        "spec" => scene.patch(&format!("dispatch {dispatch}"), json!({"cancel": true})).await,
+        _ => drop(scene.shell.run(&format!("kubectl delete dispatch {dispatch}")).await),
+    }
+    hangar_tests::eventually_equal("Cancelled", async || text(&member.get(&path).await["phase"]).into())
+        .await;
+}
+
+#[tokio::test]
+async fn by_each_door_a_queued_turn_never_runs_and_a_running_one_is_saved_and_leaves_no_process() {
+    let scene = Scene::new().await;
+    let repository = scene.app_with(json!({"setup": "setsid tail -f /dev/null >/dev/null 2>&1 &"})).await;
+    let (session, marker) = (scene.session(&repository).await, unique("remembered"));
+    let branch = scene.turn(&session, &format!("echo {marker}")).await["branch"].take();
+    for door in ["api", "spec", "delete"] {
+        let running = scene.dispatch(&session, &format!("echo {door} >half; {HANG}")).await;
+        let queued = scene.dispatch(&session, "touch never").await;
+        scene.started(&session).await;
+        cancel(&scene, door, &queued).await;
+        cancel(&scene, door, &running).await;
+        assert_eq!(scene.in_gitea("app", text(&branch), "cat half").await, door);
+
+        let next = unique("next");
+        let look =
+            format!("ls | grep -c never; {SLEEPERS_AND_ZOMBIES}; cat /proc/*/comm | grep -x tail # {next}");
+        assert_eq!(scene.reply(&session, &look).await, "0\n0\ntail", "only setup's process is left");
+        assert_remembered(&marker, &next).await;
+    }
+}
+
+#[tokio::test]
+async fn a_deadline_ends_a_hung_agent_in_the_same_way() {
+    // Beside other tests, the CLI alone can take that long to start.
+    let scene = Scene::alone().await;
+    let session = scene.session_in(json!({"dispatchTimeout": "20s"})).await;
+    let hung = scene.dispatch(&session, &format!("setsid sleep 777 & kill -STOP $PPID; {HANG}")).await;
+    assert_contains(scene.failure(&hung, "DeadlineExceeded").await, "dispatchTimeout of 20 seconds");
+    scene.room_is_told(&session, "dispatchTimeout").await;
+    assert_eq!(scene.reply(&session, SLEEPERS_AND_ZOMBIES).await, "0");
+}
+
+#[tokio::test]
+async fn a_first_turn_cancelled_while_the_cli_starts_does_not_spoil_the_next() {
+    let (scene, member) = (Scene::new().await, caller(MEMBER1).await);
+    let session = scene.session("app").await;
+    scene.phase("session", &session, "Ready").await;
+    let turns = format!("/api/sessions/{}/dispatches", scene.id("session", &session).await);
+    for pause in [50, 200, 400, 800] {
+        let turn = member.create(&turns, json!({"prompt": "run: sleep 100"})).await;
+        tokio::time::sleep(std::time::Duration::from_millis(pause)).await;
+        member.post(&format!("/api/dispatches/{}/cancel", text(&turn["id"])), json!({})).await;
+    }
+    assert_eq!(scene.reply(&session, "echo fine").await, "fine");
+}

@@ -1,0 +1,89 @@
+//! A session outlives its sandboxes.
+
+use hangar_tests::web::text;
+use hangar_tests::{MEMBER1, assert_contains, gitea, unique};
+use reqwest::Method;
+use serde_json::{Value, json};
+
+use crate::scene::{Scene, assert_remembered};
+
+async fn suspend(scene: &Scene, session: &str) {
+    let pod = scene.pod(session).await;
+    scene.patch(&format!("session {session}"), json!({"suspend": true})).await;
+    scene.phase("session", session, "Suspended").await;
+    scene.gone(&format!("pod {pod}")).await;
+}
+
+/// An archived repository can be fetched from, and not pushed to.
+async fn archive(repository: &str, archived: bool) {
+    gitea::api(Method::PATCH, &format!("repos/acme/{repository}"), json!({"archived": archived})).await;
+}
+
+#[tokio::test]
+async fn a_suspended_session_keeps_its_hold_and_resumes_in_a_new_pod_that_remembers() {
+    let scene = Scene::new().await;
+    let spec = json!({"repository": "app", "person": MEMBER1, "branch": unique("topic")});
+    let session = scene.apply("Session", spec.clone()).await;
+    let (before, after) = (unique("before"), unique("after"));
+    for _ in 0..3 {
+        scene.turn(&session, "true").await;
+    }
+    let first = scene.turn(&session, &format!("echo {before} | tee note | tr a-z A-Z")).await;
+    let pod = scene.pod(&session).await;
+    suspend(&scene, &session).await;
+    scene.reason(&scene.apply("Session", spec).await, "BranchHeld").await;
+
+    let second =
+        scene.turn(&session, &format!("cat note; test $HOSTNAME = {pod} || echo moved # {after}")).await;
+    assert_eq!(second["reply"], format!("{before}\nmoved"));
+    assert_remembered(&format!(r#""text":"{}""#, before.to_uppercase()), &after).await;
+    let cost = |turn: &Value| text(&turn["usage"]["costUsd"]).parse::<f64>().unwrap();
+    assert!((0.5..2.0).contains(&(cost(&second) / cost(&first))), "each pays for itself: {first} {second}");
+
+    scene.phase("session", &session, "Suspended").await;
+    scene.patch(&format!("session {session}"), json!({"suspend": false})).await;
+    scene.phase("session", &session, "Ready").await;
+}
+
+#[tokio::test]
+async fn an_idle_session_gives_up_its_pod_and_a_long_turn_does_not() {
+    let scene = Scene::new().await;
+    let session = scene.session_in(json!({"idleTimeout": "3s"})).await;
+    let (before, after) = (unique("before"), unique("after"));
+    let pod = scene.reply(&session, &format!("sleep 5; echo $HOSTNAME # {before}")).await;
+    assert_contains(scene.reason(&session, "IdleTimeout").await, "idle for 3s");
+    scene.gone(&format!("pod {pod}")).await;
+    assert_ne!(scene.reply(&session, &format!("echo $HOSTNAME # {after}")).await, pod);
+    assert_remembered(&before, &after).await;
+}
+
+#[tokio::test]
+async fn work_that_could_not_be_pushed_comes_along_in_a_bundle() {
+    let scene = Scene::new().await;
+    let repository = scene.repository("true", json!({})).await;
+    let session = scene.session(&repository).await;
+    archive(&repository, true).await;
+    scene.failure(&scene.dispatch(&session, "echo precious >unpushed").await, "PushFailed").await;
+    suspend(&scene, &session).await;
+
+    archive(&repository, false).await;
+    let status = scene.turn(&session, "cat unpushed").await;
+    assert_eq!(status["reply"], "precious");
+    assert_eq!(scene.in_gitea(&repository, text(&status["branch"]), "cat unpushed").await, "precious");
+}
+
+#[tokio::test]
+async fn work_too_large_for_a_checkpoint_keeps_its_pod_until_it_is_pushed() {
+    let scene = Scene::new().await;
+    let repository = scene.repository("true", json!({})).await;
+    let session = scene.session(&repository).await;
+    archive(&repository, true).await;
+    let turn = scene.dispatch(&session, "head -c 33M /dev/urandom >large").await;
+    assert_contains(scene.failure(&turn, "PushFailed").await, "limit of 32 MiB");
+    scene.patch(&format!("session {session}"), json!({"suspend": true})).await;
+    scene.reason(&session, "HoldsWork").await;
+
+    archive(&repository, false).await;
+    let branch = scene.phase("session", &session, "Suspended").await["branch"].take();
+    assert_eq!(scene.in_gitea(&repository, text(&branch), "du -m --apparent-size large").await, "33\tlarge");
+}
