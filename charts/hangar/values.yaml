@@ -21,6 +21,10 @@ credentials: {}
 #    secretName: forge-token
 #    secretKey: token            # the default
 #    username: x-access-token    # the default
+#    apiUrl: https://git.example.com/api/v1     # only where it does not follow from the address
+#    webhookSecretName: forge-webhook           # turns on PUBLIC-URL/api/webhooks/acme
+#    webhookSecretKey: secret    # the default
+#    direct: false               # if true, sandboxes get it, and only Repositories in direct mode may name it
 #  github:
 #    urlPrefix: https://github.com/acme/
 #    secretName: github-app      # holds the app's private key
@@ -80,7 +84,7 @@ database:
 
 server:
   replicas: 1
-  # Where people reach it, such as https://hangar.example.com. Sign-in and each Session's status.url need it.
+  # Where people reach it, such as https://hangar.example.com. Sign-in, and links from resources and pull requests, need it.
   publicUrl: ""
   # OpenID Connect. Register the client with the redirect URI PUBLIC-URL/auth/callback.
   oidc:
@@ -120,10 +124,17 @@ gateway:
   replicas: 1
   # A ConfigMap whose ca.crt the gateway trusts besides the public authorities.
   caConfigMap: ""
-  # An outbound proxy for the forge and the model API, and the hosts that bypass it.
+  # An outbound proxy for the forge, the model API and allowed hosts, and the hosts that bypass it.
   proxy:
     url: ""
     noProxy: ""
+  # Where a SandboxClass's allowHosts may resolve to. Private, loopback and link-local addresses are refused.
+  egress:
+    # Private networks to allow, such as a package mirror's.
+    allowNetworks: []
+    # Public ones to refuse. Name your pods', Services' and nodes' ranges here if they are not private.
+    denyNetworks: []
+    maxConnectionsPerSandbox: 256
   maxPushMiB: 2048
   maxRequestsPerSandbox: 64
   # How long the forge may take to apply a push whose report was lost.

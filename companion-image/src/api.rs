@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use hangar_domain::companion::{
-    Assignment, Attach, CLAIM_WAIT_SECONDS, EventBatch, EventReceipt, Finish, Hello, Join, OutsideChange,
-    Rotate, Sessions, Turn, Welcome,
+    Assignment, Attach, CLAIM_WAIT_SECONDS, EventBatch, EventReceipt, Finish, Grant, Hello, Join,
+    OutsideChange, Rotate, Sessions, Turn, Welcome,
 };
 use hangar_domain::ids::{DispatchId, SessionId};
 use hangar_domain::outcome::Cause;
@@ -112,6 +112,10 @@ impl Api {
     /// Gives the brief, with the news added.
     pub async fn note_change(&self, dispatch: DispatchId, change: &OutsideChange) -> Result<String, Cause> {
         self.call(&format!("dispatches/{dispatch}/outside-change"), change).await
+    }
+
+    pub async fn grant(&self, dispatch: DispatchId, grant: &Grant) -> Result<(), Cause> {
+        self.call(&format!("dispatches/{dispatch}/grant"), grant).await
     }
 
     pub async fn finish(&self, dispatch: DispatchId, report: &Finish) -> Result<(), Cause> {

@@ -1,5 +1,6 @@
 //! Sends a turn's events to the server, and learns from its receipts whether to stop.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use hangar_domain::companion::{ConsoleEvent, EventBatch, MAX_EVENTS_PER_BATCH};
@@ -28,6 +29,10 @@ impl Console {
         (Self { events, cancelled: cancelled.clone() }, send_all(api, dispatch, queue, cancelled))
     }
 
+    pub async fn note(&self, text: impl Into<String>) {
+        self.show(ConsoleEvent::Notice { text: text.into() }).await;
+    }
+
     pub async fn show(&self, event: ConsoleEvent) {
         // If the server has stopped taking events, the turn is being cancelled.
         self.events.send(event).await.ok();
@@ -41,15 +46,26 @@ async fn send_all(
     cancelled: CancellationToken,
 ) {
     let mut batch = EventBatch { first_number: 0, events: Vec::new() };
-    while timeout(HEARTBEAT, queue.recv_many(&mut batch.events, MAX_EVENTS_PER_BATCH)).await != Ok(0) {
-        match api.add_events(dispatch, &batch).await {
-            Ok(receipt) if receipt.cancel => cancelled.cancel(),
-            Ok(_) => {}
+    let mut told = HashSet::new();
+    loop {
+        let room = MAX_EVENTS_PER_BATCH - batch.events.len();
+        if timeout(HEARTBEAT, queue.recv_many(&mut batch.events, room)).await == Ok(0)
+            && batch.events.is_empty()
+        {
+            return;
+        }
+        let receipt = match api.add_events(dispatch, &batch).await {
+            Ok(receipt) => receipt,
             Err(cause) => {
                 tracing::warn!("the server takes no more events: {cause}");
                 return cancelled.cancel();
             }
+        };
+        if receipt.cancel {
+            cancelled.cancel();
         }
         batch.first_number += batch.events.drain(..).count() as u32;
+        let fresh = receipt.notices.into_iter().filter(|notice| told.insert(notice.clone()));
+        batch.events.extend(fresh.take(MAX_EVENTS_PER_BATCH - 1).map(|text| ConsoleEvent::Notice { text }));
     }
 }

@@ -41,11 +41,13 @@ impl Family {
         // Stopped, none can fork faster than it is killed.
         everyone(Signal::STOP);
         for _ in 0..MAX_ROUNDS {
-            if self.members(&self.look()).filter(|process| process.kill()).count() == 0 {
+            // A process whose first thread has ended shows as a zombie while its others run.
+            let lived = |process: &&Process| process.kill() && process.status() != ProcessStatus::Zombie;
+            if self.members(&self.look()).filter(lived).count() == 0 {
                 break;
             }
         }
-        everyone(Signal::CONT);
+        everyone(if self.spared.is_empty() { Signal::KILL } else { Signal::CONT });
     }
 
     fn is_whole_sandbox(&self) -> bool {
@@ -68,7 +70,6 @@ impl Family {
             let is_marked =
                 |kin: &Process| self.mark.as_ref().is_some_and(|mark| kin.environ().contains(mark));
             process.pid().as_u32() != std::process::id()
-                && process.status() != ProcessStatus::Zombie
                 && (self.is_whole_sandbox() || line().any(is_marked))
                 && !line().any(|kin| self.spared.contains(&identity(kin)))
         })

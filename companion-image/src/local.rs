@@ -169,7 +169,7 @@ impl Machine {
             .await
             .context("git took too long")
             .flatten();
-        let cli = Cli { program: "claude".into(), setting_sources: "user", place: PLACE };
+        let cli = Cli { program: "claude".into(), setting_sources: "user", place: PLACE.into() };
         Workbench::prepare(host, cli, surroundings, &assignment, checkout).await
     }
 }

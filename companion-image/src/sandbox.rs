@@ -15,10 +15,7 @@ use crate::claude::Cli;
 use crate::family::Family;
 use crate::processes::{self, Surroundings};
 use crate::session::{Host, Workbench};
-use crate::{Config, isolation, memory};
-
-const PLACE: &str = "You are in a sandbox. The only network access is git, through `origin`: package registries \
-    and the web cannot be reached. Between turns the sandbox may be replaced, and only commits carry over.";
+use crate::{Config, direct, isolation, memory};
 
 pub async fn run(
     config: &Config,
@@ -27,8 +24,7 @@ pub async fn run(
     stopping: CancellationToken,
 ) -> anyhow::Result<()> {
     processes::reap_orphans()?;
-    let cli =
-        Cli { program: std::env::current_exe()?.with_file_name("claude"), setting_sources: "", place: PLACE };
+    let program = std::env::current_exe()?.with_file_name("claude");
     let api = Api::new(sandbox_client(), &config.url, &config.token)?;
     let Some(api) = stopping.run_until_cancelled(api.rotate()).await else { return Ok(()) };
     let host = Host {
@@ -40,10 +36,17 @@ pub async fn run(
         stopped: Cause::new("PodDeleted", "the sandbox's pod was deleted or evicted"),
     };
     let prepare = async {
-        let assignment = await_assignment(&host.api, &cli, gateway, canary_port).await?;
-        let surroundings = surroundings(config, gateway, &assignment);
-        let route = Route { gateway, token: &config.token.agent_token() };
+        let assignment = await_assignment(&host.api, &program, gateway, canary_port).await?;
+        let route = Route { gateway: gateway.clone(), token: config.token.agent_token() };
+        let mut surroundings = surroundings(config, &route, &assignment);
+        if assignment.direct {
+            let login = direct::login(&route)
+                .await
+                .map_err(|error| Cause::new("CloneFailed", format!("{error:#}")))?;
+            surroundings = surroundings.with([("FORGE_TOKEN", &*login.password)]);
+        }
         let checkout = Checkout::make(&surroundings, &route, &assignment).await;
+        let cli = Cli { program, setting_sources: "", place: place(&assignment) };
         Workbench::prepare(&host, cli, surroundings, &assignment, checkout).await
     };
     let cause = host.serve(prepare).await;
@@ -57,7 +60,7 @@ pub async fn run(
 /// A warm sandbox may wait for days, so it checks its isolation again each time that it asks.
 async fn await_assignment(
     api: &Api,
-    cli: &Cli,
+    cli: &Path,
     gateway: &Url,
     canary_port: u16,
 ) -> Result<Assignment, Cause> {
@@ -73,27 +76,36 @@ async fn await_assignment(
     }
 }
 
-async fn check_image(cli: &Cli) -> Result<(), Cause> {
-    let checked = Surroundings::inherited("/".into())
-        .check_programs(&[Path::new("bash"), Path::new("git"), &cli.program])
-        .await;
+async fn check_image(cli: &Path) -> Result<(), Cause> {
+    let checked =
+        Surroundings::inherited("/".into()).check_programs(&[Path::new("bash"), Path::new("git"), cli]).await;
     checked.map_err(|why| {
         Cause::new("ImageUnfit", format!("the sandbox's image needs glibc, bash and git: {why}"))
     })
 }
 
-/// The image's own variables, the class's, and the way to the model. Only the lesser token is among them.
-fn surroundings(config: &Config, gateway: &Url, assignment: &Assignment) -> Surroundings {
+fn place(assignment: &Assignment) -> String {
+    let hosts =
+        assignment.settings.allow_hosts.iter().map(|host| host.as_str()).collect::<Vec<_>>().join(", ");
+    let others = if hosts.is_empty() {
+        "no other host, so no package registry".into()
+    } else {
+        format!("by the proxy that is set, only {hosts}")
+    };
+    format!(
+        "You are in a sandbox. Its network reaches git, through `origin`, and {others}. Between turns the sandbox may be replaced, and only commits carry over."
+    )
+}
+
+/// The image's own variables, the class's, and the ways out. Only the lesser token is among them.
+fn surroundings(config: &Config, route: &Route, assignment: &Assignment) -> Surroundings {
     let workspace = config.workspace.clone().unwrap_or_else(|| PathBuf::from("/workspace"));
     let mut surroundings = Surroundings::inherited(workspace.join(&assignment.repository.name));
     surroundings.env.retain(|name, _| !name.as_encoded_bytes().starts_with(b"KUBERNETES_"));
     surroundings.env.entry("LANG".into()).or_insert("C.UTF-8".into());
-    let model_url = format!("{}/model", gateway.as_str().trim_end_matches('/'));
     surroundings
         .with([("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1"), ("CLAUDE_CODE_MAX_RETRIES", "3")])
         .with(assignment.settings.env.iter().map(|(name, value)| (&**name, &**value)))
-        .with([
-            ("ANTHROPIC_BASE_URL", &*model_url),
-            ("ANTHROPIC_API_KEY", config.token.agent_token().expose()),
-        ])
+        .with(route.proxy_variables().iter().map(|(name, value)| (*name, &**value)))
+        .with([("ANTHROPIC_BASE_URL", &*route.at("model")), ("ANTHROPIC_API_KEY", route.token.expose())])
 }

@@ -13,16 +13,17 @@ use crate::api::Api;
 use crate::checkout::{Checkout, Saved};
 use crate::claude::{Agent, Cli};
 use crate::family::Family;
+use crate::job::Job;
 use crate::processes::Surroundings;
 use crate::{memory, setup};
 
 const SAVE_AGAIN_AFTER: Duration = Duration::from_secs(30);
 /// Less than the operator's patience with an overdue turn.
-const SAVE_TIMEOUT: Duration = Duration::from_secs(420);
+pub const SAVE_TIMEOUT: Duration = Duration::from_secs(420);
 /// Leaves part of a pod's 60 seconds of grace for the checkpoint and the report.
 pub const LAST_SAVE_TIMEOUT: Duration = Duration::from_secs(30);
 /// Enough to outlast a restart of the gateway or the forge.
-const SAVE_PAUSES: [u64; 3] = [2, 5, 15];
+pub const SAVE_PAUSES: [u64; 3] = [2, 5, 15];
 
 /// What differs between a sandbox and a person's own machine.
 pub struct Host {
@@ -40,6 +41,8 @@ pub struct Workbench<'a> {
     pub host: &'a Host,
     pub checkout: Checkout,
     pub agent: Agent,
+    /// Until its one turn begins.
+    pub job: Option<Job>,
     /// What the agent starts, and not what `setup` left running.
     pub tools: Family,
     pub timeout_seconds: u64,
@@ -81,6 +84,7 @@ impl<'a> Workbench<'a> {
             host,
             checkout,
             agent: Agent::new(cli, surroundings.clone(), assignment),
+            job: Job::of(assignment, &surroundings),
             tools: host.family.clone(),
             timeout_seconds: assignment.settings.dispatch_timeout_seconds,
             opening: Vec::new(),

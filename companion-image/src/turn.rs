@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use anyhow::Context;
 use hangar_domain::companion::{Changes, ConsoleEvent, Ending, Finish, Turn};
 use hangar_domain::outcome::Cause;
 use tokio::time::{sleep, timeout};
@@ -14,7 +15,28 @@ use crate::session::{Host, Workbench};
 const REVIEW_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Why the agent gave no answer.
-type Stopped = (Ending, Cause);
+pub type Stopped = (Ending, Cause);
+
+impl Host {
+    pub async fn unless_stopped<T>(
+        &self,
+        limit_seconds: u64,
+        console: &Console,
+        work: impl Future<Output = Result<T, Cause>>,
+    ) -> Result<T, Stopped> {
+        let memory = self.memory.restarted();
+        tokio::select! {
+            outcome = work => memory.check().and(outcome).map_err(|cause| (Ending::Failed, cause)),
+            cause = memory.next_kill() => Err((Ending::Failed, cause)),
+            () = console.cancelled.cancelled() => Err((Ending::Cancelled, Cause::new("Cancelled", "cancelled while it ran"))),
+            () = self.stopping.cancelled() => Err((Ending::Failed, self.stopped.clone())),
+            () = sleep(Duration::from_secs(limit_seconds)) => {
+                let message = format!("the turn passed its dispatchTimeout of {limit_seconds} seconds");
+                Err((Ending::Failed, Cause::new("DeadlineExceeded", message)))
+            }
+        }
+    }
+}
 
 impl Workbench<'_> {
     pub async fn run(&mut self, turn: &Turn) -> Result<(), Cause> {
@@ -31,18 +53,14 @@ impl Workbench<'_> {
         for event in std::mem::take(&mut self.opening) {
             console.show(event).await;
         }
-        let Host { memory, stopping, stopped, .. } = self.host;
-        let (limit, memory, mut start) = (self.timeout_seconds, memory.restarted(), None);
-        let answer = tokio::select! {
-            answer = self.ask(turn, &console, &mut start) => memory.check().and(answer).map_err(|cause| (Ending::Failed, cause)),
-            cause = memory.next_kill() => Err((Ending::Failed, cause)),
-            () = console.cancelled.cancelled() => Err((Ending::Cancelled, Cause::new("Cancelled", "cancelled while it ran"))),
-            () = stopping.cancelled() => Err((Ending::Failed, stopped.clone())),
-            () = sleep(Duration::from_secs(limit)) => {
-                let message = format!("the turn passed its dispatchTimeout of {limit} seconds");
-                Err((Ending::Failed, Cause::new("DeadlineExceeded", message)))
-            }
-        };
+        if let Some(job) = self.job.take() {
+            return self.do_job(&job, turn, &console).await;
+        }
+        let mut start = None;
+        let answer = self
+            .host
+            .unless_stopped(self.timeout_seconds, &console, self.ask(turn, &console, &mut start))
+            .await;
         if answer.is_err() {
             self.tools.kill();
             self.agent.kill().await;
@@ -50,21 +68,26 @@ impl Workbench<'_> {
         }
         let saved = self.save(turn.id).await;
         let left_out = self.checkpoint().await?;
-        let changes = timeout(REVIEW_TIMEOUT, self.review(start, &console)).await.ok().flatten();
+        let changes = self.review(async { start.context("the agent never began") }, &console).await;
         for note in saved.iter().flat_map(|saved| &saved.notes).chain(&left_out) {
-            console.show(ConsoleEvent::Notice { text: note.clone() }).await;
+            console.note(note).await;
         }
         Ok(Finish { changes, ..conclude(answer, saved, left_out) })
     }
 
     /// Shows what the turn changed, and gives what the whole session has. Neither is worth failing it for.
-    async fn review(&self, start: Option<String>, console: &Console) -> Option<Changes> {
-        if let Ok(text) = self.checkout.patch_since(&start?).await
-            && !text.is_empty()
-        {
-            console.show(ConsoleEvent::Diff { text }).await;
-        }
-        self.checkout.changes().await.ok()
+    pub async fn review(
+        &self,
+        start: impl Future<Output = anyhow::Result<String>>,
+        console: &Console,
+    ) -> Option<Changes> {
+        let review = async {
+            for text in self.checkout.patch_since(&start.await?).await.unwrap_or_default() {
+                console.show(ConsoleEvent::Diff { text }).await;
+            }
+            self.checkout.changes().await
+        };
+        timeout(REVIEW_TIMEOUT, review).await.ok()?.ok()
     }
 
     /// `start` is set to the branch's tip as the agent finds it.
@@ -83,16 +106,10 @@ impl Workbench<'_> {
             Ok(None) => {}
             Ok(Some(change)) => {
                 brief = self.host.api.note_change(turn.id, &change).await?;
-                console.show(ConsoleEvent::Notice { text: change.news().message }).await;
+                console.note(change.news().message).await;
             }
             // The agent may not need the forge, and can mend a checkout that it broke.
-            Err(error) => {
-                console
-                    .show(ConsoleEvent::Notice {
-                        text: format!("could not bring the checkout up to date: {error}"),
-                    })
-                    .await
-            }
+            Err(error) => console.note(format!("could not bring the checkout up to date: {error}")).await,
         }
         *start = self.checkout.tip().await.ok();
         self.agent.ask(&brief, console).await.map_err(|error| Cause::new("AgentExited", format!("{error:#}")))
@@ -124,7 +141,15 @@ fn conclude(
         ),
     };
     let message = [vec![cause.message], Vec::from_iter(left_out), notes].concat().join("; ");
-    Finish { phase, cause: Cause::new(&cause.reason, message), reply, commit, usage, changes: None }
+    Finish {
+        phase,
+        cause: Cause::new(&cause.reason, message),
+        reply,
+        commit,
+        usage,
+        changes: None,
+        check: None,
+    }
 }
 
 #[cfg(test)]

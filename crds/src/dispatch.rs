@@ -27,6 +27,7 @@ const ADVICE: &str = "create another Dispatch";
         type_ = "string",
         json_path = ".status.conditions[?(@.type==\"Complete\")].reason"
     ),
+    printcolumn(name = "Pull request", type_ = "string", json_path = ".status.pullRequest", priority = 1),
     printcolumn(name = "Commit", type_ = "string", json_path = ".status.commit", priority = 1),
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
 )]
@@ -51,10 +52,10 @@ pub struct DispatchSpec {
     /// in the order in which they were created.
     #[schemars(length(max = 253), regex(pattern = NAME))]
     pub session: Option<String>,
-    /// The Repository of a job, which is a dispatch with no session. This version refuses jobs.
+    /// The Repository of a job, which is a dispatch with no session.
     #[schemars(length(max = 253), regex(pattern = NAME))]
     pub repository: Option<String>,
-    /// A job's branch.
+    /// A job's branch. If absent, a new one under `hangar/job/`.
     #[schemars(length(max = 255))]
     pub branch: Option<String>,
     /// For admins: give a job its branch although it is someone else's.
@@ -66,7 +67,7 @@ pub struct DispatchSpec {
     /// The request, up to 128 KiB.
     #[schemars(length(min = 1, max = 131072))]
     pub prompt: Option<String>,
-    /// Stops the dispatch. Work done so far is committed and pushed.
+    /// Stops the dispatch. A turn's work so far is committed and pushed, and a job's is not.
     #[serde(default)]
     pub cancel: bool,
     /// Set by the operator, and by no one else, on a resource that mirrors a request made on the web.
@@ -96,6 +97,12 @@ pub struct DispatchStatus {
     /// The branch's tip on the forge when the turn ended. Absent if nothing has been pushed yet.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub commit: Option<String>,
+    /// `Direct` if its sandbox holds the forge's token.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mode: Option<String>,
+    /// The address of its branch's pull request.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pull_request: Option<String>,
     /// What happened to the branch outside Hangar before this turn: `FastForwarded`, `AlreadyIncluded`,
     /// `Diverged` or `Deleted`.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -9,7 +9,7 @@ mod session;
 pub use dispatch::{Dispatch, DispatchSpec, DispatchStatus, DispatchUsage};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::CustomResourceExt;
-pub use repository::{Access, CustomBranches, Forge, Mode, Repository, RepositorySpec};
+pub use repository::{Access, CustomBranches, Forge, Issues, Mode, Repository, RepositorySpec};
 pub use sandbox_class::{EnvVar, Resources, SandboxClass, SandboxClassSpec};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

@@ -1,3 +1,4 @@
+pub use hangar_domain::forge::Forge;
 use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -15,6 +16,7 @@ use crate::{ConfigurationStatus, NAME, immutable};
     category = "hangar",
     status = "ConfigurationStatus",
     printcolumn(name = "URL", type_ = "string", json_path = ".spec.url"),
+    printcolumn(name = "Mode", type_ = "string", json_path = ".spec.mode"),
     printcolumn(
         name = "Ready",
         type_ = "string",
@@ -33,7 +35,7 @@ pub struct RepositorySpec {
     /// The HTTPS or HTTP address to clone from, with no user name or password in it.
     #[schemars(length(min = 1, max = 2048))]
     pub url: String,
-    /// Which forge serves the repository. Git works the same with each.
+    /// Which forge serves the repository. `Plain` has no pull requests and no issues.
     #[serde(default)]
     pub forge: Forge,
     /// A name from the chart's `credentials` value, whose `urlPrefix` must cover `url`.
@@ -54,8 +56,8 @@ pub struct RepositorySpec {
     /// The people and groups who may use the repository and see its sessions, admins no more than others.
     /// If absent, the whole roster.
     pub access: Option<Access>,
-    /// How sandboxes reach the forge. This version has no direct mode, so a Repository that asks for it
-    /// is not Ready.
+    /// In `Direct` mode sandboxes hold the forge's token, and no rule of Hangar's binds their pushes. It takes a
+    /// credential that the chart's values mark as `direct`.
     #[serde(default)]
     pub mode: Mode,
     /// The SandboxClass of its sessions. If no SandboxClass is named `default`, that name means the
@@ -76,6 +78,12 @@ pub struct RepositorySpec {
     /// A bash command that a job must pass. Sessions do not run it.
     #[schemars(length(max = 65536))]
     pub check: Option<String>,
+    /// How many tries a job's agent gets to pass `check`, the first among them.
+    #[serde(default = "default_tries")]
+    #[schemars(range(min = 1, max = 10))]
+    pub check_tries: u8,
+    /// Lets people with write access start jobs from the forge's issues. It takes a webhook.
+    pub issues: Option<Issues>,
     /// Other Repositories that its sandboxes may fetch, such as submodules.
     #[serde(default)]
     #[schemars(length(max = 256))]
@@ -90,12 +98,20 @@ fn default_class() -> String {
     crate::SandboxClass::DEFAULT.into()
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub enum Forge {
-    GitHub,
-    Gitea,
-    #[default]
-    Plain,
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Issues {
+    /// Adding this label to an issue starts a job, as a mention of @claude does.
+    #[serde(default = "default_label")]
+    #[schemars(length(min = 1, max = 255))]
+    pub label: String,
+}
+
+fn default_label() -> String {
+    "hangar".into()
+}
+
+fn default_tries() -> u8 {
+    3
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -87,6 +87,12 @@ pub struct SessionStatus {
     /// The session's room, if the chart's `server.publicUrl` is set.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub url: Option<String>,
+    /// `Direct` if its sandbox holds the forge's token.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mode: Option<String>,
+    /// The address of its branch's pull request.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pull_request: Option<String>,
     /// What happened to the branch outside Hangar before the latest turn: `FastForwarded`, `AlreadyIncluded`,
     /// `Diverged` or `Deleted`.
     #[serde(skip_serializing_if = "Option::is_none")]

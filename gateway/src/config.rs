@@ -2,9 +2,10 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use hangar_domain::credential::Credentials;
+use ipnet::IpNet;
 use url::Url;
 
-/// A sandbox's only way out: git and model proxies that hold the credentials.
+/// A sandbox's only way out: git, model and egress proxies that hold the credentials.
 #[derive(Clone, clap::Parser)]
 #[command(version)]
 pub struct Config {
@@ -35,6 +36,18 @@ pub struct Config {
     /// PEM certificates to trust besides the public ones.
     #[arg(long, env = "HANGAR_CA_FILE")]
     pub ca_file: Option<PathBuf>,
+    /// Where people reach the server, for the links in pull requests.
+    #[arg(long, env = "HANGAR_PUBLIC_URL")]
+    pub public_url: Option<Url>,
+    /// Private networks in which allowed hosts may lie, with commas between them.
+    #[arg(long, env = "HANGAR_ALLOW_NETWORKS", value_delimiter = ',', value_parser = network)]
+    pub allow_networks: Vec<IpNet>,
+    /// Networks in which they may not, besides the private ones.
+    #[arg(long, env = "HANGAR_DENY_NETWORKS", value_delimiter = ',', value_parser = network)]
+    pub deny_networks: Vec<IpNet>,
+    /// How many connections to allowed hosts one sandbox may have open at once, at each replica.
+    #[arg(long, env = "HANGAR_MAX_CONNECTIONS_PER_SANDBOX", default_value_t = 256)]
+    pub max_connections_per_sandbox: usize,
     /// The most that one push may carry.
     #[arg(long, env = "HANGAR_MAX_PUSH_MIB", default_value_t = 2048)]
     pub max_push_mib: u32,
@@ -44,4 +57,8 @@ pub struct Config {
     /// How long the forge may take to apply a push whose report was lost.
     #[arg(long, env = "HANGAR_SETTLE_AFTER_SECONDS", default_value_t = 600)]
     pub settle_after_seconds: u64,
+}
+
+fn network(text: &str) -> Result<IpNet, ipnet::AddrParseError> {
+    text.trim().parse::<std::net::IpAddr>().map(IpNet::from).or_else(|_| text.trim().parse())
 }

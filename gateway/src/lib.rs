@@ -3,6 +3,8 @@
 mod agent;
 mod config;
 mod credentials;
+mod egress;
+mod forge_api;
 mod git;
 mod model;
 mod refusal;
@@ -33,10 +35,12 @@ struct Gateway {
     http: reqwest::Client,
     app_tokens: credentials::AppTokens,
     slots: slots::Slots,
+    egress: egress::Exits,
+    rate_limits: forge_api::RateLimits,
     /// A refused push holds no slot, but must still be read if git is to print the reason.
     explanations: Arc<Semaphore>,
-    /// Pushes outlive their clients, and shutdown waits for them.
-    pushes: TaskTracker,
+    /// Pushes, which outlive their clients, and calls to a forge's API. Shutdown waits for them.
+    in_flight: TaskTracker,
 }
 
 pub async fn run(config: Config) -> anyhow::Result<()> {
@@ -45,18 +49,22 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
         http: http_client(&config)?,
         store: GatewayStore::connect(&config.database_url).await?,
         slots: slots::Slots::new(config.max_requests_per_sandbox),
+        egress: egress::Exits::new(&config),
+        rate_limits: Default::default(),
         app_tokens: Default::default(),
         explanations: Semaphore::new(EXPLANATIONS_AT_ONCE).into(),
-        pushes: TaskTracker::new(),
+        in_flight: TaskTracker::new(),
         config,
     });
     let routes = Router::new()
         .route("/ping", get(StatusCode::NO_CONTENT))
         .merge(git::routes())
         .merge(model::routes())
+        .route("/direct/login", get(egress::direct_login))
         .fallback(|| async {
             Refusal::new(StatusCode::NOT_FOUND, "only git's smart HTTP and the model API pass here")
         })
+        .layer(axum::middleware::from_fn_with_state(gateway.clone(), egress::intercept))
         .with_state(gateway.clone());
 
     // The canary opens first and closes last: it is up whenever /ping answers.
@@ -64,10 +72,11 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
     tokio::spawn(axum::serve(canary, Router::new()).into_future());
     let listener = listen(gateway.config.listen).await?;
     tokio::spawn(git::settle_abandoned_pushes(gateway.clone()));
+    tokio::spawn(service.shutdown.clone().run_until_cancelled_owned(forge_api::work(gateway.clone())));
     service.set_ready();
     service.serve(listener, routes).await?;
-    gateway.pushes.close();
-    gateway.pushes.wait().await;
+    gateway.in_flight.close();
+    gateway.in_flight.wait().await;
     Ok(())
 }
 

@@ -14,7 +14,7 @@ function fields(form) {
     "list" in input.dataset
       ? input.value.split(/[\s,;]+/).filter(Boolean)
       : ({ checkbox: input.checked, number: input.valueAsNumber }[input.type] ?? input.value);
-  const inputs = /** @type {HTMLInputElement[]} */ (all("input[name], select[name]", form));
+  const inputs = /** @type {HTMLInputElement[]} */ (all("input[name], select[name], textarea[name]", form));
   return Object.fromEntries(inputs.map((input) => [input.name, value(input)]));
 }
 

@@ -12,8 +12,8 @@ use axum::{Json, Router};
 use axum_extra::headers::authorization::Bearer;
 use axum_extra::headers::{Authorization, HeaderMapExt};
 use hangar_domain::companion::{
-    Assignment, Attach, CLAIM_WAIT_SECONDS, ConsoleEvent, EventBatch, EventReceipt, Finish, Hello, Join,
-    MAX_CHECKPOINT_BYTES, MAX_EVENT_BYTES, MAX_EVENTS_PER_BATCH, OutsideChange, Rotate, Sessions, Turn,
+    Assignment, Attach, CLAIM_WAIT_SECONDS, ConsoleEvent, EventBatch, EventReceipt, Finish, Grant, Hello,
+    Join, MAX_CHECKPOINT_BYTES, MAX_EVENT_BYTES, MAX_EVENTS_PER_BATCH, OutsideChange, Rotate, Sessions, Turn,
     Welcome,
 };
 use hangar_domain::ids::DispatchId;
@@ -59,6 +59,7 @@ pub fn table() -> Vec<(&'static str, MethodRouter<Api>)> {
         ("/companion/v1/claim", post(claim)),
         ("/companion/v1/dispatches/{id}/events", post(add_events)),
         ("/companion/v1/dispatches/{id}/outside-change", post(note_change)),
+        ("/companion/v1/dispatches/{id}/grant", post(grant)),
         ("/companion/v1/dispatches/{id}/finish", post(finish)),
     ]
 }
@@ -199,6 +200,15 @@ async fn note_change(
     Body(change): Body<OutsideChange>,
 ) -> Reply<String> {
     api.store.note_change(&caller.token, dispatch, &change).await?.map(Json).map_err(Problem::from)
+}
+
+async fn grant(
+    State(api): State<Api>,
+    caller: Companion,
+    Path(dispatch): Path<DispatchId>,
+    Body(grant): Body<Grant>,
+) -> Reply<()> {
+    Ok(Json(api.store.grant(&caller.token, dispatch, &grant).await??))
 }
 
 async fn finish(

@@ -29,6 +29,9 @@ pub struct Config {
     /// Where people reach the server, such as https://hangar.example.com.
     #[arg(long, env = "HANGAR_PUBLIC_URL", value_parser = origin)]
     pub(crate) public_url: Option<Url>,
+    /// Holds a file for each forge credential that has a webhook secret, by its name. Files are read on use.
+    #[arg(long, env = "HANGAR_WEBHOOK_SECRETS_DIR", default_value = "/etc/hangar/webhooks")]
+    pub(crate) webhook_secrets_dir: PathBuf,
     #[command(flatten)]
     pub(crate) oidc: OidcConfig,
     #[command(flatten)]

@@ -47,6 +47,7 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
         trusted_login,
         behind_tls: config.public_url.is_some_and(|url| url.scheme() == "https"),
         rates: config.rates,
+        webhook_secrets: config.webhook_secrets_dir.into(),
     };
     let web = service.serve(listen(config.listen).await?, web::routes(state));
     let api = companion::Api { store, wakeups, service: service.clone(), outside: false };

@@ -54,7 +54,7 @@ impl Problem {
 impl From<Cause> for Problem {
     fn from(cause: Cause) -> Self {
         let status = match &*cause.reason {
-            "NotSignedIn" | "Revoked" => StatusCode::UNAUTHORIZED,
+            "NotSignedIn" | "Revoked" | "BadSignature" => StatusCode::UNAUTHORIZED,
             "NotOnRoster"
             | "NotAnAdmin"
             | "NotAnOwner"
@@ -67,9 +67,10 @@ impl From<Cause> for Problem {
             | "SignInFailed" => StatusCode::FORBIDDEN,
             "NotFound" | "RepositoryNotFound" | "CompanionNotFound" => StatusCode::NOT_FOUND,
             "MethodNotAllowed" => StatusCode::METHOD_NOT_ALLOWED,
+            "WebhookTooLarge" => StatusCode::PAYLOAD_TOO_LARGE,
             "RateLimited" => StatusCode::TOO_MANY_REQUESTS,
             "PageFailed" => StatusCode::INTERNAL_SERVER_ERROR,
-            "ProviderUnavailable" => StatusCode::BAD_GATEWAY,
+            "ProviderUnavailable" | "PullRequestFailed" => StatusCode::BAD_GATEWAY,
             "DatabaseUnavailable" => StatusCode::SERVICE_UNAVAILABLE,
             reason if reason.starts_with("Invalid") => StatusCode::UNPROCESSABLE_ENTITY,
             _ => StatusCode::CONFLICT,

@@ -11,8 +11,17 @@ pub const PASSWORD: &str = "correct-horse-battery";
 
 /// As Gitea's admin.
 pub async fn api(method: Method, path: &str, body: Value) -> Value {
+    api_as("hangar", method, path, body).await
+}
+
+pub async fn list(path: &str) -> Vec<Value> {
+    api(Method::GET, path, Value::Null).await.as_array().unwrap().clone()
+}
+
+pub async fn api_as(user: &str, method: Method, path: &str, body: Value) -> Value {
     let request = reqwest::Client::new().request(method, format!("{}/api/v1/{path}", setting("FORGE_URL")));
-    let response = request.bearer_auth(setting("FORGE_TOKEN")).json(&body).send().await.unwrap();
+    let response =
+        request.bearer_auth(setting("FORGE_TOKEN")).header("sudo", user).json(&body).send().await.unwrap();
     assert!(response.status().is_success(), "{path}: {}", response.text().await.unwrap());
     response.json().await.unwrap_or_default()
 }

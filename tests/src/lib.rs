@@ -7,6 +7,7 @@ pub mod events;
 pub mod gitea;
 pub mod shell;
 pub mod web;
+pub mod webhook;
 
 use std::time::{Duration, Instant};
 

@@ -103,6 +103,15 @@ impl Caller {
             .collect()
     }
 
+    /// Gives a dispatch once it has ended.
+    pub async fn ended(&self, dispatch: &Value) -> Value {
+        crate::eventually(async || {
+            let found = self.get(&format!("/api/dispatches/{}", text(&dispatch["id"]))).await;
+            if found["finished_at"].is_string() { Ok(found) } else { Err(found.to_string()) }
+        })
+        .await
+    }
+
     pub async fn items(&self, path: &str) -> Vec<Value> {
         self.get(path).await["items"].as_array().unwrap().clone()
     }

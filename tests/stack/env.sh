@@ -15,6 +15,8 @@ BROWSER_ROOT=$CACHE/browser
 WEB_LINT=$CACHE/web-lint
 
 NODE_IP=10.250.0.1
+# For the tests' own servers. A forge's address is never an allowed host.
+OUTSIDE_IP=10.250.0.2
 POD_CIDR=10.244.0.0/22
 SERVICE_CIDR=10.96.0.0/16
 FORGE_URL=http://$NODE_IP:3000

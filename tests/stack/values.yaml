@@ -3,7 +3,10 @@ roster:
   admins: [admin@example.com]
   members: [member1@example.com, member2@example.com]
 credentials:
-  acme: {urlPrefix: "http://10.250.0.1:3000/", secretName: forge-token}
+  acme: {urlPrefix: "http://10.250.0.1:3000/", secretName: forge-token, webhookSecretName: forge-token}
+  direct: {urlPrefix: "http://10.250.0.1:3000/", secretName: forge-token, secretKey: direct, direct: true}
+gateway:
+  egress: {allowNetworks: [10.250.0.2]}
 model: {url: "http://10.250.0.1:8000", secretName: model-key}
 sandbox:
   # The tests share three people.

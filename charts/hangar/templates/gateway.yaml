@@ -58,6 +58,16 @@ spec:
             - {name: HANGAR_MAX_PUSH_MIB, value: {{ int $gateway.maxPushMiB | quote }}}
             - {name: HANGAR_MAX_REQUESTS_PER_SANDBOX, value: {{ int $gateway.maxRequestsPerSandbox | quote }}}
             - {name: HANGAR_SETTLE_AFTER_SECONDS, value: {{ int $gateway.settleAfterSeconds | quote }}}
+            - {name: HANGAR_MAX_CONNECTIONS_PER_SANDBOX, value: {{ int $gateway.egress.maxConnectionsPerSandbox | quote }}}
+            {{- with $gateway.egress.allowNetworks }}
+            - {name: HANGAR_ALLOW_NETWORKS, value: {{ join "," . | quote }}}
+            {{- end }}
+            {{- with $gateway.egress.denyNetworks }}
+            - {name: HANGAR_DENY_NETWORKS, value: {{ join "," . | quote }}}
+            {{- end }}
+            {{- with trim (default "" .Values.server.publicUrl) }}
+            - {name: HANGAR_PUBLIC_URL, value: {{ quote . }}}
+            {{- end }}
             {{- if $gateway.caConfigMap }}
             - {name: HANGAR_CA_FILE, value: /etc/hangar/ca.crt}
             {{- end }}
@@ -73,6 +83,12 @@ spec:
               {{- range $name, $credential := .Values.credentials }}
               {{- if not (regexMatch "^[A-Za-z0-9][-_A-Za-z0-9]{0,62}$" $name) }}
               {{- fail (printf "credentials.%s: a name takes letters, digits, - and _" $name) }}
+              {{- end }}
+              {{- range $otherName, $other := $.Values.credentials }}
+              {{- if and $credential.direct (not $other.direct) (eq $other.secretName $credential.secretName)
+                (eq (default "token" $other.secretKey) (default "token" $credential.secretKey)) }}
+              {{- fail (printf "credentials.%s is given to sandboxes, so it must not share its secret with %s" $name $otherName) }}
+              {{- end }}
               {{- end }}
               - secret:
                   name: {{ quote $credential.secretName }}

@@ -85,6 +85,14 @@ spec:
         - name: secrets
           projected:
             sources:
+              {{- range $name, $credential := .Values.credentials }}
+              {{- with $credential.webhookSecretName }}
+              - secret:
+                  name: {{ quote . }}
+                  optional: true
+                  items: [{key: {{ $credential.webhookSecretKey | default "secret" | quote }}, path: webhooks/{{ $name }}}]
+              {{- end }}
+              {{- end }}
               {{- with $oidc.secretName }}
               - secret:
                   name: {{ quote . }}

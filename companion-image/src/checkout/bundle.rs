@@ -18,7 +18,10 @@ const INCOMING: &str = "hangar.bundle";
 impl Checkout {
     /// None if the forge has everything.
     pub async fn bundle(&self, dispatch: DispatchId, room: usize) -> anyhow::Result<Option<Vec<u8>>> {
-        let tips = self.gather(dispatch, &mut Vec::new()).await?;
+        self.bundle_of(self.gather(dispatch, &mut Vec::new()).await?, room).await
+    }
+
+    pub async fn bundle_of(&self, tips: Vec<String>, room: usize) -> anyhow::Result<Option<Vec<u8>>> {
         let (branch, mut refs) = (self.git.exact(&self.branch.full_ref()).await, Vec::new());
         for tip in BTreeSet::from_iter(tips) {
             if self.is_only_here(&tip).await? {

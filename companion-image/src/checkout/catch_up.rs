@@ -7,6 +7,7 @@ use super::{Checkout, tracking, update_submodules};
 
 impl Checkout {
     pub async fn catch_up(&mut self, last_seen: Option<&CommitId>) -> anyhow::Result<Option<OutsideChange>> {
+        self.renew_login().await;
         let tracking = tracking(&self.branch);
         let fetched = self.git.exact(&tracking).await;
         let known = last_seen.map(CommitId::to_string).or(fetched.clone());

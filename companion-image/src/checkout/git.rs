@@ -1,5 +1,7 @@
 //! Runs git as the agent would, with the agent's token: what it plants in the checkout gains it nothing.
 
+use std::process::Stdio;
+
 use hangar_domain::branch::BranchName;
 use hangar_domain::commit::CommitId;
 use hangar_domain::text::tail;
@@ -11,10 +13,15 @@ pub struct Git(pub Surroundings);
 
 impl Git {
     pub async fn run(&self, arguments: &[&str]) -> anyhow::Result<String> {
+        Ok(String::from_utf8_lossy(&self.pipe(arguments, Stdio::null()).await?).trim().to_owned())
+    }
+
+    /// For paths, which need not be text.
+    pub async fn pipe(&self, arguments: &[&str], input: Stdio) -> anyhow::Result<Vec<u8>> {
         let mut command = self.0.command("git");
         // A hook that fails, or a missing signing key, must not keep work from being saved.
         command.args(["-c", "core.hooksPath=/dev/null", "-c", "commit.gpgSign=false"]).args(arguments);
-        command.env("LC_ALL", "C");
+        command.env("LC_ALL", "C").stdin(input);
         let output = processes::output(&mut command).await?;
         let errors = String::from_utf8_lossy(&output.stderr);
         anyhow::ensure!(
@@ -23,7 +30,7 @@ impl Git {
             arguments[0],
             tail(errors.trim(), 1024)
         );
-        Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned())
+        Ok(output.stdout)
     }
 
     pub async fn succeeds(&self, arguments: &[&str]) -> bool {

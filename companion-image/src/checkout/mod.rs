@@ -3,22 +3,25 @@
 mod bundle;
 mod catch_up;
 mod changes;
+mod courier;
 mod git;
+mod route;
 mod save;
 #[cfg(test)]
 mod tests;
+mod trees;
 pub mod worktree;
 
 use std::path::PathBuf;
 use std::time::Duration;
 
+pub use courier::{Courier, Undelivered};
 use git::Git;
 use hangar_domain::branch::BranchName;
 use hangar_domain::companion::Assignment;
 use hangar_domain::email::Email;
-use hangar_domain::token::AgentToken;
+pub use route::Route;
 pub use save::Saved;
-use url::Url;
 
 use crate::processes::Surroundings;
 
@@ -29,19 +32,15 @@ const CLONE_PAUSES: [u64; 7] = [1, 2, 4, 8, 15, 30, 60];
 const PASSING_TROUBLE: [&str; 6] =
     ["Failed to connect", "Connection reset", "Empty reply", "RPC failed", "early EOF", "error: 503"];
 
-/// How git gets out of the sandbox.
-pub struct Route<'a> {
-    pub gateway: &'a Url,
-    pub token: &'a AgentToken,
-}
-
 pub struct Checkout {
     git: Git,
     /// Git's folder for this working copy, and the one that it may share with others.
     own_folder: PathBuf,
     common_folder: PathBuf,
+    /// In a sandbox.
+    route: Option<(Route, Assignment)>,
     is_sparse: bool,
-    branch: BranchName,
+    pub branch: BranchName,
     base: BranchName,
     /// Commits that have been on the forge. If someone removed them there, saving must not bring them back.
     published: Vec<String>,
@@ -56,12 +55,12 @@ fn tracking(branch: &BranchName) -> String {
 impl Checkout {
     pub async fn make(
         surroundings: &Surroundings,
-        route: &Route<'_>,
+        route: &Route,
         assignment: &Assignment,
     ) -> anyhow::Result<Self> {
         std::fs::create_dir_all(&surroundings.folder)?;
         let git = Git(surroundings.clone());
-        configure(&git, route, assignment).await?;
+        route.configure(&git, assignment).await?;
         // Origin keeps the forge's own URL, against which relative submodule URLs resolve.
         let filter = assignment.clone_filter.as_ref().map(|filter| format!("--filter={filter}"));
         let source = ["--", assignment.repository.url.as_str(), "."];
@@ -90,7 +89,10 @@ impl Checkout {
         git.run(&["config", &format!("branch.{branch}.remote"), "origin"]).await?;
         git.run(&["config", &format!("branch.{branch}.merge"), &branch.full_ref()]).await?;
         update_submodules(&git).await;
-        Self::open(git, assignment, start, began_at_base).await
+        Ok(Self {
+            route: Some((route.clone(), assignment.clone())),
+            ..Self::open(git, assignment, start, began_at_base).await?
+        })
     }
 
     async fn open(
@@ -108,6 +110,7 @@ impl Checkout {
                 .await
                 .is_ok_and(|set| set == "true"),
             git,
+            route: None,
             branch: assignment.branch.clone(),
             base: assignment.base_branch.clone(),
             published: start.into_iter().collect(),
@@ -128,6 +131,19 @@ impl Checkout {
         let (name, email) = asker.map_or(COMMITTER, |email| (email.as_str(), email.as_str()));
         self.git.set("author.name", name).await?;
         self.git.set("author.email", email).await
+    }
+
+    pub async fn renew_login(&self) {
+        if let Some((route, assignment)) = &self.route
+            && let Err(error) = route.renew(&self.git, assignment).await
+        {
+            tracing::warn!("keeps the forge's credential as it was: {error:#}");
+        }
+    }
+
+    /// Where the branch began, unless the repository is empty.
+    pub fn start(&self) -> Option<&str> {
+        self.published.first().map(String::as_str)
     }
 
     pub fn is_there(&self) -> bool {
@@ -170,25 +186,6 @@ async fn narrow(git: &Git, assignment: &Assignment) -> anyhow::Result<()> {
         let paths = assignment.sparse_paths.iter().map(String::as_str);
         git.run(&["sparse-checkout", "init", "--cone"]).await?;
         git.run(&Vec::from_iter(["sparse-checkout", "set", "--"].into_iter().chain(paths))).await?;
-    }
-    Ok(())
-}
-
-async fn configure(git: &Git, route: &Route<'_>, assignment: &Assignment) -> anyhow::Result<()> {
-    let gateway = route.gateway.as_str().trim_end_matches('/');
-    git.set(
-        &format!("http.{gateway}/.extraHeader"),
-        &format!("Authorization: Bearer {}", route.token.expose()),
-    )
-    .await?;
-    git.set("user.name", COMMITTER.0).await?;
-    git.set("user.email", COMMITTER.1).await?;
-    git.set("push.default", "current").await?;
-    for remote in std::iter::once(&assignment.repository).chain(&assignment.also_read) {
-        let key = format!("url.{gateway}/git/{}.insteadOf", remote.name);
-        for spelling in remote.url.spellings() {
-            git.run(&["config", "--global", "--add", "--", &key, &spelling]).await?;
-        }
     }
     Ok(())
 }

@@ -17,6 +17,7 @@ pub struct Saved {
 
 impl Checkout {
     pub async fn save(&self, dispatch: DispatchId) -> anyhow::Result<Saved> {
+        self.renew_login().await;
         let mut notes = Vec::new();
         let tips = self.gather(dispatch, &mut notes).await?;
         if let Some(tip) = self.new_tip().await? {
@@ -135,7 +136,7 @@ impl Checkout {
 }
 
 /// Leaves nested repositories out. Git would stage each as a link to a commit that no forge has.
-async fn stage_all(git: &Git, beyond_sparse_paths: bool) -> anyhow::Result<()> {
+pub(super) async fn stage_all(git: &Git, beyond_sparse_paths: bool) -> anyhow::Result<()> {
     let untracked = git.run(&["ls-files", "-z", "--others", "--exclude-standard"]).await?;
     let nested = untracked.split('\0').filter(|path| path.ends_with('/'));
     let excluded: Vec<_> = nested.map(|path| format!(":(exclude,literal){path}")).collect();

@@ -7,6 +7,7 @@ use hangar_domain::companion::OutsideChange;
 use hangar_domain::ids::DispatchId;
 use serde_json::json;
 use tempfile::TempDir;
+use url::Url;
 
 use super::*;
 
@@ -59,12 +60,8 @@ impl Bench {
             "settings": {"env": {}, "dispatch_timeout_seconds": 1, "isolation_waived": false},
         }))?;
         let gateway = Url::from_file_path(self.root.path()).unwrap();
-        Checkout::make(
-            &self.surroundings("work"),
-            &Route { gateway: &gateway, token: &"token".into() },
-            &assignment,
-        )
-        .await
+        Checkout::make(&self.surroundings("work"), &Route { gateway, token: "token".into() }, &assignment)
+            .await
     }
 
     async fn turn(&self, checkout: &Checkout, script: &str) -> Saved {
@@ -224,9 +221,9 @@ async fn changes_are_counted_from_the_base_and_shown_from_the_turns_start() {
             |script: &str| bench.sh("work", &format!("{script}; git add --all; git commit -qm work"));
         commit("echo one >'ä b'; git config diff.external false");
         let start = checkout.tip().await.unwrap();
-        assert_eq!(checkout.patch_since(&start).await.unwrap(), "");
+        assert_eq!(checkout.patch_since(&start).await.unwrap().concat(), "");
         commit("echo two >>'ä b'; printf '\\0' >binary");
-        let patch = checkout.patch_since(&start).await.unwrap();
+        let patch = checkout.patch_since(&start).await.unwrap().concat();
         assert!(patch.contains("\n one\n+two"), "{patch}");
         let files =
             json!([{"path": "binary", "added": 0, "removed": 0}, {"path": "ä b", "added": 2, "removed": 0}]);
@@ -258,4 +255,27 @@ async fn a_bundle_brings_unpushed_work_to_the_next_checkout_unless_the_forge_has
     assert_eq!(bench.forge("git ls-tree --name-only $(git branch --list 'hangar/saved/*')"), "aside");
     resume().await;
     assert_eq!(bench.sh("work", "ls; git branch --list 'unsaved-*'"), "later\nloose");
+}
+
+#[tokio::test]
+async fn a_jobs_work_is_the_agents_changes_and_not_those_of_setup_or_the_check() {
+    let bench = Bench::new(&format!("touch kept gone lock && git add . && {SEED}"));
+    let checkout = bench.checkout().await.unwrap();
+    bench.sh("work", "echo setup >lock; touch built");
+    let before = checkout.files().await.unwrap();
+    assert_eq!(checkout.work_between(&before, &before).await.unwrap(), None);
+
+    bench.sh("work", r#"git checkout -qb elsewhere; git rm -q gone; git commit -qm x; mkdir gone; touch "gone/$(printf '\377\tx')""#);
+    let files = checkout.files().await.unwrap();
+    bench.sh("work", "echo formatted >kept; touch coverage");
+    checkout.put_back(&files).await.unwrap();
+    assert_eq!(bench.sh("work", "cat kept lock; ls"), "setup\nbuilt\ngone\nkept\nlock");
+    assert_eq!(checkout.left_out().await, None);
+    bench.sh("work", "git init -q nested; touch nested/file");
+    assert!(checkout.left_out().await.unwrap().ends_with(": nested/"));
+    let tree = checkout.work_between(&before, &files).await.unwrap().unwrap();
+    assert_eq!(
+        bench.sh("work", &format!("git diff --no-renames --name-status origin/main {tree}")),
+        "D\tgone\nA\t\"gone/\\377\\tx\""
+    );
 }

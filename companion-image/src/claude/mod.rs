@@ -30,7 +30,7 @@ pub struct Cli {
     /// Never the repository's: its hooks, settings and MCP servers could redirect or act unasked.
     pub setting_sources: &'static str,
     /// Tells the agent where it is.
-    pub place: &'static str,
+    pub place: String,
 }
 
 pub struct Agent {
@@ -55,7 +55,13 @@ struct Process {
 
 impl Agent {
     pub fn new(cli: Cli, surroundings: Surroundings, assignment: &Assignment) -> Self {
-        let instructions = include_str!("instructions.md").replace("{place}", cli.place);
+        let delivery = if assignment.job.is_some() {
+            include_str!("in_a_job.md")
+        } else {
+            include_str!("in_a_session.md")
+        };
+        let instructions =
+            include_str!("instructions.md").replace("{place}", &cli.place).replace("{delivery}", delivery);
         Self {
             cli,
             model: assignment.settings.model.clone(),

@@ -1,9 +1,9 @@
-//! GitHub App installation tokens, each good for one repository's contents and nothing else.
+//! GitHub App installation tokens, each good for one purpose on one repository.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use hangar_domain::credential::GitHubApp;
+use hangar_domain::credential::{Credential, GitHubApp};
 use hangar_domain::repository::RepositoryUrl;
 use jiff::{SignedDuration, Timestamp};
 use jsonwebtoken::{Algorithm, EncodingKey, Header};
@@ -12,6 +12,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
+use super::Purpose;
 use crate::refusal::Refusal;
 
 /// A token is replaced this long before it expires, so that none runs out in the middle of a clone.
@@ -33,7 +34,7 @@ pub struct Scope {
     /// A rotated key gets new tokens.
     pub private_key: String,
     pub repository: String,
-    pub writable: bool,
+    pub purpose: Purpose,
 }
 
 #[derive(Default)]
@@ -50,13 +51,14 @@ impl Cached {
         &self,
         http: &reqwest::Client,
         app: &GitHubApp,
+        api: &str,
         url: &RepositoryUrl,
         scope: &Scope,
     ) -> Result<String, Refusal> {
         let mut cached = self.0.lock().await;
         let token = match cached.take().filter(|token| token.expires_at > Timestamp::now() + MARGIN) {
             Some(token) => token,
-            None => mint(http, app, url, scope).await?,
+            None => mint(http, app, api, url, scope).await?,
         };
         Ok(cached.insert(token).token.clone())
     }
@@ -72,6 +74,7 @@ impl Cached {
 async fn mint(
     http: &reqwest::Client,
     app: &GitHubApp,
+    api: &str,
     url: &RepositoryUrl,
     scope: &Scope,
 ) -> Result<Token, Refusal> {
@@ -79,23 +82,31 @@ async fn mint(
     struct Installation {
         id: u64,
     }
-    let [host, owner, name] = scope.repository.split('/').collect::<Vec<_>>()[..] else {
+    let [_, owner, name] = scope.repository.split('/').collect::<Vec<_>>()[..] else {
         return Err(Refusal::bad_gateway(format!("{url} is not of the form HOST/OWNER/REPOSITORY")));
     };
-    let api = app
-        .api_url
-        .as_ref()
-        .map_or_else(|| default_api(host), |api| api.as_str().trim_end_matches('/').to_owned());
     let jwt = sign(app, &scope.private_key)?;
     let installation: Installation =
         ask(http.get(format!("{api}/repos/{owner}/{name}/installation")), &jwt, url).await?;
-    let wanted = json!({"repositories": [name], "permissions": {"contents": if scope.writable { "write" } else { "read" }}});
+    let permissions = match scope.purpose {
+        Purpose::Fetch => json!({"contents": "read"}),
+        Purpose::Push => json!({"contents": "write"}),
+        Purpose::PullRequests => json!({"contents": "read", "pull_requests": "write"}),
+        Purpose::Issues => json!({"issues": "write", "pull_requests": "write"}),
+    };
+    let wanted = json!({"repositories": [name], "permissions": permissions});
     ask(
         http.post(format!("{api}/app/installations/{}/access_tokens", installation.id)).json(&wanted),
         &jwt,
         url,
     )
     .await
+}
+
+/// Where GitHub's API is for a repository, with no final slash.
+pub fn api_of(credential: &Credential, url: &RepositoryUrl) -> String {
+    let usual = || default_api(url.identity().split('/').next().unwrap_or_default());
+    credential.api().map_or_else(usual, |api| api.as_str().trim_end_matches('/').to_owned())
 }
 
 fn default_api(host: &str) -> String {
@@ -133,7 +144,7 @@ async fn ask<T: DeserializeOwned>(
     }
     let answer: Value = response.json().await.unwrap_or_default();
     Err(Refusal::bad_gateway(format!(
-        "GitHub gave no token for {url} ({status}: {}); check the app's id and key, and that it is installed there",
+        "GitHub gave no token for {url} ({status}: {}); check the app's id and key, and that it is installed there with the permissions that Hangar needs",
         answer["message"].as_str().unwrap_or("no message")
     )))
 }

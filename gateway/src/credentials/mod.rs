@@ -4,11 +4,20 @@ mod github;
 
 use std::path::Path;
 
-pub use github::AppTokens;
+pub use github::{AppTokens, api_of};
 use hangar_store::gateway::ForgeAddress;
 
 use crate::Gateway;
 use crate::refusal::Refusal;
+
+/// What a login is for. A GitHub App's token can do no more.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Purpose {
+    Fetch,
+    Push,
+    PullRequests,
+    Issues,
+}
 
 pub struct Login {
     pub username: String,
@@ -24,7 +33,11 @@ impl Login {
 }
 
 /// The prefix is checked here as well as by the operator, so a row alone cannot send a token elsewhere.
-pub async fn forge_login(gateway: &Gateway, forge: &ForgeAddress, writable: bool) -> Result<Login, Refusal> {
+pub async fn forge_login(
+    gateway: &Gateway,
+    forge: &ForgeAddress,
+    purpose: Purpose,
+) -> Result<Login, Refusal> {
     let config = &gateway.config;
     let credential =
         config.credentials.for_url(&forge.credential, &forge.url).map_err(Refusal::bad_gateway)?;
@@ -34,11 +47,13 @@ pub async fn forge_login(gateway: &Gateway, forge: &ForgeAddress, writable: bool
     let Some(app) = &credential.github_app else {
         return Ok(Login { username, password: secret, minted: None });
     };
-    let scope = github::Scope { private_key: secret, repository: forge.url.identity(), writable };
+    let scope = github::Scope { private_key: secret, repository: forge.url.identity(), purpose };
     let cached = gateway.app_tokens.entry(&scope);
     Ok(Login {
         username,
-        password: cached.token(&gateway.http, app, &forge.url, &scope).await?,
+        password: cached
+            .token(&gateway.http, app, &api_of(credential, &forge.url), &forge.url, &scope)
+            .await?,
         minted: Some(cached),
     })
 }

@@ -12,7 +12,7 @@ use reqwest::{RequestBuilder, Response};
 
 use super::wire::advertisement::RefReader;
 use crate::Gateway;
-use crate::credentials::{Login, forge_login};
+use crate::credentials::{Login, Purpose, forge_login};
 use crate::refusal::Refusal;
 
 pub const RECEIVE_PACK: &str = "git-receive-pack";
@@ -28,7 +28,8 @@ impl Forge {
     pub async fn open(gateway: &Gateway, address: ForgeAddress, writable: bool) -> Result<Self, Refusal> {
         Ok(Self {
             http: gateway.http.clone(),
-            login: forge_login(gateway, &address, writable).await?,
+            login: forge_login(gateway, &address, if writable { Purpose::Push } else { Purpose::Fetch })
+                .await?,
             address,
         })
     }

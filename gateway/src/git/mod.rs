@@ -95,7 +95,10 @@ impl Caller {
     fn read_only(&self) -> Refusal {
         Refusal::new(
             StatusCode::FORBIDDEN,
-            format!("this sandbox may fetch {} but not push to it", self.repository),
+            format!(
+                "this sandbox may fetch {} but not push to it; a job's work is pushed for it",
+                self.repository
+            ),
         )
     }
 }

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::branch::BranchName;
 use crate::commit::CommitId;
 use crate::email::Email;
+use crate::hosts::HostPattern;
 use crate::ids::{CompanionId, DispatchId, ProcessId, SessionId};
 use crate::outcome::{Cause, Usage};
 use crate::repository::RepositoryUrl;
@@ -79,6 +80,29 @@ pub struct Assignment {
     #[serde(default)]
     pub cost_so_far: f64,
     pub settings: SandboxSettings,
+    /// The sandbox gets the forge's token, and a tunnel to the forge.
+    #[serde(default)]
+    pub direct: bool,
+    pub job: Option<JobOrder>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct JobOrder {
+    pub check: Option<String>,
+    pub tries: u8,
+    /// It was asked for in a private room, so its commit says nothing of it.
+    pub is_private: bool,
+    /// Its beginning.
+    pub request: String,
+}
+
+/// A job's companion asks to move its branch, once, with a token that it has made for that.
+#[derive(Serialize, Deserialize)]
+pub struct Grant {
+    pub token: String,
+    /// Zeros if the branch is new.
+    pub old: CommitId,
+    pub new: CommitId,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -98,6 +122,9 @@ pub struct SandboxSettings {
     pub setup_timeout_seconds: u64,
     pub idle_timeout_seconds: u64,
     pub isolation_waived: bool,
+    pub allow_hosts: Vec<HostPattern>,
+    /// Where people reach the server.
+    pub public_url: Option<url::Url>,
 }
 
 impl SandboxSettings {
@@ -235,9 +262,12 @@ pub struct EventBatch {
     pub events: Vec<ConsoleEvent>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct EventReceipt {
     pub cancel: bool,
+    /// All that the gateway has had to say during this turn.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notices: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -252,16 +282,18 @@ pub struct Finish {
     pub phase: Ending,
     pub cause: Cause,
     pub reply: Option<String>,
-    /// The tip of the session's branch on the forge, if the branch is there.
+    /// The tip of the session's branch on the forge, if the branch is there. For a job, what it delivered.
     pub commit: Option<String>,
     pub usage: Option<Usage>,
     pub changes: Option<Changes>,
+    /// The check that a job passed.
+    pub check: Option<String>,
 }
 
 impl Finish {
     pub fn scrub(&mut self) {
         let paths = self.changes.iter_mut().flat_map(|changes| &mut changes.files).map(|file| &mut file.path);
-        for text in paths.chain(&mut self.reply).chain([&mut self.cause.message]) {
+        for text in paths.chain(&mut self.reply).chain(&mut self.check).chain([&mut self.cause.message]) {
             *text = scrub(text);
         }
     }

@@ -15,6 +15,11 @@ pub struct Credential {
     pub username: Option<String>,
     /// If present, the secret is this app's private key, and not a token.
     pub github_app: Option<GitHubApp>,
+    /// The forge's REST API, where that does not follow from the repository's address.
+    pub api_url: Option<url::Url>,
+    /// It is for Repositories in direct mode, whose sandboxes get it, and for no others.
+    #[serde(default)]
+    pub direct: bool,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -23,6 +28,12 @@ pub struct GitHubApp {
     /// The app's id or its client id: a number or a string, as GitHub shows it.
     pub app_id: serde_json::Value,
     pub api_url: Option<url::Url>,
+}
+
+impl Credential {
+    pub fn api(&self) -> Option<&url::Url> {
+        self.api_url.as_ref().or(self.github_app.as_ref().and_then(|app| app.api_url.as_ref()))
+    }
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -37,6 +48,15 @@ pub enum CredentialError {
 }
 
 impl Credentials {
+    /// Every host that a credential may be sent to.
+    pub fn hosts(&self) -> impl Iterator<Item = String> {
+        let urls = self
+            .0
+            .values()
+            .flat_map(|credential| [credential.url_prefix.as_str().parse().ok(), credential.api().cloned()]);
+        urls.flatten().filter_map(|url: url::Url| url.host_str().map(str::to_owned))
+    }
+
     pub fn for_url(&self, name: &str, url: &RepositoryUrl) -> Result<&Credential, CredentialError> {
         let credential = self.0.get(name).ok_or_else(|| CredentialError::Unknown(name.to_owned()))?;
         if url.is_under(&credential.url_prefix) {

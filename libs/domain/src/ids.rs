@@ -38,5 +38,6 @@ id!(
     SandboxId,
     SessionId,
     StreamId,
+    TaskId,
     TokenId
 );

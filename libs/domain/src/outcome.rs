@@ -62,3 +62,15 @@ pub struct Usage {
     pub cache_creation_input_tokens: u32,
     pub cost_usd: f64,
 }
+
+impl Usage {
+    pub fn add(&mut self, more: &Self) {
+        self.input_tokens = self.input_tokens.saturating_add(more.input_tokens);
+        self.output_tokens = self.output_tokens.saturating_add(more.output_tokens);
+        self.cache_read_input_tokens =
+            self.cache_read_input_tokens.saturating_add(more.cache_read_input_tokens);
+        self.cache_creation_input_tokens =
+            self.cache_creation_input_tokens.saturating_add(more.cache_creation_input_tokens);
+        self.cost_usd += more.cost_usd;
+    }
+}

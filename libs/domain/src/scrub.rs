@@ -11,7 +11,7 @@ const MARK: &str = "[redacted]";
 /// Each has the secret in a group. A secret is one word, and only what precedes it on its line may decide,
 /// which is what lets [`Stream`] release a text word by word.
 const SHAPES: &[&str] = &[
-    r"(hg[acps]_[0-9a-f]{32,})",
+    r"(hg[acdps]_[0-9a-f]{32,})",
     r"(sk-(?:ant|proj|svcacct)-[\w-]{16,})",
     r"(?:\b|\\n)(sk-[A-Za-z0-9]{32,})",
     r"(gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{22,})",

@@ -60,6 +60,17 @@ token! {
     PersonalToken
 }
 
+token! {
+    /// Lets a job's companion make one push.
+    GrantToken
+}
+
+impl GrantToken {
+    pub fn generate() -> Self {
+        Self(random("hgd_"))
+    }
+}
+
 impl PersonalToken {
     pub fn generate() -> Self {
         Self(random("hgp_"))

@@ -13,7 +13,13 @@ CREATE TABLE repositories (
   also_read text[] NOT NULL,
   setup text,
   clone_filter text,
-  sparse_paths text[] NOT NULL
+  sparse_paths text[] NOT NULL,
+  forge text NOT NULL CHECK (forge IN ('GitHub', 'Gitea', 'Plain')),
+  direct boolean NOT NULL,
+  check_script text,
+  check_tries integer NOT NULL,
+  -- Null unless issues may start jobs.
+  issue_label text
 );
 CREATE INDEX ON repositories (identity);
 CALL secure('repositories');
@@ -70,6 +76,7 @@ CREATE FUNCTION may_direct(c companions, person uuid) RETURNS boolean LANGUAGE s
   SELECT coalesce(c.person_id = person OR email_of(person) = ANY (c.allowed), false)
 $$;
 
+-- A job has a row here too, under its dispatch's id, so that the rules on branches and sandboxes exist once.
 CREATE TABLE sessions (
   id uuid PRIMARY KEY,
   resource_name text NOT NULL,
@@ -84,6 +91,13 @@ CREATE TABLE sessions (
   branch text NOT NULL,
   base_branch text NOT NULL,
   took_branch boolean NOT NULL,
+  job boolean NOT NULL,
+  -- Where a job was asked for, if it has no room of its own.
+  private_room uuid CHECK (private_room IS NULL OR job),
+  -- The issue on the forge that a job works on.
+  issue bigint CHECK (issue IS NULL OR (job AND person_id IS NULL)),
+  pull_request text,
+  pull_number bigint,
   -- Null for one that runs in sandbox pods.
   companion_id uuid REFERENCES companions,
   -- What the operator sees in its way now, for the room.
@@ -99,6 +113,7 @@ CREATE TABLE sessions (
 CREATE INDEX ON sessions (repository_identity, branch);
 CREATE INDEX ON sessions (created_at) WHERE state = 'open';
 CREATE INDEX ON sessions (created_at) WHERE state = 'open' AND resource_uid IS NULL;
+CREATE INDEX ON sessions (repository_identity, issue) WHERE issue IS NOT NULL;
 CREATE INDEX ON sessions (companion_id) WHERE state = 'open';
 CALL secure('sessions');
 
@@ -114,6 +129,7 @@ CREATE TABLE rooms (
   created_at timestamptz NOT NULL DEFAULT now()
 );
 CALL secure('rooms');
+ALTER TABLE sessions ADD FOREIGN KEY (private_room) REFERENCES rooms;
 
 -- A pod, or one stretch of a session on a person's own machine.
 CREATE TABLE sandboxes (
@@ -130,6 +146,8 @@ CREATE TABLE sandboxes (
   isolation text CHECK (isolation IN ('enforced', 'waived', 'absent', 'local')),
   -- The end of what `setup` has printed, until the first turn's console takes it over.
   setup_output text,
+  -- What the gateway has to tell the console, such as a host that it refused.
+  notices text[] NOT NULL DEFAULT '{}',
   -- It has work that is neither on the forge nor in the checkpoint.
   holds_work boolean NOT NULL DEFAULT false,
   -- Set again when a pool gives it out.
@@ -186,6 +204,20 @@ CREATE INDEX ON dispatches (session_id, position);
 CREATE INDEX ON dispatches (position) WHERE resource_uid IS NULL;
 CREATE INDEX ON dispatches (person_id, finished_at);
 CALL secure('dispatches');
+
+-- Lets a job's companion make one push.
+CREATE TABLE delivery_grants (
+  -- A job has one at a time.
+  dispatch_id uuid PRIMARY KEY REFERENCES dispatches,
+  token_hash bytea NOT NULL UNIQUE,
+  sandbox_id uuid NOT NULL REFERENCES sandboxes,
+  branch text NOT NULL,
+  old_commit text NOT NULL,
+  new_commit text NOT NULL,
+  expires_at timestamptz NOT NULL,
+  used boolean NOT NULL DEFAULT false
+);
+CALL secure('delivery_grants');
 
 CREATE TABLE console_events (
   dispatch_id uuid NOT NULL REFERENCES dispatches,
@@ -263,7 +295,7 @@ $$;
 
 -- Notifications are hints that carry only a name or an id. Listeners also poll.
 CREATE FUNCTION announce_session(session uuid) RETURNS void LANGUAGE sql AS $$
-  SELECT pg_notify('hangar_session', resource_name), pg_notify('hangar_work', id::text)
+  SELECT pg_notify(CASE WHEN job THEN 'hangar_dispatch' ELSE 'hangar_session' END, resource_name), pg_notify('hangar_work', id::text)
   FROM sessions WHERE id = session;
   SELECT pg_notify('hangar_work', companion_id::text) FROM sessions WHERE id = session AND companion_id IS NOT NULL;
 $$;

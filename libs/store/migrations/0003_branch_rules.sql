@@ -28,6 +28,10 @@ CREATE FUNCTION whose(person uuid) RETURNS text LANGUAGE sql STABLE AS $$
   SELECT coalesce('a sandbox of ' || email_of(person), 'a sandbox with no person')
 $$;
 
+CREATE FUNCTION noun(s sessions) RETURNS text LANGUAGE sql IMMUTABLE AS $$
+  SELECT CASE WHEN s.job THEN 'job' ELSE 'session' END
+$$;
+
 -- Every Repository resource with this identity counts, so a second one cannot lift a protection.
 CREATE FUNCTION protection(repo text, name text) RETURNS jsonb LANGUAGE sql STABLE AS $$
   SELECT cause('BranchProtected', format(
@@ -85,7 +89,7 @@ CREATE FUNCTION hold_against(repo text, name text, asker uuid) RETURNS jsonb LAN
       name, h.branch, holder))
     END || jsonb_build_object('holder', s.id, 'holder_person', email_of(s.person_id))
   FROM holds h JOIN sessions s ON s.id = h.session_id,
-    format('the session %s (%s)', s.resource_name, coalesce(email_of(s.person_id), 'no person')) holder
+    format('the %s %s (%s)', noun(s), s.resource_name, coalesce(email_of(s.person_id), 'no person')) holder
   WHERE h.repository_identity = repo AND names_collide(h.branch, name) AND s.id <> asker
   ORDER BY h.branch = name DESC LIMIT 1
 $$;

@@ -32,7 +32,7 @@ BEGIN
   PERFORM lock_session(session_id) FROM sandboxes WHERE id = sandbox;
   UPDATE sandboxes SET ended_at = now(), cause = why WHERE id = sandbox AND ended_at IS NULL
   RETURNING * INTO ended;
-  IF ended.session_id IS NULL OR is_suspension(why) THEN
+  IF ended.session_id IS NULL OR is_suspension(why) OR why->>'reason' = 'Delivered' THEN
     RETURN;
   END IF;
   lost := CASE WHEN ended.ready_at IS NOT NULL OR (why->>'reason' IN ('PodDeleted', 'Evicted') AND 3 > (
@@ -53,7 +53,8 @@ BEGIN
   IF s.state = 'open' THEN
     UPDATE sessions SET state = 'closed', cause = why, closed_at = now() WHERE id = s.id;
     DELETE FROM holds WHERE session_id = s.id;
-    DELETE FROM checkpoints WHERE session_id = s.id;
+    -- A job's has what it did not deliver, for a session that continues it.
+    DELETE FROM checkpoints WHERE session_id = s.id AND NOT s.job;
     PERFORM leave_line(s.id);
     PERFORM end_dispatches(s.id, ARRAY['Queued', 'Running'], 'Cancelled', why);
     PERFORM end_sandbox(id, why) FROM sandboxes WHERE session_id = s.id AND ended_at IS NULL;
@@ -75,6 +76,7 @@ BEGIN
   s.branch := coalesce(branch, 'hangar/session/' || left(s.id::text, 8) || right(s.id::text, 8));
   s.base_branch := coalesce(base, repo.default_branch);
   s.took_branch := take;
+  s.job := false;
   s.state := 'open';
   s.created_at := now();
   RETURN s;
@@ -88,7 +90,8 @@ $$;
 
 -- Why a person may not have work done in a session.
 CREATE FUNCTION asker_refusal(s sessions, person uuid) RETURNS jsonb LANGUAGE sql STABLE AS $$
-  SELECT coalesce(no_access(person, s.reads), (
+  -- For an issue's job, the forge has vouched for whoever asked.
+  SELECT coalesce(CASE WHEN s.issue IS NULL THEN no_access(person, s.reads) END, (
     SELECT coalesce(no_access(c.person_id, s.reads), CASE WHEN NOT may_direct(c, person) THEN cause('CompanionNotShared',
       format('this session runs on %s, a machine of %s, who has not allowed %s to use it', c.name, email_of(c.person_id),
         coalesce(email_of(person), 'work with no person'))) END)
@@ -112,8 +115,8 @@ BEGIN
   PERFORM lock_repository(repo.identity);
   IF named THEN
     hand := foreign_hand(repo.identity, s.branch, s.person_id);
-    hold := hold_against(repo.identity, s.branch, s.id);
   END IF;
+  hold := hold_against(repo.identity, s.branch, s.id);
   base := foreign_base(repo.identity, s.base_branch, s.person_id);
   refusal := coalesce(
     asker_refusal(s, s.person_id),
@@ -130,15 +133,18 @@ BEGIN
     PERFORM close_session((hold->>'holder')::uuid, s.person_id,
       cause('BranchTaken', format('%s took the branch %s', email_of(s.person_id), s.branch)));
   END IF;
+  SELECT pull_request, pull_number INTO s.pull_request, s.pull_number FROM sessions
+  WHERE repository_identity = repo.identity AND branch = s.branch AND pull_request IS NOT NULL ORDER BY created_at DESC LIMIT 1;
   INSERT INTO sessions SELECT s.*;
-  INSERT INTO rooms (name, session_id) VALUES (coalesce(title, s.resource_name), s.id);
+  INSERT INTO rooms (name, session_id) SELECT coalesce(title, s.resource_name), s.id WHERE s.private_room IS NULL;
   INSERT INTO holds VALUES (repo.identity, s.branch, s.id);
   IF coalesce(hold, hand, base) IS NOT NULL THEN
     PERFORM audit_session('session.branch_override', s, s.person_id,
       coalesce(base, '{}') || coalesce(hold, '{}') || coalesce(hand, '{}'));
   END IF;
   PERFORM audit_session('session.opened', s, s.person_id,
-    jsonb_strip_nulls(jsonb_build_object('base_branch', s.base_branch, 'companion', companion)));
+    jsonb_strip_nulls(jsonb_build_object('base_branch', s.base_branch, 'companion', companion,
+      'job', nullif(s.job, false), 'issue', s.issue, 'direct', nullif(repo.direct, false))));
   RETURN NULL;
 END $$;
 
@@ -154,7 +160,9 @@ CREATE FUNCTION queue_dispatch(dispatch uuid, session uuid, person uuid, prompt 
 DECLARE
   s sessions := lock_session(session);
 BEGIN
-  IF s.state IS DISTINCT FROM 'open' THEN
+  IF s.job AND dispatch <> s.id THEN
+    RETURN cause('SessionClosed', 'a job takes no more requests; once it has ended, continue it as a session');
+  ELSIF s.state IS DISTINCT FROM 'open' THEN
     RETURN cause('SessionClosed', concat_ws(': ', 'the session is not open', s.cause->>'message'));
   ELSIF asker_refusal(s, person) IS NOT NULL THEN
     RETURN asker_refusal(s, person);
@@ -173,4 +181,7 @@ CREATE FUNCTION cancel_dispatch(dispatch uuid) RETURNS void LANGUAGE sql AS $$
   SET cancel_requested = true, phase = 'Cancelled', finished_at = now(),
     cause = cause('Cancelled', 'cancelled before it started')
   WHERE id = dispatch AND phase = 'Queued';
+  -- A job that waits for its pull request has no companion left.
+  UPDATE dispatches SET phase = 'Cancelled', finished_at = now(), cause = cause('Cancelled', 'cancelled after it pushed its work')
+  WHERE id = dispatch AND phase = 'Running' AND cause->>'reason' = 'OpeningPullRequest';
 $$;

@@ -13,7 +13,8 @@ CREATE FUNCTION operator_put_repository(repo jsonb) RETURNS void LANGUAGE sql AS
     credential = excluded.credential, default_branch = excluded.default_branch,
     protected_branches = excluded.protected_branches, members_name_branches = excluded.members_name_branches,
     also_read = excluded.also_read, setup = excluded.setup, clone_filter = excluded.clone_filter,
-    sparse_paths = excluded.sparse_paths
+    sparse_paths = excluded.sparse_paths, forge = excluded.forge, direct = excluded.direct,
+    check_script = excluded.check_script, check_tries = excluded.check_tries, issue_label = excluded.issue_label
   WHERE r IS DISTINCT FROM excluded;
   SELECT operator_put_access(repo->>'name', repo->>'identity', repo->'access');
 $$;
@@ -66,7 +67,7 @@ CREATE FUNCTION operator_session(uid text) RETURNS jsonb LANGUAGE sql STABLE AS 
     'id', s.id, 'state', s.state, 'cause', s.cause, 'branch', s.branch,
     'room', (SELECT id FROM rooms WHERE session_id = s.id),
     'repository_identity', s.repository_identity, 'awaits_push', awaits_push(s),
-    'trouble', s.trouble,
+    'trouble', s.trouble, 'pull_request', s.pull_request,
     'companion', (SELECT jsonb_build_object('name', name, 'online', is_recent(seen_at),
         'silent_seconds', seconds_since(seen_at)) FROM companions WHERE id = s.companion_id),
     'idle_seconds', seconds_since(free_since),
@@ -87,7 +88,7 @@ DECLARE
   s sessions := lock_session(session);
 BEGIN
   UPDATE sessions SET trouble = why WHERE id = s.id;
-  PERFORM tell(room_of(s.id), concat('The session is waiting: ', why->>'message'))
+  PERFORM tell(room_of(s.id), format('The %s is waiting: %s', noun(s), why->>'message'))
   WHERE why->>'reason' <> coalesce(s.trouble->>'reason', '') AND NOT is_suspension(why);
   PERFORM leave_line(s.id) WHERE why->>'reason' IS DISTINCT FROM 'WaitingForCapacity';
 END $$;
@@ -135,7 +136,8 @@ CREATE FUNCTION operator_dispatch(uid text) RETURNS jsonb LANGUAGE sql STABLE AS
   SELECT jsonb_build_object(
     'id', d.id, 'phase', d.phase, 'cause', d.cause, 'cancel_requested', d.cancel_requested, 'reply', d.reply,
     'branch', s.branch, 'commit', d.commit, 'usage', d.usage, 'started_at', d.started_at,
-    'finished_at', d.finished_at, 'outside_change', d.outside_change)
+    'finished_at', d.finished_at, 'outside_change', d.outside_change, 'pull_request', s.pull_request,
+    'direct', EXISTS (SELECT FROM repositories WHERE name = s.repository AND direct))
   FROM dispatches d JOIN sessions s ON s.id = d.session_id WHERE d.resource_uid = uid
 $$;
 CALL expose('operator_dispatch', 'hangar_operator');
@@ -152,9 +154,11 @@ CREATE FUNCTION operator_inventory() RETURNS jsonb LANGUAGE sql STABLE AS $$
     'warm', ARRAY(SELECT jsonb_build_object('id', id, 'class', pool) FROM sandboxes
       WHERE session_id IS NULL AND ended_at IS NULL),
     'sessions', ARRAY(SELECT jsonb_build_object('id', id, 'name', resource_name, 'uid', resource_uid)
-      FROM sessions WHERE state = 'open' AND resource_uid IS NOT NULL),
+      FROM sessions WHERE state = 'open' AND resource_uid IS NOT NULL AND NOT job),
+    'jobs', ARRAY(SELECT jsonb_build_object('id', id, 'name', resource_name, 'uid', resource_uid)
+      FROM sessions WHERE state = 'open' AND resource_uid IS NOT NULL AND job),
     'dispatches', ARRAY(SELECT jsonb_build_object('id', id, 'name', resource_name, 'uid', resource_uid)
-      FROM dispatches WHERE finished_at IS NULL AND NOT cancel_requested AND resource_uid IS NOT NULL))
+      FROM dispatches WHERE id <> session_id AND finished_at IS NULL AND NOT cancel_requested AND resource_uid IS NOT NULL))
 $$;
 CALL expose('operator_inventory', 'hangar_operator');
 
@@ -164,7 +168,10 @@ CREATE FUNCTION operator_unmirrored() RETURNS jsonb LANGUAGE sql STABLE AS $$
     'sessions', ARRAY(SELECT jsonb_build_object('id', id, 'name', resource_name, 'repository', repository,
         'person', email_of(person_id), 'branch', branch, 'base_branch', base_branch, 'took_branch', took_branch,
         'companion', (SELECT name FROM companions WHERE id = companion_id))
-      FROM sessions WHERE state = 'open' AND resource_uid IS NULL ORDER BY created_at),
+      FROM sessions WHERE state = 'open' AND resource_uid IS NULL AND NOT job ORDER BY created_at),
+    'jobs', ARRAY(SELECT jsonb_build_object('id', id, 'name', resource_name, 'repository', repository,
+        'person', email_of(person_id), 'branch', branch, 'took_branch', took_branch)
+      FROM sessions WHERE state = 'open' AND resource_uid IS NULL AND job ORDER BY created_at),
     'dispatches', ARRAY(SELECT jsonb_build_object('id', d.id, 'name', d.resource_name,
         'person', email_of(d.person_id), 'session', jsonb_build_object('name', s.resource_name, 'uid', s.resource_uid))
       FROM dispatches d JOIN sessions s ON s.id = d.session_id
@@ -176,7 +183,7 @@ CALL expose('operator_unmirrored', 'hangar_operator');
 CREATE FUNCTION operator_adopt_session(session uuid, uid text, resource text) RETURNS boolean
 LANGUAGE plpgsql AS $$
 BEGIN
-  UPDATE sessions SET resource_uid = uid WHERE id = session AND resource_name = resource AND resource_uid IS NULL;
+  UPDATE sessions SET resource_uid = uid WHERE id = session AND NOT job AND resource_name = resource AND resource_uid IS NULL;
   RETURN FOUND;
 END $$;
 CALL expose('operator_adopt_session', 'hangar_operator');
@@ -184,6 +191,7 @@ CALL expose('operator_adopt_session', 'hangar_operator');
 CREATE FUNCTION operator_adopt_dispatch(dispatch uuid, uid text, resource text) RETURNS boolean
 LANGUAGE plpgsql AS $$
 BEGIN
+  UPDATE sessions SET resource_uid = uid WHERE id = dispatch AND job AND resource_name = resource AND resource_uid IS NULL;
   UPDATE dispatches SET resource_uid = uid WHERE id = dispatch AND resource_name = resource AND resource_uid IS NULL;
   RETURN FOUND;
 END $$;

@@ -65,7 +65,10 @@ BEGIN
     'repository', jsonb_build_object('name', repo.name, 'url', repo.url),
     'also_read', ARRAY(SELECT jsonb_build_object('name', name, 'url', url) FROM repositories
       WHERE name = ANY (repo.also_read)),
-    'branch', s.branch, 'base_branch', s.base_branch, 'setup', repo.setup, 'settings', box.settings));
+    'branch', s.branch, 'base_branch', s.base_branch, 'setup', repo.setup, 'settings', box.settings,
+    'direct', repo.direct AND box.pod_name IS NOT NULL,
+    'job', (SELECT jsonb_build_object('check', repo.check_script, 'tries', repo.check_tries,
+      'is_private', s.private_room IS NOT NULL, 'request', left(prompt, 1000)) FROM dispatches WHERE id = s.id AND s.job)));
 END $$;
 CALL expose('companion_join', 'hangar_app');
 
@@ -138,7 +141,7 @@ BEGIN
   IF NOT FOUND THEN
     RETURN NULL;
   END IF;
-  UPDATE sandboxes SET setup_output = NULL WHERE id = box.id AND setup_output IS NOT NULL;
+  UPDATE sandboxes SET setup_output = NULL, notices = '{}' WHERE id = box.id AND (setup_output IS NOT NULL OR notices <> '{}');
   UPDATE dispatches SET phase = 'Running', sandbox_id = box.id, started_at = now()
   WHERE id = turn.id AND phase = 'Queued';
   RETURN jsonb_build_object('id', turn.id, 'brief', turn.brief, 'asker', email_of(turn.person_id),
@@ -167,7 +170,8 @@ BEGIN
   INSERT INTO console_events (dispatch_id, number, event)
   SELECT turn.id, first_number + ordinality - 1, value FROM jsonb_array_elements(events) WITH ORDINALITY
   ON CONFLICT DO NOTHING;
-  RETURN ok(jsonb_build_object('cancel', turn.cancel_requested));
+  RETURN ok(jsonb_build_object('cancel', turn.cancel_requested,
+    'notices', (SELECT notices FROM sandboxes WHERE id = turn.sandbox_id)));
 END $$;
 CALL expose('companion_add_events', 'hangar_app');
 
@@ -196,19 +200,25 @@ CREATE FUNCTION companion_finish(token bytea, dispatch uuid, report jsonb) RETUR
 LANGUAGE plpgsql AS $$
 DECLARE
   box sandboxes := lock_sandbox(token);
+  s sessions := lock_session(box.session_id);
   turn dispatches := claimed_dispatch(token, dispatch);
 BEGIN
   IF turn.id IS NULL THEN
     RETURN not_claimed();
-  ELSIF box.isolation = 'local' AND turn.phase = 'Running' THEN
-    PERFORM note_local_push(box, turn.id, report->>'commit');
+  ELSIF turn.phase <> 'Running' THEN
+    RETURN NULL;
+  ELSIF box.isolation = 'local' OR (repository_of(s)).direct THEN
+    PERFORM note_unseen_push(box, turn.id, report->>'commit');
   END IF;
-  UPDATE sessions s SET changes = report->'changes' FROM dispatches d
-  WHERE d.id = dispatch AND d.phase = 'Running' AND s.id = d.session_id AND report->'changes' <> 'null';
-  UPDATE dispatches
-  SET phase = report->>'phase', cause = report->'cause', reply = report->>'reply', commit = report->>'commit',
-    usage = nullif(report->'usage', 'null'), finished_at = now()
-  WHERE id = dispatch AND phase = 'Running';
+  UPDATE sessions SET changes = report->'changes' WHERE id = s.id AND report->'changes' <> 'null' AND private_room IS NULL;
+  UPDATE dispatches SET reply = report->>'reply', commit = report->>'commit', usage = nullif(report->'usage', 'null')
+  WHERE id = dispatch;
+  IF s.job AND report->>'commit' IS NOT NULL AND (repository_of(s)).forge <> 'Plain' THEN
+    PERFORM end_sandbox(box.id, cause('Delivered', 'the job has pushed its work'));
+    PERFORM ask_for_pull_request(s, s.person_id, report->'cause'->>'message', report->'check');
+  ELSE
+    PERFORM end_dispatches(s.id, ARRAY['Running'], report->>'phase', report->'cause');
+  END IF;
   RETURN NULL;
 END $$;
 CALL expose('companion_finish', 'hangar_app');

@@ -6,6 +6,26 @@ CREATE FUNCTION agents_sandbox(token bytea) RETURNS sandboxes LANGUAGE sql STABL
   WHERE agent_token_hash = token AND ended_at IS NULL AND isolation IN ('enforced', 'waived') AND session_id IS NOT NULL
 $$;
 
+-- By an agent's token or a delivery grant, whether or not that still works.
+CREATE FUNCTION bearers_sandbox(token bytea) RETURNS sandboxes LANGUAGE sql STABLE AS $$
+  SELECT * FROM sandboxes WHERE agent_token_hash = token
+  UNION ALL SELECT box.* FROM delivery_grants JOIN sandboxes box ON box.id = sandbox_id WHERE token_hash = token
+$$;
+
+CREATE FUNCTION stale_grant(g delivery_grants) RETURNS jsonb LANGUAGE sql STABLE AS $$
+  SELECT CASE WHEN g.used THEN cause('GrantUsed', 'this delivery grant has been used')
+    WHEN g.expires_at <= now() THEN cause('GrantExpired', 'this delivery grant has expired') END
+$$;
+
+CREATE FUNCTION grant_refusal(g delivery_grants, command jsonb) RETURNS jsonb LANGUAGE sql STABLE AS $$
+  SELECT coalesce(stale_grant(g), CASE
+    WHEN g.dispatch_id IS NULL THEN cause('JobMayOnlyFetch', 'a job''s agent may only fetch; its work is pushed for it')
+    WHEN command->>'branch' <> g.branch THEN cause('GrantForOtherRef', format('this delivery grant is only for %s', g.branch))
+    WHEN (command->>'old', command->>'new') <> (g.old_commit, g.new_commit) THEN
+      cause('GrantForOtherCommit', format('this delivery grant is only for going from %s to %s', g.old_commit, g.new_commit))
+  END)
+$$;
+
 CREATE FUNCTION running_dispatch(box sandboxes) RETURNS dispatches LANGUAGE sql STABLE AS $$
   SELECT * FROM dispatches WHERE session_id = box.session_id AND phase = 'Running' AND sandbox_id = box.id
 $$;
@@ -35,30 +55,30 @@ END $$;
 
 CREATE FUNCTION gateway_git_access(token bytea, repository text) RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
-  box sandboxes := agents_sandbox(token);
-  refusal jsonb;
-  own repositories;
+  box sandboxes := agents_sandbox((bearers_sandbox(token)).agent_token_hash);
+  s sessions := (SELECT mine FROM sessions mine WHERE id = box.session_id);
+  own repositories := repository_of(s);
+  held delivery_grants := (SELECT g FROM delivery_grants g WHERE token_hash = token);
+  refusal jsonb := stale_grant(held);
   asked repositories;
 BEGIN
   IF box.id IS NULL THEN
     RETURN refused(revoked());
-  END IF;
-  SELECT r.* INTO own FROM sessions s, repository_of(s) r WHERE s.id = box.session_id;
-  IF own.name IS NULL THEN
-    RETURN refused(repository_gone((SELECT s.repository FROM sessions s WHERE id = box.session_id)));
+  ELSIF own.name IS NULL THEN
+    RETURN refused(repository_gone(s.repository));
   END IF;
   SELECT * INTO asked FROM repositories WHERE name = repository AND name = ANY (own.name || own.also_read);
   IF NOT FOUND THEN
     RETURN refused(cause('OtherRepository', format(
       'this sandbox may reach only %s and the Repositories in its alsoRead', own.name)));
   END IF;
-  IF asked.name <> own.name THEN
+  IF asked.name <> own.name AND refusal IS NULL THEN
     refusal := admit_read(box, access_key(asked.name, asked.identity));
   END IF;
   IF refusal IS NOT NULL THEN
     RETURN refused(refusal);
   END IF;
-  RETURN ok(jsonb_build_object('sandbox', box.id, 'writable', asked.name = own.name,
+  RETURN ok(jsonb_build_object('sandbox', box.id, 'writable', asked.name = own.name AND (NOT s.job OR held.dispatch_id IS NOT NULL),
     'url', asked.url, 'credential', asked.credential));
 END $$;
 CALL expose('gateway_git_access', 'hangar_gateway');
@@ -87,19 +107,22 @@ DECLARE
   box sandboxes;
   s sessions;
   dispatch uuid;
+  held delivery_grants;
   refusals jsonb[];
 BEGIN
-  SELECT * INTO STRICT box FROM sandboxes WHERE agent_token_hash = token;
+  box := bearers_sandbox(token);
   SELECT * INTO s FROM sessions WHERE id = box.session_id;
   PERFORM lock_repository(s.repository_identity);
   dispatch := (running_dispatch(box)).id;
+  SELECT * INTO held FROM delivery_grants WHERE token_hash = token;
 
   refusals := ARRAY(
     SELECT CASE
-      WHEN (agents_sandbox(token)).id IS NULL THEN revoked()
+      WHEN (agents_sandbox(box.agent_token_hash)).id IS NULL THEN revoked()
       WHEN (repository_of(s)).name IS DISTINCT FROM repository THEN
         cause('OtherRepository', format('this sandbox may push only to %s', s.repository))
-      ELSE coalesce(c->'refusal', push_refusal(s, c->>'branch', c->>'kind')) END
+      ELSE coalesce(c->'refusal', CASE WHEN s.job THEN grant_refusal(held, c) END,
+        push_refusal(s, c->>'branch', c->>'kind')) END
     FROM jsonb_array_elements(commands) WITH ORDINALITY t(c, n) ORDER BY n);
 
   IF cardinality(array_remove(refusals, NULL)) > 0 THEN
@@ -109,6 +132,7 @@ BEGIN
     RETURN to_jsonb(refusals);
   END IF;
 
+  UPDATE delivery_grants SET used = true WHERE token_hash = token;
   -- A push that creates a branch waits for the gateway to see that the name is free on the forge.
   INSERT INTO ref_updates (push_id, repository_identity, branch, kind, old_commit, new_commit, person_id,
     by_admin, session_id, sandbox_id, dispatch_id, forwarded, leased_until)
@@ -123,7 +147,7 @@ CALL expose('gateway_begin_push', 'hangar_gateway');
 CREATE FUNCTION gateway_refuse_push(token bytea, repository text, commands jsonb, why jsonb) RETURNS void
 LANGUAGE sql AS $$
   SELECT audit_push('push.refused', box.id, (running_dispatch(box)).id, repository, c->>'ref', c->>'old', c->>'new', why)
-  FROM sandboxes box LEFT JOIN jsonb_array_elements(commands) c ON true WHERE box.agent_token_hash = token
+  FROM bearers_sandbox(token) box LEFT JOIN jsonb_array_elements(commands) c ON true
 $$;
 CALL expose('gateway_refuse_push', 'hangar_gateway');
 

@@ -46,7 +46,7 @@ CREATE POLICY with_dispatch ON console_events FOR SELECT TO hangar_app
 GRANT SELECT ON sessions, rooms, dispatches, console_events, holds, ref_updates, creator_records, creations,
   branch_tips, audit_log TO hangar_app;
 GRANT SELECT (id, email, role, given_role, group_role) ON people TO hangar_app;
-GRANT SELECT (name, identity, default_branch, members_name_branches) ON repositories TO hangar_app;
+GRANT SELECT (name, identity, default_branch, members_name_branches, forge, direct) ON repositories TO hangar_app;
 -- Not the hashes, which the companion's functions accept.
 GRANT SELECT (session_id, created_at, ready_at, setup_output, cause) ON sandboxes TO hangar_app;
 GRANT SELECT (id, position, name, person_id, allowed, created_at, seen_at, revoked_at) ON companions TO hangar_app;
@@ -56,6 +56,7 @@ CREATE VIEW api_sessions WITH (security_invoker) AS
     s.changes, (SELECT count(*) FROM dispatches WHERE session_id = s.id AND finished_at IS NULL AND phase = 'Queued') AS waiting,
     p.email AS person, s.branch, s.base_branch, s.created_at, s.closed_at,
     (SELECT name FROM companions WHERE id = s.companion_id) AS companion,
+    s.job, s.pull_request, coalesce(repo.direct, false) AS direct, coalesce(repo.forge, 'Plain') AS forge,
     coalesce(s.cause, s.trouble, box.cause) AS cause,
     CASE
       WHEN s.state = 'closed' THEN 'Closed'
@@ -63,19 +64,23 @@ CREATE VIEW api_sessions WITH (security_invoker) AS
       WHEN is_suspension(s.trouble) THEN 'Suspended'
       WHEN s.trouble IS NOT NULL OR (box.created_at IS NULL AND s.companion_id IS NULL) THEN 'Pending'
       WHEN is_suspension(box.cause) THEN 'Suspended'
-      WHEN box.cause IS NOT NULL THEN 'Failed'
+      WHEN box.cause->>'reason' <> 'Delivered' THEN 'Failed'
       WHEN EXISTS (SELECT FROM dispatches WHERE session_id = s.id AND phase = 'Running') THEN 'Working'
       ELSE 'Ready' END AS phase
   FROM sessions s
   JOIN rooms room ON room.session_id = s.id
   LEFT JOIN people p ON p.id = s.person_id
+  LEFT JOIN repositories repo ON repo.name = s.repository
   LEFT JOIN LATERAL (SELECT created_at, ready_at, cause FROM sandboxes WHERE session_id = s.id
     ORDER BY created_at DESC LIMIT 1) box ON true;
 
 CREATE VIEW api_dispatches WITH (security_invoker) AS
-  SELECT d.id, d.position, d.session_id, d.resource_name AS resource, p.email AS person, d.phase, d.cause,
+  SELECT d.id, d.position, CASE WHEN NOT s.job THEN d.session_id END AS session_id, d.session_id AS holder,
+    d.resource_name AS resource, p.email AS person, d.phase, d.cause,
     d.cancel_requested, d.prompt, d.brief, d.reply, s.branch, d.commit, d.outside_change, d.usage, d.queued_at,
-    d.started_at, d.finished_at
+    d.started_at, d.finished_at, s.repository, s.issue, s.pull_request,
+    EXISTS (SELECT FROM repositories WHERE name = s.repository AND direct) AS direct,
+    coalesce(s.private_room, (SELECT id FROM rooms WHERE session_id = s.id)) AS room_id
   FROM dispatches d JOIN sessions s ON s.id = d.session_id LEFT JOIN people p ON p.id = d.person_id;
 
 CREATE VIEW api_branches WITH (security_invoker) AS
@@ -175,8 +180,3 @@ RETURNS jsonb LANGUAGE sql AS $$
     ELSE no_such('session') END
 $$;
 CALL expose('app_queue_dispatch', 'hangar_app');
-
-CREATE FUNCTION app_cancel_dispatch(dispatch uuid) RETURNS void LANGUAGE sql AS $$
-  SELECT cancel_dispatch(id) FROM dispatches WHERE id = dispatch AND sees_session(session_id)
-$$;
-CALL expose('app_cancel_dispatch', 'hangar_app');

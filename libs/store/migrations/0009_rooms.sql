@@ -99,7 +99,7 @@ LANGUAGE sql AS $$
 $$;
 
 CREATE FUNCTION room_of(session uuid) RETURNS uuid LANGUAGE sql STABLE AS $$
-  SELECT id FROM rooms WHERE session_id = session
+  SELECT coalesce((SELECT id FROM rooms WHERE session_id = session), (SELECT private_room FROM sessions WHERE id = session))
 $$;
 
 CREATE FUNCTION tell(room uuid, notice text, dispatch uuid DEFAULT NULL) RETURNS void LANGUAGE sql AS $$
@@ -157,13 +157,14 @@ BEGIN
     -- The reply of an AgentError is the error, which its cause repeats.
     INSERT INTO messages (room_id, author_kind, body, dispatch_id)
     SELECT room, 'agent', NEW.reply, NEW.id WHERE NEW.reply <> '' AND NEW.cause->>'reason' <> 'AgentError';
-    PERFORM tell(room, concat('The turn failed: ', NEW.cause->>'message'), NEW.id) WHERE NEW.phase = 'Failed';
+    PERFORM tell(room, concat('The turn failed: ', NEW.cause->>'message'), NEW.id)
+    WHERE NEW.phase = 'Failed' AND NEW.id <> NEW.session_id;
   END IF;
   PERFORM emit(room, 'dispatch', NEW.id);
   PERFORM emit(room, 'room');
   RETURN NULL;
 END $$;
-CREATE TRIGGER emit AFTER INSERT OR UPDATE OF phase, cancel_requested, outside_change ON dispatches
+CREATE TRIGGER emit AFTER INSERT OR UPDATE OF phase, cause, cancel_requested, outside_change ON dispatches
   FOR EACH ROW EXECUTE FUNCTION on_dispatch();
 
 CREATE FUNCTION on_sandbox() RETURNS trigger LANGUAGE plpgsql AS $$
@@ -185,8 +186,9 @@ CREATE TRIGGER emit_setup AFTER UPDATE OF setup_output ON sandboxes FOR EACH ROW
 
 CREATE FUNCTION on_session() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
-  PERFORM tell(room_of(NEW.id), concat('The session has ended: ', NEW.cause->>'message')) WHERE NEW.state <> OLD.state;
+  PERFORM tell(room_of(NEW.id), concat('The session has ended: ', NEW.cause->>'message'))
+  WHERE NEW.state <> OLD.state AND NOT NEW.job;
   PERFORM emit(room_of(NEW.id), 'room');
   RETURN NULL;
 END $$;
-CREATE TRIGGER emit AFTER UPDATE OF state, reads, trouble ON sessions FOR EACH ROW EXECUTE FUNCTION on_session();
+CREATE TRIGGER emit AFTER UPDATE OF state, reads, trouble, pull_request ON sessions FOR EACH ROW EXECUTE FUNCTION on_session();

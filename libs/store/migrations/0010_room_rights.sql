@@ -10,7 +10,12 @@ CREATE POLICY members ON rooms FOR SELECT TO hangar_app
   USING (session_id IS NULL AND id IN (SELECT current_private_rooms()));
 CREATE POLICY members ON room_members FOR SELECT TO hangar_app USING (room_id IN (SELECT current_private_rooms()));
 
-CREATE POLICY with_room ON messages FOR SELECT TO hangar_app USING (EXISTS (SELECT FROM rooms r WHERE r.id = room_id));
+-- A private room's job is for those of its members who may use the repository.
+CREATE POLICY private_job ON dispatches AS RESTRICTIVE FOR SELECT TO hangar_app USING (id <> session_id OR EXISTS (
+  SELECT FROM sessions s WHERE s.id = session_id AND (private_room IS NULL OR private_room IN (SELECT current_private_rooms()))));
+
+CREATE POLICY with_room ON messages FOR SELECT TO hangar_app USING (EXISTS (SELECT FROM rooms r WHERE r.id = room_id)
+  AND (author_kind = 'user' OR dispatch_id IS NULL OR EXISTS (SELECT FROM dispatches d WHERE d.id = dispatch_id)));
 CREATE POLICY with_room ON room_events FOR SELECT TO hangar_app USING (EXISTS (SELECT FROM rooms r WHERE r.id = room_id));
 CREATE POLICY with_room ON presence FOR SELECT TO hangar_app USING (EXISTS (SELECT FROM rooms r WHERE r.id = room_id));
 CREATE POLICY with_message ON reactions FOR SELECT TO hangar_app
@@ -35,7 +40,7 @@ CREATE VIEW api_rooms WITH (security_invoker) AS
   SELECT r.id, r.position, r.name, r.session_id, r.repository, r.last_event, r.active_at, r.created_at,
     (SELECT to_jsonb(s) FROM api_sessions s WHERE s.id = r.session_id) AS session,
     (SELECT role FROM room_members WHERE room_id = r.id AND person_id = (SELECT current_person())) AS role,
-    coalesce(mark.number, 0) AS read_to,
+    EXISTS (SELECT FROM sessions WHERE id = r.session_id AND job) AS of_job, coalesce(mark.number, 0) AS read_to,
     (SELECT count(*) FROM (SELECT FROM messages WHERE room_id = r.id AND number > coalesce(mark.number, 0)
       AND author_id IS DISTINCT FROM (SELECT current_person()) LIMIT 100) few) AS unread
   FROM rooms r LEFT JOIN read_marks mark ON mark.room_id = r.id;
@@ -70,6 +75,15 @@ CREATE FUNCTION sees_room(room uuid) RETURNS boolean LANGUAGE sql STABLE AS $$
   SELECT CASE WHEN session_id IS NULL THEN id IN (SELECT current_private_rooms()) ELSE sees_session(session_id) END
   FROM rooms WHERE id = room
 $$;
+
+CREATE FUNCTION sees_dispatch(dispatch uuid) RETURNS boolean LANGUAGE sql STABLE AS $$
+  SELECT EXISTS (SELECT FROM dispatches WHERE id = dispatch AND sees_session(session_id) AND sees_room(room_of(session_id)))
+$$;
+
+CREATE FUNCTION app_cancel_dispatch(dispatch uuid) RETURNS void LANGUAGE sql AS $$
+  SELECT cancel_dispatch(dispatch) WHERE sees_dispatch(dispatch)
+$$;
+CALL expose('app_cancel_dispatch', 'hangar_app');
 
 -- Under a policy Postgres will not use the index for `@@`. So this finds the ids, and the caller reads
 -- the messages under its policies.
@@ -148,7 +162,7 @@ BEGIN
 END $$;
 CALL expose('app_set_member', 'hangar_app');
 
--- Posts a mention of the agent. It queues a turn, or the room is told why nothing ran.
+-- Posts a mention of the agent. It queues a turn or a job, or the room is told why nothing ran.
 CREATE FUNCTION app_mention(message uuid, room uuid, dispatch uuid, prompt text, brief text) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -163,8 +177,8 @@ BEGIN
   PERFORM held_person();
   s := lock_session(r.session_id);
   obstacle := CASE
-    WHEN r.repository IS NOT NULL THEN format(
-      'the agent works in sessions, and this room has none. Start one on %s with New session', r.repository)
+    WHEN r.repository IS NOT NULL THEN
+      submit_job(dispatch, r.repository, required_person(), NULL, false, NULL, prompt, brief, private => room, message => message)->>'message'
     WHEN s.id IS NULL THEN 'this room has no session and no repository. Start one with New session, and ask in its room'
     WHEN s.state = 'open' AND (repository_of(s)).name IS NULL THEN repository_gone(s.repository)->>'message'
     ELSE app_queue_dispatch(dispatch, s.id, message, prompt, brief)->>'message' END;

@@ -54,6 +54,8 @@ DECLARE
 BEGIN
   DELETE FROM sign_ins WHERE person_id = gone.id;
   DELETE FROM personal_tokens WHERE person_id = gone.id;
+  -- All before any room, which several jobs can share.
+  PERFORM FROM sessions WHERE person_id = gone.id AND state = 'open' ORDER BY id FOR NO KEY UPDATE;
   PERFORM close_session(id, NULL, off_roster(gone.email)) FROM sessions WHERE person_id = gone.id AND state = 'open';
   PERFORM revoke_companion(id) FROM companions WHERE person_id = gone.id AND revoked_at IS NULL;
   PERFORM cancel_dispatch(id) FROM dispatches WHERE person_id = gone.id AND finished_at IS NULL;

@@ -27,6 +27,9 @@ BEGIN
   ), printed AS (
     UPDATE sandboxes SET setup_output = NULL
     WHERE id IN (SELECT id FROM sandboxes WHERE ended_at < old_console AND setup_output IS NOT NULL LIMIT batch)
+  ), undelivered AS (
+    DELETE FROM checkpoints WHERE session_id IN (
+      SELECT session_id FROM checkpoints JOIN sessions ON id = session_id WHERE closed_at < old_console LIMIT batch)
   ), streamed AS (
     DELETE FROM room_events WHERE (room_id, number) IN (SELECT room_id, number FROM room_events
       WHERE (kind = 'console' AND at < old_console) OR (kind <> 'console' AND at < old_message) LIMIT batch) RETURNING 1)

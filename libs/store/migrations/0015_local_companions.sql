@@ -127,11 +127,3 @@ BEGIN
     THEN cause('NotWanted', 'that session is closed, is being served, or is not this companion''s') END;
 END $$;
 CALL expose('companion_attach', 'hangar_app');
-
--- No gateway saw the push, so it leaves no creator record: this is only the companion's word.
-CREATE FUNCTION note_local_push(box sandboxes, dispatch uuid, tip text) RETURNS void LANGUAGE sql AS $$
-  SELECT audit_push('branch.outside_change', box.id, dispatch, NULL, 'refs/heads/' || s.branch, t.commit, tip,
-    companion_detail(c)), note_tip(s.repository_identity, s.branch, tip, now())
-  FROM sessions s JOIN companions c ON c.id = s.companion_id LEFT JOIN branch_tips t USING (repository_identity, branch)
-  WHERE s.id = box.session_id AND tip ~ '^([0-9a-f]{40}|[0-9a-f]{64})$' AND tip IS DISTINCT FROM t.commit
-$$;

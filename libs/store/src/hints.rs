@@ -11,6 +11,8 @@ pub(crate) const POOLS: &str = "hangar_pool";
 pub(crate) const WORK: &str = "hangar_work";
 pub(crate) const STREAMS: &str = "hangar_stream";
 
+pub(crate) const FORGE: &str = "hangar_forge";
+
 pub enum Hint<'a> {
     /// The row of the Session with this name changed.
     Session(&'a str),

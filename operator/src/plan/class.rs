@@ -54,7 +54,10 @@ pub fn resolve(class: &SandboxClassSpec, install: &Install) -> Result<Blueprint,
             Cause::new("InvalidDuration", format!("{field} {typed:?} is not a length of time such as 1h30m"))
         })
     };
+    let hosts = defaults.allow_hosts.iter().chain(&class.allow_hosts).map(|host| host.parse());
     let settings = SandboxSettings {
+        allow_hosts: hosts.collect::<Result<_, _>>().map_err(|error| Cause::new("InvalidHost", error))?,
+        public_url: install.public_url.clone(),
         model: text(class.model, defaults.model),
         env: env.into_iter().collect(),
         dispatch_timeout_seconds: seconds(
@@ -83,10 +86,7 @@ pub fn resolve(class: &SandboxClassSpec, install: &Install) -> Result<Blueprint,
 
 /// The message of the class's Ready condition, or the cause against it.
 pub fn verdict(class: &SandboxClassSpec, install: &Install) -> Result<String, Cause> {
-    resolve(class, install)?;
-    let note =
-        if class.allow_hosts.is_empty() { "" } else { "; allowHosts is not in effect in this version" };
-    Ok(format!("new sandboxes can use it{note}"))
+    resolve(class, install).map(|_| "new sandboxes can use it".into())
 }
 
 #[cfg(test)]
@@ -113,7 +113,7 @@ mod tests {
     }
 
     #[test]
-    fn the_verdict_names_what_is_wrong_or_idle() {
+    fn the_verdict_names_what_is_wrong() {
         let verdict = |spec| verdict(&from_value(spec).unwrap(), &install());
         assert_eq!(
             verdict(json!({"env": [{"name": "ANTHROPIC_BASE_URL"}]})).unwrap_err().reason,
@@ -121,8 +121,6 @@ mod tests {
         );
         assert_eq!(verdict(json!({"dispatchTimeout": "0s"})).unwrap_err().reason, "InvalidDuration");
         assert!(verdict(json!({"idleTimeout": "0s"})).is_ok());
-        assert!(
-            verdict(json!({"allowHosts": ["example.org"]})).unwrap().contains("allowHosts is not in effect")
-        );
+        assert_eq!(verdict(json!({"allowHosts": ["example.org/path"]})).unwrap_err().reason, "InvalidHost");
     }
 }

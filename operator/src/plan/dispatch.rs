@@ -2,17 +2,17 @@
 
 use std::sync::Arc;
 
-use hangar_crds::{Dispatch, DispatchStatus, Session};
+use hangar_crds::{Dispatch, DispatchStatus, Repository, Session, SessionStatus};
 use hangar_domain::brief::Brief;
 use hangar_domain::ids::{DispatchId, SessionId};
 use hangar_domain::outcome::{Cause, DispatchPhase, SessionPhase};
 use hangar_domain::text::{optional, truncate};
-use hangar_store::operator::{DispatchRow, NewDispatch};
+use hangar_store::operator::{DispatchRow, NewDispatch, NewJob};
 use jiff::Timestamp;
 use kube::ResourceExt;
 
 use super::conditions::{COMPLETE, Conditions, READY, find, time};
-use super::{Plan, RARELY, SOON, not_supported, row_lost};
+use super::{Plan, RARELY, SOON, job, repository, row_lost};
 
 /// Statuses live in etcd. The database has the whole reply.
 const MAX_REPLY_BYTES: usize = 16 * 1024;
@@ -21,6 +21,9 @@ pub struct Observed<'a> {
     pub dispatch: &'a Dispatch,
     pub row: Option<&'a DispatchRow>,
     pub session: Option<&'a Session>,
+    /// A job's.
+    pub repository: Option<&'a Repository>,
+    pub sandbox: Option<&'a SessionStatus>,
     /// The unfinished Dispatches that name the same Session.
     pub siblings: &'a [Arc<Dispatch>],
     /// Why the database has just refused it.
@@ -33,6 +36,7 @@ pub struct Observed<'a> {
 #[derive(Debug, PartialEq)]
 pub enum Step {
     Register(NewDispatch),
+    RegisterJob(NewJob),
     Adopt(DispatchId),
     Cancel(DispatchId),
 }
@@ -75,13 +79,19 @@ pub fn plan(observed: &Observed<'_>) -> DispatchPlan {
 
 fn unregistered(observed: &Observed<'_>) -> Result<DispatchPlan, Cause> {
     let spec = &observed.dispatch.spec;
-    let name = spec.session.as_ref().ok_or_else(|| not_supported("jobs; name a session"))?;
     let person = optional(&spec.person, "InvalidPerson")?;
     let brief = Brief::compose(person.as_ref(), spec.prompt.as_deref().unwrap_or_default())?;
     if let Some(refusal) = observed.refusal {
         return Err(refusal.clone());
     }
     let wait = |cause| Ok(report(observed, DispatchPhase::Queued, &cause));
+    let Some(name) = &spec.session else {
+        let job = job::request(spec, person, brief)?;
+        return match repository::usable(&job.repository, observed.repository) {
+            Ok(_) => Ok(Plan::Do(Step::RegisterJob(job))),
+            Err(cause) => wait(cause),
+        };
+    };
     let Some(session) = observed.session else {
         return wait(Cause::new(
             "SessionNotFound",
@@ -136,7 +146,7 @@ fn waiting(session: Option<&Session>) -> Cause {
 
 fn progress(observed: &Observed<'_>, row: &DispatchRow) -> Cause {
     match row.phase {
-        DispatchPhase::Queued => waiting(observed.session),
+        DispatchPhase::Queued => observed.sandbox.map_or_else(|| waiting(observed.session), job::waiting),
         _ if row.cancel_requested => Cause::new("Cancelling", "stopping the agent and saving its work"),
         _ => Cause::new("Running", "the agent is working on it"),
     }
@@ -163,6 +173,8 @@ fn report(observed: &Observed<'_>, phase: DispatchPhase, cause: &Cause) -> Dispa
             .map(|reply| truncate(reply, MAX_REPLY_BYTES)),
         branch: row.map(|row| row.branch.clone()),
         commit: row.and_then(|row| row.commit.clone()),
+        mode: row.filter(|row| row.direct).map(|_| "Direct".into()),
+        pull_request: row.and_then(|row| row.pull_request.clone()),
         outside_change: row.and_then(|row| row.outside_change.clone()),
         usage: row.and_then(|row| row.usage.as_ref()).map(Into::into),
         started_at: row.and_then(|row| row.started_at).map(time),
@@ -180,7 +192,7 @@ mod tests {
     use serde_json::{Value, from_value, json};
 
     use super::*;
-    use crate::plan::fixtures::{merged, now, session};
+    use crate::plan::fixtures::{merged, now, repository, session};
 
     fn dispatch(changes: Value) -> Dispatch {
         let base = json!({
@@ -203,12 +215,15 @@ mod tests {
             dispatch,
             row,
             session,
+            repository: Some(&repository(json!({}))).filter(|_| phase.is_some()),
+            sandbox: None,
             siblings: &siblings,
             refusal: None,
             disowned: false,
             now: now(),
         }) {
             Plan::Do(Step::Register(_)) => "register".into(),
+            Plan::Do(Step::RegisterJob(_)) => "register a job".into(),
             Plan::Do(Step::Adopt(_)) => "adopt".into(),
             Plan::Do(Step::Cancel(_)) => "cancel".into(),
             Plan::Report(status, _) => format!("{:?}: {}", status.phase, status.conditions[0].reason),
@@ -228,9 +243,18 @@ mod tests {
     fn what_can_never_run_ends_without_waiting() {
         let of = |changes| outcome(changes, None, &[], None);
         assert_eq!(of(json!({"spec": {"prompt": "\u{200b}"}})), "Refused: InvalidPrompt");
-        assert_eq!(of(json!({"spec": {"session": null, "repository": "app"}})), "Refused: NotSupported");
+        assert_eq!(
+            of(json!({"spec": {"session": null, "repository": "app", "branch": "a..b"}})),
+            "Refused: InvalidBranch"
+        );
         assert_eq!(of(json!({"spec": {"cancel": true}})), "Cancelled: Cancelled");
         assert_eq!(of(json!({"status": {"id": "known"}})), "Failed: RecordLost");
+    }
+
+    #[test]
+    fn a_job_waits_for_its_repository() {
+        let with = |phase| outcome(json!({"spec": {"session": null, "repository": "app"}}), phase, &[], None);
+        assert_eq!([with(None), with(Some("Ready"))], ["Queued: RepositoryNotFound", "register a job"]);
     }
 
     #[test]

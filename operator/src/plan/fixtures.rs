@@ -23,7 +23,8 @@ pub fn merged(mut base: Value, changes: Value) -> Value {
 pub fn install() -> Install {
     from_value(json!({
         "gatewayUrl": "http://gateway:8080", "canaryPort": 8082, "companionUrl": "http://server:8081",
-        "credentials": {"acme": {"urlPrefix": "https://git.example.com/acme"}},
+        "credentials": {"acme": {"urlPrefix": "https://git.example.com/acme"},
+            "handed-out": {"urlPrefix": "https://git.example.com/acme", "direct": true}},
         "defaults": {"image": "companion:1", "dispatchTimeout": "60m", "setupTimeout": "10m", "idleTimeout": "30m",
              "env": [{"name": "CI", "value": "1"}]},
         "imagePullPolicy": "IfNotPresent", "imagePullSecrets": [], "startTimeout": "15m", "isolationWaived": false,

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use hangar_crds::{Dispatch, DispatchSpec, Session, SessionSpec};
-use hangar_store::operator::{WebDispatch, WebSession};
+use hangar_store::operator::{WebDispatch, WebJob, WebSession};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::{Resource, ResourceExt};
@@ -20,6 +20,18 @@ pub fn session(row: WebSession) -> Session {
         ..Default::default()
     };
     Session::new(&row.name, spec)
+}
+
+pub fn job(row: WebJob) -> Dispatch {
+    let spec = DispatchSpec {
+        repository: Some(row.repository),
+        person: row.person,
+        branch: Some(row.branch),
+        take_branch: row.took_branch,
+        request: Some(row.id.to_string()),
+        ..Default::default()
+    };
+    Dispatch::new(&row.name, spec)
 }
 
 /// It carries no prompt, and goes when its Session does.

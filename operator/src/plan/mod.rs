@@ -5,6 +5,7 @@ pub mod conditions;
 pub mod dispatch;
 #[cfg(test)]
 mod fixtures;
+pub mod job;
 pub mod mirror;
 pub mod pod;
 mod pod_health;
@@ -26,10 +27,6 @@ pub enum Plan<Step, Status> {
     Do(Step),
     /// Nothing is left to do but to say how things stand, and to look again after a while.
     Report(Status, Duration),
-}
-
-fn not_supported(what: &str) -> Cause {
-    Cause::new("NotSupported", format!("this version of Hangar does not support {what}"))
 }
 
 fn row_lost() -> Cause {

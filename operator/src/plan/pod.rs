@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use hangar_crds::{SandboxClass, SandboxClassSpec, Session};
+use hangar_crds::{Dispatch, SandboxClass, SandboxClassSpec, Session};
 use hangar_domain::ids::SandboxId;
 use hangar_domain::outcome::Cause;
 use hangar_domain::token::CompanionToken;
@@ -29,6 +29,7 @@ const TOOLS: &str = "/hangar";
 #[derive(Clone, Copy)]
 pub enum Tenant<'a> {
     Session { session: &'a Session, branch: &'a str },
+    Job { dispatch: &'a Dispatch, branch: &'a str },
     Pool(&'a SandboxClass),
 }
 
@@ -46,21 +47,27 @@ impl Tenant<'_> {
     fn stem(self) -> String {
         let name = match self {
             Self::Session { session, .. } => session.name_any(),
+            Self::Job { dispatch, .. } => dispatch.name_any(),
             Self::Pool(class) => class.name_any(),
         };
         name.replace('.', "-").chars().take(50).collect::<String>().trim_end_matches('-').to_owned()
     }
 
     fn metadata(self) -> Value {
+        let working = |label: &str, branch: &str, person: &Option<String>, owner| {
+            json!({
+                "labels": {label: self.stem()},
+                "annotations": {"hangar.dev/branch": branch, "hangar.dev/person": person.as_deref().unwrap_or_default()},
+                "ownerReferences": Vec::from_iter(owner),
+            })
+        };
         match self {
-            Self::Session { session, branch } => json!({
-                "labels": {"hangar.dev/session": self.stem()},
-                "annotations": {
-                    "hangar.dev/branch": branch,
-                    "hangar.dev/person": session.spec.person.as_deref().unwrap_or_default(),
-                },
-                "ownerReferences": Vec::from_iter(session.owner_ref(&())),
-            }),
+            Self::Session { session, branch } => {
+                working("hangar.dev/session", branch, &session.spec.person, session.owner_ref(&()))
+            }
+            Self::Job { dispatch, branch } => {
+                working("hangar.dev/job", branch, &dispatch.spec.person, dispatch.owner_ref(&()))
+            }
             Self::Pool(class) => json!({
                 "labels": {POOL_LABEL: self.stem()},
                 "ownerReferences": Vec::from_iter(class.owner_ref(&())),

@@ -1,6 +1,6 @@
 //! Whether a Repository can be used.
 
-use hangar_crds::{Access, CustomBranches, Mode, Repository};
+use hangar_crds::{Access, CustomBranches, Forge, Mode, Repository};
 use hangar_domain::branch::HEADS;
 use hangar_domain::credential::{CredentialError, Credentials};
 use hangar_domain::outcome::Cause;
@@ -8,21 +8,36 @@ use hangar_store::operator::{AccessList, RepositoryRow};
 use kube::ResourceExt;
 
 use super::conditions::{READY, find};
-use super::not_supported;
 
 /// The database's copy of the resource, or why it gets none.
 pub fn admit(repository: &Repository, credentials: &Credentials) -> Result<RepositoryRow, Cause> {
     let spec = &repository.spec;
-    if spec.mode == Mode::Direct {
-        return Err(not_supported("mode: Direct"));
-    }
     let url = spec.url.parse().map_err(|error| Cause::new("InvalidUrl", error))?;
     let credential = spec.credential.trim();
-    credentials.for_url(credential, &url).map_err(|error| match error {
+    let found = credentials.for_url(credential, &url).map_err(|error| match error {
         CredentialError::Unknown(_) => Cause::new("CredentialNotFound", error),
         CredentialError::OutOfScope { .. } => Cause::new("CredentialOutOfScope", error),
     })?;
+    let direct = spec.mode == Mode::Direct;
+    if direct != found.direct {
+        let why = if direct {
+            "is not marked as direct in the chart's values"
+        } else {
+            "is given to sandboxes in direct mode, so gateway mode cannot rely on it"
+        };
+        return Err(Cause::new("CredentialModeMismatch", format!("the credential {credential:?} {why}")));
+    } else if spec.issues.is_some() && spec.forge == Forge::Plain {
+        return Err(Cause::new("InvalidForge", "issues takes forge: GitHub or forge: Gitea"));
+    }
+    let script = |text: &Option<String>| {
+        text.as_ref().filter(|text| !text.trim().is_empty()).map(|text| text.replace("\r\n", "\n"))
+    };
     Ok(RepositoryRow {
+        forge: spec.forge,
+        direct,
+        check_script: script(&spec.check),
+        check_tries: spec.check_tries,
+        issue_label: spec.issues.as_ref().map(|issues| issues.label.trim().to_owned()),
         name: repository.name_any(),
         url,
         credential: credential.to_owned(),
@@ -34,7 +49,7 @@ pub fn admit(repository: &Repository, credentials: &Credentials) -> Result<Repos
             .collect::<Result<_, _>>()?,
         members_name_branches: spec.custom_branches == CustomBranches::Members,
         also_read: spec.also_read.iter().map(|name| name.trim().to_lowercase()).collect(),
-        setup: spec.setup.as_ref().map(|script| script.replace("\r\n", "\n")),
+        setup: script(&spec.setup),
         clone_filter: spec.clone_filter.as_ref().map(|filter| filter.to_lowercase()),
         sparse_paths: spec.sparse_paths.iter().map(|text| folder(text)).collect::<Result<_, _>>()?,
         access: spec.access.as_ref().map(access_list),
@@ -131,7 +146,9 @@ mod tests {
             (json!({"defaultBranch": "a..b"}), "InvalidBranch"),
             (json!({"protectedBranches": ["v[0-9]"]}), "InvalidPattern"),
             (json!({"sparsePaths": ["*.rs"]}), "InvalidPattern"),
-            (json!({"mode": "Direct"}), "NotSupported"),
+            (json!({"mode": "Direct"}), "CredentialModeMismatch"),
+            (json!({"credential": "handed-out"}), "CredentialModeMismatch"),
+            (json!({"issues": {"label": "agent"}}), "InvalidForge"),
         ] {
             assert_eq!(admit(&repository(spec), &install().credentials).unwrap_err().reason, reason);
         }

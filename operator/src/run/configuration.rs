@@ -29,7 +29,7 @@ pub async fn reconcile_repository(object: Arc<Repository>, operator: Arc<Operato
             operator.store.drop_repository(&object.name_any()).await?;
         }
     }
-    let verdict = admitted.map(|_| "sessions can use it".into());
+    let verdict = admitted.map(|_| "sessions and jobs can use it".into());
     let status =
         configuration_status(object.status.as_ref(), object.metadata.generation, verdict, Timestamp::now());
     publish(&operator, &operator.repositories, &object, status).await?;

@@ -8,9 +8,9 @@ use jiff::Timestamp;
 use kube::runtime::controller::Action;
 
 use super::publish::publish;
-use super::{Error, Operator, RETRY, STEPS_PER_PASS, key, sweep};
+use super::{Error, Operator, RETRY, STEPS_PER_PASS, key, session, sweep};
 use crate::plan::dispatch::{Observed, Step, is_finished, plan};
-use crate::plan::{Plan, mirror};
+use crate::plan::{Plan, job, mirror, pod};
 
 pub async fn reconcile(dispatch: Arc<Dispatch>, operator: Arc<Operator>) -> Result<Action, Error> {
     if dispatch.metadata.deletion_timestamp.is_some() {
@@ -21,10 +21,17 @@ pub async fn reconcile(dispatch: Arc<Dispatch>, operator: Arc<Operator>) -> Resu
     let (key, session_name) = (key(&*dispatch), dispatch.spec.session.as_deref());
     let session = session_name.and_then(|name| operator.sessions.get(name));
     let siblings = operator.unfinished_turns(session_name);
+    let repository = dispatch.spec.repository.as_ref().and_then(|name| operator.repositories.get(name));
     let (mut refusal, mut disowned) = (None, false);
     for _ in 0..STEPS_PER_PASS {
         let row = operator.store.dispatch(&key.uid).await?;
+        let sandbox = match row.as_ref().and_then(|_| job::as_session(&dispatch)) {
+            Some(job) => session::tend(&operator, &job, Some(&dispatch)).await?,
+            None => None,
+        };
         let observed = Observed {
+            repository: repository.as_deref(),
+            sandbox: sandbox.as_ref().map(|(status, _)| status),
             dispatch: &dispatch,
             row: row.as_ref(),
             session: session.as_deref(),
@@ -36,6 +43,13 @@ pub async fn reconcile(dispatch: Arc<Dispatch>, operator: Arc<Operator>) -> Resu
         match plan(&observed) {
             Plan::Do(Step::Register(new)) => {
                 refusal = operator.store.register_dispatch(&key, &new).await?.err()
+            }
+            Plan::Do(Step::RegisterJob(new)) => {
+                // What was deleted a moment ago must let go of its branch first.
+                if new.branch.is_some() {
+                    sweep::once(&operator).await?;
+                }
+                refusal = operator.store.register_job(&key, &new).await?.err();
             }
             Plan::Do(Step::Adopt(id)) => disowned = !operator.store.adopt_dispatch(id, &key).await?,
             Plan::Do(Step::Cancel(id)) => operator.store.cancel_dispatch(id).await?,
@@ -50,6 +64,11 @@ pub async fn reconcile(dispatch: Arc<Dispatch>, operator: Arc<Operator>) -> Resu
 }
 
 async fn expire(dispatch: &Dispatch, operator: &Operator) -> Result<Action, Error> {
+    if dispatch.spec.repository.is_some()
+        && let Some(left_over) = pod::stray(&operator.pods_of(dispatch), |_| false)
+    {
+        operator.delete_pod(&left_over).await?;
+    }
     match mirror::time_left(dispatch, operator.install.keep_dispatches, Timestamp::now()) {
         // The controller's timers do not reach years ahead.
         Some(left) if !left.is_zero() => return Ok(Action::requeue(left.min(Duration::from_hours(24)))),

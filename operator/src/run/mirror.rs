@@ -13,5 +13,8 @@ pub async fn once(operator: &Operator) -> Result<(), Error> {
     for row in unmirrored.dispatches {
         outcome = operator.dispatches.create(&mirror::dispatch(row)).await.and(outcome);
     }
+    for row in unmirrored.jobs {
+        outcome = operator.dispatches.create(&mirror::job(row)).await.and(outcome);
+    }
     Ok(outcome?)
 }

@@ -1,8 +1,9 @@
-//! A pass over one Session.
+//! A pass over one Session, or over the sandbox of a job.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use hangar_crds::Session;
+use hangar_crds::{Dispatch, Session, SessionStatus};
 use hangar_domain::ids::SessionId;
 use hangar_store::Decision;
 use hangar_store::operator::Destination;
@@ -21,11 +22,29 @@ pub async fn reconcile(session: Arc<Session>, operator: Arc<Operator>) -> Result
     if session.metadata.deletion_timestamp.is_some() {
         return Ok(Action::await_change());
     }
-    let key = key(&*session);
+    let Some((status, recheck)) = tend(&operator, &session, None).await? else {
+        return Ok(Action::requeue(RETRY));
+    };
+    publish(&operator, &operator.sessions, &session, status).await?;
+    sweep::if_deleted(&operator, &operator.sessions, &*session);
+    Ok(Action::requeue(recheck))
+}
+
+fn tenant<'a>(session: &'a Session, job: Option<&'a Dispatch>, branch: &'a str) -> Tenant<'a> {
+    job.map_or(Tenant::Session { session, branch }, |dispatch| Tenant::Job { dispatch, branch })
+}
+
+/// Takes steps until only the status is left, and gives that with when to look again.
+pub async fn tend(
+    operator: &Operator,
+    session: &Session,
+    job: Option<&Dispatch>,
+) -> Result<Option<(SessionStatus, Duration)>, Error> {
+    let key = key(session);
     let repository = operator.repositories.get(&session.spec.repository);
     let class =
         repository.as_ref().and_then(|repository| operator.classes.get(&repository.spec.sandbox_class));
-    let mut pods = operator.pods_of(&*session);
+    let mut pods = operator.pods_of(session);
     let (mut pod_refusal, mut disowned) = (None, false);
     for _ in 0..STEPS_PER_PASS {
         let row = operator.store.session(&key.uid).await?;
@@ -33,7 +52,7 @@ pub async fn reconcile(session: Arc<Session>, operator: Arc<Operator>) -> Result
             operator.confirm_pod(sandbox, &mut pods).await?;
         }
         let observed = Observed {
-            session: &session,
+            session,
             row: row.as_ref(),
             repository: repository.as_deref(),
             class: class.as_deref(),
@@ -47,24 +66,21 @@ pub async fn reconcile(session: Arc<Session>, operator: Arc<Operator>) -> Result
             Plan::Do(Step::Register(new)) => {
                 // A Session that was deleted a moment ago must let go of its branch first.
                 if new.branch.is_some() {
-                    sweep::once(&operator).await?;
+                    sweep::once(operator).await?;
                 }
                 operator.store.register_session(&key, &new).await?;
             }
             Plan::Do(Step::Adopt(id)) => disowned = !operator.store.adopt_session(id, &key).await?,
             Plan::Do(Step::DeleteSession) => {
-                operator.sessions.delete_exactly(&session).await?;
-                return Ok(Action::await_change());
+                operator.sessions.delete_exactly(session).await?;
+                return Ok(None);
             }
             Plan::Do(Step::Launch { session: id, branch, class, blueprint }) => {
-                let tenant = Tenant::Session { session: &session, branch: &branch };
-                pod_refusal = launch(&operator, tenant, id, &class, &blueprint).await?.err();
+                pod_refusal =
+                    launch(operator, tenant(session, job, &branch), id, &class, &blueprint).await?.err();
             }
             Plan::Do(Step::TakeOverPod { pod: name, branch }) => {
-                operator
-                    .pods
-                    .patch(&name, &Tenant::Session { session: &session, branch: &branch }.takeover())
-                    .await?;
+                operator.pods.patch(&name, &tenant(session, job, &branch).takeover()).await?;
                 pods.retain(|pod| pod.name_any() != name);
             }
             Plan::Do(Step::Suspend(sandbox, cause)) => operator.store.suspend(sandbox, &cause).await?,
@@ -76,14 +92,10 @@ pub async fn reconcile(session: Arc<Session>, operator: Arc<Operator>) -> Result
                 operator.delete_pod(&name).await?;
                 pods.retain(|pod| pod.name_any() != name);
             }
-            Plan::Report(status, recheck) => {
-                publish(&operator, &operator.sessions, &session, status).await?;
-                sweep::if_deleted(&operator, &operator.sessions, &*session);
-                return Ok(Action::requeue(recheck));
-            }
+            Plan::Report(status, recheck) => return Ok(Some((status, recheck))),
         }
     }
-    Ok(Action::requeue(RETRY))
+    Ok(None)
 }
 
 async fn launch(

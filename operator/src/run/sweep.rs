@@ -1,6 +1,8 @@
 //! Ends the rows whose resource is gone. It takes the place of finalizers, which would block an uninstall.
 
+use hangar_domain::ids::SessionId;
 use hangar_domain::outcome::Cause;
+use hangar_store::operator::{Registered, ResourceKey};
 use kube::ResourceExt;
 
 use super::cache::{Cache, Watched};
@@ -10,17 +12,22 @@ use crate::plan::pool::retired;
 pub async fn once(operator: &Operator) -> Result<(), Error> {
     let inventory = operator.store.inventory().await?;
     for session in inventory.sessions {
-        let (name, uid) = (&session.resource.name, &session.resource.uid);
-        if is_gone(&operator.sessions, name, Some(uid)).await? {
-            operator
-                .store
-                .close_session(session.id, &Cause::new("SessionDeleted", "the Session was deleted"))
-                .await?;
-            // Garbage collection does this too, unless the deletion orphaned the pod.
-            if let Some(pod) = operator.store.session(uid).await?.and_then(|row| row.sandbox?.pod_name) {
-                operator.delete_pod(&pod).await?;
-            }
-        }
+        close_if_gone(
+            operator,
+            &operator.sessions,
+            &session,
+            Cause::new("SessionDeleted", "the Session was deleted"),
+        )
+        .await?;
+    }
+    for job in inventory.jobs {
+        close_if_gone(
+            operator,
+            &operator.dispatches,
+            &job,
+            Cause::new("Cancelled", "its Dispatch was deleted"),
+        )
+        .await?;
     }
     for dispatch in inventory.dispatches {
         if is_gone(&operator.dispatches, &dispatch.resource.name, Some(&dispatch.resource.uid)).await? {
@@ -37,6 +44,23 @@ pub async fn once(operator: &Operator) -> Result<(), Error> {
             operator.store.drop_repository(&name).await?;
             // If it has been made again meanwhile, this puts it back.
             operator.repositories.enqueue(&name);
+        }
+    }
+    Ok(())
+}
+
+async fn close_if_gone<K: Watched>(
+    operator: &Operator,
+    cache: &Cache<K>,
+    row: &Registered<SessionId>,
+    cause: Cause,
+) -> Result<(), Error> {
+    let ResourceKey { name, uid } = &row.resource;
+    if is_gone(cache, name, Some(uid)).await? {
+        operator.store.close_session(row.id, &cause).await?;
+        // Garbage collection does this too, unless the deletion orphaned the pod.
+        if let Some(pod) = operator.store.session(uid).await?.and_then(|row| row.sandbox?.pod_name) {
+            operator.delete_pod(&pod).await?;
         }
     }
     Ok(())

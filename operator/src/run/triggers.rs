@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use hangar_crds::{Dispatch, Repository, SandboxClass, Session};
-use hangar_domain::outcome::SessionPhase;
+use hangar_domain::outcome::{DispatchPhase, SessionPhase};
 use hangar_store::hints::Hint;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
@@ -16,9 +16,15 @@ fn is_pending(session: &Session) -> bool {
     session.status.as_ref().is_none_or(|status| status.phase == SessionPhase::Pending)
 }
 
+fn is_waiting_job(dispatch: &Dispatch) -> bool {
+    dispatch.spec.repository.is_some()
+        && dispatch.status.as_ref().is_none_or(|status| status.phase == DispatchPhase::Queued)
+}
+
 impl Operator {
     pub fn repository_changed(&self, repository: &Repository) {
         self.reconcile_or_sweep(&self.repositories, repository);
+        self.dispatches.enqueue_matching(is_waiting_job);
         self.sessions.enqueue_matching(|session| {
             is_pending(session) && session.spec.repository == repository.name_any()
         });
@@ -26,6 +32,7 @@ impl Operator {
 
     pub fn class_changed(&self, class: &SandboxClass) {
         self.reconcile_or_sweep(&self.classes, class);
+        self.dispatches.enqueue_matching(is_waiting_job);
         self.sessions.enqueue_matching(is_pending);
     }
 
@@ -44,6 +51,7 @@ impl Operator {
         for owner in pod.owner_references() {
             match &*owner.kind {
                 "SandboxClass" => self.classes.enqueue(&owner.name),
+                "Dispatch" => self.dispatches.enqueue(&owner.name),
                 _ => self.sessions.enqueue(&owner.name),
             }
         }
@@ -67,8 +75,9 @@ impl Operator {
     }
 
     pub fn unfinished_turns(&self, session: Option<&str>) -> Vec<Arc<Dispatch>> {
-        self.dispatches
-            .matching(|dispatch| dispatch.spec.session.as_deref() == session && !is_finished(dispatch))
+        self.dispatches.matching(|dispatch| {
+            session.is_some() && dispatch.spec.session.as_deref() == session && !is_finished(dispatch)
+        })
     }
 
     fn enqueue_turns(&self, session: Option<&str>) {

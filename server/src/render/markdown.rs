@@ -3,21 +3,10 @@
 use std::ops::Range;
 use std::sync::LazyLock;
 
-use pulldown_cmark::{
-    CodeBlockKind, CowStr, Event, LinkType, Options, Parser, Tag, TagEnd, TextMergeStream, html,
-};
-use regex::Regex;
+use hangar_domain::markdown::{NOTABLE, is_mention, parse, with_quotations_ended};
+use pulldown_cmark::{CodeBlockKind, CowStr, Event, LinkType, Tag, TagEnd, html};
 
 const MAX_DEPTH: usize = 24;
-/// A table's short rows are padded, so a few kilobytes could ask for millions of cells.
-const MAX_CELLS: usize = 50_000;
-
-/// An address, or a mention with whatever would make it part of an email address or a package's name.
-static NOTABLE: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r#"https?://[^\s<>"]*[^\s<>".,;:!?')\]]|(?i-u:[\w@]?@claude(?:[-._/@]?[a-z0-9])?)"#)
-        .expect("the pattern is valid")
-});
-
 static SANITISER: LazyLock<ammonia::Builder<'static>> = LazyLock::new(|| {
     let mut sanitiser = ammonia::Builder::default();
     sanitiser
@@ -29,47 +18,6 @@ static SANITISER: LazyLock<ammonia::Builder<'static>> = LazyLock::new(|| {
         .add_allowed_classes("span", ["mention", "aside"]);
     sanitiser
 });
-
-fn parse(text: &str) -> impl Iterator<Item = Event<'_>> {
-    let widest = text.split(['\n', '\r']).map(|line| line.matches('|').count()).max().unwrap_or_default();
-    let mut options = Options::ENABLE_STRIKETHROUGH;
-    options.set(Options::ENABLE_TABLES, widest * text.matches(['\n', '\r']).count() <= MAX_CELLS);
-    TextMergeStream::new(Parser::new_ext(text, options))
-}
-
-/// Markdown carries a quotation on to the next line. In a chat, that line is the reply.
-fn with_quotations_ended(text: &str) -> String {
-    let mut ended = String::new();
-    let (mut in_quotation, mut in_fence) = (false, false);
-    for line in text.split_inclusive('\n') {
-        let quotes = !in_fence && line.starts_with('>');
-        if in_quotation && !quotes {
-            ended.push('\n');
-        }
-        in_fence ^= line.starts_with("```") || line.starts_with("~~~");
-        in_quotation = quotes;
-        ended.push_str(line);
-    }
-    ended
-}
-
-fn is_mention(found: &str) -> bool {
-    found.eq_ignore_ascii_case("@claude")
-}
-
-/// Code and quotations do not count: pasting a log, or quoting a colleague, starts nothing.
-pub fn mentions_agent(text: &str) -> bool {
-    let mut quoted = 0_usize;
-    parse(&with_quotations_ended(text)).any(|event| {
-        match &event {
-            Event::Start(Tag::CodeBlock(_) | Tag::BlockQuote(_)) => quoted += 1,
-            Event::End(TagEnd::CodeBlock | TagEnd::BlockQuote(_)) => quoted -= 1,
-            _ => {}
-        }
-        matches!(event, Event::Text(text) | Event::Html(text)
-            if quoted == 0 && NOTABLE.find_iter(&text).any(|found| is_mention(found.as_str())))
-    })
-}
 
 pub fn markdown(text: &str) -> String {
     let (source, mut page) = (with_quotations_ended(text), Page::default());
@@ -195,6 +143,9 @@ fn link(link_type: LinkType, dest_url: CowStr<'_>) -> Event<'_> {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
+    use regex::Regex;
+
+    use hangar_domain::markdown::mentions_agent;
 
     use super::*;
 

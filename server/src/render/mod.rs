@@ -5,5 +5,5 @@ mod markdown;
 mod tool;
 
 pub use diff::patch;
-pub use markdown::{markdown, mentions_agent};
+pub use markdown::markdown;
 pub use tool::Call;

@@ -28,7 +28,7 @@ impl Call {
             FileDiff { path: String::new(), lines: edit(text("old_string"), text(new)) }
         };
         let (detail, diffs) = match name {
-            "Bash" => (
+            "Bash" | "Setup" | "Check" => (
                 Some(subject).filter(|command| command.contains('\n')).unwrap_or_default().to_owned(),
                 vec![],
             ),

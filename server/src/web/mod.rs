@@ -36,6 +36,7 @@ pub struct Web {
     pub trusted_login: bool,
     pub behind_tls: bool,
     pub rates: Rates,
+    pub webhook_secrets: Arc<std::path::Path>,
 }
 
 pub fn routes(web: Web) -> Router {

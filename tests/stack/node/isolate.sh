@@ -84,6 +84,7 @@ private_network() {
   ip link set lo up
   ip link add node0 type bridge
   ip addr add "$NODE_IP/32" dev node0
+  ip addr add "$OUTSIDE_IP/32" dev node0
   ip link set node0 up
   ip route add "$SERVICE_CIDR" dev node0 src "$NODE_IP"
 }

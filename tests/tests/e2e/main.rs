@@ -9,6 +9,8 @@ mod checkouts;
 mod failures;
 mod identity;
 mod isolation;
+mod issues;
+mod jobs;
 mod lifecycle;
 mod own_machine;
 mod pages;

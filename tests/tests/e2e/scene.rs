@@ -65,7 +65,8 @@ impl Scene {
                 "git clone -q {url} {name}; cd {name}; commit first; {seed}; git push -q origin main"
             ))
             .await;
-        (spec["url"], spec["credential"]) = (json!(url), json!("acme"));
+        (spec["url"], spec["credential"]) =
+            (json!(url), json!(if spec["mode"] == "Direct" { "direct" } else { "acme" }));
         self.try_apply("", &[self.object("Repository", &name, spec)]).await.unwrap();
         self.until("repository", &name, |status| condition(status, "Ready")["status"] == "True").await;
         name

@@ -46,7 +46,7 @@ async fn a_token_rotates_without_a_restart_and_the_forges_errors_are_explained()
 }
 
 /// Tunnels every CONNECT to `target`, and notes what was asked for.
-async fn connect_proxy(target: String, asked: Arc<Mutex<Vec<String>>>) -> String {
+pub async fn connect_proxy(target: String, asked: Arc<Mutex<Vec<String>>>) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
     tokio::spawn(async move {
@@ -166,7 +166,7 @@ async fn github(
 
 #[tokio::test]
 async fn a_github_apps_tokens_are_scoped_reused_and_refreshed() {
-    let world = World::new().await;
+    let mut world = World::new().await;
     let new_key = async || world.laptop.run("openssl genrsa -traditional 2048 | tee key.pem").await;
     let (wrong_key, key) = (new_key().await, new_key().await);
     let (minutes, minted) = (Arc::new(AtomicI64::new(60)), Arc::<Mutex<Vec<Value>>>::default());
@@ -202,6 +202,20 @@ async fn a_github_apps_tokens_are_scoped_reused_and_refreshed() {
     assert_contains(agent.fail("git fetch").await, "the forge refused the credential");
     agent.run("git -c protocol.version=0 ls-remote; git -c protocol.version=0 ls-remote").await;
     assert_eq!(minted.lock().unwrap().len(), 4, "a revoked token is replaced, and so is one about to expire");
+
+    // The other gateway has no app, and must not take the task.
+    world.gateway = gateway;
+    world
+        .operator
+        .put_repository(&RepositoryRow { forge: hangar_domain::forge::Forge::GitHub, ..world.app.clone() })
+        .await
+        .unwrap();
+    let session = world.database.read("SELECT id FROM sessions").await;
+    world.caller(MEMBER1).await.post(&format!("/api/sessions/{session}/pull-request"), json!({})).await;
+    assert_eq!(
+        minted.lock().unwrap()[4]["permissions"],
+        json!({"contents": "read", "pull_requests": "write"})
+    );
 }
 
 #[tokio::test]

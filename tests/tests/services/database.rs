@@ -32,6 +32,7 @@ async fn furnished() -> (World, Events) {
     admin.post(&format!("{room}/read"), json!({"number": 1})).await;
     admin.create("/api/tokens", json!({"name": "ci"})).await;
     admin.create("/api/companions", json!({"name": "laptop"})).await;
+    admin.create("/api/jobs", json!({"repository": "app", "prompt": "go"})).await;
     admin.say(&admin.room("private", &[MEMBER1]).await, "secret").await;
     let mut events = Events::open(&admin, &room, None).await;
     events.until("presence").await;
@@ -42,8 +43,17 @@ async fn furnished() -> (World, Events) {
 #[tokio::test]
 async fn the_server_reads_nothing_without_a_person_and_no_other_service_reads_at_all() {
     let (World { database, server: _running, .. }, _present) = furnished().await;
-    let closed =
-        ["_sqlx_migrations", "sign_ins", "rate_limits", "access_lists", "checkpoints", "waiting_line"];
+    let closed = [
+        "_sqlx_migrations",
+        "sign_ins",
+        "rate_limits",
+        "access_lists",
+        "checkpoints",
+        "waiting_line",
+        "delivery_grants",
+        "forge_tasks",
+        "forge_triggers",
+    ];
     let admins_own = [
         "audit_log",
         "personal_tokens",
@@ -123,7 +133,8 @@ async fn a_person_writes_only_as_themselves_and_only_where_they_can_read() {
     let find = async |table: &str, condition: &str| {
         database.read(&format!("SELECT id FROM {table} WHERE {condition}")).await
     };
-    let (open, private) = (find("rooms", "name <> 'private'").await, find("rooms", "name = 'private'").await);
+    let (open, private) =
+        (find("rooms", "name LIKE 'session%'").await, find("rooms", "name = 'private'").await);
     let (seen, unseen) = (find("messages", "body = 'done'").await, find("messages", "body = 'secret'").await);
     let (me, other) =
         ("current_person()", format!("'{}'", find("people", &format!("email = '{ADMIN}'")).await));
@@ -176,7 +187,8 @@ async fn a_person_writes_only_as_themselves_and_only_where_they_can_read() {
             .await,
         "0"
     );
-    let opening = format!("UPDATE rooms SET session_id = (SELECT id FROM sessions) WHERE id = '{private}'");
+    let opening =
+        format!("UPDATE rooms SET session_id = (SELECT id FROM sessions LIMIT 1) WHERE id = '{private}'");
     assert_contains(
         database.sql("hangar_owner", &opening).await.unwrap_err(),
         "never becomes a session room",

@@ -32,6 +32,7 @@ struct Fixture {
     shared: String,
     session: String,
     dispatch: String,
+    job: String,
     message: String,
     token: String,
     companion: String,
@@ -65,8 +66,11 @@ async fn fixture(world: &World, actor: &str) -> Fixture {
         _ => world.caller(ADMIN).await,
     };
     admin.delete(&format!("/api/roster/{LEAVER}")).await;
+    let job = id(&owner.create("/api/jobs", body("jobs")).await);
+    owner.post(&format!("/api/dispatches/{job}/cancel"), json!({})).await;
     Fixture {
         caller,
+        job,
         session: sandbox.session.to_string(),
         dispatch: text(&owner.say(&shared, "@claude go").await["dispatch_id"]).into(),
         message: id(&owner.say(&private, "hello").await),
@@ -82,6 +86,7 @@ fn body(path: &str) -> Value {
         "login" | "roster" | "members" => json!({"email": SPARE}),
         "rooms" | "tokens" => json!({"name": "x"}),
         "sessions" => json!({"repository": "app"}),
+        "jobs" => json!({"repository": "app", "prompt": "x"}),
         "dispatches" => json!({"prompt": "x"}),
         "messages" => json!({"body": "x"}),
         "read" => json!({"number": 1}),
@@ -97,6 +102,7 @@ async fn attempt(fixture: &Fixture, row: &str) -> u16 {
     let id = match kind {
         "sessions" => &fixture.session,
         "dispatches" | "turns" => &fixture.dispatch,
+        "jobs" => &fixture.job,
         "messages" => &fixture.message,
         "companions" => &fixture.companion,
         _ => &fixture.token,
@@ -108,6 +114,7 @@ async fn attempt(fixture: &Fixture, row: &str) -> u16 {
         ("{email}", SPARE),
         ("{emoji}", "👍"),
         ("{name}", "page.js"),
+        ("{credential}", "acme"),
         ("/search", "/search?q=hello"),
     ];
     let path = fillings.iter().fold(pattern.to_owned(), |path, (blank, value)| path.replace(blank, value));

@@ -31,6 +31,10 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="Complete")].reason
       name: Reason
       type: string
+    - jsonPath: .status.pullRequest
+      name: Pull request
+      priority: 1
+      type: string
     - jsonPath: .status.commit
       name: Commit
       priority: 1
@@ -47,13 +51,15 @@ spec:
             description: What is asked, of which session, and by whom.
             properties:
               branch:
-                description: A job's branch.
+                description: A job's branch. If absent, a new one under `hangar/job/`.
                 maxLength: 255
                 nullable: true
                 type: string
               cancel:
                 default: false
-                description: Stops the dispatch. Work done so far is committed and pushed.
+                description: >-
+                  Stops the dispatch. A turn's work so far is committed and pushed, and a job's
+                  is not.
                 type: boolean
               person:
                 description: The email address of whoever asks. They become the author of the turn's commits.
@@ -67,9 +73,7 @@ spec:
                 nullable: true
                 type: string
               repository:
-                description: >-
-                  The Repository of a job, which is a dispatch with no session. This version
-                  refuses jobs.
+                description: The Repository of a job, which is a dispatch with no session.
                 maxLength: 253
                 nullable: true
                 pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
@@ -206,6 +210,10 @@ spec:
                 description: The dispatch's id in Hangar's database and audit log.
                 nullable: true
                 type: string
+              mode:
+                description: "`Direct` if its sandbox holds the forge's token."
+                nullable: true
+                type: string
               order:
                 description: >-
                   Its place among dispatches created in the same second, kept while it waits for
@@ -239,6 +247,10 @@ spec:
                 - Failed
                 - Cancelled
                 - Refused
+                type: string
+              pullRequest:
+                description: The address of its branch's pull request.
+                nullable: true
                 type: string
               reply:
                 description: The agent's answer, cut at 16 KiB. Absent for a request made on the web.

@@ -19,6 +19,9 @@ spec:
     - jsonPath: .spec.url
       name: URL
       type: string
+    - jsonPath: .spec.mode
+      name: Mode
+      type: string
     - jsonPath: .status.conditions[?(@.type=="Ready")].status
       name: Ready
       type: string
@@ -68,6 +71,13 @@ spec:
                 maxLength: 65536
                 nullable: true
                 type: string
+              checkTries:
+                default: 3
+                description: How many tries a job's agent gets to pass `check`, the first among them.
+                format: uint8
+                maximum: 10.0
+                minimum: 1.0
+                type: integer
               cloneFilter:
                 description: "Makes the clone a partial one, which fetches the rest on use: `blob:none`, `blob:limit=1m` or `tree:0`."
                 maxLength: 32
@@ -94,17 +104,30 @@ spec:
                 type: string
               forge:
                 default: Plain
-                description: Which forge serves the repository. Git works the same with each.
+                description: Which forge serves the repository. `Plain` has no pull requests and no issues.
                 enum:
                 - GitHub
                 - Gitea
                 - Plain
                 type: string
+              issues:
+                description: >-
+                  Lets people with write access start jobs from the forge's issues. It takes a
+                  webhook.
+                nullable: true
+                properties:
+                  label:
+                    default: hangar
+                    description: Adding this label to an issue starts a job, as a mention of @claude does.
+                    maxLength: 255
+                    minLength: 1
+                    type: string
+                type: object
               mode:
                 default: Gateway
                 description: |-
-                  How sandboxes reach the forge. This version has no direct mode, so a Repository that asks for it
-                  is not Ready.
+                  In `Direct` mode sandboxes hold the forge's token, and no rule of Hangar's binds their pushes. It takes a
+                  credential that the chart's values mark as `direct`.
                 enum:
                 - Gateway
                 - Direct

@@ -46,9 +46,12 @@ spec:
             properties:
               allowHosts:
                 default: []
-                description: "Hosts that a sandbox may reach through the gateway. Not in effect in this version: it reaches none."
+                description: |-
+                  Hosts that a sandbox may reach through the gateway, besides the chart's: `pypi.org` or `*.example.org`, on
+                  ports 80 and 443, or either with `:PORT`. The agent can send them whatever it can read.
                 items:
                   type: string
+                maxItems: 256
                 type: array
               diskSize:
                 description: |-

@@ -192,6 +192,10 @@ spec:
                 description: The session's id in Hangar's database and audit log.
                 nullable: true
                 type: string
+              mode:
+                description: "`Direct` if its sandbox holds the forge's token."
+                nullable: true
+                type: string
               outsideChange:
                 description: |-
                   What happened to the branch outside Hangar before the latest turn: `FastForwarded`, `AlreadyIncluded`,
@@ -222,6 +226,10 @@ spec:
                 type: string
               pod:
                 description: The sandbox's pod, while there is one.
+                nullable: true
+                type: string
+              pullRequest:
+                description: The address of its branch's pull request.
                 nullable: true
                 type: string
               url:

@@ -63,7 +63,7 @@ pub async fn receive_pack(caller: Caller, headers: HeaderMap, body: Body) -> Res
     }
 
     let (to_client, mut chunks) = mpsc::channel(RELAY_BACKLOG);
-    caller.gateway.pushes.clone().spawn(async move {
+    caller.gateway.in_flight.clone().spawn(async move {
         let _held = explanation;
         // Room for the report is kept from the start, so no client can hold this task up by not reading.
         let place = to_client.try_reserve();

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use crate::companion::{Changes, ConsoleEvent};
+use crate::forge::Forge;
 use crate::ids::{DispatchId, RoomId, SandboxId, SessionId};
 use crate::outcome::{Cause, DispatchPhase, Usage};
 
@@ -34,6 +35,12 @@ pub struct Session {
     pub base_branch: String,
     /// The companion on someone's own machine that runs it. Null for a sandbox pod.
     pub companion: Option<String>,
+    /// It stands for a job, which takes no turns.
+    pub job: bool,
+    pub forge: Forge,
+    /// Its sandbox holds the forge's token.
+    pub direct: bool,
+    pub pull_request: Option<String>,
     /// Pending, Starting, Ready, Working, Suspended, Failed or Closed.
     pub phase: String,
     /// Why it closed, what it waits for, or why its sandbox ended.
@@ -49,7 +56,15 @@ pub struct Session {
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Dispatch {
     pub id: DispatchId,
-    pub session_id: SessionId,
+    /// Null for a job.
+    pub session_id: Option<SessionId>,
+    /// Where it shows. A job that was not asked for in a private room gets one of its own.
+    pub room_id: RoomId,
+    pub repository: String,
+    /// The number of the issue that a job works on.
+    pub issue: Option<u64>,
+    /// Its sandbox holds the forge's token.
+    pub direct: bool,
     /// The name of its Dispatch resource.
     pub resource: String,
     pub person: Option<String>,
@@ -65,7 +80,7 @@ pub struct Dispatch {
     pub branch: String,
     /// The branch's tip on the forge when the turn ended.
     pub commit: Option<String>,
-    /// Null, since this version opens no pull requests.
+    /// The address of its branch's pull request.
     pub pull_request: Option<String>,
     /// What happened to the branch outside Hangar before this turn.
     pub outside_change: Option<Cause>,

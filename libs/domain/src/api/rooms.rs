@@ -111,3 +111,9 @@ pub struct Search {
     pub q: String,
     pub room: Option<RoomId>,
 }
+
+impl Room {
+    pub fn is_of_job(&self) -> bool {
+        self.session.as_ref().is_some_and(|session| session.job)
+    }
+}

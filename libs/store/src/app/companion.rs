@@ -1,12 +1,12 @@
 //! What the server does on a companion's behalf.
 
 use hangar_domain::companion::{
-    Assignment, Attach, EventBatch, EventReceipt, Finish, Hello, Join, OutsideChange, SandboxSettings,
+    Assignment, Attach, EventBatch, EventReceipt, Finish, Grant, Hello, Join, OutsideChange, SandboxSettings,
     Sessions, Turn, Welcome,
 };
 use hangar_domain::ids::DispatchId;
 use hangar_domain::outcome::Cause;
-use hangar_domain::token::{CompanionToken, TokenHash};
+use hangar_domain::token::{CompanionToken, GrantToken, TokenHash};
 use sqlx::types::Json;
 use sqlx::{query, query_scalar};
 use uuid::Uuid;
@@ -122,6 +122,26 @@ impl AppStore {
             .bind(storable(change))
             .bind(storable(&change.news()));
         Ok(query.fetch_one(&self.pool).await?.0)
+    }
+
+    pub async fn grant(
+        &self,
+        token: &TokenHash,
+        dispatch: DispatchId,
+        grant: &Grant,
+    ) -> Result<Decision<()>> {
+        let hash = GrantToken::from(&*grant.token).hash();
+        let query = query_scalar("SELECT companion_grant($1, $2, $3, $4, $5)")
+            .bind(token.as_bytes())
+            .bind(dispatch.0);
+        Ok(unless(
+            query
+                .bind(hash.as_bytes())
+                .bind(grant.old.as_str())
+                .bind(grant.new.as_str())
+                .fetch_one(&self.pool)
+                .await?,
+        ))
     }
 
     pub async fn finish(

@@ -59,7 +59,7 @@ impl Person {
              SELECT jsonb_build_object('author', email, 'body', left(body, 16384))
              FROM recent JOIN people p ON p.id = author_id WHERE dispatch_id IS NULL AND number > (
                SELECT coalesce(max(number), 0) FROM recent JOIN dispatches d ON d.id = dispatch_id
-               WHERE phase = 'Succeeded' AND strpos(brief, '<hangar-context>') > 0)
+               WHERE phase = 'Succeeded' AND d.id <> d.session_id AND strpos(brief, '<hangar-context>') > 0)
                AND NOT EXISTS (SELECT FROM rooms r JOIN sessions s ON s.id = r.session_id
                  JOIN companions c ON c.id = s.companion_id
                  WHERE r.id = $1 AND c.person_id <> p.id AND p.email <> ALL (c.allowed))

@@ -1,6 +1,7 @@
 //! The server's queries, as `hangar_app`.
 
 mod companion;
+mod jobs;
 mod live;
 mod local_companions;
 mod messages;
@@ -11,6 +12,7 @@ mod rooms;
 mod roster;
 mod sessions;
 
+pub use jobs::TaskState;
 pub use live::News;
 pub use person::{Person, Proof};
 pub use rooms::Overview;

@@ -32,14 +32,14 @@ pub struct EndedTurn {
 
 const OVERVIEW: &str = "SELECT jsonb_build_object(
     'sessions', ARRAY(SELECT to_jsonb(r) #- '{session,changes}' FROM api_rooms r WHERE id = ANY (ARRAY(
-        SELECT r.id FROM sessions s JOIN rooms r ON r.session_id = s.id WHERE state = 'open'
+        SELECT r.id FROM sessions s JOIN rooms r ON r.session_id = s.id WHERE state = 'open' AND NOT job
         ORDER BY active_at DESC LIMIT 30)) ORDER BY position DESC),
     'private_rooms', ARRAY(SELECT r FROM api_rooms r WHERE id = ANY (ARRAY(
         SELECT id FROM rooms WHERE id = ANY (ARRAY(SELECT current_private_rooms()))
         ORDER BY active_at DESC LIMIT 200)) ORDER BY lower(name)),
     'ended', ARRAY(SELECT jsonb_build_object('id', d.id, 'phase', phase, 'room_id', r.id, 'room_name', name)
-        FROM dispatches d JOIN rooms r USING (session_id)
-        WHERE person_id = (SELECT current_person()) AND finished_at > now() - interval '10 minutes'))";
+        FROM dispatches d JOIN sessions s ON s.id = d.session_id JOIN rooms r ON r.session_id = s.id OR r.id = s.private_room
+        WHERE d.person_id = (SELECT current_person()) AND finished_at > now() - interval '10 minutes'))";
 
 impl Person {
     pub async fn overview(&self) -> Result<Overview> {
@@ -47,7 +47,12 @@ impl Person {
     }
 
     pub async fn rooms(&self, paging: &Paging) -> Result<Decision<Page<Room>>> {
-        self.page(Select::from("api_rooms"), Order::Falling("position"), paging).await
+        self.page(
+            Select::from("api_rooms").and("of_job = ?", Some(false)),
+            Order::Falling("position"),
+            paging,
+        )
+        .await
     }
 
     pub async fn room(&self, room: RoomId) -> Result<Option<Room>> {

@@ -3,7 +3,7 @@
 use hangar_domain::api::{ConsoleEntry, Dispatch, Page, Paging, Repository, Session, Setup};
 use hangar_domain::branch::BranchName;
 use hangar_domain::brief::Brief;
-use hangar_domain::ids::{DispatchId, MessageId, SessionId};
+use hangar_domain::ids::{DispatchId, MessageId, RoomId, SessionId};
 use sqlx::query_scalar;
 use sqlx::types::Json;
 
@@ -53,7 +53,12 @@ impl Person {
     }
 
     pub async fn sessions(&self, paging: &Paging) -> Result<Decision<Page<Session>>> {
-        self.page(Select::from("api_sessions"), Order::Falling("position"), paging).await
+        self.page(
+            Select::from("api_sessions").and("job = ?", Some(false)),
+            Order::Falling("position"),
+            paging,
+        )
+        .await
     }
 
     pub async fn close_session(&self, session: SessionId) -> Result<Decision<()>> {
@@ -73,8 +78,17 @@ impl Person {
     }
 
     pub async fn dispatches(&self, session: SessionId, paging: &Paging) -> Result<Decision<Page<Dispatch>>> {
-        let select = Select::from("api_dispatches").and("session_id = ?", Some(session.0));
+        let select = Select::from("api_dispatches").and("holder = ?", Some(session.0));
         self.page(select, Order::Falling("position"), paging).await
+    }
+
+    /// The last that was asked for in a private room.
+    pub async fn latest_job(&self, room: RoomId) -> Result<Option<Dispatch>> {
+        let query = query_scalar(
+            "SELECT to_jsonb(d) FROM api_dispatches d WHERE id = (SELECT dispatch_id FROM messages
+             WHERE room_id = $1 AND author_kind = 'user' AND dispatch_id IS NOT NULL ORDER BY number DESC LIMIT 1)",
+        );
+        Ok(self.read(query.bind(room.0)).await?.pop())
     }
 
     /// The turn that runs or ran last, or else the newest.

@@ -116,6 +116,20 @@ impl OperatorStore {
         Ok(unless(query.fetch_one(&self.pool).await?))
     }
 
+    pub async fn register_job(&self, resource: &ResourceKey, job: &NewJob) -> Result<Decision<()>> {
+        let query = query_scalar("SELECT operator_register_job($1, $2, $3, $4, $5, $6, $7, $8, $9)")
+            .bind(&resource.uid)
+            .bind(&resource.name)
+            .bind(&job.repository)
+            .bind(job.person.as_ref().map(Email::as_str))
+            .bind(job.branch.as_ref().map(BranchName::as_str))
+            .bind(job.take_branch)
+            .bind(hangar_domain::brief::title(&job.brief.request))
+            .bind(&job.brief.request)
+            .bind(&job.brief.text);
+        Ok(unless(query.fetch_one(&self.pool).await?))
+    }
+
     pub async fn dispatch(&self, uid: &str) -> Result<Option<DispatchRow>> {
         let query = query_scalar::<_, Option<Json<_>>>("SELECT operator_dispatch($1)").bind(uid);
         Ok(query.fetch_one(&self.pool).await?.map(|row| row.0))

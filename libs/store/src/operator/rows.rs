@@ -4,6 +4,7 @@ use hangar_domain::branch::BranchName;
 use hangar_domain::brief::Brief;
 use hangar_domain::companion::SandboxSettings;
 use hangar_domain::email::Email;
+use hangar_domain::forge::Forge;
 use hangar_domain::ids::{DispatchId, RoomId, SandboxId, SessionId};
 use hangar_domain::outcome::{Cause, DispatchPhase, Usage};
 use hangar_domain::repository::RepositoryUrl;
@@ -23,6 +24,11 @@ pub struct RepositoryRow {
     pub setup: Option<String>,
     pub clone_filter: Option<String>,
     pub sparse_paths: Vec<String>,
+    pub forge: Forge,
+    pub direct: bool,
+    pub check_script: Option<String>,
+    pub check_tries: u8,
+    pub issue_label: Option<String>,
     pub access: Option<AccessList>,
 }
 
@@ -71,6 +77,7 @@ pub struct SessionRow {
     pub awaits_push: bool,
     /// What the room has been told is in its way.
     pub trouble: Option<Cause>,
+    pub pull_request: Option<String>,
     pub companion: Option<CompanionRow>,
     /// Since its sandbox became ready or its last turn ended.
     pub idle_seconds: Option<u64>,
@@ -170,6 +177,15 @@ pub struct NewDispatch {
     pub brief: Brief,
 }
 
+#[derive(Clone, Debug, PartialEq)]
+pub struct NewJob {
+    pub repository: String,
+    pub person: Option<Email>,
+    pub branch: Option<BranchName>,
+    pub take_branch: bool,
+    pub brief: Brief,
+}
+
 #[derive(Clone, Debug, Deserialize)]
 pub struct DispatchRow {
     pub id: DispatchId,
@@ -182,6 +198,9 @@ pub struct DispatchRow {
     pub usage: Option<Usage>,
     pub started_at: Option<Timestamp>,
     pub finished_at: Option<Timestamp>,
+    pub pull_request: Option<String>,
+    #[serde(default)]
+    pub direct: bool,
     pub outside_change: Option<Cause>,
 }
 
@@ -198,6 +217,7 @@ pub struct Inventory {
     pub repositories: Vec<String>,
     pub warm: Vec<Warm>,
     pub sessions: Vec<Registered<SessionId>>,
+    pub jobs: Vec<Registered<SessionId>>,
     pub dispatches: Vec<Registered<DispatchId>>,
 }
 
@@ -212,6 +232,17 @@ pub struct Warm {
 pub struct Unmirrored {
     pub sessions: Vec<WebSession>,
     pub dispatches: Vec<WebDispatch>,
+    pub jobs: Vec<WebJob>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct WebJob {
+    pub id: DispatchId,
+    pub name: String,
+    pub repository: String,
+    pub person: Option<String>,
+    pub branch: String,
+    pub took_branch: bool,
 }
 
 #[derive(Debug, Deserialize)]

@@ -1,6 +1,6 @@
 //! A Session's status, from its row and its phase.
 
-use hangar_crds::SessionStatus;
+use hangar_crds::{Mode, SessionStatus};
 use hangar_domain::outcome::{Cause, SessionPhase};
 use hangar_store::operator::{Isolation, SessionState};
 
@@ -49,6 +49,11 @@ fn status(observed: &Observed<'_>, phase: SessionPhase, cause: &Cause) -> Sessio
         url: row.and_then(|row| {
             Some(observed.install.public_url.as_ref()?.join(&format!("/rooms/{}", row.room?)).ok()?.into())
         }),
+        mode: observed
+            .repository
+            .filter(|repository| repository.spec.mode == Mode::Direct)
+            .map(|_| "Direct".into()),
+        pull_request: row.and_then(|row| row.pull_request.clone()),
         outside_change: row.and_then(|row| row.outside_change.clone()),
         conditions: vec![
             conditions.make(READY, Some(ready), cause),

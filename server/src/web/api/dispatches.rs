@@ -76,6 +76,6 @@ pub async fn console(
     Ok(Json(person.console(dispatch.id, &paging).await??))
 }
 
-async fn find(person: &Person, id: DispatchId) -> Reply<Dispatch> {
+pub async fn find(person: &Person, id: DispatchId) -> Reply<Dispatch> {
     person.dispatch(id).await?.map(Json).ok_or_else(|| Problem::no_such("dispatch"))
 }

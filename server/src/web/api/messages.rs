@@ -6,13 +6,13 @@ use axum::http::StatusCode;
 use hangar_domain::api::{Message, Page, Paging, Search};
 use hangar_domain::brief::{Brief, MAX_PROMPT_BYTES, clean};
 use hangar_domain::ids::{MessageId, RoomId};
+use hangar_domain::markdown::mentions_agent;
 use hangar_domain::text::is_emoji;
 use hangar_store::app::Person;
 use serde::Deserialize;
 use utoipa::ToSchema;
 
 use crate::problem::{Body, Path, Problem, Query, Reply};
-use crate::render::mentions_agent;
 use crate::web::Web;
 use crate::web::auth::SignedIn;
 use crate::web::visible::InRoom;
@@ -33,7 +33,7 @@ pub async fn list(InRoom(person, room): InRoom, Query(paging): Query<Paging>) ->
     Ok(Json(person.messages(room.id, &paging).await??))
 }
 
-/// Post a message. A mention of @claude queues a turn, whose id is then in `dispatch_id`.
+/// Post a message. A mention of @claude queues a turn, or a job in a private room with a repository, whose id is then in `dispatch_id`.
 #[utoipa::path(post, path = "/api/rooms/{id}/messages", operation_id = "post_message", params(("id" = RoomId, Path)),
     request_body = NewMessage, responses((status = 201, body = Message)))]
 pub async fn post(

@@ -2,6 +2,7 @@
 
 mod companions;
 mod dispatches;
+mod jobs;
 mod members;
 mod messages;
 mod records;
@@ -10,6 +11,7 @@ mod roster;
 mod sessions;
 mod sign_in;
 mod tokens;
+mod webhooks;
 
 use axum::routing::get;
 use axum::{Json, Router};
@@ -48,6 +50,10 @@ fn described() -> (Router<Web>, openapi::OpenApi) {
         .routes(routes!(sessions::list, sessions::open))
         .routes(routes!(sessions::read, sessions::close))
         .routes(routes!(dispatches::list, dispatches::queue))
+        .routes(routes!(sessions::pull_request))
+        .routes(routes!(jobs::list, jobs::submit))
+        .routes(routes!(jobs::continue_as_session))
+        .routes(routes!(webhooks::receive))
         .routes(routes!(dispatches::read))
         .routes(routes!(dispatches::cancel))
         .routes(routes!(dispatches::console))

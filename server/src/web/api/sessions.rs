@@ -1,23 +1,25 @@
-//! Opening, reading and closing sessions.
+//! Opening, reading and closing sessions, and proposing their work.
 
 use std::time::Duration;
 
 use axum::Json;
+use axum::extract::State;
 use axum::http::StatusCode;
 use hangar_domain::api::{Page, Paging, Repository, Session};
 use hangar_domain::ids::SessionId;
 use hangar_domain::outcome::Cause;
 use hangar_domain::text::optional;
-use hangar_store::app::{Person, SessionRequest};
+use hangar_store::app::{Person, SessionRequest, TaskState};
 use serde::Deserialize;
 use tokio::time::{Instant, sleep};
 use utoipa::ToSchema;
 
 use crate::problem::{Body, Path, Problem, Query, Reply};
+use crate::web::Web;
 use crate::web::auth::SignedIn;
 use crate::web::limits::{optional_name, typed_name};
 
-const PUSH_PATIENCE: Duration = Duration::from_secs(30);
+const FORGE_PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -75,7 +77,7 @@ pub async fn open(
     let id = person.open_session(&new.checked()?).await??;
     // So that no push of the last holder lands after this answer. The sandbox waits for that in any case.
     let started = Instant::now();
-    while person.awaits_push(id).await? && started.elapsed() < PUSH_PATIENCE {
+    while person.awaits_push(id).await? && started.elapsed() < FORGE_PATIENCE {
         sleep(Duration::from_millis(100)).await;
     }
     Ok((StatusCode::CREATED, find(&person, id).await?))
@@ -96,6 +98,30 @@ pub async fn close(SignedIn(person): SignedIn, Path(id): Path<SessionId>) -> Res
     Ok(StatusCode::NO_CONTENT)
 }
 
-async fn find(person: &Person, id: SessionId) -> Reply<Session> {
+/// Open a draft pull request for a session's branch, unless it has one. If the forge has not answered within
+/// 30 seconds, the answer is 202, and the room is told later.
+#[utoipa::path(post, path = "/api/sessions/{id}/pull-request", operation_id = "open_pull_request", params(("id" = SessionId, Path)),
+    responses((status = 200, body = Session), (status = 202, body = Session)))]
+pub async fn pull_request(
+    State(web): State<Web>,
+    SignedIn(person): SignedIn,
+    Path(id): Path<SessionId>,
+) -> Result<(StatusCode, Json<Session>), Problem> {
+    web.count_dispatch(&person).await?;
+    let (task, started) = (person.ask_for_pull_request(id).await??, Instant::now());
+    let status = loop {
+        match person.forge_task(task).await?.ok_or_else(|| Problem::no_such("session"))? {
+            TaskState { ended: true, trouble: Some(why) } => {
+                return Err(Problem::new("PullRequestFailed", why));
+            }
+            TaskState { ended: true, .. } => break StatusCode::OK,
+            _ if started.elapsed() > FORGE_PATIENCE => break StatusCode::ACCEPTED,
+            _ => sleep(Duration::from_millis(200)).await,
+        }
+    };
+    Ok((status, find(&person, id).await?))
+}
+
+pub async fn find(person: &Person, id: SessionId) -> Reply<Session> {
     person.session(id).await?.map(Json).ok_or_else(|| Problem::no_such("session"))
 }

@@ -2,7 +2,7 @@
 
 use askama::Template;
 use axum::response::Html;
-use hangar_domain::api::{ConsoleEntry, Dispatch, Paging};
+use hangar_domain::api::{ConsoleEntry, Dispatch, Identity, Paging};
 use hangar_domain::companion::ConsoleEvent;
 use hangar_domain::ids::DispatchId;
 use hangar_domain::outcome::DispatchPhase;
@@ -19,6 +19,7 @@ const ENTRIES_PER_PAGE: u16 = 200;
 #[derive(Template)]
 #[template(path = "console/turn.html")]
 struct Turn<'a> {
+    me: &'a Identity,
     dispatch: &'a Dispatch,
     /// Newest first.
     entries: Vec<ConsoleEntry>,
@@ -36,14 +37,21 @@ pub struct Entry<'a> {
 #[derive(Template)]
 #[template(path = "console/head.html")]
 pub struct Head<'a> {
+    pub me: &'a Identity,
     pub dispatch: &'a Dispatch,
 }
 
 pub async fn render(person: &Person, dispatch: &Dispatch, cursor: Option<String>) -> Result<String, Problem> {
     let paging = Paging { cursor, limit: Some(ENTRIES_PER_PAGE) };
     let page = person.console_backwards(dispatch.id, &paging).await??;
-    Ok(Turn { dispatch, entries: page.items, earlier: page.next, continued: paging.cursor.is_some() }
-        .render()?)
+    Ok(Turn {
+        me: person.identity(),
+        dispatch,
+        entries: page.items,
+        earlier: page.next,
+        continued: paging.cursor.is_some(),
+    }
+    .render()?)
 }
 
 pub async fn turn(

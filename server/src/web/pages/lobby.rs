@@ -9,7 +9,7 @@ use crate::problem::Query;
 use crate::render::markdown;
 use crate::web::auth::SignedIn;
 
-const MAX_CHOICES: u16 = 500;
+pub const MAX_CHOICES: u16 = 500;
 
 #[derive(Template)]
 #[template(path = "lobby/home.html")]
@@ -45,10 +45,13 @@ pub async fn new_session(shell: Shell, SignedIn(person): SignedIn) -> Shown {
 
 #[derive(Template)]
 #[template(path = "lobby/new_room.html")]
-struct NewRoom;
+struct NewRoom {
+    repositories: Vec<Repository>,
+}
 
 pub async fn new_room(shell: Shell, SignedIn(person): SignedIn) -> Shown {
-    shell.around(&person, "New room", NewRoom).await
+    let repositories = person.repositories(&Paging::first(MAX_CHOICES)).await??.items;
+    shell.around(&person, "New room", NewRoom { repositories }).await
 }
 
 #[derive(Template)]

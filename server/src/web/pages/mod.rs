@@ -3,6 +3,7 @@
 mod admin;
 mod assets;
 mod console;
+mod jobs;
 mod lobby;
 mod room;
 mod shell;
@@ -21,6 +22,9 @@ pub fn table() -> Vec<(&'static str, MethodRouter<Web>)> {
         ("/auth/callback", get(auth::callback)),
         ("/new/session", get(lobby::new_session)),
         ("/new/room", get(lobby::new_room)),
+        ("/new/job", get(jobs::form)),
+        ("/jobs", get(jobs::list)),
+        ("/jobs/{id}", get(jobs::one)),
         ("/search", get(lobby::search)),
         ("/companions", get(lobby::companions)),
         ("/tokens", get(lobby::tokens)),

@@ -9,6 +9,7 @@ use hangar_domain::api::{
     AuthorKind, Identity, Member, Message, Page, Paging, Presence, Room, RoomEvent, RoomRole, RosterEntry,
     Setup,
 };
+use hangar_domain::forge::Forge;
 use hangar_domain::ids::DispatchId;
 use hangar_domain::outcome::DispatchPhase;
 
@@ -34,15 +35,31 @@ struct RoomPage<'a> {
     setup: Setup,
 }
 
-pub async fn page(shell: Shell, InRoom(person, room): InRoom, Query(paging): Query<Paging>) -> Shown {
+#[derive(serde::Deserialize)]
+pub struct Chosen {
+    turn: Option<DispatchId>,
+}
+
+pub async fn page(
+    shell: Shell,
+    InRoom(person, room): InRoom,
+    Query(paging): Query<Paging>,
+    Query(chosen): Query<Chosen>,
+) -> Shown {
     // These are read after the room, so that the stream from its last event misses nothing.
     let history = person.messages(room.id, &paging).await??;
+    let dispatch = match (chosen.turn, &room.session) {
+        (Some(id), _) => person.dispatch(id).await?.filter(|dispatch| dispatch.room_id == room.id),
+        (None, Some(session)) => person.current_dispatch(session.id).await?,
+        (None, None) if room.repository.is_some() => person.latest_job(room.id).await?,
+        (None, None) => None,
+    };
     let (mut console, mut setup) = (None, Setup::default());
     if let Some(session) = &room.session {
         setup = person.setup(session.id).await?;
-        if let Some(dispatch) = person.current_dispatch(session.id).await? {
-            console = Some(console::render(&person, &dispatch, None).await?);
-        }
+    }
+    if let Some(dispatch) = dispatch {
+        console = Some(console::render(&person, &dispatch, None).await?);
     }
     let main = RoomPage {
         me: person.identity(),
@@ -118,7 +135,7 @@ fn fragment(me: &Identity, update: Update) -> askama::Result<(&'static str, Stri
             RoomEvent::Console(entry) => ("console", console::Entry { entry }.render()?),
             RoomEvent::Dispatch(dispatch) => {
                 let progress = Fragment::Progress { id: &dispatch.id, phase: &dispatch.phase }.render()?;
-                ("dispatch", progress + &console::Head { dispatch }.render()?)
+                ("dispatch", progress + &console::Head { me, dispatch }.render()?)
             }
         },
     })

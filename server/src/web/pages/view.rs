@@ -36,6 +36,11 @@ pub fn short(commit: &str) -> String {
     format!("{commit:.7}")
 }
 
+/// Its number, which ends its address on every forge.
+pub fn pull_request(url: &str) -> String {
+    format!("#{}", url.rsplit('/').next().unwrap_or_default())
+}
+
 pub fn phase(phase: &DispatchPhase) -> &'static str {
     match phase {
         DispatchPhase::Queued => "Waiting for its turn",

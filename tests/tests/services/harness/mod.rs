@@ -2,6 +2,7 @@
 
 pub mod backend;
 pub mod database;
+pub mod github;
 pub mod program;
 mod sandbox;
 
@@ -75,6 +76,11 @@ impl World {
             clone_filter: None,
             sparse_paths: Vec::new(),
             access: None,
+            forge: hangar_domain::forge::Forge::Plain,
+            direct: false,
+            check_script: None,
+            check_tries: 3,
+            issue_label: None,
         };
         let (server, gateway) =
             tokio::join!(start_server(&database), start_gateway(&database, &secrets, &url, &[]));

@@ -2,7 +2,7 @@
 
 use hangar_domain::companion::SandboxSettings;
 use hangar_domain::ids::{SandboxId, SessionId};
-use hangar_domain::token::CompanionToken;
+use hangar_domain::token::{CompanionToken, GrantToken};
 use hangar_store::operator::{Destination, NewSandbox};
 use hangar_tests::shell::Shell;
 use serde_json::{Value, json};
@@ -36,6 +36,15 @@ impl World {
         let sandbox =
             self.launch(self.open(person, branch).await.unwrap().id, &SandboxSettings::default()).await;
         assert_eq!(sandbox.call("join", json!({"isolated": true})).await.0, 200);
+        sandbox
+    }
+
+    /// The sandbox of a job that has been submitted, with the job claimed and a clone of `app`.
+    pub async fn start_job(&self, id: &str) -> Sandbox {
+        let sandbox = self.launch(SessionId(id.parse().unwrap()), &SandboxSettings::default()).await;
+        assert_eq!(sandbox.call("join", json!({"isolated": true})).await.0, 200);
+        assert_eq!(sandbox.call("claim", Value::Null).await.1["id"], id);
+        sandbox.shell.run(&format!("git clone -q {} .", self.gateway.git("app"))).await;
         sandbox
     }
 
@@ -75,6 +84,29 @@ impl Sandbox {
             json!({"phase": "Succeeded", "cause": {"reason": "Succeeded", "message": ""}, "reply": reply});
         assert_eq!(self.call(&format!("{path}/finish"), report).await.0, 200);
         turn
+    }
+
+    /// Gives a git command that bears a new grant for the job's branch to go from `old` to HEAD.
+    pub async fn granted_git(&self, old: &str) -> String {
+        let (token, new) = (GrantToken::generate(), self.shell.run("git rev-parse HEAD").await);
+        let grant = json!({"token": token.expose(), "old": old, "new": new});
+        assert_eq!(self.call(&format!("dispatches/{}/grant", self.session), grant).await, (200, Value::Null));
+        format!("git -c http.extraHeader= -c 'http.extraHeader=Authorization: Bearer {}'", token.expose())
+    }
+
+    /// Pushes one commit and ends the job, as its companion would.
+    pub async fn deliver(&self, branch: &str, reply: &str) {
+        let old = self
+            .shell
+            .attempt(&format!("git checkout -q {branch}; git rev-parse HEAD"))
+            .await
+            .unwrap_or(ZERO.into());
+        let commit = self.shell.run("commit work; git rev-parse HEAD").await;
+        self.shell
+            .run(&format!("{} push -q origin HEAD:refs/heads/{branch}", self.granted_git(&old).await))
+            .await;
+        let report = json!({"phase": "Succeeded", "cause": {"reason": "Succeeded", "message": "the check passed"}, "reply": reply, "commit": commit});
+        assert_eq!(self.call(&format!("dispatches/{}/finish", self.session), report).await.0, 200);
     }
 
     pub fn request(&self, method: reqwest::Method, url: String) -> reqwest::RequestBuilder {

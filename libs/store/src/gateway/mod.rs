@@ -1,6 +1,9 @@
 //! The gateway's queries, as `hangar_gateway`.
 
+mod tasks;
+
 use hangar_domain::branch::BranchName;
+use hangar_domain::hosts::HostPattern;
 use hangar_domain::ids::{PushId, SandboxId};
 use hangar_domain::outcome::Cause;
 use hangar_domain::repository::RepositoryUrl;
@@ -8,6 +11,8 @@ use hangar_domain::token::TokenHash;
 use serde::{Deserialize, Serialize};
 use sqlx::types::Json;
 use sqlx::{PgPool, query, query_scalar};
+
+pub use tasks::*;
 
 use crate::{Decision, Result, connect, storable};
 
@@ -86,6 +91,15 @@ pub struct UnsettledPush {
     pub forge: Option<ForgeAddress>,
 }
 
+/// Where a sandbox may connect.
+#[derive(Debug, Deserialize)]
+pub struct Egress {
+    pub sandbox: SandboxId,
+    pub allow_hosts: Vec<HostPattern>,
+    /// Its repository, if that is in direct mode.
+    pub direct: Option<ForgeAddress>,
+}
+
 #[derive(Clone)]
 pub struct GatewayStore {
     pool: PgPool,
@@ -99,6 +113,17 @@ impl GatewayStore {
     pub async fn model_access(&self, token: &TokenHash) -> Result<Decision<SandboxId>> {
         let query = query_scalar::<_, Json<_>>("SELECT gateway_model_access($1)").bind(token.as_bytes());
         Ok(query.fetch_one(&self.pool).await?.0)
+    }
+
+    pub async fn egress(&self, token: &TokenHash) -> Result<Decision<Egress>> {
+        let query = query_scalar::<_, Json<_>>("SELECT gateway_egress($1)").bind(token.as_bytes());
+        Ok(query.fetch_one(&self.pool).await?.0)
+    }
+
+    pub async fn refuse_host(&self, token: &TokenHash, host: &str, notice: &str) -> Result<()> {
+        let query = query("SELECT gateway_refuse_host($1, $2, $3)").bind(token.as_bytes());
+        query.bind(host).bind(notice).execute(&self.pool).await?;
+        Ok(())
     }
 
     pub async fn git_access(&self, token: &TokenHash, repository: &str) -> Result<Decision<GitAccess>> {

@@ -1,0 +1,71 @@
+//! How git and other tools get out of the sandbox.
+
+use hangar_domain::companion::Assignment;
+use hangar_domain::token::AgentToken;
+use url::Url;
+
+use super::COMMITTER;
+use super::git::Git;
+use crate::direct;
+
+#[derive(Clone)]
+pub struct Route {
+    pub gateway: Url,
+    pub token: AgentToken,
+}
+
+impl Route {
+    pub fn at(&self, path: &str) -> String {
+        format!("{}/{path}", self.gateway.as_str().trim_end_matches('/'))
+    }
+
+    pub fn client(&self) -> reqwest::Result<reqwest::Client> {
+        crate::api::sandbox_client().build()
+    }
+
+    /// They are set even with no allowed host, so that the console can say what was refused.
+    pub fn proxy_variables(&self) -> Vec<(&'static str, String)> {
+        let proxy = self.gateway.origin().ascii_serialization().replacen(
+            "://",
+            &format!("://sandbox:{}@", self.token.expose()),
+            1,
+        );
+        let bypass = format!("{},localhost,127.0.0.1,::1", self.gateway.host_str().unwrap_or_default());
+        let proxies =
+            ["http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"].map(|name| (name, proxy.clone()));
+        let others = [("no_proxy", &*bypass), ("NO_PROXY", &bypass), ("GIT_HTTP_PROXY_AUTHMETHOD", "basic")];
+        proxies.into_iter().chain(others.map(|(name, value)| (name, value.to_owned()))).collect()
+    }
+
+    pub(super) async fn configure(&self, git: &Git, assignment: &Assignment) -> anyhow::Result<()> {
+        git.set(&format!("http.{}.extraHeader", self.at("")), &self.header()).await?;
+        git.set("user.name", COMMITTER.0).await?;
+        git.set("user.email", COMMITTER.1).await?;
+        git.set("push.default", "current").await?;
+        let own = Some(&assignment.repository).filter(|_| !assignment.direct);
+        for remote in own.into_iter().chain(&assignment.also_read) {
+            let key = format!("url.{}.insteadOf", self.at(&format!("git/{}", remote.name)));
+            for spelling in remote.url.spellings() {
+                git.run(&["config", "--global", "--add", "--", &key, &spelling]).await?;
+            }
+        }
+        self.renew(git, assignment).await
+    }
+
+    pub(super) fn header(&self) -> String {
+        format!("Authorization: Bearer {}", self.token.expose())
+    }
+
+    /// In direct mode, gives git the forge's credential as it is now.
+    pub(super) async fn renew(&self, git: &Git, assignment: &Assignment) -> anyhow::Result<()> {
+        if assignment.direct {
+            let (url, header) =
+                (assignment.repository.url.as_str(), direct::header(&direct::login(self).await?));
+            // Git LFS adds `.git`.
+            let bare = url.strip_suffix(".git").unwrap_or(url);
+            git.set(&format!("http.{bare}.extraHeader"), &header).await?;
+            git.set(&format!("http.{bare}.git.extraHeader"), &header).await?;
+        }
+        Ok(())
+    }
+}

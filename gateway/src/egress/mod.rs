@@ -1,0 +1,149 @@
+//! An HTTP and CONNECT proxy, for a SandboxClass's allowed hosts and for the forge in direct mode.
+
+mod relay;
+mod rules;
+
+use std::collections::{BTreeSet, HashSet};
+use std::net::{IpAddr, SocketAddr};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use axum::Json;
+use axum::extract::{Request, State};
+use axum::http::header::{PROXY_AUTHENTICATE, WWW_AUTHENTICATE};
+use axum::http::{Method, StatusCode, Version};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use axum_extra::headers::authorization::Basic;
+use axum_extra::headers::{HeaderMapExt, ProxyAuthorization};
+use hangar_domain::credential::Credential;
+use hangar_domain::forge::ForgeLogin;
+use hangar_domain::token::{AgentToken, TokenHash};
+use hangar_store::gateway::{Egress, ForgeAddress};
+use hyper_util::client::proxy::matcher::Matcher;
+use rules::{Barred, Target};
+use url::Url;
+
+use crate::agent::Agent;
+use crate::credentials::{Purpose, api_of, forge_login};
+use crate::refusal::Refusal;
+use crate::slots::Slots;
+use crate::{Config, Gateway};
+
+const MAX_HOST_BYTES: usize = 253;
+
+pub struct Exits {
+    /// Apart from those for git and the model, which an install of packages must not crowd out.
+    slots: Slots,
+    outbound_proxy: Matcher,
+    forge_hosts: Vec<String>,
+    /// All that they have ever resolved to, since a lookup may fail or give only some.
+    forge_addresses: Mutex<HashSet<IpAddr>>,
+}
+
+impl Exits {
+    pub fn new(config: &Config) -> Self {
+        Self {
+            slots: Slots::new(config.max_connections_per_sandbox),
+            outbound_proxy: Matcher::from_env(),
+            forge_hosts: BTreeSet::from_iter(config.credentials.hosts()).into_iter().collect(),
+            forge_addresses: Mutex::default(),
+        }
+    }
+}
+
+/// A request for a proxy names a host. Any other is for the gateway itself.
+pub async fn intercept(State(gateway): State<Arc<Gateway>>, request: Request, next: Next) -> Response {
+    if request.uri().authority().is_none() || request.version() > Version::HTTP_11 {
+        return next.run(request).await;
+    }
+    proxy(gateway, request).await.unwrap_or_else(|refusal| {
+        let mut response = refusal.into_response();
+        if let Some(challenge) = response.headers_mut().remove(WWW_AUTHENTICATE) {
+            *response.status_mut() = StatusCode::PROXY_AUTHENTICATION_REQUIRED;
+            response.headers_mut().insert(PROXY_AUTHENTICATE, challenge);
+        }
+        response
+    })
+}
+
+async fn proxy(gateway: Arc<Gateway>, request: Request) -> Result<Response, Refusal> {
+    let login: Option<ProxyAuthorization<Basic>> = request.headers().typed_get();
+    let login = login.ok_or_else(|| {
+        Refusal::new(StatusCode::UNAUTHORIZED, "use the proxy's address as HTTPS_PROXY has it")
+    })?;
+    let token = AgentToken::from(login.0.password()).hash();
+    let egress = gateway.store.egress(&token).await??;
+    let slot = gateway.egress.slots.take(egress.sandbox)?;
+
+    let is_tunnel = request.method() == Method::CONNECT;
+    let url = Url::parse(&format!("{}{}", if is_tunnel { "https://" } else { "" }, request.uri()));
+    let url = url.ok().filter(|url| is_tunnel || url.scheme() == "http");
+    let target = url.as_ref().and_then(Target::of).filter(|target| target.host.len() <= MAX_HOST_BYTES);
+    let (url, target) = url
+        .zip(target)
+        .ok_or_else(|| Refusal::new(StatusCode::BAD_REQUEST, "ask for an http:// address, or use CONNECT"))?;
+    let addresses = match admit(&gateway, &egress, &target).await {
+        Ok(addresses) => addresses,
+        Err(barred) => return Err(refuse(&gateway, &token, &target, barred).await),
+    };
+    let route =
+        relay::Route { outbound_proxy: relay::outbound_proxy(&gateway, &url), url, target, addresses, slot };
+    if is_tunnel { route.tunnel(gateway, token, request).await } else { route.forward(request).await }
+}
+
+/// Gives the addresses to connect to. Looking the name up again could give others.
+async fn admit(gateway: &Gateway, egress: &Egress, target: &Target) -> Result<Vec<SocketAddr>, Barred> {
+    let Gateway { config, egress: exits, .. } = gateway;
+    if direct(gateway, egress).is_some_and(|(forge, credential)| {
+        let places = [forge.url.to_string(), api_of(credential, &forge.url)];
+        let places = places.iter().filter_map(|url| Target::of(&url.parse().ok()?));
+        let is_listed = rules::check_name(target, &egress.allow_hosts, &[]).is_ok();
+        places.into_iter().any(|place| {
+            place == *target || (is_listed && target.host.ends_with(&format!(".{}", place.host)))
+        })
+    }) {
+        return Ok(resolve(&target.host, target.port).await);
+    }
+    // A lookup alone would carry data out.
+    rules::check_name(target, &egress.allow_hosts, &exits.forge_hosts)?;
+    let forges = futures::future::join_all(exits.forge_hosts.iter().map(|host| resolve(host, 0)));
+    let (addresses, forges) = tokio::join!(resolve(&target.host, target.port), forges);
+    let mut known = exits.forge_addresses.lock().unwrap_or_else(PoisonError::into_inner);
+    known.extend(forges.iter().flatten().map(|address| rules::plain(address.ip())));
+    for address in &addresses {
+        rules::check_address(address.ip(), &config.allow_networks, &config.deny_networks, &known)?;
+    }
+    Ok(addresses)
+}
+
+async fn resolve(host: &str, port: u16) -> Vec<SocketAddr> {
+    tokio::net::lookup_host(format!("{host}:{port}")).await.into_iter().flatten().collect()
+}
+
+async fn refuse(gateway: &Gateway, token: &TokenHash, target: &Target, barred: Barred) -> Refusal {
+    let host = hangar_domain::scrub::scrub(&target.to_string());
+    let notice = format!("{host} {barred}");
+    match gateway.store.refuse_host(token, &host, &notice).await {
+        Ok(()) => Refusal::new(StatusCode::FORBIDDEN, notice),
+        Err(error) => error.into(),
+    }
+}
+
+/// The mark is checked here as well as by the operator, so a row alone cannot hand a token out.
+fn direct<'a>(gateway: &'a Gateway, egress: &'a Egress) -> Option<(&'a ForgeAddress, &'a Credential)> {
+    let forge = egress.direct.as_ref()?;
+    let credential = gateway.config.credentials.for_url(&forge.credential, &forge.url).ok()?;
+    credential.direct.then_some((forge, credential))
+}
+
+pub async fn direct_login(
+    State(gateway): State<Arc<Gateway>>,
+    Agent(token): Agent,
+) -> Result<Json<ForgeLogin>, Refusal> {
+    let egress = gateway.store.egress(&token).await??;
+    let _slot = gateway.slots.take(egress.sandbox)?;
+    let (forge, _) = direct(&gateway, &egress)
+        .ok_or_else(|| Refusal::new(StatusCode::FORBIDDEN, "this sandbox is not in direct mode"))?;
+    let login = forge_login(&gateway, forge, Purpose::Push).await?;
+    Ok(Json(ForgeLogin { username: login.username, password: login.password }))
+}

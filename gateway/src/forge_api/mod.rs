@@ -1,0 +1,100 @@
+//! Does the tasks that the database has for a forge's API. Each may be attempted again, so each is safe to repeat.
+
+mod client;
+mod pull_request;
+mod text;
+mod trigger;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use client::RateLimits;
+use client::{Client, Failure};
+use hangar_domain::forge::PullRequest;
+use hangar_domain::scrub::scrub;
+use hangar_store::gateway::{Attempt, Comment, Task, Work};
+use serde_json::json;
+use tokio::sync::{Notify, Semaphore};
+use tokio::time::timeout;
+
+use crate::Gateway;
+use crate::credentials::Purpose;
+
+const AT_ONCE: usize = 8;
+/// Nothing announces that a task is due again.
+const POLL: Duration = Duration::from_secs(2);
+/// Less than the lease.
+const PATIENCE: Duration = Duration::from_secs(100);
+
+pub async fn work(gateway: Arc<Gateway>) {
+    let (due, room) = (Notify::new(), Arc::new(Semaphore::new(AT_ONCE)));
+    let take_tasks = async {
+        while let Ok(place) = room.clone().acquire_owned().await {
+            match gateway
+                .store
+                .next_task()
+                .await
+                .inspect_err(|error| tracing::warn!("cannot look for tasks: {error}"))
+            {
+                Ok(Some(task)) => drop(gateway.in_flight.spawn({
+                    let gateway = gateway.clone();
+                    async move {
+                        attempt(&gateway, &task).await;
+                        drop(place);
+                    }
+                })),
+                _ => drop(timeout(POLL, due.notified()).await),
+            }
+        }
+    };
+    tokio::select! {
+        never = gateway.store.follow(|| due.notify_one()) => never,
+        () = take_tasks => {}
+    }
+}
+
+async fn attempt(gateway: &Gateway, task: &Task) {
+    let outcome = timeout(PATIENCE, perform(gateway, task)).await;
+    let attempt = match outcome.unwrap_or_else(|_| Err(Failure::passing("the forge took too long"))) {
+        Ok(pull_request) => Attempt { pull_request, ..Default::default() },
+        Err(failure) => {
+            let trouble = scrub(&failure.message);
+            tracing::warn!(task = %task.id, attempt = task.attempt, "{trouble}");
+            Attempt {
+                trouble: Some(trouble),
+                retry_seconds: failure.retry_seconds(task.attempt),
+                pull_request: None,
+            }
+        }
+    };
+    if let Err(error) = gateway.store.end_attempt(task, &attempt).await {
+        tracing::warn!(task = %task.id, "the task will be attempted again: {error}");
+    }
+}
+
+async fn perform(gateway: &Gateway, task: &Task) -> Result<Option<PullRequest>, Failure> {
+    let repository = task
+        .repository
+        .as_ref()
+        .ok_or_else(|| Failure::passing("its Repository is gone, or is not ready"))?;
+    let purpose =
+        if matches!(task.work, Work::PullRequest(_)) { Purpose::PullRequests } else { Purpose::Issues };
+    let forge = Client::open(gateway, repository, purpose).await?;
+    match &task.work {
+        Work::PullRequest(proposal) => return pull_request::open(&forge, task, proposal).await.map(Some),
+        Work::Comment(comment) => post(&forge, task, comment).await?,
+        Work::Trigger(trigger) => trigger::decide(&forge, task, trigger).await?,
+    }
+    Ok(None)
+}
+
+async fn post(forge: &Client<'_>, task: &Task, comment: &Comment) -> Result<(), Failure> {
+    let path = format!("issues/{}/comments", comment.number);
+    if task.attempt == 1
+        || !forge.list(&path, &[], usize::MAX).await?.iter().any(|posted| text::is_from(task.id, posted))
+    {
+        let body = text::comment(task.id, comment, forge.gateway.config.public_url.as_ref());
+        forge.post(&path, &json!({"body": body})).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,86 @@
+//! How Markdown is read, in a room and on a forge alike.
+
+use std::sync::LazyLock;
+
+use pulldown_cmark::{Event, Options, Parser, Tag, TagEnd, TextMergeStream};
+use regex::Regex;
+
+/// A table's short rows are padded, so a few kilobytes could ask for millions of cells.
+const MAX_CELLS: usize = 50_000;
+
+/// An address, or a mention with whatever would make it part of an email address or a package's name.
+pub static NOTABLE: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r#"https?://[^\s<>"]*[^\s<>".,;:!?')\]]|(?i-u:[\w@]?@claude(?:[-._/@]?[a-z0-9])?)"#)
+        .expect("the pattern is valid")
+});
+
+pub fn parse(text: &str) -> impl Iterator<Item = Event<'_>> {
+    let widest = text.split(['\n', '\r']).map(|line| line.matches('|').count()).max().unwrap_or_default();
+    let mut options = Options::ENABLE_STRIKETHROUGH;
+    options.set(Options::ENABLE_TABLES, widest * text.matches(['\n', '\r']).count() <= MAX_CELLS);
+    TextMergeStream::new(Parser::new_ext(text, options))
+}
+
+/// Markdown carries a quotation on to the next line. In a chat, that line is the reply.
+pub fn with_quotations_ended(text: &str) -> String {
+    let mut ended = String::new();
+    let (mut in_quotation, mut in_fence) = (false, false);
+    for line in text.split_inclusive('\n') {
+        let quotes = !in_fence && line.starts_with('>');
+        if in_quotation && !quotes {
+            ended.push('\n');
+        }
+        in_fence ^= line.starts_with("```") || line.starts_with("~~~");
+        in_quotation = quotes;
+        ended.push_str(line);
+    }
+    ended
+}
+
+pub fn is_mention(found: &str) -> bool {
+    found.eq_ignore_ascii_case("@claude")
+}
+
+/// Code and quotations do not count: pasting a log, or quoting a colleague, starts nothing.
+pub fn mentions_agent(text: &str) -> bool {
+    let mut quoted = 0_usize;
+    parse(&with_quotations_ended(text)).any(|event| {
+        match &event {
+            Event::Start(Tag::CodeBlock(_) | Tag::BlockQuote(_)) => quoted += 1,
+            Event::End(TagEnd::CodeBlock | TagEnd::BlockQuote(_)) => quoted -= 1,
+            _ => {}
+        }
+        matches!(event, Event::Text(text) | Event::Html(text)
+            if quoted == 0 && NOTABLE.find_iter(&text).any(|found| is_mention(found.as_str())))
+    })
+}
+
+/// Removes the HTML comments that a forge would hide. Those in code show, and so stay.
+pub fn without_comments(text: &str) -> String {
+    let is_code = |event: &Event<'_>| matches!(event, Event::Code(_) | Event::Start(Tag::CodeBlock(_)));
+    let parser = Parser::new_ext(text, Options::ENABLE_TABLES).into_offset_iter();
+    let code: Vec<_> = parser.filter(|(event, _)| is_code(event)).map(|(_, range)| range).collect();
+    let (mut kept, mut from) = (String::new(), 0);
+    for (start, _) in text.match_indices("<!--") {
+        let in_code = code
+            .get(code.partition_point(|range| range.end <= start))
+            .is_some_and(|range| range.start <= start);
+        if start >= from && !in_code {
+            kept += &text[from..start];
+            from = text[start + 4..].find("-->").map_or(text.len(), |end| start + 4 + end + 3);
+        }
+    }
+    kept + &text[from..]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn hidden_comments_go_and_those_in_code_stay() {
+        assert_eq!(without_comments("a<!-- x <!-- y -->b\n<!--\n\n```\nz\n```\n-->c <!-- open"), "ab\nc ");
+        let code = "`<!-- a -->`\n\n```html\n<!-- b\n```\nafter";
+        assert_eq!(without_comments(code), code);
+    }
+}

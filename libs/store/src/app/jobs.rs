@@ -1,0 +1,78 @@
+//! Jobs, pull requests, and what a forge's webhooks ask for.
+
+use hangar_domain::api::{Dispatch, Page, Paging};
+use hangar_domain::branch::BranchName;
+use hangar_domain::brief::{Brief, title};
+use hangar_domain::forge::{Deed, Trigger};
+use hangar_domain::ids::{DispatchId, SessionId, TaskId};
+use serde::Deserialize;
+use sqlx::query_scalar;
+use sqlx::types::Json;
+
+use super::paging::{Order, Select};
+use super::{AppStore, Person};
+use crate::{Decision, Result, storable, unless};
+
+#[derive(Deserialize)]
+pub struct TaskState {
+    pub ended: bool,
+    /// Why its last attempt failed.
+    pub trouble: Option<String>,
+}
+
+impl Person {
+    pub async fn submit_job(
+        &self,
+        repository: &str,
+        branch: Option<&BranchName>,
+        take_branch: bool,
+        brief: &Brief,
+    ) -> Result<Decision<DispatchId>> {
+        let id = DispatchId::random();
+        let query = query_scalar("SELECT app_submit_job($1, $2, $3, $4, $5, $6, $7)")
+            .bind(id.0)
+            .bind(repository)
+            .bind(branch.map(BranchName::as_str))
+            .bind(take_branch)
+            .bind(title(&brief.request))
+            .bind(&brief.request)
+            .bind(&brief.text);
+        Ok(unless(self.call(query).await?).map(|()| id))
+    }
+
+    /// Newest first.
+    pub async fn jobs(&self, paging: &Paging) -> Result<Decision<Page<Dispatch>>> {
+        self.page(Select::from("api_jobs"), Order::Falling("position"), paging).await
+    }
+
+    pub async fn continue_job(&self, job: &Dispatch, take_branch: bool) -> Result<Decision<SessionId>> {
+        let query = query_scalar::<_, Json<_>>("SELECT app_continue_job($1, $2, $3)").bind(job.id.0);
+        Ok(self.call(query.bind(take_branch).bind(title(&job.prompt))).await?.0)
+    }
+
+    pub async fn ask_for_pull_request(&self, session: SessionId) -> Result<Decision<TaskId>> {
+        Ok(self
+            .call(query_scalar::<_, Json<_>>("SELECT app_ask_for_pull_request($1)").bind(session.0))
+            .await?
+            .0)
+    }
+
+    pub async fn forge_task(&self, task: TaskId) -> Result<Option<TaskState>> {
+        let query = query_scalar::<_, Option<Json<_>>>("SELECT app_forge_task($1)").bind(task.0);
+        Ok(self.call(query).await?.map(|state| state.0))
+    }
+}
+
+impl AppStore {
+    /// Hands it to the gateway, or gives why it asks for nothing. `path` is the repository's `OWNER/NAME`.
+    pub async fn note_trigger(
+        &self,
+        credential: &str,
+        path: &str,
+        trigger: &Trigger,
+    ) -> Result<Option<String>> {
+        let labels = if let Deed::Labelled(labels) = &trigger.deed { Some(labels) } else { None };
+        let query = query_scalar("SELECT app_note_trigger($1, $2, $3, $4)").bind(credential).bind(path);
+        Ok(query.bind(labels).bind(storable(trigger)).fetch_one(&self.pool).await?)
+    }
+}

@@ -1,0 +1,75 @@
+//! A forge's webhooks. A signature shows only that the forge sent one: the gateway then asks who may do what.
+
+mod payload;
+
+use axum::Json;
+use axum::body::Body;
+use axum::extract::State;
+use axum::http::{HeaderMap, StatusCode};
+use hmac::{Hmac, KeyInit, Mac};
+use serde::Serialize;
+use serde_json::Value;
+use sha2::Sha256;
+use utoipa::ToSchema;
+
+use crate::problem::{Path, Problem};
+use crate::web::Web;
+
+/// Far above any event about an issue. A large push's may pass it, and asks for nothing.
+const MAX_BYTES: usize = 5 * 1024 * 1024;
+
+#[derive(Serialize, ToSchema)]
+pub struct Receipt {
+    /// Why it asks for nothing. Null if it has gone to the gateway.
+    ignored: Option<String>,
+}
+
+/// Take a webhook from GitHub or Gitea, signed with the webhook secret of that credential.
+#[utoipa::path(post, path = "/api/webhooks/{credential}", operation_id = "receive_webhook", security(()),
+    params(("credential" = String, Path), ("X-Hub-Signature-256" = String, Header), ("X-GitHub-Event" = String, Header)),
+    request_body = Object, responses((status = 202, body = Receipt)))]
+pub async fn receive(
+    State(web): State<Web>,
+    Path(credential): Path<String>,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<(StatusCode, Json<Receipt>), Problem> {
+    let header = |name| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
+    let unsigned =
+        || Problem::new("BadSignature", "the webhook is not signed with this credential's webhook secret");
+    let secret = secret_of(&web, &credential).await.ok_or_else(unsigned)?;
+    let body = axum::body::to_bytes(body, MAX_BYTES).await;
+    let body = body.map_err(|_| Problem::new("WebhookTooLarge", "a webhook is limited to 5 MiB"))?;
+    // Gitea signs a form's field, and GitHub the whole form.
+    let field = url::form_urlencoded::parse(&body).next().filter(|(name, _)| name == "payload");
+    let json = field.as_ref().map_or(&*body, |(_, value)| value.as_bytes());
+    if ![&*body, json].iter().any(|signed| is_signed(signed, &secret, header("x-hub-signature-256"))) {
+        return Err(unsigned());
+    }
+    let event: Value = serde_json::from_slice(json)
+        .map_err(|error| Problem::new("InvalidRequest", format!("the webhook is not JSON: {error}")))?;
+    let ignored = match payload::read(header("x-github-event"), &event) {
+        Ok(trigger) => {
+            let path = event["repository"]["full_name"].as_str().unwrap_or_default();
+            web.store.note_trigger(&credential, &crate::web::limits::typed_name(path), &trigger).await?
+        }
+        Err(why) => Some(why.into()),
+    };
+    Ok((StatusCode::ACCEPTED, Json(Receipt { ignored })))
+}
+
+async fn secret_of(web: &Web, credential: &str) -> Option<String> {
+    credential
+        .bytes()
+        .all(|letter| letter.is_ascii_alphanumeric() || b"-_".contains(&letter))
+        .then_some(())?;
+    let secret = tokio::fs::read_to_string(web.webhook_secrets.join(credential)).await.ok()?;
+    Some(secret.trim().to_owned()).filter(|secret| !secret.is_empty())
+}
+
+fn is_signed(body: &[u8], secret: &str, signature: &str) -> bool {
+    let signature =
+        signature.strip_prefix("sha256=").and_then(|digits| hex::decode(digits).ok()).unwrap_or_default();
+    Hmac::<Sha256>::new_from_slice(secret.as_bytes())
+        .is_ok_and(|mac| mac.chain_update(body).verify_slice(&signature).is_ok())
+}

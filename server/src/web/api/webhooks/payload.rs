@@ -1,0 +1,85 @@
+//! What an event of GitHub's or Gitea's asks for.
+
+use hangar_domain::forge::{Deed, MARK, Trigger, on_line};
+use hangar_domain::markdown::{mentions_agent, without_comments};
+use serde_json::Value;
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+/// Or why it asks for nothing.
+pub fn read(kind: &str, event: &Value) -> Result<Trigger, &'static str> {
+    // The event's name is not signed, so its body must have the shape too.
+    let is_issue = event["issue"].is_object();
+    let subject = &event[if is_issue { "issue" } else { "pull_request" }];
+    let (comment, review) = (&event["comment"], &event["review"]);
+    let asking = |said: &Value| {
+        let (whole, visible) = (text(&said["body"]), without_comments(text(&said["body"])));
+        match () {
+            () if whole.starts_with(MARK) => Err("Hangar wrote it"),
+            () if !mentions_agent(&visible) => Err("it does not mention @claude"),
+            () => Ok(visible),
+        }
+    };
+    let labels = |labels: &[Value]| {
+        Deed::Labelled(labels.iter().map(|label| text(&label["name"]).replace('\0', "")).collect())
+    };
+    let all_labels = || labels(subject["labels"].as_array().map_or(&[], Vec::as_slice));
+    let deed = match (kind, text(&event["action"])) {
+        _ if event["sender"]["type"] == "Bot" => return Err("a bot sent it"),
+        ("issues", "opened") if is_issue => match asking(subject) {
+            Err(_) if !mentions_agent(text(&subject["title"])) => all_labels(),
+            _ => Deed::Opened,
+        },
+        ("issues", "labeled") if is_issue => labels(std::slice::from_ref(&event["label"])),
+        ("issues", "label_updated") if is_issue => all_labels(),
+        ("issue_comment", "created") if is_issue => {
+            Deed::Commented { key: format!("comment:{}", comment["id"]), text: asking(comment)? }
+        }
+        ("pull_request_review_comment", "created") if !is_issue => Deed::Commented {
+            key: format!("line:{}", comment["id"]),
+            text: on_line(&asking(comment)?, text(&comment["path"]), text(&comment["diff_hunk"])),
+        },
+        ("pull_request_review", "submitted") => {
+            Deed::Commented { key: format!("review:{}", review["id"]), text: asking(review)? }
+        }
+        (_, "reviewed") if review.is_object() => Deed::Reviewed,
+        _ => return Err("no such event starts a job"),
+    };
+    Ok(Trigger {
+        sender: event["sender"]["login"].as_str().ok_or("it has no sender")?.into(),
+        number: subject["number"]
+            .as_u64()
+            .filter(|number| i64::try_from(*number).is_ok())
+            .ok_or("it names no issue")?,
+        on_pull: !is_issue || subject["pull_request"].is_object(),
+        title: text(&subject["title"]).into(),
+        body: without_comments(text(&subject["body"])),
+        deed,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_a_persons_new_and_visible_mention_asks() {
+        let comment = |action: &str, sender: &str, body: &str| {
+            let event = json!({"action": action, "sender": {"login": "dev", "type": sender},
+                "issue": {"number": 1, "body": "a<!-- b -->"}, "comment": {"id": 7, "body": body}});
+            read("issue_comment", &event).map(|trigger| (trigger.body, trigger.deed))
+        };
+        let asked = Deed::Commented { key: "comment:7".into(), text: "@Claude go".into() };
+        assert_eq!(comment("created", "User", "@Claude go<!-- and more -->"), Ok(("a".into(), asked)));
+        assert_eq!(comment("edited", "User", "@claude go"), Err("no such event starts a job"));
+        assert_eq!(comment("created", "Bot", "@claude go"), Err("a bot sent it"));
+        assert_eq!(comment("created", "User", "<!-- hangar:1 -->\n\n@claude go"), Err("Hangar wrote it"));
+        for body in ["<!-- @claude go -->", "> @claude go", "`@claude`"] {
+            assert_eq!(comment("created", "User", body), Err("it does not mention @claude"));
+        }
+    }
+}

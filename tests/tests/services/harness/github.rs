@@ -1,0 +1,113 @@
+//! The GitHub double's pull requests, comments, issue events and permissions, after GitHub's REST documentation.
+//! It lies where GitHub Enterprise Server's API does, and its pages hold two items.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Instant;
+
+use axum::extract::{Path, Query, State};
+use axum::http::{HeaderMap, Method, StatusCode};
+use axum::response::{IntoResponse, Response};
+use axum::routing::any;
+use axum::{Json, Router};
+use serde_json::{Value, json};
+
+use super::backend::{TOKEN, serve};
+
+const PAGE_SIZE: usize = 2;
+
+#[derive(Default)]
+pub struct Records {
+    /// By their paths, such as `pulls` and `issues/1/comments`.
+    pub lists: HashMap<String, Vec<Value>>,
+    pub permissions: HashMap<String, &'static str>,
+    /// Each answers one POST in place of the real answer. With `true`, the POST still takes effect.
+    pub mishaps: VecDeque<(bool, Response)>,
+    pub requests: Vec<Instant>,
+}
+
+#[derive(Clone, Default)]
+pub struct GitHub(Arc<Mutex<Records>>);
+
+impl GitHub {
+    /// Also gives its address.
+    pub async fn start() -> (Self, String) {
+        let github = Self::default();
+        let routes =
+            Router::new().route("/api/v3/repos/acme/app/{*path}", any(handle)).with_state(github.clone());
+        (github, format!("{}/api/v3", serve(routes).await))
+    }
+
+    pub fn records(&self) -> MutexGuard<'_, Records> {
+        self.0.lock().unwrap()
+    }
+
+    pub fn list(&self, path: &str) -> Vec<Value> {
+        self.records().lists.get(path).cloned().unwrap_or_default()
+    }
+
+    pub fn add(&self, path: &str, item: Value) {
+        self.records().lists.entry(path.into()).or_default().push(item);
+    }
+}
+
+pub fn error(status: u16, message: &str) -> Response {
+    (StatusCode::from_u16(status).unwrap(), Json(json!({"message": message}))).into_response()
+}
+
+async fn handle(
+    State(github): State<GitHub>,
+    method: Method,
+    Path(path): Path<String>,
+    Query(query): Query<HashMap<String, String>>,
+    headers: HeaderMap,
+    body: String,
+) -> Response {
+    github.records().requests.push(Instant::now());
+    if headers["authorization"] != format!("Bearer {TOKEN}") || !headers.contains_key("user-agent") {
+        return error(401, "Bad credentials");
+    } else if let Some(name) =
+        path.strip_prefix("collaborators/").and_then(|rest| rest.strip_suffix("/permission"))
+    {
+        let level = github.records().permissions.get(name).copied();
+        return level
+            .map_or(error(404, "Not Found"), |level| Json(json!({"permission": level})).into_response());
+    } else if let Some(number) = path.strip_prefix("pulls/") {
+        return Json(&github.list("pulls")[number.parse::<usize>().unwrap() - 100]).into_response();
+    } else if method == Method::GET {
+        return page(github.list(&path), &query);
+    }
+    let mishap = github.records().mishaps.pop_front();
+    match mishap {
+        Some((false, answer)) => answer,
+        mishap => {
+            let answer = create(&github, &path, body.parse().unwrap());
+            mishap.map_or(answer, |(_, instead)| instead)
+        }
+    }
+}
+
+fn page(mut items: Vec<Value>, query: &HashMap<String, String>) -> Response {
+    let fits = |name: &str, found: &Value| query.get(name).is_none_or(|wanted| found == wanted);
+    items.retain(|item| fits("state", &item["state"]) && fits("head", &item["head"]["label"]));
+    let number: usize = query.get("page").map_or(1, |page| page.parse().unwrap());
+    let next = (items.len() > number * PAGE_SIZE)
+        .then(|| [("link", format!("<http://github.invalid/?page={}>; rel=\"next\"", number + 1))]);
+    (next, Json(items.chunks(PAGE_SIZE).nth(number - 1).unwrap_or_default())).into_response()
+}
+
+fn create(github: &GitHub, path: &str, mut item: Value) -> Response {
+    let number = 100 + github.list(path).len();
+    item["id"] = json!(number);
+    if path == "pulls" {
+        let head = json!({"ref": item["head"], "label": format!("acme:{}", item["head"].as_str().unwrap()), "repo": {"id": 1}});
+        if github.list(path).iter().any(|pull| pull["head"] == head && pull["state"] == "open") {
+            return error(422, "Validation Failed");
+        }
+        (item["head"], item["base"]) = (head, json!({"ref": item["base"], "repo": {"id": 1}}));
+        (item["number"], item["state"]) = (json!(number), json!("open"));
+        item["html_url"] = json!(format!("https://github.example.com/acme/app/pull/{number}"));
+    }
+    github.add(path, item.clone());
+    (StatusCode::CREATED, Json(item)).into_response()
+}
