@@ -51,6 +51,7 @@ pub struct DispatchSpec {
     /// The Session in which this is a turn. The dispatch waits until it exists. Turns run one at a time,
     /// in the order in which they were created.
     #[schemars(length(max = 253), regex(pattern = NAME))]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub session: Option<String>,
     /// The Repository of a job, which is a dispatch with no session.
     #[schemars(length(max = 253), regex(pattern = NAME))]
@@ -63,6 +64,7 @@ pub struct DispatchSpec {
     pub take_branch: bool,
     /// The email address of whoever asks. They become the author of the turn's commits.
     #[schemars(length(max = 320))]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub person: Option<String>,
     /// The request, up to 128 KiB.
     #[schemars(length(min = 1, max = 131072))]

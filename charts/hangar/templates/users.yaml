@@ -45,7 +45,7 @@ spec:
           : variables.user.startsWith(variables.prefix) ? variables.user.substring(size(variables.prefix))
           : '').trim().lowerAscii()
     - name: named
-      expression: "has(object.spec.person) ? object.spec.person.trim().lowerAscii() : ''"
+      expression: "has(object.spec.person) && dyn(object.spec.person) != null ? object.spec.person.trim().lowerAscii() : ''"
   validations:
     - expression: >-
         !has(object.spec.request)
