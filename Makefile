@@ -7,7 +7,7 @@ TAG ?= $(shell sed -n 's/^appVersion: //p' charts/hangar/Chart.yaml)
 help:
 	@sed -n 's/^\([a-z]*\):.*## /make \1\t/p' Makefile
 
-demo: ## start the stack and have the agent fix a small bug
+demo: ## start the stack and have the agent fix a small bug; docs/development.md has how to give it a real model
 	@tests/stack/demo
 
 up: ## start the stack, or update it
@@ -25,5 +25,5 @@ test: lint ## install what is missing and run every test; ARGS go to cargo test
 images: ## build the images for REGISTRY=… [TAG=…] [PUSH=1]
 	@tests/stack/release-images '$(REGISTRY)' '$(TAG)' '$(filter-out 0 no false,$(PUSH))'
 
-crds: ## write the chart's custom resource definitions
-	@cargo run --quiet --package hangar-crds -- charts/hangar/files/crds
+crds: ## write the chart's custom resource definitions, and the reference pages
+	@cargo run --quiet --package hangar-crds -- charts/hangar/files/crds charts/hangar/values.yaml docs/reference

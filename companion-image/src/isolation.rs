@@ -17,11 +17,36 @@ const SHORTEST_KNOCK: Duration = Duration::from_millis(300);
 /// More than one, so that a lost packet is not taken for a policy.
 const KNOCKS: u32 = 3;
 
-pub async fn is_enforced(gateway: &Url, canary_port: u16) -> Result<bool, Cause> {
+pub struct Gateway<'a> {
+    pub url: &'a Url,
+    pub canary_port: u16,
+    /// PEM. It is empty without TLS.
+    pub authority: &'a str,
+}
+
+impl Gateway<'_> {
+    pub async fn prove_isolation(&self) -> anyhow::Result<()> {
+        anyhow::ensure!(
+            is_enforced(self).await?,
+            "the canary port answered, so this cluster does not enforce NetworkPolicy"
+        );
+        let api = (
+            std::env::var("KUBERNETES_SERVICE_HOST")?,
+            std::env::var("KUBERNETES_SERVICE_PORT")?.parse::<u16>()?,
+        );
+        anyhow::ensure!(
+            !matches!(timeout(PING_TIMEOUT, TcpStream::connect(api)).await, Ok(Ok(_))),
+            "the Kubernetes API answered"
+        );
+        Ok(())
+    }
+}
+
+pub async fn is_enforced(gateway: &Gateway<'_>) -> Result<bool, Cause> {
     let started = Instant::now();
     let mut first_breach = None;
     loop {
-        match probe(gateway, canary_port).await {
+        match probe(gateway).await {
             Ok(true) => return Ok(true),
             Ok(false) if first_breach.get_or_insert_with(Instant::now).elapsed() > ENFORCEMENT_DELAY => {
                 return Ok(false);
@@ -38,8 +63,13 @@ pub async fn is_enforced(gateway: &Url, canary_port: u16) -> Result<bool, Cause>
 
 /// The canary is a port of the gateway itself. With the gateway answering before and after, its
 /// silence cannot mean that it is down.
-async fn probe(gateway: &Url, canary_port: u16) -> reqwest::Result<bool> {
-    let http = crate::api::sandbox_client().pool_max_idle_per_host(0).timeout(PING_TIMEOUT).build()?;
+async fn probe(&Gateway { url: gateway, canary_port, authority }: &Gateway<'_>) -> reqwest::Result<bool> {
+    let trusted = reqwest::Certificate::from_pem_bundle(authority.as_bytes())?;
+    let http = crate::api::sandbox_client()
+        .tls_certs_only(trusted)
+        .pool_max_idle_per_host(0)
+        .timeout(PING_TIMEOUT)
+        .build()?;
     let ping = async || {
         let (started, url) = (Instant::now(), format!("{}/ping", gateway.as_str().trim_end_matches('/')));
         http.get(url).send().await?.error_for_status().map(|_| started.elapsed())

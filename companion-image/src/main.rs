@@ -18,6 +18,7 @@ mod sandbox;
 mod script;
 mod session;
 mod setup;
+mod tls;
 mod turn;
 
 use std::path::PathBuf;
@@ -53,6 +54,19 @@ struct Config {
     /// A port of the gateway's that the sandbox's NetworkPolicy does not allow.
     #[arg(long, env = "HANGAR_CANARY_PORT", requires = "gateway_url", help_heading = "Set in a sandbox")]
     canary_port: Option<u16>,
+    /// The authority of the gateway's certificate, as PEM, if its address is HTTPS.
+    #[arg(
+        long,
+        env = "HANGAR_GATEWAY_CA",
+        default_value = "",
+        hide_default_value = true,
+        allow_hyphen_values = true,
+        help_heading = "Set in a sandbox"
+    )]
+    gateway_ca: String,
+    /// Only checks that the sandbox is isolated.
+    #[arg(long, requires = "gateway_url", help_heading = "Set in a sandbox")]
+    check_isolation: bool,
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -71,8 +85,13 @@ async fn main() -> anyhow::Result<()> {
     }
     match config.gateway_url.as_ref().zip(config.canary_port) {
         Some((gateway, canary_port)) => {
-            tracing_subscriber::fmt().json().flatten_event(true).init();
-            sandbox::run(&config, gateway, canary_port, stopping).await
+            tracing_subscriber::fmt().json().flatten_event(true).with_span_list(false).init();
+            let gateway = isolation::Gateway { url: gateway, canary_port, authority: &config.gateway_ca };
+            if config.check_isolation {
+                gateway.prove_isolation().await
+            } else {
+                sandbox::run(&config, &gateway, stopping).await
+            }
         }
         None => {
             tracing_subscriber::fmt().with_target(false).init();

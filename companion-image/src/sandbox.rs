@@ -7,24 +7,21 @@ use hangar_domain::companion::{Assignment, CLAIM_WAIT_SECONDS};
 use hangar_domain::outcome::Cause;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
-use url::Url;
+use tracing::Instrument;
 
 use crate::api::{Api, sandbox_client};
 use crate::checkout::{Checkout, Route};
 use crate::claude::Cli;
 use crate::family::Family;
+use crate::isolation::Gateway;
 use crate::processes::{self, Surroundings};
 use crate::session::{Host, Workbench};
 use crate::{Config, direct, isolation, memory};
 
-pub async fn run(
-    config: &Config,
-    gateway: &Url,
-    canary_port: u16,
-    stopping: CancellationToken,
-) -> anyhow::Result<()> {
+pub async fn run(config: &Config, gateway: &Gateway<'_>, stopping: CancellationToken) -> anyhow::Result<()> {
     processes::reap_orphans()?;
     let program = std::env::current_exe()?.with_file_name("claude");
+    let route = Route { gateway: crate::tls::way_to(gateway).await?, token: config.token.agent_token() };
     let api = Api::new(sandbox_client(), &config.url, &config.token)?;
     let Some(api) = stopping.run_until_cancelled(api.rotate()).await else { return Ok(()) };
     let host = Host {
@@ -36,8 +33,8 @@ pub async fn run(
         stopped: Cause::new("PodDeleted", "the sandbox's pod was deleted or evicted"),
     };
     let prepare = async {
-        let assignment = await_assignment(&host.api, &program, gateway, canary_port).await?;
-        let route = Route { gateway: gateway.clone(), token: config.token.agent_token() };
+        let assignment = await_assignment(&host.api, &program, gateway).await?;
+        tracing::Span::current().record("session", tracing::field::display(assignment.session));
         let mut surroundings = surroundings(config, &route, &assignment);
         if assignment.direct {
             let login = direct::login(&route)
@@ -49,7 +46,8 @@ pub async fn run(
         let cli = Cli { program, setting_sources: "", place: place(&assignment) };
         Workbench::prepare(&host, cli, surroundings, &assignment, checkout).await
     };
-    let cause = host.serve(prepare).await;
+    let cause =
+        host.serve(prepare).instrument(tracing::info_span!("sandbox", session = tracing::field::Empty)).await;
     // Why a pod was stopped, the operator knows better.
     if !host.stopping.is_cancelled() {
         host.api.fail(&cause).await;
@@ -58,13 +56,8 @@ pub async fn run(
 }
 
 /// A warm sandbox may wait for days, so it checks its isolation again each time that it asks.
-async fn await_assignment(
-    api: &Api,
-    cli: &Path,
-    gateway: &Url,
-    canary_port: u16,
-) -> Result<Assignment, Cause> {
-    let (_, mut isolated) = tokio::try_join!(check_image(cli), isolation::is_enforced(gateway, canary_port))?;
+async fn await_assignment(api: &Api, cli: &Path, gateway: &Gateway<'_>) -> Result<Assignment, Cause> {
+    let (_, mut isolated) = tokio::try_join!(check_image(cli), isolation::is_enforced(gateway))?;
     loop {
         if let Ok(answer) = timeout(Duration::from_secs(2 * CLAIM_WAIT_SECONDS), api.join(isolated)).await
             && let Some(assignment) = answer?
@@ -72,7 +65,7 @@ async fn await_assignment(
             tracing::info!(isolated, branch = %assignment.branch, "joined");
             return Ok(assignment);
         }
-        isolated = isolation::is_enforced(gateway, canary_port).await?;
+        isolated = isolation::is_enforced(gateway).await?;
     }
 }
 

@@ -2,14 +2,18 @@
 #![allow(clippy::duplicated_attributes, reason = "it mistakes two printer columns of one type for a repeat")]
 
 mod dispatch;
+pub mod reference;
 mod repository;
 mod sandbox_class;
 mod session;
 
 pub use dispatch::{Dispatch, DispatchSpec, DispatchStatus, DispatchUsage};
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::CustomResourceExt;
-pub use repository::{Access, CustomBranches, Forge, Issues, Mode, Repository, RepositorySpec};
+pub use repository::{
+    Access, Budget, CustomBranches, Forge, Issues, Mode, Repository, RepositorySpec, SecretScan, TooLarge,
+};
 pub use sandbox_class::{EnvVar, Resources, SandboxClass, SandboxClassSpec};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -29,9 +33,13 @@ pub struct ConfigurationStatus {
     pub conditions: Vec<Condition>,
 }
 
+fn all() -> [CustomResourceDefinition; 4] {
+    [Repository::crd(), SandboxClass::crd(), Session::crd(), Dispatch::crd()]
+}
+
 /// The chart's copy of each definition, as a file name and its YAML.
 pub fn definitions() -> Vec<(String, String)> {
-    [Repository::crd(), SandboxClass::crd(), Session::crd(), Dispatch::crd()]
+    all()
         .into_iter()
         .map(|mut crd| {
             // Deleting a definition would delete every object of its kind, in every install.

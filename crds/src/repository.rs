@@ -84,6 +84,10 @@ pub struct RepositorySpec {
     pub check_tries: u8,
     /// Lets people with write access start jobs from the forge's issues. It takes a webhook.
     pub issues: Option<Issues>,
+    /// How the gateway looks for secrets in its pushes.
+    pub secret_scan: Option<SecretScan>,
+    /// Limits on its spending, in place of those in the chart's `model.budgets`.
+    pub budget: Option<Budget>,
     /// Other Repositories that its sandboxes may fetch, such as submodules.
     #[serde(default)]
     #[schemars(length(max = 256))]
@@ -104,6 +108,37 @@ pub struct Issues {
     #[serde(default = "default_label")]
     #[schemars(length(min = 1, max = 255))]
     pub label: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct SecretScan {
+    /// Files and folders that may hold what looks like a secret, such as `tests/fixtures` or `*.example`. `*` also
+    /// matches slashes.
+    #[serde(default)]
+    #[schemars(length(max = 256), inner(length(max = 1024)))]
+    pub allow_paths: Vec<String>,
+    /// What becomes of a push that is too large to scan. One that is allowed is audited.
+    #[serde(default)]
+    pub too_large: TooLarge,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum TooLarge {
+    #[default]
+    Refuse,
+    Allow,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Budget {
+    /// US dollars for one dispatch.
+    #[schemars(range(min = 0.000001))]
+    pub per_dispatch: Option<f64>,
+    /// US dollars for all work on the repository in one day, in UTC.
+    #[schemars(range(min = 0.000001))]
+    pub per_day: Option<f64>,
 }
 
 fn default_label() -> String {

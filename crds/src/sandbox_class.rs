@@ -74,6 +74,15 @@ pub struct SandboxClassSpec {
     #[serde(default)]
     #[schemars(length(max = 256))]
     pub allow_hosts: Vec<String>,
+    /// The models that a sandbox may ask for, such as `claude-sonnet-*`. If neither this nor the chart has any, all.
+    #[serde(default)]
+    #[schemars(length(max = 256))]
+    pub allow_models: Vec<String>,
+    /// What may run at the provider, past the network policy: a tool such as `web_search` or `web_fetch`, or
+    /// `mcp_servers`, `container` or `url_sources`. It takes the place of the chart's list.
+    #[serde(default)]
+    #[schemars(length(max = 256))]
+    pub allow_provider_tools: Vec<String>,
 }
 
 impl SandboxClass {

@@ -10,3 +10,15 @@ fn the_charts_definitions_are_current() {
         assert!(fs::read_to_string(folder.join(&name)).unwrap() == yaml, "{name} is stale: run `make crds`");
     }
 }
+
+#[test]
+fn the_reference_pages_are_current() {
+    let read =
+        |path| fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path)).unwrap();
+    assert!(read("docs/reference/resources.md") == hangar_crds::reference::resources(), "run `make crds`");
+    assert!(
+        read("docs/reference/values.md")
+            == hangar_crds::reference::values(&read("charts/hangar/values.yaml")),
+        "run `make crds`"
+    );
+}

@@ -1,7 +1,9 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
+use axum::http::HeaderName;
 use hangar_domain::credential::Credentials;
+use hangar_domain::spending::{Budgets, Prices};
 use ipnet::IpNet;
 use url::Url;
 
@@ -33,6 +35,24 @@ pub struct Config {
     /// Holds the model API's key. It is read on use.
     #[arg(long, env = "HANGAR_MODEL_KEY_FILE", default_value = "/etc/hangar/model/secret")]
     pub model_key_file: PathBuf,
+    /// The header that carries the key, and after a colon any word that goes before it: `Authorization: Bearer`.
+    #[arg(long, env = "HANGAR_MODEL_AUTH_HEADER", default_value = "x-api-key", value_parser = auth_header)]
+    pub model_auth_header: (HeaderName, String),
+    /// JSON: each model's prices, in dollars for a million tokens.
+    #[arg(long, env = "HANGAR_MODEL_PRICES", default_value = "{}", value_parser = json::<Prices>)]
+    pub model_prices: Prices,
+    /// JSON: perDispatch, perPersonPerDay and perRepositoryPerDay, in dollars.
+    #[arg(long, env = "HANGAR_MODEL_BUDGETS", default_value = "{}", value_parser = json::<Budgets>)]
+    pub model_budgets: Budgets,
+    /// Holds tls.crt and tls.key, for the port that sandboxes use. They are read again each minute.
+    #[arg(long, env = "HANGAR_TLS_DIR")]
+    pub tls_dir: Option<PathBuf>,
+    /// A push that unpacks to more is too large to scan.
+    #[arg(long, env = "HANGAR_MAX_SCAN_MIB", default_value_t = 2048)]
+    pub max_scan_mib: u32,
+    /// So is one whose scan takes longer, not counting waits for the network.
+    #[arg(long, env = "HANGAR_MAX_SCAN_SECONDS", default_value_t = 120)]
+    pub max_scan_seconds: u64,
     /// PEM certificates to trust besides the public ones.
     #[arg(long, env = "HANGAR_CA_FILE")]
     pub ca_file: Option<PathBuf>,
@@ -61,4 +81,13 @@ pub struct Config {
 
 fn network(text: &str) -> Result<IpNet, ipnet::AddrParseError> {
     text.trim().parse::<std::net::IpAddr>().map(IpNet::from).or_else(|_| text.trim().parse())
+}
+
+fn auth_header(text: &str) -> Result<(HeaderName, String), axum::http::header::InvalidHeaderName> {
+    let (name, scheme) = text.split_once(':').unwrap_or((text, ""));
+    Ok((name.trim().parse()?, scheme.trim().into()))
+}
+
+fn json<T: serde::de::DeserializeOwned>(text: &str) -> serde_json::Result<T> {
+    serde_json::from_str(text)
 }

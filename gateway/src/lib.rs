@@ -9,6 +9,8 @@ mod git;
 mod model;
 mod refusal;
 mod slots;
+mod tallies;
+mod tls;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -35,11 +37,14 @@ struct Gateway {
     http: reqwest::Client,
     app_tokens: credentials::AppTokens,
     slots: slots::Slots,
+    tallies: tallies::Tallies,
+    scan_limits: git::ScanLimits,
+    model_memory: Arc<Semaphore>,
     egress: egress::Exits,
     rate_limits: forge_api::RateLimits,
     /// A refused push holds no slot, but must still be read if git is to print the reason.
     explanations: Arc<Semaphore>,
-    /// Pushes, which outlive their clients, and calls to a forge's API. Shutdown waits for them.
+    /// Pushes and model requests, which outlive their clients, and calls to a forge's API. Shutdown waits for them.
     in_flight: TaskTracker,
 }
 
@@ -51,6 +56,9 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
         slots: slots::Slots::new(config.max_requests_per_sandbox),
         egress: egress::Exits::new(&config),
         rate_limits: Default::default(),
+        tallies: tallies::Tallies::new(&service.metrics),
+        scan_limits: git::ScanLimits::new(config.max_scan_mib, config.max_scan_seconds),
+        model_memory: Semaphore::new(model::MEMORY_MIB).into(),
         app_tokens: Default::default(),
         explanations: Semaphore::new(EXPLANATIONS_AT_ONCE).into(),
         in_flight: TaskTracker::new(),
@@ -74,7 +82,10 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
     tokio::spawn(git::settle_abandoned_pushes(gateway.clone()));
     tokio::spawn(service.shutdown.clone().run_until_cancelled_owned(forge_api::work(gateway.clone())));
     service.set_ready();
-    service.serve(listener, routes).await?;
+    match &gateway.config.tls_dir {
+        Some(folder) => service.serve(tls::Secured::new(listener, folder)?, routes).await?,
+        None => service.serve(listener, routes).await?,
+    }
     gateway.in_flight.close();
     gateway.in_flight.wait().await;
     Ok(())

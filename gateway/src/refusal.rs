@@ -38,7 +38,11 @@ impl IntoResponse for Refusal {
 
 impl From<Cause> for Refusal {
     fn from(cause: Cause) -> Self {
-        let status = if cause.reason == "Revoked" { StatusCode::UNAUTHORIZED } else { StatusCode::FORBIDDEN };
+        let status = match &*cause.reason {
+            "Revoked" => StatusCode::UNAUTHORIZED,
+            "BudgetSpent" => StatusCode::PAYMENT_REQUIRED,
+            _ => StatusCode::FORBIDDEN,
+        };
         Self::new(status, cause.message)
     }
 }

@@ -8,6 +8,7 @@ use axum::http::StatusCode;
 use bytes::Bytes;
 use futures::{Stream, StreamExt};
 use hangar_domain::ids::SandboxId;
+use hangar_store::gateway::AtWork;
 
 use crate::refusal::Refusal;
 
@@ -29,7 +30,8 @@ impl Slots {
         Self { limit, open: Counts::default() }
     }
 
-    pub fn take(&self, sandbox: SandboxId) -> Result<Slot, Refusal> {
+    pub fn take(&self, &AtWork { sandbox, session, dispatch }: &AtWork) -> Result<Slot, Refusal> {
+        hangar_service::concerns(Some(session), dispatch);
         let mut open = self.open.lock().unwrap_or_else(PoisonError::into_inner);
         let count = open.entry(sandbox).or_default();
         if *count >= self.limit {

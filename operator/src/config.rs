@@ -1,3 +1,4 @@
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
 use hangar_crds::SandboxClassSpec;
@@ -31,6 +32,9 @@ pub struct Config {
 #[serde(rename_all = "camelCase")]
 pub struct Install {
     pub gateway_url: Url,
+    /// The authority of its certificate, as PEM, if it has one. It is read from this file at the start.
+    #[serde(default, rename = "gatewayCaFile", deserialize_with = "read_file")]
+    pub gateway_ca: Option<String>,
     pub canary_port: u16,
     pub companion_url: Url,
     /// Where people reach the server.
@@ -38,6 +42,8 @@ pub struct Install {
     pub credentials: Credentials,
     /// Fills in what a SandboxClass leaves out.
     pub defaults: SandboxClassSpec,
+    #[serde(default)]
+    pub pod_annotations: BTreeMap<String, String>,
     pub image_pull_policy: String,
     pub image_pull_secrets: Vec<String>,
     /// Supplies the companion and the CLI to a sandbox of any other image.
@@ -52,4 +58,11 @@ pub struct Install {
 
 pub fn json<T: DeserializeOwned>(text: &str) -> serde_json::Result<T> {
     serde_json::from_str(text)
+}
+
+fn read_file<'de, D: serde::Deserializer<'de>>(path: D) -> Result<Option<String>, D::Error> {
+    let path = String::deserialize(path)?;
+    std::fs::read_to_string(&path)
+        .map(Some)
+        .map_err(|error| serde::de::Error::custom(format!("cannot read {path}: {error}")))
 }

@@ -4,6 +4,7 @@ mod config;
 mod install;
 mod plan;
 mod run;
+mod self_test;
 
 use clap::Parser;
 
@@ -17,6 +18,8 @@ enum Command {
     Migrate(install::Migrate),
     /// Removes old messages and console events.
     Sweep(install::Sweep),
+    /// Starts a sandbox's pod, and fails unless the cluster isolates it.
+    CheckIsolation(Box<self_test::Check>),
     /// Makes the bundled database's Secret, unless it exists.
     CreateSecret(install::CreateSecret),
 }
@@ -28,6 +31,7 @@ fn main() -> std::process::ExitCode {
             Command::Run(config) => run::controllers(*config).await,
             Command::Migrate(migrate) => migrate.run().await,
             Command::Sweep(sweep) => sweep.run().await,
+            Command::CheckIsolation(check) => check.run().await,
             Command::CreateSecret(secret) => secret.run().await,
         }
     })

@@ -16,7 +16,7 @@ use hangar_domain::companion::{
     Join, MAX_CHECKPOINT_BYTES, MAX_EVENT_BYTES, MAX_EVENTS_PER_BATCH, OutsideChange, Rotate, Sessions, Turn,
     Welcome,
 };
-use hangar_domain::ids::DispatchId;
+use hangar_domain::ids::{DispatchId, SessionId};
 use hangar_domain::outcome::Cause;
 use hangar_domain::scrub::scrub;
 use hangar_domain::text::tail;
@@ -88,8 +88,13 @@ impl FromRequestParts<Api> for Companion {
         let bearer: Authorization<Bearer> = parts.headers.typed_get().ok_or_else(revoked)?;
         let token = CompanionToken::from(bearer.token()).hash();
         let topic = api.store.companion_caller(&token, api.outside).await?.ok_or_else(revoked)?;
+        hangar_service::concerns(Some(SessionId(topic)), dispatch_in(parts));
         Ok(Self { token, topic: topic.to_string() })
     }
+}
+
+fn dispatch_in(request: &Parts) -> Option<DispatchId> {
+    request.uri.path().split('/').find_map(|segment| segment.parse().ok()).map(DispatchId)
 }
 
 impl Api {

@@ -38,6 +38,31 @@ labels:
     secretKeyRef: {name: {{ include "hangar.databaseSecret" (first .) | quote }}, key: {{ last . }}}
 {{- end -}}
 
+{{/* The next three give a pod the TLS settings for a Postgres of your own. */}}
+{{- define "hangar.databaseTlsEnv" -}}
+- {name: PGSSLMODE, value: {{ ternary "disable" (default "verify-full" .Values.database.sslMode) (not .Values.database.existingSecret) }}}
+{{- if .Values.database.caConfigMap }}
+- {name: PGSSLROOTCERT, value: /etc/hangar/database-ca.crt}
+{{- end }}
+{{- end -}}
+
+{{- define "hangar.mounts" -}}
+volumeMounts: [{name: secrets, mountPath: /etc/hangar, readOnly: true}]
+{{- end -}}
+
+{{/* The caller may add sources. */}}
+{{- define "hangar.volumes" -}}
+volumes:
+  - name: secrets
+    projected:
+      sources:
+        {{- with .Values.database.caConfigMap }}
+        - configMap:
+            name: {{ quote . }}
+            items: [{key: ca.crt, path: database-ca.crt}]
+        {{- end }}
+{{- end -}}
+
 {{/* A value as JSON in a variable, where Kubernetes would expand a single dollar sign. */}}
 {{- define "hangar.json" -}}
 {{ toJson . | replace "$" "$$" | quote }}
@@ -52,6 +77,11 @@ securityContext:
   runAsGroup: {{ last . }}
   fsGroup: {{ last . }}
   seccompProfile: {type: RuntimeDefault}
+{{- range $field, $value := omit (first .).Values.pods "annotations" }}
+{{- with $value }}
+{{ $field }}: {{ toJson . }}
+{{- end }}
+{{- end }}
 {{- with (first .).Values.image.pullSecrets }}
 imagePullSecrets:
   {{- range . }}
@@ -69,6 +99,36 @@ securityContext:
   capabilities: {drop: [ALL]}
 {{- end -}}
 
+{{/* A service's Deployment up to its pod's spec, which the caller continues: (list $ COMPONENT) */}}
+{{- define "hangar.deployment" -}}
+{{- $root := first . -}}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "hangar.metadata" . | nindent 2 }}
+spec:
+  replicas: {{ (get $root.Values (last .)).replicas }}
+  selector:
+    matchLabels:
+      {{- include "hangar.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- include "hangar.selector" . | nindent 8 }}
+      {{- with $root.Values.pods.annotations }}
+      annotations: {{ toJson . }}
+      {{- end }}
+    spec:
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              {{- include "hangar.selector" . | nindent 14 }}
+      {{- include "hangar.pod" (list $root 65532) | nindent 6 }}
+{{- end -}}
+
 {{/* A service's container up to its env, which the caller may continue: (list $ COMPONENT URL-KEY) */}}
 {{- define "hangar.service" -}}
 {{- $root := first . -}}
@@ -77,6 +137,11 @@ name: {{ $component }}
 image: {{ include "hangar.image" (list $root $component) }}
 {{ include "hangar.container" $root }}
 resources: {{ toJson (get $root.Values $component).resources }}
+{{ include "hangar.mounts" $root }}
+{{- if ne $component "operator" }}
+# New connections keep coming until the Service has dropped the pod.
+lifecycle: {preStop: {sleep: {seconds: 3}}}
+{{- end }}
 livenessProbe:
   httpGet: {path: /healthz, port: 9090}
   timeoutSeconds: 5
@@ -87,4 +152,5 @@ readinessProbe:
 env:
   - {name: HANGAR_LOG, value: {{ quote $root.Values.logLevel }}}
   {{- include "hangar.databaseEnv" (list $root "HANGAR_DATABASE_URL" (last .)) | nindent 2 }}
+  {{- include "hangar.databaseTlsEnv" $root | nindent 2 }}
 {{- end -}}

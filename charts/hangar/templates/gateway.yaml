@@ -11,50 +11,23 @@ spec:
     - {name: sandboxes, port: 8080}
     - {name: canary, port: 8082}
 ---
-apiVersion: networking.k8s.io/v1
-kind: NetworkPolicy
-metadata:
-  {{- include "hangar.metadata" $me | nindent 2 }}
-spec:
-  podSelector:
-    matchLabels:
-      {{- include "hangar.selector" $me | nindent 6 }}
-  policyTypes: [Ingress]
-  ingress:
-    - from:
-        - namespaceSelector:
-            matchLabels: {kubernetes.io/metadata.name: {{ quote .Values.sandbox.namespace }}}
-      ports: [{protocol: TCP, port: 8080}]
-    # Policies only add up, so no other can shield the canary: only a sandbox's own egress rules do.
-    - ports: [{protocol: TCP, port: 8082}, {protocol: TCP, port: 9090}]
----
-apiVersion: apps/v1
-kind: Deployment
-metadata:
-  {{- include "hangar.metadata" $me | nindent 2 }}
-spec:
-  replicas: {{ $gateway.replicas }}
-  selector:
-    matchLabels:
-      {{- include "hangar.selector" $me | nindent 6 }}
-  template:
-    metadata:
-      labels:
-        {{- include "hangar.selector" $me | nindent 8 }}
-    spec:
+{{ include "hangar.deployment" $me }}
       automountServiceAccountToken: false
       # For the pushes and model answers in flight.
       terminationGracePeriodSeconds: 300
-      {{- include "hangar.pod" (list . 65532) | nindent 6 }}
       containers:
         - ports:
             - {name: sandboxes, containerPort: 8080}
             - {name: canary, containerPort: 8082}
             - {name: ops, containerPort: 9090}
-          volumeMounts: [{name: secrets, mountPath: /etc/hangar, readOnly: true}]
           {{- include "hangar.service" (list . "gateway" "gateway-url") | nindent 10 }}
             - {name: HANGAR_CREDENTIALS, value: {{ include "hangar.json" (default dict .Values.credentials) }}}
             - {name: HANGAR_MODEL_URL, value: {{ quote .Values.model.url }}}
+            - {name: HANGAR_MODEL_AUTH_HEADER, value: {{ quote .Values.model.authHeader }}}
+            - {name: HANGAR_MODEL_PRICES, value: {{ include "hangar.json" (default dict .Values.model.prices) }}}
+            - {name: HANGAR_MODEL_BUDGETS, value: {{ include "hangar.json" (default dict .Values.model.budgets) }}}
+            - {name: HANGAR_MAX_SCAN_MIB, value: {{ int $gateway.maxScanMiB | quote }}}
+            - {name: HANGAR_MAX_SCAN_SECONDS, value: {{ int $gateway.maxScanSeconds | quote }}}
             - {name: HANGAR_MAX_PUSH_MIB, value: {{ int $gateway.maxPushMiB | quote }}}
             - {name: HANGAR_MAX_REQUESTS_PER_SANDBOX, value: {{ int $gateway.maxRequestsPerSandbox | quote }}}
             - {name: HANGAR_SETTLE_AFTER_SECONDS, value: {{ int $gateway.settleAfterSeconds | quote }}}
@@ -68,6 +41,9 @@ spec:
             {{- with trim (default "" .Values.server.publicUrl) }}
             - {name: HANGAR_PUBLIC_URL, value: {{ quote . }}}
             {{- end }}
+            {{- if $gateway.tls.secretName }}
+            - {name: HANGAR_TLS_DIR, value: /etc/hangar}
+            {{- end }}
             {{- if $gateway.caConfigMap }}
             - {name: HANGAR_CA_FILE, value: /etc/hangar/ca.crt}
             {{- end }}
@@ -75,11 +51,8 @@ spec:
             - {name: ALL_PROXY, value: {{ quote . }}}
             - {name: NO_PROXY, value: {{ quote $gateway.proxy.noProxy }}}
             {{- end }}
-      volumes:
-        - name: secrets
-          projected:
-            # A Secret that is missing fails the requests that need it, with its name, and no others.
-            sources:
+      {{- include "hangar.volumes" . | nindent 6 }}
+              # A Secret that is missing fails the requests that need it, with its name, and no others.
               {{- range $name, $credential := .Values.credentials }}
               {{- if not (regexMatch "^[A-Za-z0-9][-_A-Za-z0-9]{0,62}$" $name) }}
               {{- fail (printf "credentials.%s: a name takes letters, digits, - and _" $name) }}
@@ -100,6 +73,11 @@ spec:
                   name: {{ quote . }}
                   optional: true
                   items: [{key: {{ quote $.Values.model.secretKey }}, path: model/secret}]
+              {{- end }}
+              {{- with $gateway.tls.secretName }}
+              - secret:
+                  name: {{ quote . }}
+                  items: [{key: tls.crt, path: tls.crt}, {key: tls.key, path: tls.key}]
               {{- end }}
               {{- with $gateway.caConfigMap }}
               - configMap:

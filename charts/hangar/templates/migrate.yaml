@@ -26,9 +26,12 @@ spec:
           args: [migrate]
           resources: {{ toJson .Values.operator.resources }}
           {{- include "hangar.container" . | nindent 10 }}
+          {{- include "hangar.mounts" . | nindent 10 }}
           env:
+            {{- include "hangar.databaseTlsEnv" . | nindent 12 }}
             - {name: HANGAR_ROSTER, value: {{ include "hangar.json" .Values.roster }}}
             {{- include "hangar.databaseEnv" (list . "HANGAR_MIGRATE_URL" "migrate-url") | nindent 12 }}
             {{- range list "app" "gateway" "operator" "retention" }}
             {{- include "hangar.databaseEnv" (list $ (printf "HANGAR_%s_DATABASE_URL" (upper .)) (printf "%s-url" .)) | nindent 12 }}
             {{- end }}
+      {{- include "hangar.volumes" . | nindent 6 }}

@@ -1,20 +1,5 @@
 {{- $me := list . "operator" }}
 {{- $name := printf "%s-operator" (include "hangar.name" .) }}
-{{- $defaults := merge (deepCopy .Values.sandbox.defaults) (dict "image" (include "hangar.image" (list . "companion"))) }}
-{{- $install := dict
-  "gatewayUrl" (printf "http://%s:8080" (include "hangar.host" (list . "gateway")))
-  "canaryPort" 8082
-  "companionUrl" (printf "http://%s:8081" (include "hangar.host" (list . "companions")))
-  "credentials" (default dict .Values.credentials)
-  "defaults" $defaults
-  "imagePullPolicy" .Values.image.pullPolicy
-  "imagePullSecrets" (default list .Values.image.pullSecrets)
-  "companionImage" (include "hangar.image" (list . "companion"))
-  "capacity" .Values.sandbox.limits
-  "keepDispatches" .Values.operator.keepFinishedDispatches
-  "startTimeout" .Values.sandbox.startTimeout
-  "isolationWaived" .Values.sandbox.runAgentsWithoutNetworkIsolation }}
-{{- with trim (default "" .Values.server.publicUrl) }}{{ $_ := set $install "publicUrl" . }}{{ end }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -57,25 +42,11 @@ metadata: {name: {{ $name }}, namespace: {{ quote .Values.sandbox.namespace }}}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}}
 subjects: [{kind: ServiceAccount, name: {{ $name }}, namespace: {{ quote .Release.Namespace }}}]
 ---
-apiVersion: apps/v1
-kind: Deployment
-metadata:
-  {{- include "hangar.metadata" $me | nindent 2 }}
-spec:
-  replicas: {{ .Values.operator.replicas }}
-  selector:
-    matchLabels:
-      {{- include "hangar.selector" $me | nindent 6 }}
-  template:
-    metadata:
-      labels:
-        {{- include "hangar.selector" $me | nindent 8 }}
-    spec:
+{{ include "hangar.deployment" $me }}
       serviceAccountName: {{ $name }}
-      {{- include "hangar.pod" (list . 65532) | nindent 6 }}
       containers:
         - args: [run]
           ports: [{name: ops, containerPort: 9090}]
           {{- include "hangar.service" (list . "operator" "operator-url") | nindent 10 }}
-            - {name: HANGAR_SANDBOX_NAMESPACE, value: {{ quote .Values.sandbox.namespace }}}
-            - {name: HANGAR_INSTALL, value: {{ include "hangar.json" $install }}}
+            {{- include "hangar.installEnv" . | nindent 12 }}
+      {{- include "hangar.installVolumes" . | nindent 6 }}

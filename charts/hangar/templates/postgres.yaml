@@ -18,7 +18,7 @@ spec:
   podSelector:
     matchLabels:
       {{- include "hangar.selector" $me | nindent 6 }}
-  policyTypes: [Ingress]
+  policyTypes: [Ingress, Egress]
   ingress:
     - from:
         - podSelector:

@@ -28,6 +28,9 @@ spec:
                 - --console-days={{ int $retention.consoleDays }}
               resources: {{ toJson .Values.operator.resources }}
               {{- include "hangar.container" . | nindent 14 }}
+              {{- include "hangar.mounts" . | nindent 14 }}
               env:
+                {{- include "hangar.databaseTlsEnv" . | nindent 16 }}
                 {{- include "hangar.databaseEnv" (list . "HANGAR_DATABASE_URL" "retention-url") | nindent 16 }}
+          {{- include "hangar.volumes" . | nindent 10 }}
 {{- end }}

@@ -27,28 +27,13 @@ spec:
     {{- include "hangar.selector" $me | nindent 4 }}
   ports: [{name: companions, port: 8081}]
 ---
-apiVersion: apps/v1
-kind: Deployment
-metadata:
-  {{- include "hangar.metadata" $me | nindent 2 }}
-spec:
-  replicas: {{ .Values.server.replicas }}
-  selector:
-    matchLabels:
-      {{- include "hangar.selector" $me | nindent 6 }}
-  template:
-    metadata:
-      labels:
-        {{- include "hangar.selector" $me | nindent 8 }}
-    spec:
+{{ include "hangar.deployment" $me }}
       automountServiceAccountToken: false
-      {{- include "hangar.pod" (list . 65532) | nindent 6 }}
       containers:
         - ports:
             - {name: web, containerPort: 8080}
             - {name: companions, containerPort: 8081}
             - {name: ops, containerPort: 9090}
-          volumeMounts: [{name: secrets, mountPath: /etc/hangar, readOnly: true}]
           {{- include "hangar.service" (list . "server" "app-url") | nindent 10 }}
             - {name: HANGAR_MESSAGES_PER_MINUTE, value: {{ int $rates.messagesPerMinute | quote }}}
             - {name: HANGAR_DISPATCHES_PER_MINUTE, value: {{ int $rates.dispatchesPerMinute | quote }}}
@@ -81,10 +66,7 @@ spec:
             - {name: HANGAR_LISTEN, value: "127.0.0.1:8080"}
             {{- end }}
             {{- end }}
-      volumes:
-        - name: secrets
-          projected:
-            sources:
+      {{- include "hangar.volumes" . | nindent 6 }}
               {{- range $name, $credential := .Values.credentials }}
               {{- with $credential.webhookSecretName }}
               - secret:

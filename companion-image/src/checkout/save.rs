@@ -1,11 +1,17 @@
 //! Gets a turn's work out of the pod. It never forces a push: what cannot go on the session's branch
 //! goes on a new one.
 
+use std::io::Read;
+
 use hangar_domain::branch::BranchName;
 use hangar_domain::ids::DispatchId;
+use hangar_domain::secrets;
 
 use super::git::Git;
 use super::{Checkout, tracking};
+use crate::processes::open_plain;
+
+const SEARCHED_BYTES: u64 = 1024 * 1024;
 
 #[derive(Debug)]
 pub struct Saved {
@@ -53,7 +59,9 @@ impl Checkout {
             let left = self.git.run(&["status", "--short", "--untracked-files=normal"]).await?;
             if !left.is_empty() {
                 let paths = left.split_whitespace().collect::<Vec<_>>().join(" ");
-                notes.push(format!("NOT saved, being in another repository or unfit for git: {paths:.500}"));
+                notes.push(format!(
+                    "NOT saved, being in another repository, unfit for git or a secret: {paths:.500}"
+                ));
             }
             self.git.exact("HEAD").await
         };
@@ -81,12 +89,35 @@ impl Checkout {
 
     async fn commit_leftovers(&self, dispatch: DispatchId) -> anyhow::Result<bool> {
         stage_all(&self.git, self.is_sparse).await?;
+        self.unstage_secrets().await?;
         if self.git.succeeds(&["diff", "--cached", "--quiet"]).await {
             return Ok(false);
         }
         let message = format!("Save the agent's uncommitted work\n\nHangar-Dispatch: {dispatch}");
         self.git.run(&["commit", "--quiet", "--message", &message]).await?;
         Ok(true)
+    }
+
+    /// A new file with a secret, such as a key that a test made, would get this push refused and every later one.
+    async fn unstage_secrets(&self) -> anyhow::Result<()> {
+        let Some(allowed) = self.route.as_ref().and_then(|(_, assignment)| assignment.secret_paths.as_ref())
+        else {
+            return Ok(());
+        };
+        let added = self
+            .git
+            .run(&["diff", "--cached", "--name-only", "-z", "--no-renames", "--diff-filter=A"])
+            .await?;
+        for path in added.split('\0').filter(|path| !secrets::is_allowed(path, allowed)) {
+            let mut start = Vec::new();
+            open_plain(&self.git.0.folder.join(path))
+                .and_then(|file| file.take(SEARCHED_BYTES).read_to_end(&mut start))
+                .ok();
+            if secrets::find(&start).is_some() {
+                self.git.run(&["update-index", "--force-remove", "--", path]).await?;
+            }
+        }
+        Ok(())
     }
 
     /// Agents like to make a branch of their own. New commits there that continue ours become ours.

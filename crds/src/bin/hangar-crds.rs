@@ -1,11 +1,19 @@
-//! `hangar-crds FOLDER` writes the custom resource definitions there.
+//! `hangar-crds FOLDER [VALUES PAGES]` writes the custom resource definitions there, and the reference pages.
 
+use std::fs;
 use std::path::PathBuf;
 
+use hangar_crds::reference;
+
 fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let folder = PathBuf::from(std::env::args_os().nth(1).ok_or("usage: hangar-crds FOLDER")?);
+    let mut paths = std::env::args_os().skip(1).map(PathBuf::from);
+    let folder = paths.next().ok_or("usage: hangar-crds FOLDER [VALUES PAGES]")?;
     for (name, yaml) in hangar_crds::definitions() {
-        std::fs::write(folder.join(name), yaml)?;
+        fs::write(folder.join(name), yaml)?;
+    }
+    if let Some((values, pages)) = paths.next().zip(paths.next()) {
+        fs::write(pages.join("resources.md"), reference::resources())?;
+        fs::write(pages.join("values.md"), reference::values(&fs::read_to_string(values)?))?;
     }
     Ok(())
 }

@@ -73,7 +73,7 @@ async fn proxy(gateway: Arc<Gateway>, request: Request) -> Result<Response, Refu
     })?;
     let token = AgentToken::from(login.0.password()).hash();
     let egress = gateway.store.egress(&token).await??;
-    let slot = gateway.egress.slots.take(egress.sandbox)?;
+    let slot = gateway.egress.slots.take(&egress.at)?;
 
     let is_tunnel = request.method() == Method::CONNECT;
     let url = Url::parse(&format!("{}{}", if is_tunnel { "https://" } else { "" }, request.uri()));
@@ -86,6 +86,7 @@ async fn proxy(gateway: Arc<Gateway>, request: Request) -> Result<Response, Refu
         Ok(addresses) => addresses,
         Err(barred) => return Err(refuse(&gateway, &token, &target, barred).await),
     };
+    tracing::info!(host = %target, "connecting");
     let route =
         relay::Route { outbound_proxy: relay::outbound_proxy(&gateway, &url), url, target, addresses, slot };
     if is_tunnel { route.tunnel(gateway, token, request).await } else { route.forward(request).await }
@@ -122,6 +123,7 @@ async fn resolve(host: &str, port: u16) -> Vec<SocketAddr> {
 
 async fn refuse(gateway: &Gateway, token: &TokenHash, target: &Target, barred: Barred) -> Refusal {
     let host = hangar_domain::scrub::scrub(&target.to_string());
+    gateway.tallies.refused(crate::tallies::Guard::Host);
     let notice = format!("{host} {barred}");
     match gateway.store.refuse_host(token, &host, &notice).await {
         Ok(()) => Refusal::new(StatusCode::FORBIDDEN, notice),
@@ -141,7 +143,7 @@ pub async fn direct_login(
     Agent(token): Agent,
 ) -> Result<Json<ForgeLogin>, Refusal> {
     let egress = gateway.store.egress(&token).await??;
-    let _slot = gateway.slots.take(egress.sandbox)?;
+    let _slot = gateway.slots.take(&egress.at)?;
     let (forge, _) = direct(&gateway, &egress)
         .ok_or_else(|| Refusal::new(StatusCode::FORBIDDEN, "this sandbox is not in direct mode"))?;
     let login = forge_login(&gateway, forge, Purpose::Push).await?;

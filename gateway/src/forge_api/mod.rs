@@ -67,6 +67,7 @@ async fn attempt(gateway: &Gateway, task: &Task) {
             }
         }
     };
+    gateway.tallies.called_forge(attempt.trouble.is_none());
     if let Err(error) = gateway.store.end_attempt(task, &attempt).await {
         tracing::warn!(task = %task.id, "the task will be attempted again: {error}");
     }

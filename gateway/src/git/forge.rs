@@ -97,12 +97,18 @@ impl Forge {
     pub async fn tips(&self, branches: &[&BranchName]) -> Result<HashMap<BranchName, ObjectId>, Refusal> {
         let wanted: HashMap<_, _> =
             branches.iter().map(|branch| (branch.full_ref().into_bytes(), *branch)).collect();
-        let mut response = self.send(self.advertisement(RECEIVE_PACK)).await?;
-        let (mut reader, mut tips) = (RefReader::default(), HashMap::new());
+        let mut tips = HashMap::new();
+        self.visit_refs(|name, id| tips.extend(wanted.get(name).map(|branch| ((*branch).clone(), id))))
+            .await?;
+        Ok(tips)
+    }
+
+    pub async fn visit_refs(&self, mut visit: impl FnMut(&[u8], ObjectId)) -> Result<(), Refusal> {
+        let (mut response, mut reader) =
+            (self.send(self.advertisement(RECEIVE_PACK)).await?, RefReader::default());
         while let Some(chunk) = response.chunk().await.map_err(unreachable)? {
-            let visit = |name: &[u8], id| tips.extend(wanted.get(name).map(|branch| ((*branch).clone(), id)));
-            if reader.read(&chunk, visit).map_err(|_| unreadable_refs())? {
-                return Ok(tips);
+            if reader.read(&chunk, &mut visit).map_err(|_| unreadable_refs())? {
+                return Ok(());
             }
         }
         Err(unreadable_refs())

@@ -3,7 +3,9 @@
 mod fetch;
 mod forge;
 mod lfs;
+mod pack;
 mod push;
+mod questions;
 mod wire;
 
 use std::sync::Arc;
@@ -16,7 +18,8 @@ use axum::routing::{get, post};
 use forge::Forge;
 use hangar_domain::outcome::Cause;
 use hangar_domain::token::TokenHash;
-use hangar_store::gateway::PushCommand;
+use hangar_store::gateway::{AtWork, PushCommand, ScanPolicy};
+pub use pack::ScanLimits;
 pub use push::settle_abandoned_pushes;
 use serde::Deserialize;
 
@@ -45,6 +48,8 @@ struct Caller {
 struct Admitted {
     forge: Forge,
     writable: bool,
+    at: AtWork,
+    scan: ScanPolicy,
     slot: Slot,
 }
 
@@ -71,10 +76,12 @@ impl FromRequestParts<Arc<Gateway>> for Caller {
 impl Caller {
     async fn admit(&self) -> Result<Admitted, Refusal> {
         let access = self.gateway.store.git_access(&self.token, &self.repository).await??;
-        let slot = self.gateway.slots.take(access.sandbox)?;
+        let slot = self.gateway.slots.take(&access.at)?;
         Ok(Admitted {
             forge: Forge::open(&self.gateway, access.forge, access.writable).await?,
             writable: access.writable,
+            at: access.at,
+            scan: access.scan,
             slot,
         })
     }

@@ -1,6 +1,9 @@
-//! Refuses requests that would make the provider contact another host, which no NetworkPolicy can stop.
+//! Refuses other models than the class allows, and what makes the provider contact a host, which no NetworkPolicy can stop.
 //! Derived parsers refuse a repeated key, so the provider cannot read a request in another way.
 
+use hangar_domain::companion::SandboxSettings;
+use hangar_domain::spending::undated;
+use hangar_domain::text::{matches_pattern, truncate};
 use serde::de::value::SeqAccessDeserializer;
 use serde::de::{IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
@@ -9,12 +12,22 @@ use serde::{Deserialize, Deserializer};
 pub enum Unfit {
     #[error("this is not a Messages API request: {0}")]
     Unreadable(#[from] serde_json::Error),
-    #[error("{0} would run at the provider, outside the sandbox's network policy, so it is not allowed")]
+    #[error(
+        "{0} would run at the provider, outside the sandbox's network policy, so it takes an entry in the SandboxClass's allowProviderTools"
+    )]
     ProviderSide(String),
+    #[error("the model {0} is not in the SandboxClass's allowModels")]
+    OtherModel(String),
 }
 
 #[derive(Deserialize)]
 struct Request {
+    #[serde(default)]
+    model: String,
+    speed: Option<String>,
+    /// Models that may answer in its place.
+    #[serde(default)]
+    fallbacks: serde_json::Value,
     #[serde(default)]
     messages: Vec<Block>,
     #[serde(default)]
@@ -31,6 +44,8 @@ struct Request {
 struct Block {
     #[serde(rename = "type")]
     kind: Option<String>,
+    /// A tool's, if it asks one of its own.
+    model: Option<String>,
     source: Option<Content>,
     #[serde(default)]
     content: Content,
@@ -40,17 +55,46 @@ struct Block {
 #[derive(Default)]
 struct Content(Vec<Block>);
 
-pub fn check(body: &[u8]) -> Result<(), Unfit> {
+pub struct Asked {
+    pub model: String,
+    pub is_fast: bool,
+}
+
+pub fn check(body: &[u8], class: &SandboxSettings) -> Result<Asked, Unfit> {
     let request: Request = serde_json::from_slice(body)?;
-    let tool = request.tools.iter().filter_map(|tool| tool.kind.as_deref()).find(|kind| *kind != "custom");
-    let found = match tool {
-        Some(kind) => format!("the tool {}", hangar_domain::text::truncate(kind, 64)),
-        None if !request.mcp_servers.is_empty() => "a remote MCP server".into(),
-        None if request.container.is_some() => "a container".into(),
-        None if fetches_url(&request.messages) || fetches_url(&request.system.0) => "fetching a URL".into(),
-        None => return Ok(()),
+    let is_listed = |name: &str, list: &[String]| {
+        list.iter().any(|entry| entry == undated(name) || matches_pattern(name, entry))
     };
-    Err(Unfit::ProviderSide(found))
+    let shown = |name: &str| truncate(&hangar_domain::scrub::scrub(name), 200).replace(char::is_control, " ");
+    let fallbacks = match &request.fallbacks {
+        serde_json::Value::Null => Vec::new(),
+        serde_json::Value::Array(list) => {
+            list.iter().map(|entry| entry["model"].as_str().unwrap_or_default()).collect()
+        }
+        _ => vec!["fallbacks"],
+    };
+    let mut models = request
+        .tools
+        .iter()
+        .filter_map(|tool| tool.model.as_deref())
+        .chain([&*request.model])
+        .chain(fallbacks);
+    if let Some(other) =
+        models.find(|model| !class.allow_models.is_empty() && !is_listed(model, &class.allow_models))
+    {
+        return Err(Unfit::OtherModel(shown(other)));
+    }
+    let tools = request.tools.iter().filter_map(|tool| tool.kind.as_deref()).filter(|kind| *kind != "custom");
+    let others = [
+        ("mcp_servers", !request.mcp_servers.is_empty()),
+        ("container", request.container.is_some()),
+        ("url_sources", fetches_url(&request.messages) || fetches_url(&request.system.0)),
+    ];
+    let mut wanted = tools.chain(others.into_iter().filter(|(_, is_used)| *is_used).map(|(name, _)| name));
+    if let Some(name) = wanted.find(|name| !is_listed(name, &class.allow_provider_tools)) {
+        return Err(Unfit::ProviderSide(shown(undated(name))));
+    }
+    Ok(Asked { model: shown(&request.model), is_fast: request.speed.as_deref() == Some("fast") })
 }
 
 fn fetches_url(blocks: &[Block]) -> bool {
@@ -108,23 +152,23 @@ mod tests {
                 {"role": "user", "content": [{"type": "image", "source": {"type": "base64", "data": "AA=="}}]},
             ],
         });
-        check(request.to_string().as_bytes()).unwrap();
+        check(request.to_string().as_bytes(), &Default::default()).unwrap();
     }
 
     #[test]
     fn each_way_to_another_host_is_named() {
         let image = json!({"type": "image", "source": {"type": "url", "url": "https://example.org/secret"}});
         for (request, cause) in [
-            (json!({"tools": [{"type": "web_search_20250305"}]}).to_string(), "the tool web_search_20250305"),
-            (json!({"mcp_servers": [{"url": "https://example.org"}]}).to_string(), "remote MCP server"),
-            (json!({"container": "c"}).to_string(), "a container"),
+            (json!({"tools": [{"type": "web_search_20250305"}]}).to_string(), "web_search would run"),
+            (json!({"mcp_servers": [{"url": "https://example.org"}]}).to_string(), "mcp_servers"),
+            (json!({"container": "c"}).to_string(), "container"),
             (
                 json!({"messages": [{"content": [{"type": "tool_result", "content": [image]}]}]}).to_string(),
-                "a URL",
+                "url_sources",
             ),
             (r#"{"tools": [], "tools": [{"type": "web_fetch"}]}"#.into(), "duplicate field"),
         ] {
-            let error = check(request.as_bytes()).unwrap_err().to_string();
+            let error = check(request.as_bytes(), &Default::default()).err().unwrap().to_string();
             assert!(error.contains(cause), "{error}");
         }
     }

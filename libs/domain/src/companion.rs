@@ -84,6 +84,8 @@ pub struct Assignment {
     #[serde(default)]
     pub direct: bool,
     pub job: Option<JobOrder>,
+    /// Where secrets may be, if the gateway scans its pushes.
+    pub secret_paths: Option<Vec<String>>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -123,6 +125,9 @@ pub struct SandboxSettings {
     pub idle_timeout_seconds: u64,
     pub isolation_waived: bool,
     pub allow_hosts: Vec<HostPattern>,
+    /// With none, any.
+    pub allow_models: Vec<String>,
+    pub allow_provider_tools: Vec<String>,
     /// Where people reach the server.
     pub public_url: Option<url::Url>,
 }

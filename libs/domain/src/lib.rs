@@ -14,6 +14,8 @@ pub mod markdown;
 pub mod outcome;
 pub mod repository;
 pub mod scrub;
+pub mod secrets;
+pub mod spending;
 pub mod text;
 pub mod token;
 

@@ -8,27 +8,7 @@ use serde_json::Value;
 
 const MARK: &str = "[redacted]";
 
-/// Each has the secret in a group. A secret is one word, and only what precedes it on its line may decide,
-/// which is what lets [`Stream`] release a text word by word.
-const SHAPES: &[&str] = &[
-    r"(hg[acdps]_[0-9a-f]{32,})",
-    r"(sk-(?:ant|proj|svcacct)-[\w-]{16,})",
-    r"(?:\b|\\n)(sk-[A-Za-z0-9]{32,})",
-    r"(gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{22,})",
-    r"(gl(?:pat|dt|rt|ptt)-[\w.-]{20,})",
-    r"((?:AKIA|ASIA)[A-Z0-9]{16})",
-    r"(AIza[\w-]{35})",
-    r"(xox[abeprs]-[A-Za-z0-9-]{16,}|xapp-\d-[A-Za-z0-9-]{16,})",
-    r"hooks\.slack\.com/services/([A-Za-z0-9/]{24,})",
-    r"([rs]k_live_[A-Za-z0-9]{16,})",
-    r"(npm_[A-Za-z0-9]{36,}|pypi-AgE[\w-]{40,}|hf_[A-Za-z]{34,})",
-    r"(eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]{8,})",
-    r"://[\w.%+-]*:([!%&(-.0-9:;=A-Z^_a-z~][!$%&(-.0-9:;=A-Z^_a-z~]*)@",
-    r#"(?i:authorization["']?[:=] *["']?(?:bearer|basic|token) +)([\w.~+/=-]{16,})"#,
-    r#"(?i:(?:aws_secret_access_key|aws_session_token|x-api-key)["']? *[:=] *["']?)([\w+/=-]{24,})"#,
-];
-
-static SECRET: LazyLock<Regex> = LazyLock::new(|| pattern(&format!("(?-u:{})", SHAPES.join("|"))));
+static SECRET: LazyLock<Regex> = LazyLock::new(|| pattern(&crate::secrets::any_shape()));
 /// To the end of the text, if the key's own end has been cut off.
 static PRIVATE_KEY: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"(?s)-----BEGIN [A-Z0-9 ]*PRIVATE KEY(?: BLOCK)?-----.*?(-----END|\z)"));
@@ -145,6 +125,7 @@ mod tests {
             let as_json = |text: &str| serde_json::json!({"edits": [format!("a\n{text}")]}).to_string();
             assert_eq!(scrub_json(&as_json(&secret)), as_json(&hidden));
             assert_eq!(scrub(&hidden), hidden);
+            assert!(crate::secrets::find(secret.as_bytes()).is_some(), "{secret}");
         }
         let header = |value: &str| format!(r#"{{"Authorization":"Bearer {value}"}}"#);
         assert_eq!(scrub_json(&header(&"Zq7".repeat(9))), header(MARK));

@@ -33,6 +33,14 @@ pub fn optional<T: std::str::FromStr<Err: ToString>>(
     text.map(str::parse).transpose().map_err(|error| Cause::new(reason, error))
 }
 
+/// `*` stands for any text, slashes too, and `**/` also for none.
+pub fn matches_pattern(text: &str, pattern: &str) -> bool {
+    let pieces =
+        pattern.split("**/").map(|piece| piece.split('*').map(regex::escape).collect::<Vec<_>>().join(".*"));
+    regex::Regex::new(&format!("(?s)^{}$", pieces.collect::<Vec<_>>().join("(?:.*/)?")))
+        .is_ok_and(|pattern| pattern.is_match(text))
+}
+
 /// Digits and `#` count as emoji characters too, but only a keycap makes them one.
 pub fn is_emoji(text: &str) -> bool {
     text.len() <= 40
@@ -54,6 +62,12 @@ pub fn is_invisible(c: char) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_stars_are_special_in_a_pattern() {
+        assert!(matches_pattern("tests/a/b.pem", "tests/*.pem") && matches_pattern("keys/a", "**/keys/**"));
+        assert!(!matches_pattern("monkeys/a", "**/keys/**") && !matches_pattern("axpem", "a.pem"));
+    }
 
     #[test]
     fn cuts_fall_between_characters_and_are_marked() {

@@ -1,6 +1,7 @@
 //! What each service's `main` needs: logs, metrics, health and shutdown.
 
 mod metrics;
+mod requests;
 
 use std::net::SocketAddr;
 use std::process::ExitCode;
@@ -11,9 +12,10 @@ use anyhow::Context;
 use axum::Router;
 use axum::http::StatusCode;
 use axum::routing::get;
-use axum::serve::ListenerExt;
-pub use metrics::Metrics;
-use tokio::net::TcpListener;
+use axum::serve::{Listener, ListenerExt};
+pub use metrics::{Counters, Gauges, Metrics};
+pub use requests::concerns;
+use tokio::net::{TcpListener, TcpStream};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tracing_subscriber::EnvFilter;
@@ -22,7 +24,7 @@ use tracing_subscriber::EnvFilter;
 #[tokio::main]
 pub async fn run(work: impl Future<Output = anyhow::Result<()>>) -> ExitCode {
     let filter = EnvFilter::try_from_env("HANGAR_LOG").unwrap_or_else(|_| "info".into());
-    tracing_subscriber::fmt().json().flatten_event(true).with_env_filter(filter).init();
+    tracing_subscriber::fmt().json().flatten_event(true).with_span_list(false).with_env_filter(filter).init();
     match work.await {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
@@ -72,15 +74,19 @@ impl Service {
     }
 
     /// Serves until shutdown, then lets the requests in flight finish.
-    pub async fn serve(&self, listener: TcpListener, routes: Router) -> std::io::Result<()> {
-        // Streamed replies are many small writes, which must not wait for each other's ACKs.
-        let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
-        axum::serve(listener, self.metrics.observe(routes))
-            .with_graceful_shutdown(self.shutdown.clone().cancelled_owned())
-            .await
+    pub async fn serve(
+        &self,
+        listener: impl Listener<Addr = SocketAddr>,
+        routes: Router,
+    ) -> std::io::Result<()> {
+        let routes =
+            routes.layer(axum::middleware::from_fn_with_state(self.metrics.clone(), requests::observe));
+        axum::serve(listener, routes).with_graceful_shutdown(self.shutdown.clone().cancelled_owned()).await
     }
 }
 
-pub async fn listen(address: SocketAddr) -> anyhow::Result<TcpListener> {
-    TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))
+pub async fn listen(address: SocketAddr) -> anyhow::Result<impl Listener<Io = TcpStream, Addr = SocketAddr>> {
+    let listener = TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
+    // Streamed replies are many small writes, which must not wait for each other's ACKs.
+    Ok(listener.tap_io(|stream| drop(stream.set_nodelay(true))))
 }

@@ -1,62 +1,81 @@
 //! Prometheus metrics. Labels are route patterns and fixed words, so their number is bounded.
 
-use std::sync::Arc;
-use std::time::Instant;
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use axum::Router;
-use axum::extract::{MatchedPath, Request};
 use axum::http::header::CONTENT_TYPE;
-use axum::middleware::{Next, from_fn};
 use axum::response::IntoResponse;
 use prometheus_client::encoding::text::encode;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
+type Labels = Vec<(&'static str, String)>;
+
 #[derive(Clone)]
 pub struct Metrics {
-    registry: Arc<Registry>,
-    requests: Family<[(&'static str, String); 2], Histogram>,
-    reconciles: Family<[(&'static str, &'static str); 2], Counter>,
+    registry: Arc<Mutex<Registry>>,
+    requests: Family<Labels, Histogram>,
+}
+
+#[derive(Clone, Default)]
+pub struct Counters(Family<Labels, Counter<f64, AtomicU64>>);
+
+#[derive(Clone, Default)]
+pub struct Gauges(Family<Labels, Gauge>);
+
+fn owned(labels: &[(&'static str, &str)]) -> Labels {
+    labels.iter().map(|(name, value)| (*name, (*value).to_owned())).collect()
+}
+
+impl Counters {
+    pub fn add(&self, labels: &[(&'static str, &str)], amount: f64) {
+        self.0.get_or_create(&owned(labels)).inc_by(amount);
+    }
+}
+
+impl Gauges {
+    pub fn set(&self, labels: &[(&'static str, &str)], value: i64) {
+        self.0.get_or_create(&owned(labels)).set(value);
+    }
 }
 
 impl Default for Metrics {
     fn default() -> Self {
         let buckets: fn() -> Histogram = || Histogram::new(exponential_buckets(0.001, 4.0, 9));
-        let requests = Family::new_with_constructor(buckets);
-        let reconciles = Family::default();
-        let mut registry = Registry::with_prefix("hangar");
+        let (requests, mut registry) =
+            (Family::new_with_constructor(buckets), Registry::with_prefix("hangar"));
         registry.register("http_request_seconds", "Time to a reply's headers", requests.clone());
-        registry.register("reconciles", "Passes over a resource", reconciles.clone());
-        Self { registry: Arc::new(registry), requests, reconciles }
+        Self { registry: Arc::new(registry.into()), requests }
     }
 }
 
 impl Metrics {
-    pub fn count_reconcile(&self, kind: &'static str, succeeded: bool) {
-        let result = if succeeded { "ok" } else { "error" };
-        self.reconciles.get_or_create(&[("kind", kind), ("result", result)]).inc();
+    pub fn counters(&self, name: &str, help: &str) -> Counters {
+        let counters = Counters::default();
+        self.registry().register(name, help, counters.0.clone());
+        counters
     }
 
-    pub(crate) fn observe(&self, routes: Router) -> Router {
-        let requests = self.requests.clone();
-        routes.layer(from_fn(move |request: Request, next: Next| {
-            let requests = requests.clone();
-            async move {
-                let route = request.extensions().get().map_or("other", MatchedPath::as_str).to_owned();
-                let started = Instant::now();
-                let response = next.run(request).await;
-                let labels = [("route", route), ("status", response.status().as_str().to_owned())];
-                requests.get_or_create(&labels).observe(started.elapsed().as_secs_f64());
-                response
-            }
-        }))
+    pub fn gauges(&self, name: &str, help: &str) -> Gauges {
+        let gauges = Gauges::default();
+        self.registry().register(name, help, gauges.0.clone());
+        gauges
+    }
+
+    fn registry(&self) -> MutexGuard<'_, Registry> {
+        self.registry.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn time_request(&self, route: &str, status: &str, seconds: f64) {
+        self.requests.get_or_create(&owned(&[("route", route), ("status", status)])).observe(seconds);
     }
 
     pub(crate) fn response(&self) -> impl IntoResponse + use<> {
         let mut text = String::new();
-        encode(&mut text, &self.registry).expect("writing to a String cannot fail");
+        encode(&mut text, &self.registry()).expect("writing to a String cannot fail");
         ([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text)
     }
 }

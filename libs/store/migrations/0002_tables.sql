@@ -19,7 +19,11 @@ CREATE TABLE repositories (
   check_script text,
   check_tries integer NOT NULL,
   -- Null unless issues may start jobs.
-  issue_label text
+  issue_label text,
+  scan jsonb NOT NULL,
+  -- In dollars, in place of the install's.
+  dispatch_budget numeric,
+  daily_budget numeric
 );
 CREATE INDEX ON repositories (identity);
 CALL secure('repositories');

@@ -14,7 +14,8 @@ CREATE FUNCTION operator_put_repository(repo jsonb) RETURNS void LANGUAGE sql AS
     protected_branches = excluded.protected_branches, members_name_branches = excluded.members_name_branches,
     also_read = excluded.also_read, setup = excluded.setup, clone_filter = excluded.clone_filter,
     sparse_paths = excluded.sparse_paths, forge = excluded.forge, direct = excluded.direct,
-    check_script = excluded.check_script, check_tries = excluded.check_tries, issue_label = excluded.issue_label
+    check_script = excluded.check_script, check_tries = excluded.check_tries, issue_label = excluded.issue_label,
+    scan = excluded.scan, dispatch_budget = excluded.dispatch_budget, daily_budget = excluded.daily_budget
   WHERE r IS DISTINCT FROM excluded;
   SELECT operator_put_access(repo->>'name', repo->>'identity', repo->'access');
 $$;

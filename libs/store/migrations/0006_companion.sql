@@ -66,6 +66,7 @@ BEGIN
     'also_read', ARRAY(SELECT jsonb_build_object('name', name, 'url', url) FROM repositories
       WHERE name = ANY (repo.also_read)),
     'branch', s.branch, 'base_branch', s.base_branch, 'setup', repo.setup, 'settings', box.settings,
+    'secret_paths', CASE WHEN NOT repo.direct AND box.pod_name IS NOT NULL THEN repo.scan->'allow_paths' END,
     'direct', repo.direct AND box.pod_name IS NOT NULL,
     'job', (SELECT jsonb_build_object('check', repo.check_script, 'tries', repo.check_tries,
       'is_private', s.private_room IS NOT NULL, 'request', left(prompt, 1000)) FROM dispatches WHERE id = s.id AND s.job)));

@@ -30,15 +30,9 @@ CREATE FUNCTION running_dispatch(box sandboxes) RETURNS dispatches LANGUAGE sql 
   SELECT * FROM dispatches WHERE session_id = box.session_id AND phase = 'Running' AND sandbox_id = box.id
 $$;
 
-CREATE FUNCTION gateway_model_access(token bytea) RETURNS jsonb LANGUAGE sql STABLE AS $$
-  SELECT CASE
-    WHEN box.id IS NULL THEN refused(revoked())
-    WHEN (running_dispatch(box)).id IS NULL THEN
-      refused(cause('NoDispatch', 'a sandbox may use the model only while a dispatch runs in it'))
-    ELSE ok(to_jsonb(box.id)) END
-  FROM agents_sandbox(token) box
+CREATE FUNCTION sandbox_at_work(box sandboxes) RETURNS jsonb LANGUAGE sql STABLE AS $$
+  SELECT jsonb_build_object('sandbox', box.id, 'session', box.session_id, 'dispatch', (running_dispatch(box)).id)
 $$;
-CALL expose('gateway_model_access', 'hangar_gateway');
 
 -- Lets a sandbox read through alsoRead if its person may, and all who have had a turn in the session:
 -- a process or a file that an earlier turn left could pass on what is read.
@@ -78,7 +72,8 @@ BEGIN
   IF refusal IS NOT NULL THEN
     RETURN refused(refusal);
   END IF;
-  RETURN ok(jsonb_build_object('sandbox', box.id, 'writable', asked.name = own.name AND (NOT s.job OR held.dispatch_id IS NOT NULL),
+  RETURN ok(sandbox_at_work(box) || jsonb_build_object('scan', own.scan,
+    'writable', asked.name = own.name AND (NOT s.job OR held.dispatch_id IS NOT NULL),
     'url', asked.url, 'credential', asked.credential));
 END $$;
 CALL expose('gateway_git_access', 'hangar_gateway');

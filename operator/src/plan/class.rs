@@ -55,7 +55,12 @@ pub fn resolve(class: &SandboxClassSpec, install: &Install) -> Result<Blueprint,
         })
     };
     let hosts = defaults.allow_hosts.iter().chain(&class.allow_hosts).map(|host| host.parse());
+    let names = |own: Vec<String>, default: Vec<String>| {
+        Vec::from_iter(if own.is_empty() { default } else { own }.iter().map(|name| name.trim().to_owned()))
+    };
     let settings = SandboxSettings {
+        allow_models: names(class.allow_models, defaults.allow_models),
+        allow_provider_tools: names(class.allow_provider_tools, defaults.allow_provider_tools),
         allow_hosts: hosts.collect::<Result<_, _>>().map_err(|error| Cause::new("InvalidHost", error))?,
         public_url: install.public_url.clone(),
         model: text(class.model, defaults.model),
@@ -79,8 +84,15 @@ pub fn resolve(class: &SandboxClassSpec, install: &Install) -> Result<Blueprint,
         tolerations: class.tolerations.or(defaults.tolerations),
         ..Default::default()
     };
-    let ingredients =
-        json!([spec, settings, install.companion_image, install.gateway_url, install.companion_url]);
+    let ingredients = json!([
+        spec,
+        settings,
+        install.companion_image,
+        install.gateway_url,
+        install.companion_url,
+        install.gateway_ca,
+        install.pod_annotations
+    ]);
     Ok(Blueprint { spec, settings, recipe: hex::encode(Sha256::digest(ingredients.to_string())) })
 }
 

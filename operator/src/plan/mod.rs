@@ -8,7 +8,7 @@ mod fixtures;
 pub mod job;
 pub mod mirror;
 pub mod pod;
-mod pod_health;
+pub mod pod_health;
 pub mod pool;
 pub mod repository;
 pub mod session;

@@ -105,6 +105,9 @@ pub fn pod(launch: &Launch<'_>) -> serde_json::Result<Pod> {
     let mut metadata = tenant.metadata();
     metadata["name"] = json!(name);
     metadata["labels"]["app.kubernetes.io/name"] = json!("hangar-sandbox");
+    for (name, value) in &install.pod_annotations {
+        metadata["annotations"][name] = json!(value);
+    }
     metadata["annotations"]["hangar.dev/sandbox"] = json!(id);
 
     let is_ours = class.image.as_ref() == Some(&install.companion_image);
@@ -156,6 +159,7 @@ pub fn pod(launch: &Launch<'_>) -> serde_json::Result<Pod> {
                     {"name": "HOME", "value": "/home/agent"},
                     {"name": "HANGAR_URL", "value": install.companion_url},
                     {"name": "HANGAR_GATEWAY_URL", "value": install.gateway_url},
+                    {"name": "HANGAR_GATEWAY_CA", "value": install.gateway_ca},
                     {"name": "HANGAR_CANARY_PORT", "value": install.canary_port.to_string()},
                     {"name": "HANGAR_COMPANION_TOKEN", "valueFrom": {"secretKeyRef": {"name": name, "key": "token"}}},
                 ],
@@ -166,6 +170,15 @@ pub fn pod(launch: &Launch<'_>) -> serde_json::Result<Pod> {
             }],
         },
     }))
+}
+
+/// The same pod, which only reports on its isolation.
+pub fn into_probe(mut pod: Pod) -> Pod {
+    for container in pod.spec.iter_mut().flat_map(|spec| &mut spec.containers) {
+        container.args = Some(vec!["--check-isolation".into(), "--token=none".into()]);
+        container.env.iter_mut().for_each(|env| env.retain(|variable| variable.value_from.is_none()));
+    }
+    pod
 }
 
 fn resources(class: &SandboxClassSpec) -> Value {

@@ -1,9 +1,10 @@
 //! Whether a Repository can be used.
 
-use hangar_crds::{Access, CustomBranches, Forge, Mode, Repository};
+use hangar_crds::{Access, CustomBranches, Forge, Mode, Repository, SecretScan, TooLarge};
 use hangar_domain::branch::HEADS;
 use hangar_domain::credential::{CredentialError, Credentials};
 use hangar_domain::outcome::Cause;
+use hangar_store::gateway::ScanPolicy;
 use hangar_store::operator::{AccessList, RepositoryRow};
 use kube::ResourceExt;
 
@@ -33,6 +34,9 @@ pub fn admit(repository: &Repository, credentials: &Credentials) -> Result<Repos
         text.as_ref().filter(|text| !text.trim().is_empty()).map(|text| text.replace("\r\n", "\n"))
     };
     Ok(RepositoryRow {
+        scan: scan_policy(&spec.secret_scan.clone().unwrap_or_default()),
+        dispatch_budget: spec.budget.and_then(|budget| budget.per_dispatch),
+        daily_budget: spec.budget.and_then(|budget| budget.per_day),
         forge: spec.forge,
         direct,
         check_script: script(&spec.check),
@@ -54,6 +58,14 @@ pub fn admit(repository: &Repository, credentials: &Credentials) -> Result<Repos
         sparse_paths: spec.sparse_paths.iter().map(|text| folder(text)).collect::<Result<_, _>>()?,
         access: spec.access.as_ref().map(access_list),
     })
+}
+
+fn scan_policy(scan: &SecretScan) -> ScanPolicy {
+    let plain = |path: &String| path.trim().trim_start_matches("./").trim_matches('/').to_owned();
+    ScanPolicy {
+        allow_paths: scan.allow_paths.iter().map(plain).collect(),
+        allow_too_large: scan.too_large == TooLarge::Allow,
+    }
 }
 
 /// An entry that is no address admits no one. To refuse the whole list for it would leave the repository's

@@ -25,6 +25,7 @@ pub async fn reconcile(dispatch: Arc<Dispatch>, operator: Arc<Operator>) -> Resu
     let (mut refusal, mut disowned) = (None, false);
     for _ in 0..STEPS_PER_PASS {
         let row = operator.store.dispatch(&key.uid).await?;
+        hangar_service::concerns(None, row.as_ref().map(|row| row.id));
         let sandbox = match row.as_ref().and_then(|_| job::as_session(&dispatch)) {
             Some(job) => session::tend(&operator, &job, Some(&dispatch)).await?,
             None => None,

@@ -3,6 +3,7 @@
 mod cache;
 mod configuration;
 mod dispatch;
+mod gauges;
 mod leader;
 mod mirror;
 mod pods;
@@ -15,7 +16,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cache::Cache;
-use futures::{StreamExt, TryFutureExt};
+use futures::{FutureExt, StreamExt};
 use hangar_crds::{Dispatch, Repository, SandboxClass, Session};
 use hangar_service::Service;
 use hangar_store::operator::{OperatorStore, ResourceKey};
@@ -23,7 +24,10 @@ use k8s_openapi::api::core::v1::{Pod, Secret};
 use kube::runtime::controller::{self, Action};
 use kube::runtime::events::Recorder;
 use kube::{Api, Client, ResourceExt};
+pub use pods::service_addresses;
 use tokio::sync::Notify;
+use tracing::Instrument;
+use tracing::field::Empty;
 
 use crate::config::{Config, Install};
 
@@ -46,6 +50,7 @@ struct Operator {
     install: Install,
     store: OperatorStore,
     service: Service,
+    reconciles: hangar_service::Counters,
     events: Recorder,
     repositories: Cache<Repository>,
     classes: Cache<SandboxClass>,
@@ -81,6 +86,7 @@ async fn operate(
         install: config.install.clone(),
         store,
         service: service.clone(),
+        reconciles: service.metrics.counters("reconciles", "Passes over a resource"),
         events: Recorder::new(client.clone(), "hangar-operator".into()),
         secrets: Api::namespaced(client, namespace),
         sweep_due: Notify::new(),
@@ -125,7 +131,9 @@ async fn operate(
                 control(operator, "Dispatch", dispatches, dispatch_queue, dispatch::reconcile),
             )
         };
+        let (dials, never_due) = (gauges::Dials::new(&service.metrics), Notify::new());
         tokio::select! {
+            never = repeat("measuring", &never_due, || dials.refresh(operator)) => never,
             never = repeat("sweep", &operator.sweep_due, || sweep::once(operator)) => never,
             never = repeat("mirroring", &operator.mirror_due, || mirror::once(operator)) => never,
             _ = controllers => {}
@@ -148,14 +156,24 @@ async fn control<K: cache::Watched, Pass>(
 ) where
     Pass: Future<Output = Result<Action, Error>> + Send + 'static,
 {
-    let metrics = &operator.service.metrics;
-    let retry = |object: Arc<K>, error: &Error, _| {
-        tracing::warn!(kind, name = object.name_any(), "will try again: {error}");
-        metrics.count_reconcile(kind, false);
-        Action::requeue(RETRY)
-    };
-    let pass = |object, operator| {
-        Box::pin(reconcile(object, operator).inspect_ok(|_| metrics.count_reconcile(kind, true)))
+    let retry = |_, _: &Error, _| Action::requeue(RETRY);
+    let pass = |object: Arc<K>, context: Arc<Operator>| {
+        let span = tracing::error_span!(
+            "pass",
+            kind,
+            resource = object.name_any(),
+            session = Empty,
+            dispatch = Empty
+        );
+        let noted = reconcile(object, context).inspect(|outcome| {
+            operator
+                .reconciles
+                .add(&[("kind", kind), ("result", if outcome.is_ok() { "ok" } else { "error" })], 1.0);
+            if let Err(error) = outcome {
+                tracing::warn!("will try again: {error}");
+            }
+        });
+        Box::pin(noted.instrument(span))
     };
     let queue =
         queue.map(Ok::<_, std::convert::Infallible>).take_until(operator.service.shutdown.cancelled());

@@ -41,11 +41,10 @@ impl Operator {
         blueprint: &Blueprint,
     ) -> Result<Decision<()>, Error> {
         let install = &self.install;
-        let hosts =
-            match tokio::try_join!(address_of(&install.gateway_url), address_of(&install.companion_url)) {
-                Ok(hosts) => <[_; 2]>::from(hosts),
-                Err(cause) => return Ok(Err(cause)),
-            };
+        let hosts = match service_addresses(install).await {
+            Ok(hosts) => hosts,
+            Err(cause) => return Ok(Err(cause)),
+        };
         let id = SandboxId::random();
         let pod = pod::pod(&Launch { id, tenant, class: &blueprint.spec, install, hosts: &hosts })?;
         let pod = match self.pods.api.create(&PostParams::default(), &pod).await {
@@ -54,6 +53,7 @@ impl Operator {
             }
             created => created?,
         };
+        tracing::info!(pod = pod.name_any(), "made a sandbox");
         let (token, pod_name) = (&CompanionToken::generate(), &pod.name_any());
         let sandbox = NewSandbox { id, destination, pod_name, token, settings: &blueprint.settings };
         if self.store.add_sandbox(&sandbox).await?
@@ -70,6 +70,10 @@ impl Operator {
     pub async fn delete_pod(&self, name: &str) -> Result<(), Error> {
         Ok(self.pods.delete(name, DeleteParams::default().grace_period(1)).await?)
     }
+}
+
+pub async fn service_addresses(install: &crate::config::Install) -> Result<[(String, IpAddr); 2], Cause> {
+    tokio::try_join!(address_of(&install.gateway_url), address_of(&install.companion_url)).map(Into::into)
 }
 
 async fn address_of(url: &Url) -> Result<(String, IpAddr), Cause> {

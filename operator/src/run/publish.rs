@@ -84,6 +84,7 @@ where
         Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => return Ok(()),
         Err(error) => return Err(error.into()),
     }
+    event.iter().for_each(|event| tracing::info!(reason = event.reason, "its status changed"));
     if let Some(event) = event
         && let Err(error) = operator.events.publish(&event, &object.object_ref(&())).await
     {

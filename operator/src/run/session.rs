@@ -48,6 +48,7 @@ pub async fn tend(
     let (mut pod_refusal, mut disowned) = (None, false);
     for _ in 0..STEPS_PER_PASS {
         let row = operator.store.session(&key.uid).await?;
+        hangar_service::concerns(row.as_ref().map(|row| row.id), None);
         if let Some(sandbox) = row.as_ref().and_then(live_sandbox) {
             operator.confirm_pod(sandbox, &mut pods).await?;
         }

@@ -108,3 +108,39 @@ async fn two_renders_are_identical_and_an_external_database_replaces_the_bundled
         assert_contains(scene.shell.fail(&format!("{render} {setting}")).await, words);
     }
 }
+
+#[tokio::test]
+async fn the_routes_and_budgets_are_objects_that_kubernetes_takes() {
+    let scene = Scene::new().await;
+    let render = format!(
+        "helm template other {} -n hangar --set image.registry=x,server.replicas=2,server.ingress.enabled=true",
+        in_checkout("charts/hangar")
+    );
+    assert_contains(scene.shell.fail(&render).await, "need an https address in server.publicUrl");
+    let render = format!(
+        "{render} --set server.publicUrl=HTTPS://Hangar.Example.com/,server.ingress.tlsSecretName=web"
+    );
+    let parts =
+        "-s templates/routes.yaml -s templates/disruption-budgets.yaml -s templates/network-policies.yaml";
+    let egress = "--set 'networkPolicy.egress.server[0].ports[0].port=443'";
+    let taken = scene
+        .shell
+        .run(&format!(
+            "{render} {parts} {egress} | kubectl create --dry-run=server -o json -f - | tr -d ' \\n'"
+        ))
+        .await;
+    for part in [
+        r#"{"hosts":["hangar.example.com"],"secretName":"web"}"#,
+        r#""maxUnavailable":1"#,
+        r#"["Ingress","Egress"]"#,
+    ] {
+        assert_contains(&taken, part);
+    }
+    let route = scene
+        .shell
+        .run(&format!("{render} --set 'server.httpRoute.parentRefs[0].name=public' -s templates/routes.yaml"))
+        .await;
+    assert_contains(route, "parentRefs: [{\"name\":\"public\"}]\n  hostnames: [\"hangar.example.com\"]");
+    let shared = "credentials.a.urlPrefix=https://a,credentials.a.secretName=s,credentials.b.urlPrefix=https://a,credentials.b.secretName=s,credentials.b.direct=true";
+    assert_contains(scene.shell.fail(&format!("{render} --set {shared}")).await, "must not share its secret");
+}

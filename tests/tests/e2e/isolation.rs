@@ -132,7 +132,10 @@ async fn with_the_enforcer_off_no_agent_runs() {
         scene.repository("true", json!({"setup": "git push origin HEAD:refs/heads/hangar/setup-ran"})).await;
     let branches =
         async || scene.in_gitea(&repository, "main", "git ls-remote origin 'hangar/*' | wc -l").await;
+    let test = "helm test hangar -n hangar --logs";
+    assert_contains(scene.shell.run(test).await, "a sandbox reaches the gateway, and neither");
     let off = EnforcerOff::new();
+    assert_contains(scene.shell.fail(test).await, "does not enforce NetworkPolicy");
     let (session, marker) = (scene.session(&repository).await, unique("unguarded"));
     let turn = scene.ended(&scene.dispatch(&session, &format!("echo {marker}")).await).await;
     assert_eq!([&turn["phase"], &condition(&turn, "Complete")["reason"]], ["Failed", "NotIsolated"]);

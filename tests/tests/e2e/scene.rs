@@ -106,7 +106,11 @@ impl Scene {
 
     /// Has the agent run a command, and gives the status of a turn that must succeed.
     pub async fn turn(&self, session: &str, command: &str) -> Value {
-        let status = self.ended(&self.dispatch(session, command).await).await;
+        self.succeeded(&self.dispatch(session, command).await).await
+    }
+
+    pub async fn succeeded(&self, dispatch: &str) -> Value {
+        let status = self.ended(dispatch).await;
         assert_eq!(status["phase"], "Succeeded", "{status}");
         status
     }

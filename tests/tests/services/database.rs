@@ -26,6 +26,8 @@ async fn furnished() -> (World, Events) {
     let request = admin.say(&room, "@claude go").await;
     sandbox.answer(json!([{"kind": "text", "text": "hi"}]), "done").await;
     sandbox.shell.run("commit a; git push -q origin topic").await;
+    let tokens = r#"{"input": 1, "output": 1, "cache_read": 0, "cache_write": 0}"#;
+    world.database.read(&format!("SELECT gateway_meter(id, 'model', '{tokens}', 1) FROM dispatches")).await;
     admin
         .call(Method::PUT, &format!("/api/messages/{}/reactions/👍", text(&request["id"])), Value::Null)
         .await;
@@ -53,6 +55,7 @@ async fn the_server_reads_nothing_without_a_person_and_no_other_service_reads_at
         "delivery_grants",
         "forge_tasks",
         "forge_triggers",
+        "own_commits",
     ];
     let admins_own = [
         "audit_log",

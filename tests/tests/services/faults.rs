@@ -248,3 +248,24 @@ async fn taking_a_branch_waits_for_a_push_whose_gateway_died() {
     };
     assert_eq!(tokio::join!(take, forge_goes_on).0, "create accepted");
 }
+
+#[tokio::test]
+async fn a_gateway_that_is_stopped_finishes_the_push_in_flight() {
+    let mut world = World::new().await;
+    let agent = world.sandbox(MEMBER1, "topic").await.shell;
+    world.backend.pause_at("checking");
+    tokio::join!(agent.run("commit a; git push -q origin topic"), async {
+        world.backend.paused().await;
+        world.gateway.ask_to_stop();
+        eventually_equal("false", async || {
+            reqwest::get(format!("{}/ping", world.gateway.url(8080))).await.is_ok().to_string()
+        })
+        .await;
+        world.backend.resume();
+    });
+    assert_eq!(world.database.read("SELECT outcome FROM ref_updates").await, "accepted");
+    while world.gateway.has_ended_well().is_none() {
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+    assert_eq!(world.gateway.has_ended_well(), Some(true));
+}

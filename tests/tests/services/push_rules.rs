@@ -94,7 +94,7 @@ async fn pushes_that_stock_git_never_sends_change_nothing() {
     assert_eq!(encoded.send().await.unwrap().status(), 415);
     assert_contains(
         sandbox.raw_push(gateway, body[..body.len() - 30].to_vec()).await,
-        "ng refs/heads/topic unpacker error",
+        "ng refs/heads/topic hangar: the pack is cut short",
     );
     assert!(world.tip("topic").await.is_none() && world.tip("hangar/mine").await.is_some());
     assert_eq!(world.records().await, format!("hangar/mine {MEMBER1}"));

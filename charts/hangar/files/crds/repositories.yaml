@@ -66,6 +66,23 @@ spec:
                   type: string
                 maxItems: 256
                 type: array
+              budget:
+                description: Limits on its spending, in place of those in the chart's `model.budgets`.
+                nullable: true
+                properties:
+                  perDay:
+                    description: US dollars for all work on the repository in one day, in UTC.
+                    format: double
+                    minimum: 1.0e-6
+                    nullable: true
+                    type: number
+                  perDispatch:
+                    description: US dollars for one dispatch.
+                    format: double
+                    minimum: 1.0e-6
+                    nullable: true
+                    type: number
+                type: object
               check:
                 description: A bash command that a job must pass. Sessions do not run it.
                 maxLength: 65536
@@ -149,6 +166,30 @@ spec:
                 maxLength: 253
                 pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                 type: string
+              secretScan:
+                description: How the gateway looks for secrets in its pushes.
+                nullable: true
+                properties:
+                  allowPaths:
+                    default: []
+                    description: |-
+                      Files and folders that may hold what looks like a secret, such as `tests/fixtures` or `*.example`. `*` also
+                      matches slashes.
+                    items:
+                      maxLength: 1024
+                      type: string
+                    maxItems: 256
+                    type: array
+                  tooLarge:
+                    default: Refuse
+                    description: >-
+                      What becomes of a push that is too large to scan. One that is allowed is
+                      audited.
+                    enum:
+                    - Refuse
+                    - Allow
+                    type: string
+                type: object
               setup:
                 description: >-
                   A bash command that runs in each new sandbox, after the checkout and before the

@@ -53,6 +53,24 @@ spec:
                   type: string
                 maxItems: 256
                 type: array
+              allowModels:
+                default: []
+                description: >-
+                  The models that a sandbox may ask for, such as `claude-sonnet-*`. If neither
+                  this nor the chart has any, all.
+                items:
+                  type: string
+                maxItems: 256
+                type: array
+              allowProviderTools:
+                default: []
+                description: |-
+                  What may run at the provider, past the network policy: a tool such as `web_search` or `web_fetch`, or
+                  `mcp_servers`, `container` or `url_sources`. It takes the place of the chart's list.
+                items:
+                  type: string
+                maxItems: 256
+                type: array
               diskSize:
                 description: |-
                   Room for the checkout, the home folder and /tmp together, such as `20Gi`. It is reserved on the node,

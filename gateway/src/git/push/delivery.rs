@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures::channel::mpsc::{Sender, channel};
-use futures::{SinkExt, StreamExt};
+use futures::StreamExt;
+use futures::channel::mpsc::channel;
 use hangar_domain::branch::BranchName;
 use hangar_domain::ids::PushId;
 use hangar_store::gateway::{GatewayStore, Intent, Outcome, PushCommand, UpdateKind, Verdict};
@@ -13,6 +13,8 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::incoming::{Incoming, Stop};
+use super::inspection::Inspection;
+use super::pump::pump;
 use super::{ours, refuse_all};
 use crate::git::forge::{Forge, RECEIVE_PACK, unreachable};
 use crate::git::wire::commands::Commands;
@@ -26,6 +28,7 @@ const LEASE_TRUSTED_FOR: Duration = Duration::from_secs(6);
 pub struct Delivery<'a> {
     pub store: &'a GatewayStore,
     pub forge: &'a Forge,
+    pub inspection: &'a Inspection<'a>,
     pub id: PushId,
     pub commands: &'a Commands,
     /// One for each command, all of them branches.
@@ -93,23 +96,33 @@ impl Delivery<'_> {
     }
 
     async fn forward(&self, incoming: &mut Incoming, revoked: &CancellationToken) -> Report {
-        let head = Bytes::from([&self.commands.encode()[..], &incoming.take_buffered()].concat());
-        if incoming.is_all_buffered() {
-            return self.exchange(head.into()).await;
-        }
         let (upstream, chunks) = channel(1);
+        let is_small = incoming.is_all_buffered();
+        let pumping = async {
+            revoked
+                .run_until_cancelled(pump(self.inspection, incoming, upstream))
+                .await
+                .unwrap_or(Err(Stop::Revoked))
+        };
+        if is_small {
+            return match tokio::join!(pumping, chunks.collect::<Vec<_>>()) {
+                (Ok(()), chunks) => self.exchange(chunks.concat().into()).await,
+                (Err(stop), _) => refuse_all(self.commands, stop),
+            };
+        }
         let body = reqwest::Body::wrap_stream(chunks.map(Ok::<_, std::convert::Infallible>));
         let mut stop = None;
         // A stop ends the body cleanly, so the forge refuses the cut pack and says so: nothing stays unknown.
-        let upload = async {
-            let pumped = revoked.run_until_cancelled(pump(head, incoming, upstream)).await;
-            stop = pumped.unwrap_or(Err(Stop::Revoked)).err();
-        };
+        let upload = async { stop = pumping.await.err() };
         let mut report = alongside(self.exchange(body), upload).await;
         if let Some(stop) = stop {
+            // The trailer never left, so that much is known even if the forge did not answer.
+            if matches!(stop, Stop::Refused(_)) {
+                report.refs = refuse_all(self.commands, &stop).refs.into_iter().chain(report.refs).collect();
+            }
             report.unpack_error = None;
             for status in report.refs.values_mut().filter(|status| **status != RefStatus::Accepted) {
-                *status = RefStatus::Rejected(ours(stop));
+                *status = RefStatus::Rejected(ours(&stop));
             }
         }
         report
@@ -155,17 +168,6 @@ impl Delivery<'_> {
         };
         self.branches().filter_map(verdict).collect()
     }
-}
-
-async fn pump(head: Bytes, incoming: &mut Incoming, mut upstream: Sender<Bytes>) -> Result<(), Stop> {
-    let mut next = Some(head);
-    // If the forge stops reading, its answer says why.
-    while let Some(chunk) = next
-        && upstream.send(chunk).await.is_ok()
-    {
-        next = incoming.receive().await?;
-    }
-    Ok(())
 }
 
 /// Runs `side` for as long as `main` takes, or until it ends by itself.

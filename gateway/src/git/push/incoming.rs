@@ -16,8 +16,10 @@ const DRAIN_TIME: Duration = Duration::from_secs(60);
 const SMALL_PUSH_BYTES: usize = 1024 * 1024;
 
 /// Why the rest of a push is not forwarded.
-#[derive(Clone, Copy, Debug, thiserror::Error)]
+#[derive(Debug, thiserror::Error)]
 pub enum Stop {
+    #[error("{0}")]
+    Refused(String),
     #[error("one push may carry at most {0} MiB")]
     TooLarge(u32),
     #[error("the push broke off")]

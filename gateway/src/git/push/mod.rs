@@ -1,9 +1,11 @@
-//! A push: read its commands, have the database decide and claim them, forward, record, and only then
+//! A push: read its commands, have the database decide and claim them, inspect and forward, record, and only then
 //! answer.
 
 mod delivery;
 mod incoming;
+mod inspection;
 mod judge;
+mod pump;
 mod settle;
 
 use std::convert::Infallible;
@@ -20,9 +22,10 @@ use hangar_store::gateway::PushCommand;
 use incoming::Incoming;
 pub use settle::settle_abandoned_pushes;
 use tokio::sync::mpsc;
+use tracing::Instrument;
 
 use super::wire::commands::Commands;
-use super::wire::report::Report;
+use super::wire::report::{RefStatus, Report};
 use super::{Admitted, Caller};
 use crate::refusal::Refusal;
 
@@ -63,7 +66,8 @@ pub async fn receive_pack(caller: Caller, headers: HeaderMap, body: Body) -> Res
     }
 
     let (to_client, mut chunks) = mpsc::channel(RELAY_BACKLOG);
-    caller.gateway.in_flight.clone().spawn(async move {
+    let tracker = caller.gateway.in_flight.clone();
+    let work = async move {
         let _held = explanation;
         // Room for the report is kept from the start, so no client can hold this task up by not reading.
         let place = to_client.try_reserve();
@@ -71,12 +75,16 @@ pub async fn receive_pack(caller: Caller, headers: HeaderMap, body: Body) -> Res
             Some(flaw) => unreadable(&commands, &flaw),
             None => decide(&caller, &admitted, &commands, &claims, &mut incoming, &to_client).await,
         };
+        let accepted = report.refs.values().filter(|status| **status == RefStatus::Accepted).count();
+        caller.gateway.tallies.pushed(accepted == claims.len());
+        tracing::info!(refs = claims.len(), accepted, "pushed");
         // Git reads no answer until it has sent everything.
         incoming.drain().await;
         if let Ok(place) = place {
             place.send(report.encode(&commands.list, commands.capabilities.side_band));
         }
-    });
+    };
+    tracker.spawn(work.in_current_span());
     let chunks = stream::poll_fn(move |cx| chunks.poll_recv(cx).map(|chunk| chunk.map(Ok::<_, Infallible>)));
     Ok(reply(Body::from_stream(chunks)))
 }
@@ -92,18 +100,22 @@ async fn decide(
     let ready = async {
         let admitted = admitted.as_ref().map_err(Refusal::clone)?;
         incoming.buffer_if_small().await.map_err(|stop| Refusal::new(StatusCode::BAD_REQUEST, stop))?;
-        Ok(&admitted.forge)
+        Ok(admitted)
     };
-    let forge = match ready.await {
-        Ok(forge) => forge,
+    let admitted = match ready.await {
+        Ok(admitted) => admitted,
         Err(refusal) => {
             caller.audit(claims, &refusal).await;
             return refuse_all(commands, refusal);
         }
     };
     let (store, id) = (&caller.gateway.store, PushId::random());
+    let (forge, inspection) =
+        (&admitted.forge, &inspection::Inspection { gateway: &caller.gateway, admitted, id, commands });
     match store.begin_push(&caller.token, id, &caller.repository, claims).await {
-        Ok(Ok(())) => Delivery { store, forge, id, commands, claims, to_client }.run(incoming).await,
+        Ok(Ok(())) => {
+            Delivery { store, forge, inspection, id, commands, claims, to_client }.run(incoming).await
+        }
         Ok(Err(causes)) => Report::refusing(&commands.list, causes.iter().map(ours)),
         Err(error) => refuse_all(commands, Refusal::from(error)),
     }

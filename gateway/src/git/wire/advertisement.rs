@@ -21,7 +21,9 @@ pub fn narrow_capabilities(buffer: &mut BytesMut, out: &mut Vec<u8>) -> Result<b
         if let Some((first_ref, list)) = split_once(&line, 0) {
             let is_offered =
                 |word: &&[u8]| packet::capabilities(word).any(|(name, _)| OFFERED.contains(&name));
-            let offered: Vec<_> = list.split(u8::is_ascii_whitespace).filter(is_offered).collect();
+            // A thin pack has deltas against objects that the gateway cannot see.
+            let offered: Vec<_> =
+                list.split(u8::is_ascii_whitespace).filter(is_offered).chain([&b"no-thin"[..]]).collect();
             packet::put(out, &[first_ref, b"\0", &offered.join(&b' ')]);
             return Ok(true);
         } else if !line.is_empty() {

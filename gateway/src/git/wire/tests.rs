@@ -90,7 +90,7 @@ fn an_advertisement_loses_its_dangerous_capabilities_and_keeps_its_refs() {
     assert!(narrow_capabilities(&mut unread, &mut head).unwrap());
     assert_eq!(
         head,
-        [service, packet(format!("{ID} refs/heads/a\0report-status object-format=sha1"))].concat()
+        [service, packet(format!("{ID} refs/heads/a\0report-status object-format=sha1 no-thin"))].concat()
     );
 
     let (mut reader, mut names) = (RefReader::default(), Vec::new());

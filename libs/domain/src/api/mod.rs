@@ -2,11 +2,13 @@
 
 mod people;
 mod rooms;
+mod usage;
 
 use jiff::Timestamp;
 pub use people::*;
 pub use rooms::*;
 use serde::{Deserialize, Serialize};
+pub use usage::*;
 use utoipa::{IntoParams, ToSchema};
 
 use crate::companion::{Changes, ConsoleEvent};

@@ -1,11 +1,26 @@
-//! The audit log, and who created and holds each branch.
+//! The audit log, what the model has cost, and who created and holds each branch.
 
-use hangar_domain::api::{AuditEntry, AuditFilter, Branch, BranchFilter, Page, Paging};
+use hangar_domain::api::{
+    AuditEntry, AuditFilter, Branch, BranchFilter, Page, Paging, UsageFilter, UsageReport,
+};
 use hangar_domain::branch::HEADS;
 
 use super::Person;
 use super::paging::{Order, Select, invalid, typed};
 use crate::{Decision, Result};
+
+const USAGE: &str = "WITH dates AS (SELECT (now() AT TIME ZONE 'UTC')::date - ago AS day FROM generate_series(0, $1 - 1) ago),
+    seen AS (SELECT u.*, email FROM model_usage u LEFT JOIN people p ON p.id = person_id
+        WHERE day >= (SELECT min(day) FROM dates) AND ($2::text IS NULL OR email = $2) AND ($3::text IS NULL OR repository = $3)
+            AND ($4::uuid IS NULL OR session_id = $4) AND ($5::uuid IS NULL OR dispatch_id = $5)),
+    sums AS (SELECT list, name, coalesce(sum(requests), 0) AS requests, coalesce(sum(input + cache_read + cache_write), 0) AS input_tokens,
+            coalesce(sum(output), 0) AS output_tokens, coalesce(round(sum(cost), 6), 0) AS cost_usd
+        FROM dates LEFT JOIN seen USING (day),
+            LATERAL (VALUES ('days', to_char(day, 'YYYY-MM-DD')), ('people', email), ('repositories', repository), ('models', model)) kinds(list, name)
+        WHERE list = 'days' OR requests IS NOT NULL GROUP BY list, name)
+    SELECT jsonb_object_agg(wanted, ARRAY(SELECT to_jsonb(s) FROM sums s WHERE list = wanted
+        ORDER BY CASE WHEN list <> 'days' THEN cost_usd END DESC, name LIMIT CASE WHEN wanted <> 'days' THEN 100 END))
+    FROM unnest(ARRAY['days', 'people', 'repositories', 'models']) wanted";
 
 fn lower(filter: &Option<String>) -> Option<String> {
     typed(filter.as_deref()?).map(|text| text.to_lowercase())
@@ -33,6 +48,21 @@ impl Person {
             .and("session_id = ?", filter.session.map(|id| id.0))
             .and("dispatch_id = ?", filter.dispatch.map(|id| id.0));
         self.page(select, Order::Falling("id"), paging).await
+    }
+
+    /// An admin gets all of it, and anyone else that of the dispatches which they may see.
+    pub async fn usage(&self, filter: &UsageFilter) -> Result<Decision<UsageReport>> {
+        let days @ 1..=366 = filter.days.unwrap_or(30) else {
+            return Ok(Err(invalid("days is from 1 to 366")));
+        };
+        let query = sqlx::query_scalar::<_, sqlx::types::Json<_>>(USAGE)
+            .bind(i32::from(days))
+            .bind(lower(&filter.person))
+            .bind(lower(&filter.repository));
+        Ok(Ok(self
+            .call(query.bind(filter.session.map(|id| id.0)).bind(filter.dispatch.map(|id| id.0)))
+            .await?
+            .0))
     }
 
     pub async fn branches(&self, filter: &BranchFilter, paging: &Paging) -> Result<Decision<Page<Branch>>> {

@@ -3,10 +3,12 @@
 mod tasks;
 
 use hangar_domain::branch::BranchName;
+use hangar_domain::companion::SandboxSettings;
 use hangar_domain::hosts::HostPattern;
-use hangar_domain::ids::{PushId, SandboxId};
+use hangar_domain::ids::{DispatchId, PushId, SandboxId, SessionId};
 use hangar_domain::outcome::Cause;
 use hangar_domain::repository::RepositoryUrl;
+use hangar_domain::spending::{Budgets, Tokens};
 use hangar_domain::token::TokenHash;
 use serde::{Deserialize, Serialize};
 use sqlx::types::Json;
@@ -15,6 +17,27 @@ use sqlx::{PgPool, query, query_scalar};
 pub use tasks::*;
 
 use crate::{Decision, Result, connect, storable};
+
+/// Whose a request is.
+#[derive(Clone, Copy, Debug, Deserialize)]
+pub struct AtWork {
+    pub sandbox: SandboxId,
+    pub session: SessionId,
+    pub dispatch: Option<DispatchId>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ScanPolicy {
+    pub allow_paths: Vec<String>,
+    pub allow_too_large: bool,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct ModelAccess {
+    #[serde(flatten)]
+    pub at: AtWork,
+    pub settings: SandboxSettings,
+}
 
 /// Where a repository is, and the name of the credential that opens it.
 #[derive(Clone, Debug, Deserialize)]
@@ -25,7 +48,9 @@ pub struct ForgeAddress {
 
 #[derive(Clone, Debug, Deserialize)]
 pub struct GitAccess {
-    pub sandbox: SandboxId,
+    #[serde(flatten)]
+    pub at: AtWork,
+    pub scan: ScanPolicy,
     pub writable: bool,
     #[serde(flatten)]
     pub forge: ForgeAddress,
@@ -94,7 +119,8 @@ pub struct UnsettledPush {
 /// Where a sandbox may connect.
 #[derive(Debug, Deserialize)]
 pub struct Egress {
-    pub sandbox: SandboxId,
+    #[serde(flatten)]
+    pub at: AtWork,
     pub allow_hosts: Vec<HostPattern>,
     /// Its repository, if that is in direct mode.
     pub direct: Option<ForgeAddress>,
@@ -110,9 +136,41 @@ impl GatewayStore {
         Ok(Self { pool: connect::pool(url).await? })
     }
 
-    pub async fn model_access(&self, token: &TokenHash) -> Result<Decision<SandboxId>> {
-        let query = query_scalar::<_, Json<_>>("SELECT gateway_model_access($1)").bind(token.as_bytes());
-        Ok(query.fetch_one(&self.pool).await?.0)
+    pub async fn model_access(&self, token: &TokenHash, budgets: &Budgets) -> Result<Decision<ModelAccess>> {
+        let query = query_scalar::<_, Json<_>>("SELECT gateway_model_access($1, $2)").bind(token.as_bytes());
+        Ok(query.bind(Json(budgets)).fetch_one(&self.pool).await?.0)
+    }
+
+    pub async fn meter(&self, at: &AtWork, model: &str, tokens: &Tokens, cost: f64) -> Result<()> {
+        let query =
+            query("SELECT gateway_meter($1, $2, $3, $4)").bind(at.dispatch.map(|id| id.0)).bind(model);
+        query.bind(Json(tokens)).bind(cost).execute(&self.pool).await?;
+        Ok(())
+    }
+
+    /// `unscanned` is why some of the pack was let through unread.
+    pub async fn note_pack(
+        &self,
+        push: PushId,
+        new_commits: &[String],
+        unscanned: Option<&str>,
+    ) -> Result<()> {
+        query("SELECT gateway_note_pack($1, $2, $3)")
+            .bind(push.0)
+            .bind(new_commits)
+            .bind(unscanned)
+            .execute(&self.pool)
+            .await?;
+        Ok(())
+    }
+
+    /// One of them that the session did not push itself.
+    pub async fn foreign_commit(&self, session: SessionId, commits: &[String]) -> Result<Option<String>> {
+        Ok(query_scalar("SELECT gateway_foreign_commit($1, $2)")
+            .bind(session.0)
+            .bind(commits)
+            .fetch_one(&self.pool)
+            .await?)
     }
 
     pub async fn egress(&self, token: &TokenHash) -> Result<Decision<Egress>> {

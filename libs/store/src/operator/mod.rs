@@ -116,6 +116,10 @@ impl OperatorStore {
         Ok(unless(query.fetch_one(&self.pool).await?))
     }
 
+    pub async fn gauges(&self) -> Result<Gauges> {
+        Ok(query_scalar::<_, Json<_>>("SELECT operator_gauges()").fetch_one(&self.pool).await?.0)
+    }
+
     pub async fn register_job(&self, resource: &ResourceKey, job: &NewJob) -> Result<Decision<()>> {
         let query = query_scalar("SELECT operator_register_job($1, $2, $3, $4, $5, $6, $7, $8, $9)")
             .bind(&resource.uid)

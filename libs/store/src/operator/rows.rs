@@ -29,6 +29,9 @@ pub struct RepositoryRow {
     pub check_script: Option<String>,
     pub check_tries: u8,
     pub issue_label: Option<String>,
+    pub scan: crate::gateway::ScanPolicy,
+    pub dispatch_budget: Option<f64>,
+    pub daily_budget: Option<f64>,
     pub access: Option<AccessList>,
 }
 
@@ -263,4 +266,17 @@ pub struct WebDispatch {
     pub name: String,
     pub person: Option<String>,
     pub session: ResourceKey,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Gauges {
+    pub queued: i64,
+    pub running: i64,
+    /// These two are of the last 15 minutes.
+    pub succeeded: i64,
+    pub failed: i64,
+    pub occupied: i64,
+    pub warm: i64,
+    pub longest_wait_seconds: i64,
+    pub oldest_push_seconds: i64,
 }

@@ -69,6 +69,7 @@ fn described() -> (Router<Web>, openapi::OpenApi) {
         .routes(routes!(messages::search))
         .routes(routes!(records::branches))
         .routes(routes!(records::audit))
+        .routes(routes!(records::usage))
         .split_for_parts()
 }
 

@@ -2,7 +2,9 @@
 
 use axum::Json;
 use axum::extract::RawQuery;
-use hangar_domain::api::{AuditEntry, AuditFilter, Branch, BranchFilter, Page, Paging};
+use hangar_domain::api::{
+    AuditEntry, AuditFilter, Branch, BranchFilter, Page, Paging, UsageFilter, UsageReport,
+};
 use utoipa::IntoParams;
 
 use crate::problem::{Problem, Query, Reply};
@@ -47,4 +49,10 @@ fn refuse_unknown<Filter: IntoParams>(query: Option<String>) -> Result<(), Probl
         }
         None => Ok(()),
     }
+}
+
+/// What the model has cost. An admin gets all of it, and anyone else that of the dispatches which they may see.
+#[utoipa::path(get, path = "/api/usage", params(UsageFilter), responses((status = 200, body = UsageReport)))]
+pub async fn usage(SignedIn(person): SignedIn, Query(filter): Query<UsageFilter>) -> Reply<UsageReport> {
+    Ok(Json(person.usage(&filter).await??))
 }

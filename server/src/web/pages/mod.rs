@@ -7,6 +7,7 @@ mod jobs;
 mod lobby;
 mod room;
 mod shell;
+mod usage;
 mod view;
 
 use axum::routing::{MethodRouter, get};
@@ -30,6 +31,7 @@ pub fn table() -> Vec<(&'static str, MethodRouter<Web>)> {
         ("/tokens", get(lobby::tokens)),
         ("/rooms/{id}", get(room::page)),
         ("/rooms/{id}/members", get(room::members)),
+        ("/usage", get(usage::page)),
         ("/branches", get(admin::branches)),
         ("/admin/roster", get(admin::roster)),
         ("/admin/audit", get(admin::audit)),

@@ -81,6 +81,9 @@ impl World {
             check_script: None,
             check_tries: 3,
             issue_label: None,
+            scan: Default::default(),
+            dispatch_budget: None,
+            daily_budget: None,
         };
         let (server, gateway) =
             tokio::join!(start_server(&database), start_gateway(&database, &secrets, &url, &[]));

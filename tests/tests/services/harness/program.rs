@@ -61,6 +61,20 @@ impl Program {
             / 1024
     }
 
+    pub fn ask_to_stop(&self) {
+        assert!(
+            Command::new("bash")
+                .args(["-c", &format!("kill -TERM {}", self.child.id())])
+                .status()
+                .unwrap()
+                .success()
+        );
+    }
+
+    pub fn has_ended_well(&mut self) -> Option<bool> {
+        self.child.try_wait().unwrap().map(|status| status.success())
+    }
+
     pub fn kill(&mut self) {
         self.child.kill().unwrap();
         self.child.wait().unwrap();

@@ -1,0 +1,33 @@
+{{/* All that the operator knows about the install. */}}
+{{- define "hangar.installEnv" -}}
+{{- $tls := .Values.gateway.tls.secretName }}
+{{- $defaults := merge (deepCopy .Values.sandbox.defaults) (dict "image" (include "hangar.image" (list . "companion"))) }}
+{{- $install := dict
+  "gatewayUrl" (printf "%s://%s:8080" (ternary "http" "https" (not $tls)) (include "hangar.host" (list . "gateway")))
+  "canaryPort" 8082
+  "companionUrl" (printf "http://%s:8081" (include "hangar.host" (list . "companions")))
+  "credentials" (default dict .Values.credentials)
+  "defaults" $defaults
+  "imagePullPolicy" .Values.image.pullPolicy
+  "imagePullSecrets" (default list .Values.image.pullSecrets)
+  "companionImage" (include "hangar.image" (list . "companion"))
+  "podAnnotations" (default dict .Values.sandbox.podAnnotations)
+  "capacity" .Values.sandbox.limits
+  "keepDispatches" .Values.operator.keepFinishedDispatches
+  "startTimeout" .Values.sandbox.startTimeout
+  "isolationWaived" .Values.sandbox.runAgentsWithoutNetworkIsolation }}
+{{- with trim (default "" .Values.server.publicUrl) }}{{ $_ := set $install "publicUrl" . }}{{ end }}
+{{- if $tls }}{{ $_ := set $install "gatewayCaFile" "/etc/hangar/gateway-ca.crt" }}{{ end -}}
+- {name: HANGAR_SANDBOX_NAMESPACE, value: {{ quote .Values.sandbox.namespace }}}
+- {name: HANGAR_INSTALL, value: {{ include "hangar.json" $install }}}
+{{- end -}}
+
+{{/* Of the gateway's Secret, only the authority. */}}
+{{- define "hangar.installVolumes" -}}
+{{ include "hangar.volumes" . }}
+        {{- with .Values.gateway.tls.secretName }}
+        - secret:
+            name: {{ quote . }}
+            items: [{key: ca.crt, path: gateway-ca.crt}]
+        {{- end }}
+{{- end -}}

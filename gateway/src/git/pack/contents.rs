@@ -1,0 +1,129 @@
+//! What a pack turned out to hold.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+
+use bytes::Bytes;
+use gix_hash::ObjectId;
+use gix_object::{CommitRefIter, Kind, TreeRefIter};
+use hangar_domain::secrets::is_allowed;
+use tokio::sync::OwnedSemaphorePermit;
+
+use super::Gap;
+
+/// Trees that share subtrees can spell out more paths than there is time for.
+const MAX_PATH_STEPS: usize = 100_000;
+
+struct Commit {
+    tree: Option<ObjectId>,
+    parents: Vec<ObjectId>,
+}
+
+#[derive(Default)]
+pub struct Contents {
+    commits: HashMap<ObjectId, Commit>,
+    trees: HashMap<ObjectId, Bytes>,
+    /// Each object that has a secret, with the kind of its first.
+    pub hits: BTreeMap<ObjectId, &'static str>,
+    pub gap: Option<Gap>,
+    pub(super) share: Vec<OwnedSemaphorePermit>,
+}
+
+impl Contents {
+    /// True if it is kept.
+    pub(super) fn add(&mut self, id: ObjectId, kind: Kind, data: &Bytes) -> bool {
+        let commit = || CommitRefIter::from_bytes(data, id.kind());
+        match kind {
+            Kind::Commit => self
+                .commits
+                .insert(
+                    id,
+                    Commit { tree: commit().tree_id().ok(), parents: commit().parent_ids().collect() },
+                )
+                .is_none(),
+            Kind::Tree => self.trees.insert(id, data.clone()).is_none(),
+            _ => false,
+        }
+    }
+
+    pub fn commits(&self) -> impl Iterator<Item = ObjectId> {
+        self.commits.keys().copied()
+    }
+
+    /// `tips` and their ancestors in the pack, with the first ones beyond it.
+    pub fn ancestry(&self, tips: impl IntoIterator<Item = ObjectId>) -> HashSet<ObjectId> {
+        let (mut seen, mut next) = (HashSet::new(), Vec::from_iter(tips));
+        while let Some(id) = next.pop() {
+            if seen.insert(id) {
+                next.extend(self.commits.get(&id).iter().flat_map(|commit| &commit.parents));
+            }
+        }
+        seen
+    }
+
+    /// In words and without the secrets. A file passes only if every path that it has is allowed.
+    pub fn findings(&self, allow_paths: &[String]) -> BTreeSet<String> {
+        let (mut findings, containers) = (BTreeSet::new(), self.containers());
+        let mut steps_left = MAX_PATH_STEPS;
+        for (id, kind) in &self.hits {
+            let places = match () {
+                () if self.commits.contains_key(id) => {
+                    vec![format!("the message of commit {}", id.to_hex_with_len(12))]
+                }
+                () if self.trees.contains_key(id) => vec!["a file's name".into()],
+                () => match self.paths(*id, &containers, &mut steps_left).filter(|paths| !paths.is_empty()) {
+                    Some(paths) => paths.into_iter().filter(|path| !is_allowed(path, allow_paths)).collect(),
+                    None => vec!["a file whose name is unknown".into()],
+                },
+            };
+            findings.extend(
+                places.iter().map(|place| format!("{} holds {kind}", hangar_domain::scrub::scrub(place))),
+            );
+        }
+        findings
+    }
+
+    /// For each hit, and each tree that leads to one, the trees that hold it and its name there.
+    fn containers(&self) -> HashMap<ObjectId, Vec<(ObjectId, String)>> {
+        let (mut containers, mut wanted) =
+            (HashMap::<_, Vec<_>>::new(), HashSet::<ObjectId>::from_iter(self.hits.keys().copied()));
+        // One pass for each level of folders. A table of every entry would take more memory than the trees do.
+        for _ in 0..64 {
+            let mut holders = HashSet::new();
+            for (tree, data) in self.trees.iter().filter(|_| !wanted.is_empty()) {
+                for entry in TreeRefIter::from_bytes(data, tree.kind())
+                    .map_while(Result::ok)
+                    .filter(|entry| wanted.contains(entry.oid))
+                {
+                    containers
+                        .entry(entry.oid.to_owned())
+                        .or_default()
+                        .push((*tree, entry.filename.to_string()));
+                    holders.insert(*tree);
+                }
+            }
+            wanted = holders.into_iter().filter(|tree| !containers.contains_key(tree)).collect();
+        }
+        containers
+    }
+
+    fn paths(
+        &self,
+        blob: ObjectId,
+        containers: &HashMap<ObjectId, Vec<(ObjectId, String)>>,
+        steps_left: &mut usize,
+    ) -> Option<BTreeSet<String>> {
+        let roots: HashSet<_> = self.commits.values().filter_map(|commit| commit.tree).collect();
+        let (mut paths, mut next) = (BTreeSet::new(), vec![(blob, String::new())]);
+        while let Some((id, below)) = next.pop() {
+            *steps_left = steps_left.checked_sub(1)?;
+            let holders = containers.get(&id);
+            if roots.contains(&id) {
+                paths.insert(below.trim_end_matches('/').to_owned());
+            } else if holders.is_none() || below.len() > 4096 {
+                return None;
+            }
+            next.extend(holders.into_iter().flatten().map(|(tree, name)| (*tree, format!("{name}/{below}"))));
+        }
+        Some(paths)
+    }
+}

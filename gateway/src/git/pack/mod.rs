@@ -1,0 +1,182 @@
+//! Reads a pack as it streams past, up to its trailer, for its commits, its trees and any secret.
+
+mod contents;
+mod delta;
+mod feed;
+mod memory;
+#[cfg(test)]
+mod tests;
+
+use std::io::{self, Read};
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+pub use contents::Contents;
+pub use feed::Feed;
+use flate2::bufread::ZlibDecoder;
+use gix_hash::ObjectId;
+use gix_object::Kind;
+use gix_pack::data::Entry;
+use gix_pack::data::entry::Header;
+use hangar_domain::secrets;
+use memory::{Memory, OVERHEAD};
+use tokio::sync::Semaphore;
+
+const MIB: usize = 1024 * 1024;
+/// A larger object is scanned piece by piece, and no delta can build on it.
+const MAX_WHOLE_BYTES: usize = 32 * MIB;
+/// Longer than any secret.
+const OVERLAP_BYTES: usize = 16 * 1024;
+
+#[derive(Clone)]
+pub struct ScanLimits {
+    mebibytes: u32,
+    time: Duration,
+    memory: Arc<Semaphore>,
+}
+
+impl ScanLimits {
+    pub fn new(mebibytes: u32, seconds: u64) -> Self {
+        Self { mebibytes, time: Duration::from_secs(seconds), memory: memory::pool() }
+    }
+}
+
+/// Why not all of a pack was read.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum Gap {
+    #[error("{0}")]
+    TooLarge(String),
+    #[error("the gateway is busy with other large pushes; try again shortly")]
+    Busy,
+    #[error("the pack is cut short or damaged: {0}")]
+    Damaged(String),
+}
+
+impl From<io::Error> for Gap {
+    fn from(error: io::Error) -> Self {
+        Self::Damaged(error.to_string())
+    }
+}
+
+/// It blocks.
+pub fn read(feed: Feed, hash: gix_hash::Kind, limits: &ScanLimits) -> Contents {
+    let memory = Memory::new(limits.memory.clone());
+    let mut reader = Reader { feed, hash, limits, memory, unpacked: 0, contents: Contents::default() };
+    if let Err(gap) = reader.all() {
+        reader.contents.gap = Some(gap);
+    }
+    reader.contents.share = reader.memory.into_share();
+    reader.contents
+}
+
+struct Reader<'a> {
+    feed: Feed,
+    hash: gix_hash::Kind,
+    limits: &'a ScanLimits,
+    memory: Memory,
+    unpacked: u64,
+    contents: Contents,
+}
+
+fn damaged(error: impl ToString) -> Gap {
+    Gap::Damaged(error.to_string())
+}
+
+impl Reader<'_> {
+    fn all(&mut self) -> Result<(), Gap> {
+        let mut header = [0; 12];
+        self.feed.read_exact(&mut header)?;
+        let (_, count) = gix_pack::data::header::decode(&header).map_err(damaged)?;
+        (0..count).try_for_each(|_| self.entry())
+    }
+
+    fn spend(&mut self, bytes: u64) -> Result<(), Gap> {
+        let ScanLimits { mebibytes, time, .. } = self.limits;
+        self.unpacked = self.unpacked.saturating_add(bytes);
+        if self.unpacked > u64::from(*mebibytes) << 20 {
+            return Err(Gap::TooLarge(format!("it unpacks to more than {mebibytes} MiB")));
+        } else if self.feed.worked() > *time {
+            return Err(Gap::TooLarge(format!("its scan takes more than {} seconds", time.as_secs())));
+        }
+        Ok(())
+    }
+
+    fn entry(&mut self) -> Result<(), Gap> {
+        let offset = self.feed.position;
+        let Entry { header, decompressed_size: size, .. } =
+            Entry::from_read(&mut self.feed, offset, self.hash.len_in_bytes())?;
+        self.spend(size)?;
+        if size > MAX_WHOLE_BYTES as u64 {
+            return self.in_pieces(header, size);
+        }
+        let base = match header {
+            Header::OfsDelta { base_distance } => offset.checked_sub(base_distance),
+            Header::RefDelta { base_id } => self.memory.offset_of(&base_id),
+            _ => None,
+        };
+        let base = base.and_then(|offset| self.memory.at(offset));
+        let in_hand = size as usize + base.as_ref().map_or(0, |(_, base)| base.len());
+        self.memory.make_room(in_hand)?;
+        let mut data = Vec::with_capacity(size as usize);
+        ZlibDecoder::new(&mut self.feed).take(size + 1).read_to_end(&mut data)?;
+        check_size(data.len() as u64, size)?;
+        if let Some(kind) = header.as_kind() {
+            return self.object(offset, kind, data.into());
+        }
+        let (size, instructions) = delta::open(&data).ok_or_else(|| damaged("a delta has no sizes"))?;
+        if base.is_none() && self.memory.was_crowded {
+            return Err(Gap::Busy);
+        }
+        let Some((kind, base)) = base.filter(|_| size <= MAX_WHOLE_BYTES) else {
+            // What the delta itself adds can still be read.
+            self.note_hit(self.hash.null(), secrets::find(instructions));
+            self.contents.gap = Some(Gap::TooLarge(
+                "a delta builds on an object that is over 32 MiB, far back or not in the pack".into(),
+            ));
+            return Ok(());
+        };
+        self.spend(size as u64)?;
+        self.memory.make_room(in_hand + size)?;
+        let whole = delta::apply(&base, size, instructions)
+            .ok_or_else(|| damaged("a delta does not fit its base"))?;
+        self.object(offset, kind, whole.into())
+    }
+
+    fn object(&mut self, offset: u64, kind: Kind, data: Bytes) -> Result<(), Gap> {
+        let id = gix_object::compute_hash(self.hash, kind, &data).map_err(damaged)?;
+        self.note_hit(id, secrets::find(&data));
+        if self.contents.add(id, kind, &data) {
+            self.memory.kept_bytes += data.len() + OVERHEAD;
+        }
+        self.memory.remember(offset, id, kind, data);
+        Ok(())
+    }
+
+    fn in_pieces(&mut self, header: Header, size: u64) -> Result<(), Gap> {
+        if header != Header::Blob {
+            self.contents.gap = Some(Gap::TooLarge("a delta, a tree or a commit is over 32 MiB".into()));
+        }
+        let (mut hasher, mut hit, mut length) = (gix_hash::hasher(self.hash), None, 0);
+        hasher.update(&gix_object::encode::loose_header(header.as_kind().unwrap_or(Kind::Blob), size));
+        let (mut stream, mut piece) = (ZlibDecoder::new(&mut self.feed).take(size + 1), Vec::new());
+        while let fresh @ 1.. = (&mut stream).take(MIB as u64 / 2).read_to_end(&mut piece)? {
+            hasher.update(&piece[piece.len() - fresh..]);
+            (hit, length) = (hit.or_else(|| secrets::find(&piece)), length + fresh as u64);
+            piece.drain(..piece.len().saturating_sub(OVERLAP_BYTES));
+        }
+        self.note_hit(hasher.try_finalize().map_err(damaged)?, hit);
+        check_size(length, size)
+    }
+
+    fn note_hit(&mut self, id: ObjectId, kind: Option<&'static str>) {
+        if let Some(kind) = kind {
+            self.contents.hits.insert(id, kind);
+            self.memory.kept_bytes += OVERHEAD;
+        }
+    }
+}
+
+fn check_size(found: u64, declared: u64) -> Result<(), Gap> {
+    (found == declared).then_some(()).ok_or_else(|| damaged("an object is not of the size that it declares"))
+}

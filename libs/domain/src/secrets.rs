@@ -1,0 +1,104 @@
+//! The credential shapes that are hidden in a console and refused in a push.
+
+use std::sync::LazyLock;
+
+use regex::bytes::Regex;
+
+use crate::text::matches_pattern;
+
+const IN_URL: &str = "a password in a URL";
+const LOOSE: [&str; 3] = ["a model API key", "an Authorization header", "an API key"];
+
+/// Each has the secret in one group. A secret is one word, and only what precedes it on its line may decide,
+/// which is what lets a stream be scrubbed word by word.
+const SHAPES: &[(&str, &str)] = &[
+    ("a Hangar token", r"(hg[acdps]_[0-9a-f]{32,})"),
+    ("a model API key", r"(sk-(?:ant|proj|svcacct)-[\w-]{16,})"),
+    ("a model API key", r"(?:\b|\\n)(sk-[A-Za-z0-9]{32,})"),
+    ("a GitHub token", r"(gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{22,})"),
+    ("a GitLab token", r"(gl(?:pat|dt|rt|ptt)-[\w.-]{20,})"),
+    ("an AWS access key", r"((?:AKIA|ASIA)[A-Z0-9]{16})"),
+    ("a Google API key", r"(AIza[\w-]{35})"),
+    ("a Slack token", r"(xox[abeprs]-[A-Za-z0-9-]{16,}|xapp-\d-[A-Za-z0-9-]{16,})"),
+    ("a Slack webhook", r"hooks\.slack\.com/services/([A-Za-z0-9/]{24,})"),
+    ("a Stripe key", r"([rs]k_live_[A-Za-z0-9]{16,})"),
+    ("a package registry's token", r"(npm_[A-Za-z0-9]{36,}|pypi-AgE[\w-]{40,}|hf_[A-Za-z]{34,})"),
+    ("a JSON Web Token", r"(eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]{8,})"),
+    (IN_URL, r"://[\w.%+-]*:([!%&(-.0-9:;=A-Z^_a-z~][!$%&(-.0-9:;=A-Z^_a-z~]*)@"),
+    (
+        "an Authorization header",
+        r#"(?i:authorization["']?[:=] *["']?(?:bearer|basic|token) +)([\w.~+/=-]{16,})"#,
+    ),
+    (
+        "an API key",
+        r#"(?i:(?:aws_secret_access_key|aws_session_token|x-api-key)["']? *[:=] *["']?)([\w+/=-]{24,})"#,
+    ),
+];
+
+/// With its first line of material, since a program's source may merely mention the heading.
+const PRIVATE_KEY: &str = r#"(?-u:(-----BEGIN [A-Z0-9 ]*PRIVATE KEY(?: BLOCK)?-----)(?:[\s"'+,]|\\[rn]|[\w-]+: [^\n]*\n)*[A-Za-z0-9+/]{40})"#;
+
+static IN_FILES: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(&format!("{}|{PRIVATE_KEY}", any_shape())).expect("valid patterns"));
+/// Nearly every repository has such a URL, in a README or a Compose file.
+static PLACEHOLDER: LazyLock<Regex> = LazyLock::new(|| {
+    let words = r"(?:my|your|the)?[-_]?(?:pass(?:word|wd)?|pwd|secret|token)|postgres|root|admin|guest|test|changeme|example|[x*.]+|%s|%\(\w+\)s";
+    let hosts = r"(?:localhost|127\.0\.0\.1|(?:[\w.-]+\.)?example\.(?:com|org|net))(?:[^\w.-]|$)";
+    Regex::new(&format!("(?i-u)^(?:(?:{words})@|[^@]*@{hosts})")).expect("a valid pattern")
+});
+
+pub(crate) fn any_shape() -> String {
+    format!("(?-u:{})", SHAPES.iter().map(|(_, pattern)| *pattern).collect::<Vec<_>>().join("|"))
+}
+
+/// The kind of the first secret in a file.
+pub fn find(bytes: &[u8]) -> Option<&'static str> {
+    IN_FILES.captures_iter(bytes).find_map(|found| {
+        let (shape, secret) =
+            found.iter().skip(1).enumerate().find_map(|(shape, group)| Some((shape, group?)))?;
+        let kind = SHAPES.get(shape).map_or("a private key", |(kind, _)| kind);
+        let is_placeholder = match kind {
+            IN_URL => {
+                let password = secret.as_bytes();
+                PLACEHOLDER.is_match(&bytes[secret.start()..])
+                    || found.get_match().as_bytes().starts_with(&[b"://", password, b":"].concat())
+            }
+            // These shapes are loose enough to take words, such as YOUR_ACCESS_TOKEN.
+            _ => {
+                LOOSE.contains(&kind)
+                    && !secret.as_bytes().iter().any(u8::is_ascii_digit)
+                    && secret.as_bytes().iter().any(|byte| b"_-".contains(byte))
+                    && secret.len() < 48
+            }
+        };
+        (!is_placeholder).then_some(kind)
+    })
+}
+
+/// Whether one of a Repository's `allowPaths` names the file, or a folder above it.
+pub fn is_allowed(path: &str, allow_paths: &[String]) -> bool {
+    allow_paths
+        .iter()
+        .any(|entry| matches_pattern(path, entry) || matches_pattern(path, &format!("{entry}/*")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_placeholder_is_no_secret_and_hides_none() {
+        let harmless = "postgres://app:password@db redis://:Zq7Zq7@localhost:6379 if line == \"-----BEGIN PRIVATE KEY-----\" { read() }";
+        let words = "Authorization: Bearer YOUR_ACCESS_TOKEN task-proj-summary-card-header mysql://app:app@db amqp://a:%(password)s@b";
+        assert_eq!([harmless, words].map(|text| find(text.as_bytes())), [None, None]);
+        assert_eq!(
+            find(format!("{harmless} redis://:{}@localhost.example.io", "Zq7").as_bytes()),
+            Some(IN_URL)
+        );
+        assert_eq!(find(&[b"\xff\0AKIA".as_slice(), &[b'Q'; 16]].concat()), Some("an AWS access key"));
+        assert_eq!(
+            find(format!(r"-----BEGIN PRIVATE KEY-----\n{}", "Zq7".repeat(20)).as_bytes()),
+            Some("a private key")
+        );
+    }
+}

@@ -1,0 +1,103 @@
+//! What a model request costs, and how much may be spent. Amounts are in US dollars.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+const UNKNOWN: &str = "unknown";
+/// High, so that a budget holds for a model that is not listed.
+const UNKNOWN_PRICE: Price = Price { input: 15.0, output: 75.0, cache_read: None, cache_write: None };
+const WEB_SEARCH: f64 = 0.01;
+
+/// For a million tokens.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Price {
+    input: f64,
+    output: f64,
+    cache_read: Option<f64>,
+    cache_write: Option<f64>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+pub struct Prices(BTreeMap<String, Price>);
+
+/// Absent is no limit.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Budgets {
+    pub per_dispatch: Option<f64>,
+    pub per_person_per_day: Option<f64>,
+    pub per_repository_per_day: Option<f64>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+pub struct Tokens {
+    pub input: u64,
+    pub output: u64,
+    pub cache_read: u64,
+    pub cache_write: u64,
+    /// Those of `cache_write` that are kept for an hour.
+    pub cache_write_long: u64,
+    pub web_searches: u64,
+}
+
+/// A model's or a tool's name, less the date that ends it.
+pub fn undated(name: &str) -> &str {
+    let is_date = |end: &str| end.len() == 8 && end.bytes().all(|digit| digit.is_ascii_digit());
+    name.rsplit_once(['-', '_', '@']).filter(|(_, end)| is_date(end)).map_or(name, |(start, _)| start)
+}
+
+impl Prices {
+    pub fn lists(&self, model: &str) -> bool {
+        self.0.contains_key(undated(model))
+    }
+
+    /// With the name that it is listed under, of which there are few.
+    pub fn of(&self, model: &str) -> (&str, Price) {
+        let listed =
+            [model, undated(model), if model.ends_with(":fast") { "unknown:fast" } else { UNKNOWN }, UNKNOWN]
+                .into_iter()
+                .find_map(|name| self.0.get_key_value(name));
+        listed.map_or((UNKNOWN, UNKNOWN_PRICE), |(name, price)| (name, *price))
+    }
+}
+
+impl Price {
+    pub fn cost(&self, tokens: &Tokens) -> f64 {
+        let parts = [
+            (tokens.input, self.input),
+            (tokens.output, self.output),
+            (tokens.cache_read, self.cache_read.unwrap_or(self.input * 0.1)),
+            (
+                tokens.cache_write.saturating_sub(tokens.cache_write_long),
+                self.cache_write.unwrap_or(self.input * 1.25),
+            ),
+            (tokens.cache_write_long, self.input * 2.0),
+        ];
+        parts.iter().map(|(count, price)| *count as f64 * price).sum::<f64>() / 1e6
+            + tokens.web_searches as f64 * WEB_SEARCH
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_kind_of_token_has_its_price_and_an_unknown_model_is_dear() {
+        let prices: Prices = serde_json::from_str(r#"{"small-4": {"input": 2, "output": 10}}"#).unwrap();
+        let million = 1_000_000;
+        let tokens = Tokens {
+            input: million,
+            output: million,
+            cache_read: 5 * million,
+            cache_write: 3 * million,
+            cache_write_long: million,
+            web_searches: 100,
+        };
+        let cost = |model| (prices.of(model).0, prices.of(model).1.cost(&tokens));
+        assert_eq!(cost("small-4-20300101"), ("small-4", 2.0 + 10.0 + 1.0 + 5.0 + 4.0 + 1.0));
+        assert_eq!(cost("small-4-5"), ("unknown", 166.0));
+    }
+}

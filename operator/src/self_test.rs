@@ -1,0 +1,65 @@
+//! What `helm test` runs.
+
+use anyhow::Context;
+use hangar_crds::SandboxClass;
+use hangar_domain::ids::SandboxId;
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::{DeleteParams, PostParams};
+use kube::runtime::wait::await_condition;
+use kube::{Api, Client, ResourceExt};
+
+use crate::config::{Install, json};
+use crate::plan::pod::{self, Launch, Tenant};
+use crate::plan::{class, pod_health};
+use crate::run::service_addresses;
+
+const PATIENCE: jiff::SignedDuration = jiff::SignedDuration::from_mins(4);
+
+#[derive(clap::Args)]
+pub struct Check {
+    /// Where the sandboxes live.
+    #[arg(long, env = "HANGAR_SANDBOX_NAMESPACE")]
+    namespace: String,
+    /// As for the controllers.
+    #[arg(long, env = "HANGAR_INSTALL", value_parser = json::<Install>)]
+    install: Install,
+}
+
+fn phase(pod: Option<&Pod>) -> Option<&str> {
+    pod?.status.as_ref()?.phase.as_deref()
+}
+
+impl Check {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let (install, owner) = (&self.install, SandboxClass::new("isolation-test", Default::default()));
+        let (class, hosts) = (class::resolve(&owner.spec, install)?.spec, service_addresses(install).await?);
+        let launch = Launch {
+            id: SandboxId::random(),
+            tenant: Tenant::Pool(&owner),
+            class: &class,
+            install,
+            hosts: &hosts,
+        };
+        let pods = Api::namespaced(Client::try_default().await?, &self.namespace);
+        let name = pods
+            .create(&PostParams::default(), &pod::into_probe(pod::pod(&launch)?))
+            .await
+            .context("cannot start a sandbox")?
+            .name_any();
+
+        let ended = await_condition(pods.clone(), &name, |pod: Option<&Pod>| {
+            matches!(phase(pod), Some("Succeeded" | "Failed"))
+        });
+        tokio::time::timeout(PATIENCE.unsigned_abs(), ended).await.ok();
+        let pod = pods.get(&name).await?;
+        pods.delete(&name, &DeleteParams::default()).await?;
+        if phase(Some(&pod)) != Some("Succeeded") {
+            return Err(pod_health::death(Some(&pod), Timestamp::now())
+                .unwrap_or_else(|| pod_health::overdue(Some(&pod), PATIENCE))
+                .into());
+        }
+        tracing::info!("a sandbox reaches the gateway, and neither the canary port nor the Kubernetes API");
+        Ok(())
+    }
+}
