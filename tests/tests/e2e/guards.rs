@@ -36,11 +36,11 @@ async fn npm_installs_from_an_allowed_host_and_the_console_says_how_to_allow_ano
         format!("npm install --silent --no-audit --no-update-notifier --registry {from} greeter")
     };
     let works =
-        format!("cd /tmp; {} && node -p 'require(\"greeter\")'", install(&format!("http://{allowed}")));
+        format!("(cd /tmp; {} && node -p 'require(\"greeter\")')", install(&format!("http://{allowed}")));
     assert_eq!(scene.reply(&session, &works).await, "Hello");
 
     let refused = format!(
-        "cd /tmp; rm -r node_modules package*; {} || {} || echo refused",
+        "(mkdir /tmp/again; cd /tmp/again; echo {{}} >package.json; {} || {} || echo refused)",
         install(&format!("http://{other}")),
         install(&forge)
     );
