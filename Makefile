@@ -1,7 +1,7 @@
 # The stack needs root: see docs/development.md.
 TAG ?= $(shell sed -n 's/^appVersion: //p' charts/hangar/Chart.yaml)
 
-.PHONY: help demo up down lint test images crds
+.PHONY: help demo up down lint test bench soak images crds
 .NOTPARALLEL:
 
 help:
@@ -21,6 +21,12 @@ lint: ## run rustfmt, clippy, shellcheck, ESLint, TypeScript and helm lint
 
 test: lint ## install what is missing and run every test; ARGS go to cargo test
 	@tests/stack/test $(ARGS)
+
+bench: ## run the benchmarks on release builds; ONLY=git,model runs some
+	@tests/stack/bench
+
+soak: ## run 20 sessions and 500 dispatches under faults [SOAK_SEED=…]
+	@SOAK_SESSIONS=20 SOAK_DISPATCHES=500 tests/stack/test --test e2e -- soak:: --nocapture
 
 images: ## build the images for REGISTRY=… [TAG=…] [PUSH=1]
 	@tests/stack/release-images '$(REGISTRY)' '$(TAG)' '$(filter-out 0 no false,$(PUSH))'

@@ -61,6 +61,7 @@ model:
     claude-opus-4-8: {input: 5, output: 25}
     claude-opus-5: {input: 5, output: 25}
     claude-opus-5-5: {input: 4, output: 20, cacheRead: 0.2}
+    claude-opus-5-6: {input: 4, output: 20, cacheRead: 0.2}
     claude-sonnet-4-5: {input: 3, output: 15}
     claude-sonnet-4-6: {input: 3, output: 15}
     claude-sonnet-5: {input: 2, output: 10}
@@ -190,6 +191,7 @@ gateway:
     allowNetworks: []
     # Public ones to refuse. Name your pods', Services' and nodes' ranges here if they are not private.
     denyNetworks: []
+    # Open at once, at each gateway replica.
     maxConnectionsPerSandbox: 256
   # For one push, and for one LFS object.
   maxPushMiB: 2048

@@ -109,7 +109,7 @@ pub struct DispatchStatus {
     /// `Diverged` or `Deleted`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub outside_change: Option<Cause>,
-    /// What the turn used, as the CLI reports it.
+    /// What the turn used, as the gateway metered it. Where it did not, as the CLI reports it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub usage: Option<DispatchUsage>,
     /// When a sandbox claimed it.
@@ -135,7 +135,7 @@ pub struct DispatchUsage {
     pub cache_read_input_tokens: i64,
     /// Tokens written to the prompt cache.
     pub cache_creation_input_tokens: i64,
-    /// The CLI's estimate in US dollars, as a decimal.
+    /// In US dollars, as a decimal.
     pub cost_usd: String,
 }
 

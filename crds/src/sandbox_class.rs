@@ -69,7 +69,7 @@ pub struct SandboxClassSpec {
     /// How long a Repository's `setup` may run.
     #[schemars(length(max = 32), regex(pattern = DURATION))]
     pub setup_timeout: Option<String>,
-    /// Hosts that a sandbox may reach through the gateway, besides the chart's: `pypi.org` or `*.example.org`, on
+    /// Hosts that a sandbox may reach through the gateway, besides the chart's: `example.org` or `*.example.org`, on
     /// ports 80 and 443, or either with `:PORT`. The agent can send them whatever it can read.
     #[serde(default)]
     #[schemars(length(max = 256))]

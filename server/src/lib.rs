@@ -42,6 +42,7 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
     let state = web::Web {
         store: store.clone(),
         wakeups: wakeups.clone(),
+        readings: Arc::default(),
         service: service.clone(),
         provider: provider.map(Arc::new),
         trusted_login,

@@ -15,6 +15,7 @@ pub struct Events {
     unread: Vec<u8>,
     /// The id of the last event that had one.
     pub last: Option<i64>,
+    pub patience: Duration,
 }
 
 impl Events {
@@ -22,7 +23,7 @@ impl Events {
         let request = caller.request(Method::GET, &format!("{room}/events"));
         let request = last.into_iter().fold(request, |request, id| request.header("last-event-id", id));
         let response = request.send().await.unwrap().error_for_status().unwrap();
-        let mut events = Self { response, unread: Vec::new(), last };
+        let mut events = Self { response, unread: Vec::new(), last, patience: PROMPTLY };
         if last.is_none() {
             events.until("room").await;
         }
@@ -34,7 +35,7 @@ impl Events {
         loop {
             let Some(end) = self.unread.windows(2).position(|pair| pair == b"\n\n") else {
                 let chunk =
-                    tokio::time::timeout(PROMPTLY, self.response.chunk()).await.expect("no event came");
+                    tokio::time::timeout(self.patience, self.response.chunk()).await.expect("no event came");
                 self.unread.extend(chunk.ok()??);
                 continue;
             };

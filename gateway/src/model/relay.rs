@@ -78,10 +78,13 @@ impl Exchange {
                 next = upstream.chunk() => next.transpose(),
                 () = to_client.closed(), if is_stream => None,
             };
-            let Some(Ok(chunk)) = next else { break next };
+            let Some(Ok(mut chunk)) = next else { break next };
             meter.read(&chunk);
             if meter.has_stopped {
-                break Some(Ok(chunk));
+                // A client takes no event before the blank line that ends it.
+                let end = chunk.split_off(chunk.len().saturating_sub("\n\n".len()));
+                to_client.send_timeout(Ok(chunk), crate::CONNECT_TIMEOUT).await.ok();
+                break Some(Ok(end));
             }
             // A client that does not read would keep the record back.
             if to_client.send_timeout(Ok(chunk), crate::CONNECT_TIMEOUT).await.is_err() && is_stream {

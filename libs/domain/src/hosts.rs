@@ -10,7 +10,7 @@ pub struct HostPattern(String);
 crate::text_type!(HostPattern);
 
 #[derive(Debug, thiserror::Error)]
-#[error("{0:?} in allowHosts is not a host such as pypi.org, *.example.org or mirror.example.org:8443")]
+#[error("{0:?} in allowHosts is not a host such as example.org, *.example.org or mirror.example.org:8443")]
 pub struct InvalidHost(String);
 
 impl std::str::FromStr for HostPattern {
@@ -53,8 +53,14 @@ mod tests {
     #[test]
     fn a_pattern_covers_whole_labels_and_only_its_ports() {
         let allows = |pattern: &str, host, port| pattern.parse::<HostPattern>().unwrap().allows(host, port);
-        assert!(allows(" HTTPS://PyPI.org./\n", "pypi.org", 443) && allows("pypi.org", "pypi.org", 80));
-        assert!(!allows("pypi.org", "pypi.org", 22) && !allows("pypi.org", "a.pypi.org", 443));
+        assert!(
+            allows(" HTTPS://Packages.example./\n", "packages.example", 443)
+                && allows("packages.example", "packages.example", 80)
+        );
+        assert!(
+            !allows("packages.example", "packages.example", 22)
+                && !allows("packages.example", "a.packages.example", 443)
+        );
         assert!(
             allows("*.example.org", "a.b.example.org", 443) && !allows("*.example.org", "example.org", 443)
         );
@@ -72,7 +78,7 @@ mod tests {
             "*",
             "a.*.org",
             "*example.org",
-            "pypi.org/simple",
+            "packages.example/simple",
             "a.org, b.org",
             "10.0.0.0/8",
             "*.1.2",

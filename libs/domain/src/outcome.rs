@@ -52,7 +52,7 @@ impl DispatchPhase {
     }
 }
 
-/// What one turn used, as the CLI reports it.
+/// What one turn used, as the gateway metered it. Where it did not, as the CLI reports it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default)]
 pub struct Usage {

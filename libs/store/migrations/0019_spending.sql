@@ -33,7 +33,8 @@ BEGIN
   RETURN (SELECT cause('BudgetSpent', format('%s has spent its budget of $%s%s', who, trim_scale(most), remedy)) FROM (VALUES
     ('this dispatch', coalesce(repo.dispatch_budget, (budgets->>'perDispatch')::numeric),
       (SELECT sum(cost) FROM model_usage WHERE dispatch_id = d.id),
-      '; ask again to go on, or raise model.budgets.perDispatch'),
+      '; ask again to go on, or raise ' || CASE WHEN repo.dispatch_budget IS NULL
+        THEN 'model.budgets.perDispatch' ELSE 'the Repository''s budget.perDispatch' END),
     ('the account ' || email_of(d.person_id), (budgets->>'perPersonPerDay')::numeric,
       (SELECT sum(cost) FROM model_usage WHERE day = today() AND person_id = d.person_id),
       ' for today; wait for midnight UTC, or raise model.budgets.perPersonPerDay'),

@@ -4,6 +4,7 @@ mod api;
 mod auth;
 mod limits;
 mod pages;
+mod readings;
 mod stream;
 mod visible;
 
@@ -31,6 +32,7 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; i
 pub struct Web {
     pub store: AppStore,
     pub wakeups: Arc<Wakeups>,
+    pub readings: Arc<readings::Readings>,
     pub service: Service,
     pub provider: Option<Arc<Provider>>,
     pub trusted_login: bool,

@@ -1,7 +1,8 @@
-//! A room's server-sent events. Each batch is read from Postgres as the reader, so a stream keeps no
+//! A room's server-sent events. Each batch is read from Postgres under the reader's policies, so a stream keeps no
 //! state but a number, and any replica can take it over.
 
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::http::HeaderMap;
@@ -12,7 +13,7 @@ use hangar_domain::ids::{RoomId, StreamId};
 use hangar_store::app::Person;
 use serde::Deserialize;
 use tokio::sync::mpsc;
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 
 use super::Web;
 use crate::problem::Problem;
@@ -30,9 +31,10 @@ pub struct Resume {
     after: Option<i64>,
 }
 
-pub enum Update {
-    Event(Box<RoomEvent>),
-    Presence(Presence),
+#[derive(Clone, Copy)]
+pub enum Update<'a> {
+    Event(&'a RoomEvent),
+    Presence(&'a Presence),
 }
 
 pub fn open(
@@ -51,7 +53,8 @@ pub fn open(
     let after = header.or(resume.after).filter(|number| *number <= room.last_event);
 
     let (sender, mut receiver) = mpsc::channel(1);
-    let stream = Stream { web, person, room: room.id, id: StreamId::random(), sender, encode };
+    let stream =
+        Stream { web, person: Arc::new(person), room: room.id, id: StreamId::random(), sender, encode };
     tokio::spawn(async move {
         tokio::select! {
             result = stream.follow(room, after) => {
@@ -71,7 +74,7 @@ pub fn open(
 
 struct Stream<Encode> {
     web: Web,
-    person: Person,
+    person: Arc<Person>,
     room: RoomId,
     id: StreamId,
     sender: mpsc::Sender<Event>,
@@ -80,32 +83,44 @@ struct Stream<Encode> {
 
 impl<Encode: Fn(Update) -> Result<Event, Problem>> Stream<Encode> {
     async fn follow(&self, room: Room, after: Option<i64>) -> Result<(), Problem> {
+        self.person.be_present(self.room, self.id, PRESENCE_LASTS).await?;
+        tokio::select! {
+            result = self.pass_on_news(room, after) => result,
+            result = self.stay_present() => result,
+        }
+    }
+
+    async fn stay_present(&self) -> Result<(), Problem> {
+        loop {
+            sleep(POLL).await;
+            self.person.be_present(self.room, self.id, PRESENCE_LASTS).await?;
+        }
+    }
+
+    async fn pass_on_news(&self, room: Room, after: Option<i64>) -> Result<(), Problem> {
         let mut room_changed = self.web.wakeups.subscribe(self.room);
         let mut person_changed = self.web.wakeups.subscribe(self.person.identity().id);
         let mut last = after.unwrap_or(room.last_event);
         if after.is_none() {
             // It gives the reader a number to resume from, even if nothing happens.
-            self.send_event(last, RoomEvent::Room(room)).await?;
+            self.send_event(last, &RoomEvent::Room(room)).await?;
         }
-        let (mut renew_at, mut shown) = (Instant::now(), None);
+        let mut shown = None;
         loop {
-            if Instant::now() >= renew_at {
-                self.person.be_present(self.room, self.id, PRESENCE_LASTS).await?;
-                renew_at = Instant::now() + POLL;
-            }
-            let Some(news) = self.person.news(self.room, last).await? else {
+            let Some(news) = self.web.readings.news(self.person.clone(), (self.room, last)).await? else {
                 self.send(Event::default().event("ended").data("{}")).await;
                 return Ok(());
             };
-            for (number, event) in news.events {
-                last = number;
+            for (number, event) in &news.events {
+                last = *number;
                 if let Some(event) = event {
-                    self.send_event(number, event).await?;
+                    self.send_event(last, event).await?;
                 }
             }
             let pause = if news.presence.typing.is_empty() { POLL } else { POLL_WHILE_TYPING };
-            if shown.replace(news.presence.clone()).as_ref() != Some(&news.presence) {
-                self.send((self.encode)(Update::Presence(news.presence))?).await;
+            if shown.as_ref() != Some(&news.presence) {
+                shown = Some(news.presence.clone());
+                self.send((self.encode)(Update::Presence(&news.presence))?).await;
             }
             if !news.more {
                 tokio::select! {
@@ -117,8 +132,8 @@ impl<Encode: Fn(Update) -> Result<Event, Problem>> Stream<Encode> {
         }
     }
 
-    async fn send_event(&self, number: i64, event: RoomEvent) -> Result<(), Problem> {
-        self.send((self.encode)(Update::Event(Box::new(event)))?.id(number.to_string())).await;
+    async fn send_event(&self, number: i64, event: &RoomEvent) -> Result<(), Problem> {
+        self.send((self.encode)(Update::Event(event))?.id(number.to_string())).await;
         Ok(())
     }
 

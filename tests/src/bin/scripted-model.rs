@@ -2,13 +2,15 @@
 //!
 //! To a request with a line `run: COMMAND` it calls the Bash tool with that command, and then replies with
 //! the tool's output. A line `tool: NAME JSON` calls any tool, and several such lines are taken in turn.
-//! A line `error: MESSAGE` gets an API error. `GET /requests` lists the conversations that it was sent.
+//! A line `error: MESSAGE` gets an API error. `GET /requests` lists the conversations that it was sent,
+//! and `GET /arrival/TEXT` says when the first with that text came.
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
-use axum::extract::{DefaultBodyLimit, State};
+use axum::extract::{DefaultBodyLimit, Path, State};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
@@ -32,10 +34,14 @@ struct Options {
     /// Holds the key that requests must carry.
     #[arg(long)]
     key_file: PathBuf,
+    /// Before each answer.
+    #[arg(long, default_value_t = 0)]
+    wait_ms: u64,
 }
 
 struct Model {
     key: String,
+    wait: Duration,
     requests: Mutex<Vec<Value>>,
 }
 
@@ -49,9 +55,22 @@ async fn main() -> anyhow::Result<()> {
             "/requests",
             get(async |State(model): State<Arc<Model>>| Json(model.requests.lock().await.clone())),
         )
+        .route("/arrival/{text}", get(arrival))
         .layer(DefaultBodyLimit::disable())
-        .with_state(Arc::new(Model { key, requests: Mutex::default() }));
+        .with_state(Arc::new(Model {
+            key,
+            wait: Duration::from_millis(options.wait_ms),
+            requests: Mutex::default(),
+        }));
     Ok(axum::serve(tokio::net::TcpListener::bind(options.listen).await?, routes).await?)
+}
+
+/// In microseconds since 1970. It looks among the last few.
+async fn arrival(State(model): State<Arc<Model>>, Path(text): Path<String>) -> Json<Option<Value>> {
+    let requests = model.requests.lock().await;
+    let mut recent =
+        requests.iter().rev().take(4).filter(|request| request["messages"].to_string().contains(&text));
+    Json(recent.next_back().map(|request| request["at"].clone()))
 }
 
 async fn messages(
@@ -62,7 +81,13 @@ async fn messages(
     if headers.get("x-api-key").is_none_or(|key| *key != model.key) {
         return error(StatusCode::UNAUTHORIZED, "authentication_error", "invalid x-api-key");
     }
-    model.requests.lock().await.push(json!({"system": request["system"], "messages": request["messages"]}));
+    let at = jiff::Timestamp::now().as_microsecond();
+    model
+        .requests
+        .lock()
+        .await
+        .push(json!({"at": at, "system": request["system"], "messages": request["messages"]}));
+    tokio::time::sleep(model.wait).await;
     let block = next_block(&request);
     if let Some(message) = block["error"].as_str() {
         return error(StatusCode::BAD_REQUEST, "invalid_request_error", message);

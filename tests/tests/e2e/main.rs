@@ -23,5 +23,6 @@ mod resume;
 mod rooms;
 mod scene;
 mod server;
+mod soak;
 mod toolchain;
 mod turns;

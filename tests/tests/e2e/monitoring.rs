@@ -11,8 +11,10 @@ async fn every_query_parses_and_names_only_metrics_that_exist_and_an_alert_fires
     let scene = Scene::new().await;
     scene.turn(&scene.session("app").await, "true").await;
     let slices = "kubectl -n hangar get endpointslices -l kubernetes.io/service-name=hangar-metrics -o jsonpath='{..addresses[0]}'";
-    let metrics =
-        scene.shell.run(&format!("for address in $({slices}); do curl -s $address:9090/metrics || true; done")).await;
+    let metrics = scene
+        .shell
+        .run(&format!("for address in $({slices}); do curl -s $address:9090/metrics || true; done"))
+        .await;
 
     let render = format!(
         "helm template hangar {} -n hangar --set image.registry=x,monitoring.alerts=true -s templates/monitoring.yaml",

@@ -10,7 +10,7 @@ use tokio::sync::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 static STACK: RwLock<()> = RwLock::const_new(());
 
 pub struct Scene {
-    label: String,
+    pub label: String,
     /// Has kubectl, and reaches Gitea directly.
     pub shell: Shell,
     _shared: Option<RwLockReadGuard<'static, ()>>,

@@ -110,6 +110,7 @@ async fn each_budget_stops_its_own_work_with_402_and_the_next_day_starts_afresh(
     let costs = |list: &Value| {
         Vec::from_iter(list.as_array().unwrap().iter().map(|spent| spent["cost_usd"].as_f64().unwrap()))
     };
+    assert_eq!(member.status("/api/usage?persn=x").await, 422);
     let report = member.get("/api/usage?days=3").await;
     assert_eq!(
         [&report["days"], &report["people"], &report["repositories"]].map(costs),

@@ -115,3 +115,53 @@ async fn a_stream_ends_as_soon_as_its_reader_may_not_read() {
         kept.until_one("message", |message| message["body"] == "after").await;
     }
 }
+
+#[tokio::test]
+async fn streams_that_are_read_for_together_each_get_only_their_own_persons_view() {
+    let world = World::new().await;
+    let owner = world.caller(MEMBER1).await;
+    let room = owner.create("/api/rooms", json!({"name": "plans", "repository": "app"})).await;
+    let room = format!("/api/rooms/{}", text(&room["id"]));
+    for email in [MEMBER2, ADMIN] {
+        owner.post(&format!("{room}/members"), json!({"email": email})).await;
+    }
+    world.restrict("app", &[MEMBER1, ADMIN], &[]).await;
+    let mut streams = Vec::new();
+    for email in [MEMBER1, MEMBER2, ADMIN].repeat(6) {
+        streams.push((email, Events::open(&world.caller(email).await, &room, None).await));
+    }
+    // Sets every stream at one number, and then ends a membership with no event that would part them.
+    owner.say(&room, "level").await;
+    for (_, events) in &mut streams {
+        events.until("message").await;
+    }
+    let leave = format!("DELETE FROM room_members WHERE person_id = on_roster('{ADMIN}')");
+    world.database.sql("postgres", &leave).await.unwrap();
+    let id = text(&owner.say(&room, "@claude go").await["dispatch_id"]).to_owned();
+    let job = world.start_job(&id).await;
+    job.answer(json!([{"kind": "text", "text": "the secret step"}]), "the secret reply").await;
+    owner.say(&room, "over").await;
+
+    for (email, mut events) in streams {
+        if email == ADMIN {
+            events.ends().await;
+            continue;
+        }
+        let mut seen = String::new();
+        while !seen.contains("\"over\"") {
+            // What is hidden leaves gaps in the numbers.
+            events.last = None;
+            let (kind, data) = events.next().await.unwrap();
+            assert!(kind != "room" || (data["role"] == "owner") == (email == MEMBER1), "{email} got {data}");
+            seen += &data.to_string();
+        }
+        assert_eq!(seen.contains("secret"), email == MEMBER1, "{email} got {seen}");
+    }
+
+    let owners_peers = "SELECT count(DISTINCT person_id) FROM sign_ins, (SELECT array_agg(token_hash) AS tokens,
+        array_agg(false) AS personal FROM sign_ins) proofs, rooms, unnest(app_same_view(rooms.id, tokens, personal)) place
+        WHERE name = 'plans' AND token_hash = tokens[place + 1]";
+    let as_owner =
+        format!("SELECT FROM set_config('app.user_id', on_roster('{MEMBER1}')::text, false); {owners_peers}");
+    assert_eq!(world.database.sql("postgres", &as_owner).await.unwrap().trim(), "1");
+}

@@ -262,7 +262,9 @@ spec:
                 nullable: true
                 type: string
               usage:
-                description: What the turn used, as the CLI reports it.
+                description: >-
+                  What the turn used, as the gateway metered it. Where it did not, as the CLI
+                  reports it.
                 nullable: true
                 properties:
                   cacheCreationInputTokens:
@@ -274,7 +276,7 @@ spec:
                     format: int64
                     type: integer
                   costUsd:
-                    description: The CLI's estimate in US dollars, as a decimal.
+                    description: In US dollars, as a decimal.
                     type: string
                   inputTokens:
                     description: Tokens sent, apart from those read from or written to the prompt cache.

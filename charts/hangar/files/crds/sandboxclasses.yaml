@@ -47,7 +47,7 @@ spec:
               allowHosts:
                 default: []
                 description: |-
-                  Hosts that a sandbox may reach through the gateway, besides the chart's: `pypi.org` or `*.example.org`, on
+                  Hosts that a sandbox may reach through the gateway, besides the chart's: `example.org` or `*.example.org`, on
                   ports 80 and 443, or either with `:PORT`. The agent can send them whatever it can read.
                 items:
                   type: string

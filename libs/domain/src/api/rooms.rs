@@ -85,6 +85,7 @@ pub struct Reaction {
     pub people: Vec<String>,
 }
 
+/// Each list holds the first 100 addresses.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Presence {
     pub present: Vec<String>,

@@ -17,8 +17,11 @@ pub struct News {
     /// There are later events than these.
     pub more: bool,
     pub presence: Presence,
+    /// The places, rising, of the others who would have read just the same.
+    pub also_for: Vec<usize>,
 }
 
+/// A `room` event holds the reader's own role and unread count, so it is no one else's.
 const NEWS: &str = "
     WITH here AS (SELECT DISTINCT email, typing FROM presence JOIN people p ON p.id = person_id
                   WHERE room_id = $1 AND until > now())
@@ -27,15 +30,21 @@ const NEWS: &str = "
                       WHERE room_id = $1 AND number > $2 ORDER BY number LIMIT 32),
       'more', EXISTS (SELECT FROM room_events WHERE room_id = $1 AND number > $2 OFFSET 32),
       'presence', jsonb_build_object(
-        'present', ARRAY(SELECT email FROM here WHERE NOT typing ORDER BY email),
-        'typing', ARRAY(SELECT email FROM here WHERE typing ORDER BY email)))
+        'present', ARRAY(SELECT email FROM here WHERE NOT typing ORDER BY email LIMIT 100),
+        'typing', ARRAY(SELECT email FROM here WHERE typing ORDER BY email LIMIT 100)),
+      'also_for', CASE WHEN cardinality($5) = 0 OR 'room' IN (
+          SELECT kind FROM room_events WHERE room_id = $1 AND number > $2 ORDER BY number LIMIT 32)
+        THEN '{}' ELSE app_same_view($1, $5, $6) END)
     FROM rooms WHERE id = $1 AND app_authenticate($3, $4) IS NOT NULL";
 
 impl Person {
     /// None once the person's token has ended, or the room is no longer theirs to read.
-    pub async fn news(&self, room: RoomId, after: i64) -> Result<Option<News>> {
+    pub async fn news(&self, room: RoomId, after: i64, others: &[&Self]) -> Result<Option<News>> {
+        let (tokens, personal): (Vec<&[u8]>, Vec<bool>) =
+            others.iter().map(|other| (other.proof.token.as_bytes(), other.proof.personal)).unzip();
         let query = query_scalar(NEWS).bind(room.0).bind(after);
-        Ok(self.read(query.bind(self.proof.token.as_bytes()).bind(self.proof.personal)).await?.pop())
+        let query = query.bind(self.proof.token.as_bytes()).bind(self.proof.personal);
+        Ok(self.read(query.bind(tokens).bind(personal)).await?.pop())
     }
 
     /// False if there is no such room.

@@ -53,6 +53,11 @@ fn refuse_unknown<Filter: IntoParams>(query: Option<String>) -> Result<(), Probl
 
 /// What the model has cost. An admin gets all of it, and anyone else that of the dispatches which they may see.
 #[utoipa::path(get, path = "/api/usage", params(UsageFilter), responses((status = 200, body = UsageReport)))]
-pub async fn usage(SignedIn(person): SignedIn, Query(filter): Query<UsageFilter>) -> Reply<UsageReport> {
+pub async fn usage(
+    SignedIn(person): SignedIn,
+    RawQuery(raw): RawQuery,
+    Query(filter): Query<UsageFilter>,
+) -> Reply<UsageReport> {
+    refuse_unknown::<UsageFilter>(raw)?;
     Ok(Json(person.usage(&filter).await??))
 }

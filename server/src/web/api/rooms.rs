@@ -82,7 +82,7 @@ pub async fn events(
     stream::open(web, person, room, (&headers, resume), KeepAlive::new(), |update| {
         let (kind, data) = match update {
             Update::Presence(presence) => ("presence", json!(presence)),
-            Update::Event(event) => match *event {
+            Update::Event(event) => match event {
                 RoomEvent::Message(message) => ("message", json!(message)),
                 RoomEvent::Reactions(message) => ("reactions", json!(message)),
                 RoomEvent::Dispatch(dispatch) => ("dispatch", json!(dispatch)),

@@ -126,8 +126,8 @@ enum Fragment<'a> {
 
 fn fragment(me: &Identity, update: Update) -> askama::Result<(&'static str, String)> {
     Ok(match update {
-        Update::Presence(presence) => ("part", Fragment::Presence { me, presence: &presence }.render()?),
-        Update::Event(event) => match &*event {
+        Update::Presence(presence) => ("part", Fragment::Presence { me, presence }.render()?),
+        Update::Event(event) => match event {
             RoomEvent::Message(message) => ("message", Fragment::Message { me, message }.render()?),
             RoomEvent::Reactions(message) => ("part", Fragment::Reactions { me, message }.render()?),
             RoomEvent::Room(room) => ("part", Fragment::Summary { me, room }.render()?),

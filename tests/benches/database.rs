@@ -1,0 +1,96 @@
+//! The server under many streams, and over many rows.
+
+use std::time::{Duration, Instant};
+
+use futures::future::join_all;
+use hangar_tests::events::Events;
+use hangar_tests::web::text;
+use hangar_tests::{ADMIN, MEMBER1, MEMBER2};
+use serde_json::json;
+
+use crate::harness::World;
+use crate::report::{Report, Samples, in_turn, timed};
+
+const STREAMS: usize = 1000;
+
+/// Each stream is another person's.
+pub async fn streams(report: &mut Report) {
+    let world = World::new().await;
+    let people = Vec::from_iter((0..STREAMS).map(|number| format!("reader{number}@example.com")));
+    world
+        .database
+        .migrate("hangar_owner", &Vec::from_iter(people.iter().map(String::as_str).chain([MEMBER1])))
+        .await
+        .unwrap();
+    let (admin, mut both) = (world.caller(ADMIN).await, [Samples::default(), Samples::default()]);
+    for (samples, count) in both.iter_mut().zip([STREAMS, 1]).rev() {
+        let room = admin.room_of(world.open(MEMBER1, "").await.unwrap().id).await;
+        let (arrived, mut arrivals) = tokio::sync::mpsc::unbounded_channel();
+        let mut readers = Vec::new();
+        for person in &people[..count] {
+            let (mut events, arrived) =
+                (Events::open(&world.caller(person).await, &room, None).await, arrived.clone());
+            events.patience = Duration::from_secs(600);
+            readers.push(tokio::spawn(async move {
+                loop {
+                    events.until("message").await;
+                    arrived.send(Instant::now()).unwrap();
+                }
+            }));
+        }
+        for round in 0..=20 {
+            tokio::time::sleep(Duration::from_millis(if round == 0 { 5000 } else { 300 })).await;
+            let sent = Instant::now();
+            admin.say(&room, "hello").await;
+            for _ in 0..count {
+                let took = arrivals.recv().await.unwrap() - sent;
+                samples.0.extend((round > 0).then_some(took));
+            }
+        }
+        readers.iter().for_each(|reader| reader.abort());
+    }
+    report.compare_at(95, "A message reaching 1,000 streams, against one, at p95", both, 20.0);
+    report.peak("Server, with 1,000 streams", world.server.peak_memory_mib(), 128);
+}
+
+/// That many messages in one room, and pushes and creator records on one repository.
+async fn filled(rows: usize) -> (World, String) {
+    let world = World::new().await;
+    let session = world.joined(MEMBER2, "").await.session;
+    let fill = format!(
+        "SET session_replication_role = replica; SET synchronous_commit = off;
+        INSERT INTO messages (room_id, number, author_kind, author_id, body)
+        SELECT r.id, n, 'user', s.person_id, 'hello' FROM rooms r, sessions s, generate_series(10, {rows} + 9) n;
+        INSERT INTO ref_updates (push_id, repository_identity, branch, kind, old_commit, new_commit, person_id, by_admin,
+            session_id, sandbox_id, outcome, forwarded, leased_until)
+        SELECT gen_random_uuid(), repository_identity, 'old/' || n, 'create', '0', '1', person_id, false, s.id, box.id, 'accepted', true, now()
+        FROM sessions s, sandboxes box, generate_series(1, {rows}) n;
+        INSERT INTO creator_records SELECT repository_identity, branch, person_id, session_id, sandbox_id, NULL, '1', now(), id FROM ref_updates;
+        ANALYZE; CHECKPOINT"
+    );
+    world.database.sql("postgres", &fill).await.unwrap();
+    let member = world.caller(MEMBER2).await;
+    let room = member.room_of(session).await;
+    member.delete(&format!("/api/sessions/{session}")).await;
+    (world, room)
+}
+
+pub async fn rows(report: &mut Report) {
+    let worlds = [filled(10_000).await, filled(1_000_000).await];
+    let callers = join_all(worlds.iter().map(|(world, _)| world.caller(MEMBER1))).await;
+    let pages = in_turn(100, async |large| {
+        let side = usize::from(large);
+        timed(callers[side].get(&format!("{}/messages", worlds[side].1))).await
+    });
+    report.compare("A room's newest page at 1,000,000 rows, against 10,000", pages.await, 1.5);
+    let decisions = in_turn(100, async |large| {
+        let (caller, started) = (&callers[usize::from(large)], Instant::now());
+        let session = caller
+            .create("/api/sessions", json!({"repository": "app", "branch": hangar_tests::unique("new")}))
+            .await;
+        let took = started.elapsed();
+        caller.delete(&format!("/api/sessions/{}", text(&session["id"]))).await;
+        took
+    });
+    report.compare("A branch decision at 1,000,000 rows, against 10,000", decisions.await, 1.5);
+}

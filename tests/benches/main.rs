@@ -1,0 +1,41 @@
+//! `make bench`: each piece of work beside its baseline, in turn. docs/performance.md has the method.
+#![allow(clippy::disallowed_types, reason = "benchmarks run real programs")]
+#![allow(clippy::unwrap_used, reason = "in a harness, a panic is how a run fails")]
+
+mod database;
+#[allow(dead_code, unused_imports, reason = "the tests use the rest")]
+#[path = "../tests/services/harness/mod.rs"]
+mod harness;
+mod operator;
+mod proxies;
+mod report;
+#[allow(dead_code, reason = "the tests use the rest")]
+#[path = "../tests/e2e/scene.rs"]
+mod scene;
+mod sessions;
+
+#[tokio::main]
+async fn main() {
+    let only = std::env::var("ONLY").unwrap_or_default();
+    let (wanted, report) =
+        (|part| only.is_empty() || only.split(',').any(|name| name == part), &mut report::Report::default());
+    if wanted("sessions") {
+        sessions::run(report).await;
+    }
+    if wanted("git") {
+        proxies::git(report).await;
+    }
+    if wanted("model") {
+        proxies::model(report).await;
+    }
+    if wanted("streams") {
+        database::streams(report).await;
+    }
+    if wanted("rows") {
+        database::rows(report).await;
+    }
+    if wanted("operator") {
+        operator::run(report).await;
+    }
+    report.finish(&hangar_tests::setting("BENCH_JSON"));
+}

@@ -1,0 +1,91 @@
+//! Samples, and the table and JSON that are made of them.
+
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
+
+#[derive(Default)]
+pub struct Samples(pub Vec<Duration>);
+
+impl Samples {
+    fn milliseconds(&self, percent: usize) -> f64 {
+        let mut sorted = self.0.clone();
+        sorted.sort();
+        sorted[(sorted.len() * percent).div_ceil(100) - 1].as_secs_f64() * 1000.0
+    }
+}
+
+pub async fn timed<T>(work: impl Future<Output = T>) -> Duration {
+    let started = Instant::now();
+    work.await;
+    started.elapsed()
+}
+
+/// Takes the two in turn, each first by turns, after one round that does not count. `true` is Hangar's.
+pub async fn in_turn(rounds: usize, mut sample: impl AsyncFnMut(bool) -> Duration) -> [Samples; 2] {
+    let mut both = [Samples::default(), Samples::default()];
+    for round in 0..=rounds {
+        for side in [round % 2, (round + 1) % 2] {
+            let took = sample(side == 0).await;
+            both[side].0.extend((round > 0).then_some(took));
+        }
+    }
+    both
+}
+
+#[derive(Default)]
+pub struct Report {
+    times: Vec<Value>,
+    memory: Vec<Value>,
+    lines: [Vec<String>; 2],
+}
+
+fn verdict(is_met: bool) -> &'static str {
+    if is_met { "met" } else { "**missed**" }
+}
+
+impl Report {
+    pub fn compare(&mut self, work: &str, both: [Samples; 2], target: f64) {
+        self.compare_at(50, work, both, target);
+    }
+
+    pub fn compare_at(&mut self, percent: usize, work: &str, [ours, base]: [Samples; 2], target: f64) {
+        let ratio = ours.milliseconds(percent) / base.milliseconds(percent);
+        let figures = |of: &Samples| json!({"samples": of.0.len(), "median_ms": of.milliseconds(50), "p95_ms": of.milliseconds(95)});
+        self.times.push(json!({"work": work, "hangar": figures(&ours), "baseline": figures(&base), "percentile": percent, "ratio": ratio, "target": target}));
+        let cell = |of: &Samples| format!("{:.1} / {:.1}", of.milliseconds(50), of.milliseconds(95));
+        self.show(
+            0,
+            format!(
+                "| {work} | {} | {} | {} | {ratio:.2} | {target} | {} |",
+                ours.0.len(),
+                cell(&ours),
+                cell(&base),
+                verdict(ratio <= target)
+            ),
+        );
+    }
+
+    pub fn peak(&mut self, of: &str, mebibytes: u64, target: u64) {
+        self.memory.push(json!({"of": of, "mebibytes": mebibytes, "target": target}));
+        self.show(1, format!("| {of} | {mebibytes} | {target} | {} |", verdict(mebibytes < target)));
+    }
+
+    fn show(&mut self, table: usize, line: String) {
+        eprintln!("{line}");
+        self.lines[table].push(line);
+    }
+
+    pub fn finish(&self, path: &str) {
+        println!(
+            "\n| Work | Runs | Hangar, median / p95 in ms | Baseline | Ratio | Target | |\n|---|---|---|---|---|---|---|\n{}",
+            self.lines[0].join("\n")
+        );
+        println!(
+            "\n| Peak resident memory | MiB | Target | |\n|---|---|---|---|\n{}",
+            self.lines[1].join("\n")
+        );
+        std::fs::write(path, format!("{:#}\n", json!({"times": self.times, "memory": self.memory}))).unwrap();
+        println!("\nThe same as JSON: {path}");
+    }
+}

@@ -1,0 +1,185 @@
+//! From a request to the model's first sight of it, on the installed chart.
+
+use std::process::Stdio;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use hangar_tests::web::{Caller, text};
+use hangar_tests::{MEMBER1, eventually, eventually_equal, gitea, setting, unique};
+use serde_json::{Value, json};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::process::Command;
+use tokio::time::sleep;
+
+use crate::report::{Report, in_turn};
+use crate::scene::{Scene, caller, condition, in_checkout};
+
+const ROUNDS: usize = 9;
+/// The last knock starts after 60 ms, and waits 300.
+const CANARY_WAIT: Duration = Duration::from_millis(360);
+
+/// The marker to put in a prompt, and when the wait for it began.
+struct Stopwatch(String, SystemTime);
+
+impl Stopwatch {
+    /// After a pause, in which the last sample's pod can go.
+    async fn start(pause_ms: u64) -> Self {
+        sleep(Duration::from_millis(pause_ms)).await;
+        Self(unique("mark"), SystemTime::now())
+    }
+
+    fn line(&self) -> String {
+        json!({"type": "user", "message": {"role": "user", "content": self.0}}).to_string()
+    }
+
+    async fn stop(self) -> Duration {
+        let ask = async || {
+            reqwest::get(format!("{}/arrival/{}", setting("MODEL_URL"), self.0))
+                .await
+                .unwrap()
+                .json::<Option<u64>>()
+                .await
+                .unwrap()
+        };
+        let micros = eventually(async || ask().await.ok_or("the model was not asked".into())).await;
+        (UNIX_EPOCH + Duration::from_micros(micros)).duration_since(self.1).unwrap()
+    }
+}
+
+/// A clone straight from Gitea, and the CLI as the companion starts it.
+fn bare_script(repository: &str, program: &str) -> String {
+    format!(
+        "export HOME=$(mktemp -d) && cd && git -c 'http.extraHeader=Authorization: token {}' clone -q {} work && cd work &&
+        ANTHROPIC_BASE_URL={} ANTHROPIC_API_KEY={} CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1 CLAUDE_CODE_EAGER_FLUSH=1 \
+        CLAUDE_CODE_DISABLE_BACKGROUND_TASKS=1 {program} -p --input-format stream-json --output-format stream-json --verbose \
+        --include-partial-messages --dangerously-skip-permissions --setting-sources '' --strict-mcp-config; cd /; rm -rf $HOME",
+        setting("FORGE_TOKEN"),
+        gitea::url(repository),
+        setting("MODEL_URL"),
+        setting("MODEL_KEY"),
+    )
+}
+
+fn bare_cli(repository: &str) -> tokio::process::Child {
+    let mut command = Command::new("bash");
+    command
+        .args(["-c", &bare_script(repository, &setting("CLAUDE_CODE"))])
+        .env_clear()
+        .env("PATH", "/usr/bin:/bin");
+    command
+        .uid(65534)
+        .gid(65534)
+        .current_dir("/")
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap()
+}
+
+async fn with_no_pod(repository: &str) -> Duration {
+    let (watch, mut cli) = (Stopwatch::start(1500).await, bare_cli(repository));
+    cli.stdin.take().unwrap().write_all(format!("{}\n", watch.line()).as_bytes()).await.unwrap();
+    cli.wait_with_output().await.unwrap();
+    watch.stop().await
+}
+
+async fn in_a_bare_pod(repository: &str, image: &str) -> Duration {
+    let pods = kube::Api::<k8s_openapi::api::core::v1::Pod>::namespaced(
+        kube::Client::try_default().await.unwrap(),
+        "default",
+    );
+    let watch = Stopwatch::start(3000).await;
+    let script =
+        format!("exec <<<'{}'; {}", watch.line(), bare_script(repository, "claude")).replace('$', "$$");
+    let container = json!({"name": "bare", "image": image, "imagePullPolicy": "Never", "command": ["bash", "-c", script]});
+    let pod = json!({"metadata": {"name": watch.0}, "spec": {"restartPolicy": "Never", "automountServiceAccountToken": false, "containers": [container]}});
+    pods.create(&Default::default(), &serde_json::from_value(pod).unwrap()).await.unwrap();
+    watch.stop().await + CANARY_WAIT
+}
+
+async fn turn(member: &Caller, session: &str, watch: Stopwatch) -> Duration {
+    let dispatch =
+        member.create(&format!("/api/sessions/{session}/dispatches"), json!({"prompt": watch.0})).await;
+    let took = watch.stop().await;
+    assert_eq!(member.ended(&dispatch).await["phase"], "Succeeded");
+    took
+}
+
+async fn new_session(member: &Caller, repository: &str) -> Duration {
+    let watch = Stopwatch::start(3000).await;
+    let session = member.create("/api/sessions", json!({"repository": repository})).await;
+    let took = turn(member, text(&session["id"]), watch).await;
+    member.delete(&format!("/api/sessions/{}", text(&session["id"]))).await;
+    took
+}
+
+pub async fn run(report: &mut Report) {
+    let (scene, member) = (Scene::new().await, caller(MEMBER1).await);
+    let class = scene.apply("SandboxClass", json!({"warm": 1})).await;
+    let seed = format!("git -c 'safe.directory=*' -C {} archive HEAD | tar x; commit a", in_checkout(""));
+    let repository = scene.repository(&seed, json!({"sandboxClass": class})).await;
+    let filled = async || {
+        eventually_equal("1", async || scene.sql("SELECT count(*) FROM sandboxes WHERE session_id IS NULL AND ended_at IS NULL AND isolation IS NOT NULL").await).await;
+        scene.until("sandboxclass", &class, |status| condition(status, "Warm")["status"] == "True").await
+    };
+    let both = in_turn(ROUNDS, async |ours| {
+        filled().await;
+        if ours { new_session(&member, &repository).await } else { with_no_pod(&repository).await }
+    });
+    report.compare("New session on a warm pool", both.await, 1.25);
+
+    let name =
+        scene.apply("Session", json!({"repository": repository, "person": MEMBER1, "suspend": true})).await;
+    let session = scene.id("session", &name).await;
+    let both = in_turn(ROUNDS, async |ours| {
+        scene.phase("session", &name, "Suspended").await;
+        filled().await;
+        if ours {
+            turn(&member, &session, Stopwatch::start(3000).await).await
+        } else {
+            with_no_pod(&repository).await
+        }
+    });
+    report.compare("Resuming on a warm pool", both.await, 1.5);
+
+    scene.patch(&format!("sandboxclass {class}"), json!({"warm": 0})).await;
+    let name = scene.session(&repository).await;
+    let (session, mut cli) = (scene.id("session", &name).await, bare_cli(&repository));
+    let (mut input, mut output) =
+        (cli.stdin.take().unwrap(), BufReader::new(cli.stdout.take().unwrap()).lines());
+    let both = in_turn(30, async |ours| {
+        let watch = Stopwatch::start(500).await;
+        if ours {
+            return turn(&member, &session, watch).await;
+        }
+        input.write_all(format!("{}\n", watch.line()).as_bytes()).await.unwrap();
+        while output.next_line().await.unwrap().unwrap().parse::<Value>().unwrap()["type"] != "result" {}
+        watch.stop().await
+    });
+    report.compare("Follow-up", both.await, 3.0);
+    drop(input);
+    cli.wait().await.unwrap();
+    let pod = scene.pod(&name).await;
+    report.peak("Companion, after 31 turns", scene.peak_memory_mib(&pod).await, 16);
+
+    let image = scene.get(&format!("pod {pod}")).await.unwrap()["spec"]["containers"][0]["image"].take();
+    let both = in_turn(ROUNDS, async |ours| {
+        if ours {
+            new_session(&member, &repository).await
+        } else {
+            in_a_bare_pod(&repository, text(&image)).await
+        }
+    });
+    report.compare("New session with no pool", both.await, 1.25);
+}
+
+impl Scene {
+    /// Of a pod's first process.
+    pub async fn peak_memory_mib(&self, pod: &str) -> u64 {
+        let found = self.get(&format!("pod {pod}")).await.unwrap();
+        let id = text(&found["status"]["containerStatuses"][0]["containerID"]).replace("containerd://", "");
+        let script = format!(
+            "awk '/VmHWM/ {{print int($2 / 1024)}}' /proc/$(ctr -n k8s.io tasks list | awk '$1 == \"{id}\" {{print $2}}')/status"
+        );
+        self.shell.run(&script).await.parse().unwrap()
+    }
+}

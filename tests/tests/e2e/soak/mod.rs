@@ -1,0 +1,221 @@
+//! Work goes on while services are killed and links are cut. `make soak` runs a long one.
+
+mod faults;
+mod verdict;
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use axum::extract::Path;
+use axum::http::StatusCode;
+use faults::Dice;
+use hangar_tests::web::{Caller, text};
+use hangar_tests::{ADMIN, MEMBER1, MEMBER2, gitea, setting};
+use reqwest::Method;
+use serde_json::{Value, json};
+use tokio::time::sleep;
+use verdict::Evidence;
+
+use crate::scene::{Scene, caller};
+
+/// For one answer, or one dispatch's end.
+const PATIENCE: Duration = Duration::from_secs(600);
+
+fn size(name: &str, short: usize) -> usize {
+    std::env::var(name).map_or(short, |text| text.parse().unwrap())
+}
+
+/// As a client would, until the answer is one that `wanted` takes.
+async fn insist(
+    caller: &Caller,
+    method: Method,
+    path: &str,
+    body: &Value,
+    wanted: impl Fn(&Value) -> bool,
+) -> Value {
+    let started = Instant::now();
+    loop {
+        let request = caller.request(method.clone(), path).json(body).timeout(Duration::from_secs(15));
+        let answer = async { request.send().await?.error_for_status()?.json::<Value>().await }.await;
+        match answer {
+            Ok(answer) if wanted(&answer) => return answer,
+            other => assert!(started.elapsed() < PATIENCE, "{path}: {other:?}"),
+        }
+        sleep(Duration::from_millis(500)).await;
+    }
+}
+
+/// An allowed host that counts who calls it, which no lost checkpoint can undo.
+async fn witness() -> (String, Arc<Mutex<BTreeMap<String, usize>>>) {
+    let (listener, runs) = (
+        tokio::net::TcpListener::bind((setting("OUTSIDE_IP"), 0)).await.unwrap(),
+        Arc::<Mutex<BTreeMap<_, _>>>::default(),
+    );
+    let (address, counts) = (listener.local_addr().unwrap().to_string(), runs.clone());
+    let count = async move |Path(turn): Path<String>| {
+        *counts.lock().unwrap().entry(turn).or_default() += 1;
+        StatusCode::NOT_FOUND
+    };
+    tokio::spawn(
+        axum::serve(listener, axum::Router::new().route("/{turn}/info/refs", axum::routing::get(count)))
+            .into_future(),
+    );
+    (address, runs)
+}
+
+fn end_of(dispatch: &Value) -> String {
+    format!(
+        "{} {} {}",
+        text(&dispatch["phase"]),
+        text(&dispatch["cause"]["reason"]),
+        text(&dispatch["finished_at"])
+    )
+}
+
+/// Asks for two turns at a time, so that faults meet queued ones too.
+async fn work(caller: &Caller, room: &str, turns: usize, witness: &str, seen: &RefCell<Evidence>) {
+    let say = async |body: String| {
+        let message = json!({"id": uuid::Uuid::new_v4(), "body": body});
+        let posted = insist(caller, Method::POST, &format!("{room}/messages"), &message, |_| true).await;
+        seen.borrow_mut().acknowledged.insert(text(&posted["id"]).into());
+        posted
+    };
+    for pair in Vec::from_iter(0..turns).chunks(2) {
+        let mut asked = Vec::new();
+        for number in pair {
+            let name = hangar_tests::unique("turn");
+            let side = if number % 4 == 0 {
+                format!("git push -q origin HEAD:refs/heads/hangar/{name}")
+            } else {
+                "true".into()
+            };
+            say(format!("{name} comes next")).await;
+            let command = format!(
+                "git ls-remote http://{witness}/{name} 2>/dev/null; git commit -q --allow-empty -m {name}; {side}"
+            );
+            asked.push(text(&say(format!("@claude run: {command}")).await["dispatch_id"]).to_owned());
+        }
+        for id in asked {
+            let ended =
+                insist(caller, Method::GET, &format!("/api/dispatches/{id}"), &Value::Null, |found| {
+                    found["finished_at"].is_string()
+                })
+                .await;
+            seen.borrow_mut().ends.entry(id).or_default().insert(end_of(&ended));
+        }
+    }
+}
+
+async fn gather(scene: &Scene, repository: &str, mut seen: Evidence) -> Evidence {
+    let admin = caller(ADMIN).await;
+    for (id, ends) in &mut seen.ends {
+        ends.insert(end_of(&admin.get(&format!("/api/dispatches/{id}")).await));
+    }
+    let lines = |output: String| Vec::from_iter(output.lines().map(str::to_owned));
+    let pairs = |output: String| {
+        output
+            .lines()
+            .map(|line| line.split_once(' ').unwrap())
+            .map(|(key, value)| (key.into(), value.into()))
+            .collect()
+    };
+    let bare = format!("cd {}/gitea/data/gitea-repositories/acme/{repository}.git", setting("STACK_STATE"));
+    let authors = "git -c safe.directory=$PWD --git-dir . for-each-ref --format '%(refname:short) %(authoremail:trim)' refs/heads/hangar";
+    seen.authors = pairs(scene.shell.run(&format!("{bare}; {authors}")).await);
+    seen.landed.extend(lines(
+        scene
+            .shell
+            .run(&format!(
+                "{bare}/logs/refs/heads; find hangar -type f -exec awk '{{print FILENAME, $2}}' {{}} +"
+            ))
+            .await,
+    ));
+    let ours = format!(
+        "repository_identity = '{}'",
+        gitea::url(repository).trim_start_matches("http://").trim_end_matches(".git")
+    );
+    seen.creators = pairs(
+        scene
+            .sql(&format!("SELECT branch || ' ' || email_of(person_id) FROM creator_records WHERE {ours}"))
+            .await,
+    );
+    seen.audited.extend(lines(scene.sql(&format!("SELECT branch || ' ' || new_commit FROM audit_log WHERE action IN ('push.accepted', 'push.unknown') AND {ours}")).await));
+    seen.stored.extend(lines(scene.sql("SELECT id FROM messages").await));
+    seen.left_over =
+        lines(scene.sql(&format!("SELECT 'the hold on ' || branch FROM holds WHERE {ours}")).await);
+    seen.left_over.extend(lines(
+        scene.shell.run(&format!("kubectl get pods,secrets -o name | grep {repository} || true")).await,
+    ));
+    seen
+}
+
+#[tokio::test]
+async fn nothing_is_lost_run_twice_or_left_over_while_services_die_and_links_break() {
+    let (sessions, dispatches, seed) =
+        (size("SOAK_SESSIONS", 3), size("SOAK_DISPATCHES", 36), size("SOAK_SEED", 1));
+    let (scene, (witness, runs), started) = (Scene::alone().await, witness().await, Instant::now());
+    let class = scene.apply("SandboxClass", json!({"allowHosts": [witness]})).await;
+    let repository = scene.repository("true", json!({"sandboxClass": class})).await;
+    let mut rooms = Vec::new();
+    for (number, person) in [MEMBER1, MEMBER2, ADMIN].into_iter().cycle().take(sessions).enumerate() {
+        let (name, caller) = (format!("{repository}-{number}"), caller(person).await);
+        scene
+            .try_apply(
+                "",
+                &[scene.object("Session", &name, json!({"repository": repository, "person": person}))],
+            )
+            .await
+            .unwrap();
+        rooms.push((caller.room_of(scene.id("session", &name).await).await, caller));
+    }
+
+    let (seen, is_done, mut struck) = (RefCell::default(), Cell::new(false), 0);
+    let workers = async {
+        futures::future::join_all(
+            rooms.iter().map(|(room, caller)| work(caller, room, dispatches / sessions, &witness, &seen)),
+        )
+        .await;
+        is_done.set(true);
+    };
+    let chaos = async {
+        let (mut dice, mut deck) = (Dice(seed as u64), Vec::new());
+        while !is_done.get() {
+            sleep(Duration::from_secs(3 + dice.below(2 + sessions) as u64)).await;
+            deck.extend(deck.is_empty().then_some(faults::ALL).into_iter().flatten());
+            let fault = deck.swap_remove(dice.below(deck.len()));
+            let hit = faults::strike(&scene, fault, &mut dice).await;
+            struck += usize::from(hit);
+            println!(
+                "{:>4} s: {fault:?}{}",
+                started.elapsed().as_secs(),
+                if hit { "" } else { ", which found nothing" }
+            );
+        }
+    };
+    tokio::join!(workers, chaos);
+    let recovery = "kubectl -n hangar rollout status deployment,statefulset --timeout 3m; kubectl delete sessions -l test";
+    scene.shell.run(&format!("{recovery}={}", scene.label)).await;
+    insist(&rooms[0].1, Method::GET, "/api/me", &Value::Null, |_| true).await;
+
+    let seen = Evidence { runs: runs.lock().unwrap().clone(), ..seen.into_inner() };
+    let seen = hangar_tests::eventually(async || {
+        let seen = gather(&scene, &repository, seen.clone()).await;
+        let breaches = verdict::breaches(&seen);
+        if breaches.is_empty() { Ok(seen) } else { Err(format!("with the seed {seed}: {breaches:#?}")) }
+    })
+    .await;
+    verdict::assert_each_check_can_fail(&seen);
+    let mut tally = BTreeMap::<_, usize>::new();
+    seen.ends
+        .values()
+        .flatten()
+        .for_each(|end| *tally.entry(end.rsplit_once(' ').unwrap().0).or_default() += 1);
+    println!(
+        "seed {seed}: {struck} faults, {} pushes and {} branches in {} s; {tally:?}",
+        seen.landed.len(),
+        seen.authors.len(),
+        started.elapsed().as_secs()
+    );
+}
