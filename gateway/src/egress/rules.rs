@@ -112,16 +112,13 @@ mod tests {
         let check = |url: &str| {
             check_name(&Target::of(&url.parse().unwrap()).unwrap(), &allowed, &["github.com".into()])
         };
-        assert_eq!(
-            ["https://notgithub.com", "http://Packages.example.", "http://0x7f.1"].map(check),
-            [Ok(()); 3]
-        );
+        assert_eq!(["https://notgithub.com", "http://Example.org.", "http://0x7f.1"].map(check), [Ok(()); 3]);
         assert_eq!(
             ["https://GitHub.com.", "https://api.github.com", "http://github.com:22"].map(check),
             [Err(Barred::Forge); 3]
         );
         assert_eq!(
-            ["https://example.net", "https://packages.example:8443"].map(check),
+            ["https://example.net", "https://example.org:8443"].map(check),
             [Err(Barred::NotListed); 2]
         );
     }
