@@ -81,7 +81,10 @@ impl Service {
     ) -> std::io::Result<()> {
         let routes =
             routes.layer(axum::middleware::from_fn_with_state(self.metrics.clone(), requests::observe));
-        axum::serve(listener, routes).with_graceful_shutdown(self.shutdown.clone().cancelled_owned()).await
+        // Given the router itself, axum would copy every route for each connection.
+        axum::serve(listener, routes.into_make_service())
+            .with_graceful_shutdown(self.shutdown.clone().cancelled_owned())
+            .await
     }
 }
 

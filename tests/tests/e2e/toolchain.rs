@@ -24,7 +24,9 @@ async fn an_image_with_node_runs_a_real_setup_that_streams_to_the_console() {
     let watcher = browser(MEMBER1, room.trim_start_matches("/api")).await;
     watcher.sees("#setup", "added 1 package").await;
     watcher.screenshot("setup").await;
-    assert_contains(scene.reason(&session, "Starting").await, "running the Repository's setup");
+    scene
+        .until("session", &session, |status| status.to_string().contains("running the Repository's setup"))
+        .await;
 
     scene.shell.run(&format!("kubectl exec {} -- touch /tmp/go", scene.pod(&session).await)).await;
     let status = scene.ended(&turn).await;
