@@ -28,7 +28,7 @@ async fn nginx(upstream: &str) -> Nginx {
         .map(|kind| format!("{kind}_temp_path {kind};"))
         .concat();
     let settings = format!(
-        "daemon off; master_process off; pid pid; events {{}} http {{ access_log off; {temporary}
+        "daemon off; user root; master_process off; pid pid; events {{}} http {{ access_log off; {temporary}
         upstream back {{ server {}; keepalive 8; }}
         server {{ listen {address}:8080; client_max_body_size 0; location / {{ proxy_pass http://back; proxy_http_version 1.1;
             proxy_set_header Connection ''; proxy_buffering off; proxy_request_buffering off; proxy_buffer_size 64k; proxy_buffers 4 64k; client_body_buffer_size 64k; }} }} }}",
