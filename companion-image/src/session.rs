@@ -105,6 +105,9 @@ impl<'a> Workbench<'a> {
             bench.opening.extend(setup::run(&host.api, &surroundings, script, seconds).await?);
             bench.tools = host.family.newcomers();
         }
+        if host.is_passing && bench.job.is_none() {
+            bench.agent.start_ahead().await;
+        }
         Ok(bench)
     }
 

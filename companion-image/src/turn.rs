@@ -105,6 +105,7 @@ impl Workbench<'_> {
         match prepare.await {
             Ok(None) => {}
             Ok(Some(change)) => {
+                self.agent.drop_stale_start().await;
                 brief = self.host.api.note_change(turn.id, &change).await?;
                 console.note(change.news().message).await;
             }

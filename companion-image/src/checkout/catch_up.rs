@@ -9,9 +9,8 @@ impl Checkout {
     pub async fn catch_up(&mut self, last_seen: Option<&CommitId>) -> anyhow::Result<Option<OutsideChange>> {
         self.renew_login().await;
         let tracking = tracking(&self.branch);
-        let fetched = self.git.exact(&tracking).await;
-        let known = last_seen.map(CommitId::to_string).or(fetched.clone());
-        let on_forge = self.git.tip_on_forge(&self.branch).await?;
+        let (on_forge, fetched) = tokio::join!(self.tip_on_forge(), self.git.exact(&tracking));
+        let (on_forge, known) = (on_forge?, last_seen.map(CommitId::to_string).or(fetched.clone()));
         match &on_forge {
             Some(tip) if fetched.as_deref() != Some(tip.as_str()) => {
                 self.git

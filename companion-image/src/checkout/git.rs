@@ -1,5 +1,9 @@
 //! Runs git as the agent would, with the agent's token: what it plants in the checkout gains it nothing.
 
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::Write;
+use std::path::PathBuf;
 use std::process::Stdio;
 
 use hangar_domain::branch::BranchName;
@@ -52,6 +56,14 @@ impl Git {
 
     pub async fn is_ancestor(&self, older: &str, newer: &str) -> bool {
         self.succeeds(&["merge-base", "--is-ancestor", older, newer]).await
+    }
+
+    /// In one write, where `set` takes a process for each. Only for a sandbox in which nothing has run yet.
+    pub fn append_settings(&self, settings: &str) -> std::io::Result<()> {
+        let path = |name| self.0.env.get(OsStr::new(name)).map(PathBuf::from);
+        let file =
+            path("GIT_CONFIG_GLOBAL").unwrap_or_else(|| path("HOME").unwrap_or_default().join(".gitconfig"));
+        File::options().create(true).append(true).open(file)?.write_all(settings.as_bytes())
     }
 
     pub async fn set(&self, key: &str, value: &str) -> anyhow::Result<()> {

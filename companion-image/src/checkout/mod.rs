@@ -5,6 +5,7 @@ mod catch_up;
 mod changes;
 mod courier;
 mod git;
+mod listing;
 mod route;
 mod save;
 #[cfg(test)]
@@ -46,6 +47,8 @@ pub struct Checkout {
     published: Vec<String>,
     /// The branch was not on the forge, so it began at its base.
     pub began_at_base: bool,
+    /// The address that git was last given.
+    author: String,
 }
 
 fn tracking(branch: &BranchName) -> String {
@@ -72,27 +75,31 @@ impl Checkout {
         narrow(&git, assignment).await?;
 
         let (branch, base) = (&assignment.branch, &assignment.base_branch);
-        let continued = git.exact(&tracking(branch)).await;
-        let began_at_base = continued.is_none();
-        let start = continued.or(git.exact(&tracking(base)).await);
-        match &start {
-            Some(commit) => {
-                drop(git.run(&["checkout", "--quiet", "--no-track", "-B", branch.as_str(), commit]).await?)
+        let names = [tracking(branch), tracking(base)];
+        let (continued, base_tip) = tokio::join!(git.exact(&names[0]), git.exact(&names[1]));
+        let (began_at_base, start) = (continued.is_none(), continued.or(base_tip));
+        let check_out = async {
+            match &start {
+                Some(commit) => drop(
+                    git.run(&["checkout", "--quiet", "--no-track", "-B", branch.as_str(), commit]).await?,
+                ),
+                None if git.run(&["for-each-ref", "--count=1", "refs/remotes"]).await?.is_empty() => {
+                    git.run(&["symbolic-ref", "HEAD", &branch.full_ref()]).await?;
+                }
+                None => anyhow::bail!(
+                    "the repository has no branch {base}; check baseBranch and the Repository's defaultBranch"
+                ),
             }
-            None if git.run(&["for-each-ref", "--count=1", "refs/remotes"]).await?.is_empty() => {
-                git.run(&["symbolic-ref", "HEAD", &branch.full_ref()]).await?;
-            }
-            None => anyhow::bail!(
-                "the repository has no branch {base}; check baseBranch and the Repository's defaultBranch"
-            ),
-        }
-        git.run(&["config", &format!("branch.{branch}.remote"), "origin"]).await?;
-        git.run(&["config", &format!("branch.{branch}.merge"), &branch.full_ref()]).await?;
+            Ok(())
+        };
+        let track = async {
+            git.run(&["config", &format!("branch.{branch}.remote"), "origin"]).await?;
+            git.run(&["config", &format!("branch.{branch}.merge"), &branch.full_ref()]).await?;
+            Self::open(git.clone(), assignment, start.clone(), began_at_base).await
+        };
+        let ((), opened) = tokio::try_join!(check_out, track)?;
         update_submodules(&git).await;
-        Ok(Self {
-            route: Some((route.clone(), assignment.clone())),
-            ..Self::open(git, assignment, start, began_at_base).await?
-        })
+        Ok(Self { route: Some((route.clone(), assignment.clone())), ..opened })
     }
 
     async fn open(
@@ -115,6 +122,7 @@ impl Checkout {
             base: assignment.base_branch.clone(),
             published: start.into_iter().collect(),
             began_at_base,
+            author: String::new(),
         })
     }
 
@@ -124,13 +132,15 @@ impl Checkout {
     }
 
     /// Commits name whoever asked for the turn.
-    pub async fn set_author(&self, asker: Option<&Email>) -> anyhow::Result<()> {
-        if self.is_borrowed() {
-            return Ok(());
-        }
+    pub async fn set_author(&mut self, asker: Option<&Email>) -> anyhow::Result<()> {
         let (name, email) = asker.map_or(COMMITTER, |email| (email.as_str(), email.as_str()));
-        self.git.set("author.name", name).await?;
-        self.git.set("author.email", email).await
+        if !self.is_borrowed() && self.author != email {
+            self.author.clear();
+            self.git.set("author.name", name).await?;
+            self.git.set("author.email", email).await?;
+            self.author = email.into();
+        }
+        Ok(())
     }
 
     pub async fn renew_login(&self) {

@@ -1,5 +1,6 @@
 //! How git and other tools get out of the sandbox.
 
+use anyhow::Context;
 use hangar_domain::companion::Assignment;
 use hangar_domain::token::AgentToken;
 use url::Url;
@@ -38,17 +39,20 @@ impl Route {
     }
 
     pub(super) async fn configure(&self, git: &Git, assignment: &Assignment) -> anyhow::Result<()> {
-        git.set(&format!("http.{}.extraHeader", self.at("")), &self.header()).await?;
-        git.set("user.name", COMMITTER.0).await?;
-        git.set("user.email", COMMITTER.1).await?;
-        git.set("push.default", "current").await?;
+        let mut settings = format!(
+            "\n[http {}]\nextraHeader = {}\n[user]\nname = {}\nemail = {}\n[push]\ndefault = current\n",
+            quoted(&self.at("")),
+            quoted(&self.header()),
+            quoted(COMMITTER.0),
+            quoted(COMMITTER.1)
+        );
         let own = Some(&assignment.repository).filter(|_| !assignment.direct);
         for remote in own.into_iter().chain(&assignment.also_read) {
-            let key = format!("url.{}.insteadOf", self.at(&format!("git/{}", remote.name)));
-            for spelling in remote.url.spellings() {
-                git.run(&["config", "--global", "--add", "--", &key, &spelling]).await?;
-            }
+            settings += &format!("[url {}]\n", quoted(&self.at(&format!("git/{}", remote.name))));
+            settings
+                .extend(remote.url.spellings().iter().map(|url| format!("insteadOf = {}\n", quoted(url))));
         }
+        git.append_settings(&settings).context("cannot write git's settings")?;
         self.renew(git, assignment).await
     }
 
@@ -68,4 +72,8 @@ impl Route {
         }
         Ok(())
     }
+}
+
+fn quoted(text: &str) -> String {
+    format!("\"{}\"", text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n"))
 }

@@ -73,7 +73,7 @@ impl Bench {
 #[tokio::test]
 async fn leftovers_are_committed_and_pushed_and_nothing_new_pushes_nothing() {
     let bench = Bench::new(SEED);
-    let checkout = bench.checkout().await.unwrap();
+    let mut checkout = bench.checkout().await.unwrap();
     assert_eq!(bench.turn(&checkout, "true").await.commit, None);
     assert_eq!(bench.forge("git branch --format='%(refname:short)'"), "main");
 

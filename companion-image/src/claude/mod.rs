@@ -40,6 +40,7 @@ pub struct Agent {
     instructions: String,
     pub conversation: Conversation,
     process: Option<Process>,
+    is_unasked: bool,
     /// The CLI reports cost as a running total.
     cost_so_far: f64,
 }
@@ -71,11 +72,13 @@ impl Agent {
             surroundings: surroundings
                 .with([("CLAUDE_CODE_EAGER_FLUSH", "1"), ("CLAUDE_CODE_DISABLE_BACKGROUND_TASKS", "1")]),
             process: None,
+            is_unasked: false,
             cost_so_far: assignment.cost_so_far,
         }
     }
 
     pub async fn ask(&mut self, brief: &str, console: &Console) -> anyhow::Result<Answer> {
+        self.is_unasked = false;
         self.process.take_if(|process| !matches!(process.child.try_wait(), Ok(None)));
         let process = match &mut self.process {
             Some(process) => process,
@@ -86,6 +89,19 @@ impl Agent {
         answer.usage.cost_usd = if total < self.cost_so_far { total } else { total - self.cost_so_far };
         self.cost_so_far = total;
         Ok(answer)
+    }
+
+    /// So that the first turn need not wait for it. If it cannot start, that turn says why.
+    pub async fn start_ahead(&mut self) {
+        self.process = self.start().await.ok();
+        self.is_unasked = true;
+    }
+
+    /// It read CLAUDE.md and git's status as it started.
+    pub async fn drop_stale_start(&mut self) {
+        if self.is_unasked {
+            self.kill().await;
+        }
     }
 
     pub async fn kill(&mut self) {

@@ -81,6 +81,8 @@ CREATE FUNCTION operator_pool(class text) RETURNS jsonb LANGUAGE sql STABLE AS $
     'waiting', ARRAY(SELECT sandbox_row(box) || jsonb_build_object('recipe', recipe) FROM sandboxes box
       WHERE pool = class AND ended_at IS NULL AND session_id IS NULL ORDER BY created_at),
     'given', ARRAY(SELECT pod_name FROM sandboxes WHERE pool = class AND ended_at IS NULL AND session_id IS NOT NULL),
+    'just_given', (SELECT count(*) FROM sandboxes
+      WHERE pool = class AND ended_at IS NULL AND session_id IS NOT NULL AND created_at > now() - interval '2 seconds'),
     'failure', (SELECT jsonb_build_object('cause', cause, 'recipe', recipe, 'age_seconds', seconds_since(ended_at))
       FROM sandboxes WHERE pool = class AND session_id IS NULL AND ended_at > now() - interval '1 hour'
         AND cause->>'reason' NOT IN ('Retired', 'PodDeleted') ORDER BY ended_at DESC LIMIT 1),

@@ -1,5 +1,7 @@
 //! What to do about one SandboxClass and its warm sandboxes.
 
+use std::time::Duration;
+
 use hangar_crds::{ConfigurationStatus, SandboxClass};
 use hangar_domain::ids::SandboxId;
 use hangar_domain::outcome::Cause;
@@ -60,7 +62,8 @@ pub fn plan(observed: &Observed<'_>) -> Plan<Step, ConfigurationStatus> {
         failure.recipe == blueprint.recipe && failure.age_seconds < PAUSE_AFTER_FAILURE_SECONDS
     });
     let hindrance = observed.pod_refusal.or(recent.map(|failure| &failure.cause));
-    if pool.waiting.len() < wanted && hindrance.is_none() {
+    // On the same node, a pod that starts would slow down the session whose sandbox it replaces.
+    if pool.waiting.len() + pool.just_given < wanted && hindrance.is_none() {
         return Plan::Do(Step::Start(blueprint.into()));
     }
     let checked = pool.waiting.iter().filter(|sandbox| sandbox.isolation.is_some()).count();
@@ -75,7 +78,10 @@ pub fn plan(observed: &Observed<'_>) -> Plan<Step, ConfigurationStatus> {
         }
         None => Cause::new("Filling", count),
     };
-    Plan::Report(status(observed, Some((false, cause))), SOON)
+    Plan::Report(
+        status(observed, Some((false, cause))),
+        if pool.just_given > 0 { Duration::from_secs(1) } else { SOON },
+    )
 }
 
 pub fn retired() -> Cause {
@@ -137,6 +143,8 @@ mod tests {
         assert_eq!(outcome(json!({}), json!({}), &[]), "Valid");
         assert_eq!(outcome(one(), json!({"others": 4}), &[]), "start");
         assert_eq!(outcome(one(), json!({"others": 5}), &[]), "AtCapacity");
+        assert_eq!(outcome(one(), json!({"just_given": 1}), &[]), "Filling");
+        assert_eq!(outcome(json!({"warm": 2}), json!({"just_given": 1}), &[]), "start");
         assert_eq!(outcome(one(), waiting(json!({"isolation": null})), &["pod"]), "Filling");
         assert_eq!(outcome(one(), waiting(json!({})), &["pod"]), "Filled");
         assert_eq!(

@@ -134,7 +134,11 @@ async fn a_drained_pod_is_told_as_evicted() {
 async fn a_sandbox_past_its_disk_size_is_evicted() {
     let scene = Scene::new().await;
     let session = scene.session_in(json!({"diskSize": "50Mi"})).await;
-    scene.turn(&session, "echo small >kept; head -c 80M /dev/zero >/tmp/large").await;
+    scene.turn(&session, "echo small >kept").await;
+    // The eviction may come before the command has ended.
+    let fill =
+        format!("kubectl exec {} -- sh -c 'head -c 80M /dev/zero >/tmp/large'", scene.pod(&session).await);
+    scene.shell.attempt(&fill).await.ok();
     is_told(&scene, &session, "Evicted", "50Mi").await;
     assert_eq!(scene.reply(&session, "cat kept").await, "small");
 }

@@ -139,6 +139,8 @@ pub struct Pool {
     pub waiting: Vec<SandboxRow>,
     /// The pods that sessions have taken.
     pub given: Vec<String>,
+    /// How many of those were taken in the last two seconds.
+    pub just_given: usize,
     /// The last one that ended while it waited.
     pub failure: Option<PoolFailure>,
     /// How many of the install's places are taken before this pool gets any.

@@ -10,6 +10,7 @@ use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Redirect, Response};
+use axum::serve::ListenerExt;
 use axum_extra::headers::authorization::Basic;
 use axum_extra::headers::{Authorization, HeaderMapExt};
 use futures::StreamExt;
@@ -40,6 +41,7 @@ pub enum Mishap {
 pub async fn serve(routes: Router) -> String {
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
+    let listener = listener.tap_io(|stream| stream.set_nodelay(true).unwrap());
     tokio::spawn(axum::serve(listener, routes).into_future());
     url
 }
@@ -180,12 +182,16 @@ async fn cgi(backend: &Backend, request: Request) -> Response {
     let mut child =
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
     let (mut input, mut output) = (child.stdin.take().unwrap(), BufReader::new(child.stdout.take().unwrap()));
-    tokio::spawn(async move {
+    let feeding = tokio::spawn(async move {
         let mut chunks = body.into_data_stream();
         while let Some(Ok(chunk)) = chunks.next().await
             && input.write_all(&chunk).await.is_ok()
         {}
     });
+    // Once it has an answer's headers, nginx sends no more of the request.
+    if parts.uri.path().ends_with("receive-pack") {
+        feeding.await.unwrap();
+    }
 
     let mut response = Response::builder();
     while let Some((name, value)) =
