@@ -8,7 +8,7 @@ use hangar_tests::{MEMBER1, eventually, eventually_equal, gitea, setting, unique
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::process::Command;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::report::{Report, in_turn};
 use crate::scene::{Scene, caller, condition, in_checkout};
@@ -17,14 +17,14 @@ const ROUNDS: usize = 9;
 /// The last knock starts after 60 ms, and waits 300.
 const CANARY_WAIT: Duration = Duration::from_millis(360);
 
-/// The marker to put in a prompt, and when the wait for it began.
-struct Stopwatch(String, SystemTime);
+/// The marker to put in a prompt, when the wait for it began, and when the model is first asked about it.
+struct Stopwatch(String, SystemTime, Instant);
 
 impl Stopwatch {
-    /// After a pause, in which the last sample's pod can go.
-    async fn start(pause_ms: u64) -> Self {
+    /// After a pause, in which the last sample's pod can go. Asking sooner would take processor time from the work.
+    async fn start(pause_ms: u64, quiet_ms: u64) -> Self {
         sleep(Duration::from_millis(pause_ms)).await;
-        Self(unique("mark"), SystemTime::now())
+        Self(unique("mark"), SystemTime::now(), Instant::now() + Duration::from_millis(quiet_ms))
     }
 
     fn line(&self) -> String {
@@ -32,6 +32,7 @@ impl Stopwatch {
     }
 
     async fn stop(self) -> Duration {
+        sleep_until(self.2).await;
         let ask = async || {
             reqwest::get(format!("{}/arrival/{}", setting("MODEL_URL"), self.0))
                 .await
@@ -76,7 +77,7 @@ fn bare_cli(repository: &str) -> tokio::process::Child {
 }
 
 async fn with_no_pod(repository: &str) -> Duration {
-    let (watch, mut cli) = (Stopwatch::start(1500).await, bare_cli(repository));
+    let (watch, mut cli) = (Stopwatch::start(1500, 0).await, bare_cli(repository));
     cli.stdin.take().unwrap().write_all(format!("{}\n", watch.line()).as_bytes()).await.unwrap();
     cli.wait_with_output().await.unwrap();
     watch.stop().await
@@ -87,7 +88,7 @@ async fn in_a_bare_pod(repository: &str, image: &str) -> Duration {
         kube::Client::try_default().await.unwrap(),
         "default",
     );
-    let watch = Stopwatch::start(3000).await;
+    let watch = Stopwatch::start(2000, 2000).await;
     let script =
         format!("exec <<<'{}'; {}", watch.line(), bare_script(repository, "claude")).replace('$', "$$");
     let container = json!({"name": "bare", "image": image, "imagePullPolicy": "Never", "command": ["bash", "-c", script]});
@@ -104,8 +105,8 @@ async fn turn(member: &Caller, session: &str, watch: Stopwatch) -> Duration {
     took
 }
 
-async fn new_session(member: &Caller, repository: &str) -> Duration {
-    let watch = Stopwatch::start(3000).await;
+async fn new_session(member: &Caller, repository: &str, quiet_ms: u64) -> Duration {
+    let watch = Stopwatch::start(2000, quiet_ms).await;
     let session = member.create("/api/sessions", json!({"repository": repository})).await;
     let took = turn(member, text(&session["id"]), watch).await;
     member.delete(&format!("/api/sessions/{}", text(&session["id"]))).await;
@@ -114,7 +115,9 @@ async fn new_session(member: &Caller, repository: &str) -> Duration {
 
 pub async fn run(report: &mut Report) {
     let (scene, member) = (Scene::new().await, caller(MEMBER1).await);
-    let class = scene.apply("SandboxClass", json!({"warm": 1})).await;
+    // The chart's default. The stack's own is far smaller, so that its tests fit on one node.
+    let resources = json!({"requests": {"cpu": "250m", "memory": "512Mi"}, "limits": {"memory": "4Gi"}});
+    let class = scene.apply("SandboxClass", json!({"warm": 1, "resources": resources})).await;
     let seed = format!("git -c 'safe.directory=*' -C {} archive HEAD | tar x; commit a", in_checkout(""));
     let repository = scene.repository(&seed, json!({"sandboxClass": class})).await;
     let filled = async || {
@@ -123,7 +126,7 @@ pub async fn run(report: &mut Report) {
     };
     let both = in_turn(ROUNDS, async |ours| {
         filled().await;
-        if ours { new_session(&member, &repository).await } else { with_no_pod(&repository).await }
+        if ours { new_session(&member, &repository, 1000).await } else { with_no_pod(&repository).await }
     });
     report.compare("New session on a warm pool", both.await, 1.25);
 
@@ -134,7 +137,7 @@ pub async fn run(report: &mut Report) {
         scene.phase("session", &name, "Suspended").await;
         filled().await;
         if ours {
-            turn(&member, &session, Stopwatch::start(3000).await).await
+            turn(&member, &session, Stopwatch::start(2000, 1000).await).await
         } else {
             with_no_pod(&repository).await
         }
@@ -147,7 +150,7 @@ pub async fn run(report: &mut Report) {
     let (mut input, mut output) =
         (cli.stdin.take().unwrap(), BufReader::new(cli.stdout.take().unwrap()).lines());
     let both = in_turn(30, async |ours| {
-        let watch = Stopwatch::start(500).await;
+        let watch = Stopwatch::start(500, 200).await;
         if ours {
             return turn(&member, &session, watch).await;
         }
@@ -164,7 +167,7 @@ pub async fn run(report: &mut Report) {
     let image = scene.get(&format!("pod {pod}")).await.unwrap()["spec"]["containers"][0]["image"].take();
     let both = in_turn(ROUNDS, async |ours| {
         if ours {
-            new_session(&member, &repository).await
+            new_session(&member, &repository, 2200).await
         } else {
             in_a_bare_pod(&repository, text(&image)).await
         }

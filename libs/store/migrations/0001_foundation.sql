@@ -1,4 +1,5 @@
 -- The two helpers that every table and entry point goes through, the roster and the audit log.
+-- What runs often is PL/pgSQL, even if it is one query: Postgres plans an SQL function anew at every call.
 
 -- Revoking this per schema would do nothing.
 ALTER DEFAULT PRIVILEGES REVOKE EXECUTE ON ROUTINES FROM PUBLIC;
@@ -56,9 +57,9 @@ CREATE TABLE people (
 );
 CALL secure('people');
 
-CREATE FUNCTION email_of(person uuid) RETURNS text LANGUAGE sql STABLE AS $$
+CREATE FUNCTION email_of(person uuid) RETURNS text LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
   SELECT email FROM people WHERE id = person
-$$;
+); END $$;
 
 CREATE FUNCTION on_roster(address text) RETURNS uuid LANGUAGE sql STABLE AS $$
   SELECT id FROM people WHERE email = address AND role IS NOT NULL
@@ -69,9 +70,9 @@ CREATE FUNCTION hold_person(person uuid) RETURNS void LANGUAGE sql AS $$
   SELECT FROM people WHERE id = person FOR SHARE
 $$;
 
-CREATE FUNCTION is_admin(person uuid) RETURNS boolean LANGUAGE sql STABLE AS $$
+CREATE FUNCTION is_admin(person uuid) RETURNS boolean LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
   SELECT EXISTS (SELECT FROM people WHERE id = person AND role = 'admin')
-$$;
+); END $$;
 
 CREATE FUNCTION off_roster(address text) RETURNS jsonb LANGUAGE sql IMMUTABLE AS $$
   SELECT cause('NotOnRoster', format('%s is not on this install''s roster; an admin can add them', address))

@@ -42,16 +42,16 @@ CREATE TABLE access_lists (
 CALL secure('access_lists');
 
 -- The keys that a person may not use. Nobody, which is null, is on no list.
-CREATE FUNCTION barred(person uuid) RETURNS text[] LANGUAGE sql STABLE AS $$
+CREATE FUNCTION barred(person uuid) RETURNS text[] LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
   SELECT ARRAY(SELECT key FROM access_lists list WHERE NOT EXISTS (
     SELECT FROM people p WHERE id = person AND (email = ANY (list.people) OR p.groups && list.groups)))
-$$;
+); END $$;
 
-CREATE FUNCTION no_access(person uuid, keys text[]) RETURNS jsonb LANGUAGE sql STABLE AS $$
+CREATE FUNCTION no_access(person uuid, keys text[]) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
   SELECT cause('NoAccess', format('the Repository %s sets access, which does not include %s',
     split_part(key, ' ', 1), coalesce(email_of(person), 'work with no person')))
   FROM unnest(barred(person)) key WHERE key = ANY (keys) LIMIT 1
-$$;
+); END $$;
 
 -- Companions on people's own machines. A revoked one keeps its row, which sessions refer to.
 CREATE TABLE companions (
@@ -292,17 +292,19 @@ CREATE TABLE branch_tips (
 );
 CALL secure('branch_tips');
 
-CREATE FUNCTION note_tip(repo text, name text, tip text, seen timestamptz) RETURNS void LANGUAGE sql AS $$
+CREATE FUNCTION note_tip(repo text, name text, tip text, seen timestamptz) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
   INSERT INTO branch_tips AS t VALUES (repo, name, tip, seen)
-  ON CONFLICT (repository_identity, branch) DO UPDATE SET commit = tip, as_of = seen WHERE t.as_of <= seen
-$$;
+  ON CONFLICT (repository_identity, branch) DO UPDATE SET commit = tip, as_of = seen WHERE t.as_of <= seen;
+END $$;
 
 -- Notifications are hints that carry only a name or an id. Listeners also poll.
-CREATE FUNCTION announce_session(session uuid) RETURNS void LANGUAGE sql AS $$
-  SELECT pg_notify(CASE WHEN job THEN 'hangar_dispatch' ELSE 'hangar_session' END, resource_name), pg_notify('hangar_work', id::text)
+CREATE FUNCTION announce_session(session uuid) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+  PERFORM pg_notify(CASE WHEN job THEN 'hangar_dispatch' ELSE 'hangar_session' END, resource_name), pg_notify('hangar_work', id::text)
   FROM sessions WHERE id = session;
-  SELECT pg_notify('hangar_work', companion_id::text) FROM sessions WHERE id = session AND companion_id IS NOT NULL;
-$$;
+  PERFORM pg_notify('hangar_work', companion_id::text) FROM sessions WHERE id = session AND companion_id IS NOT NULL;
+END $$;
 
 CREATE FUNCTION announce() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN

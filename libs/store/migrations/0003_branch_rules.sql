@@ -33,7 +33,7 @@ CREATE FUNCTION noun(s sessions) RETURNS text LANGUAGE sql IMMUTABLE AS $$
 $$;
 
 -- Every Repository resource with this identity counts, so a second one cannot lift a protection.
-CREATE FUNCTION protection(repo text, name text) RETURNS jsonb LANGUAGE sql STABLE AS $$
+CREATE FUNCTION protection(repo text, name text) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
   SELECT cause('BranchProtected', format(
     '%s is %s, which no sandbox may push to; work on another branch and open a pull request',
     $2, CASE WHEN lower($2) = lower(default_branch) THEN 'the default branch' ELSE 'a protected branch' END))
@@ -41,7 +41,7 @@ CREATE FUNCTION protection(repo text, name text) RETURNS jsonb LANGUAGE sql STAB
   WHERE identity = repo AND (lower($2) = lower(default_branch)
     OR EXISTS (SELECT FROM unnest(protected_branches) pattern WHERE matches_pattern($2, pattern)))
   LIMIT 1
-$$;
+); END $$;
 
 -- While a creation's outcome is unknown, it counts as created.
 CREATE VIEW creations WITH (security_invoker) AS
@@ -56,7 +56,7 @@ CREATE VIEW creations WITH (security_invoker) AS
       WHERE (r.repository_identity, r.branch) = (u.repository_identity, u.branch) AND r.ref_update_id >= u.id);
 
 -- Whether someone else's sandbox may have planted commits on the branch.
-CREATE FUNCTION foreign_hand(repo text, name text, person uuid) RETURNS jsonb LANGUAGE sql STABLE AS $$
+CREATE FUNCTION foreign_hand(repo text, name text, person uuid) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
   SELECT cause(reason, format('%s was %s by %s; an admin can take it with takeBranch (take_branch in the API)',
       name, deed, whose(person_id)))
     || jsonb_build_object('creator', email_of(person_id), 'creator_sandbox', sandbox_id)
@@ -70,16 +70,16 @@ CREATE FUNCTION foreign_hand(repo text, name text, person uuid) RETURNS jsonb LA
       AND NOT EXISTS (SELECT FROM creator_records WHERE repository_identity = repo AND branch = name)
   ) hands
   ORDER BY reason LIMIT 1
-$$;
+); END $$;
 
 -- A base is only read, so holds do not matter, and no sandbox can have written a protected one.
-CREATE FUNCTION foreign_base(repo text, name text, person uuid) RETURNS jsonb LANGUAGE sql STABLE AS $$
+CREATE FUNCTION foreign_base(repo text, name text, person uuid) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
   SELECT hand || jsonb_build_object('message', 'the base branch ' || (hand->>'message'))
   FROM foreign_hand(repo, name, person) hand WHERE protection(repo, name) IS NULL
-$$;
+); END $$;
 
 -- Another session's hold on this very name or, if there is none, on one that collides with it.
-CREATE FUNCTION hold_against(repo text, name text, asker uuid) RETURNS jsonb LANGUAGE sql STABLE AS $$
+CREATE FUNCTION hold_against(repo text, name text, asker uuid) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
   SELECT CASE WHEN h.branch = name
     THEN cause('BranchHeld', format(
       '%s is held by %s; an admin can close that session, or take the branch with takeBranch (take_branch in the API)',
@@ -92,20 +92,20 @@ CREATE FUNCTION hold_against(repo text, name text, asker uuid) RETURNS jsonb LAN
     format('the %s %s (%s)', noun(s), s.resource_name, coalesce(email_of(s.person_id), 'no person')) holder
   WHERE h.repository_identity = repo AND names_collide(h.branch, name) AND s.id <> asker
   ORDER BY h.branch = name DESC LIMIT 1
-$$;
+); END $$;
 
 CREATE FUNCTION creation_in_flight(repo text, name text, asker uuid, same_name boolean) RETURNS jsonb
-LANGUAGE sql STABLE AS $$
+LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
   SELECT cause('BranchBlocked', format(
     '%s collides with %s, which %s is creating; choose another name', name, branch, whose(person_id)))
   FROM ref_updates
   WHERE repository_identity = repo AND outcome = 'pending' AND kind = 'create' AND session_id <> asker
     AND names_collide(branch, name) AND (same_name OR branch <> name)
   LIMIT 1
-$$;
+); END $$;
 
 -- A branch that an open session has created is in use, and the forge would refuse a name that collides.
-CREATE FUNCTION creation_in_use(repo text, name text) RETURNS jsonb LANGUAGE sql STABLE AS $$
+CREATE FUNCTION creation_in_use(repo text, name text) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
   SELECT cause('BranchBlocked', format(
     '%s collides with %s, which %s created; choose another name', name, r.branch, whose(r.person_id)))
   FROM holds h
@@ -113,11 +113,11 @@ CREATE FUNCTION creation_in_use(repo text, name text) RETURNS jsonb LANGUAGE sql
   JOIN branch_tips t ON (t.repository_identity, t.branch) = (r.repository_identity, r.branch)
   WHERE h.repository_identity = repo AND r.branch <> name AND names_collide(r.branch, name) AND t.commit IS NOT NULL
   LIMIT 1
-$$;
+); END $$;
 
 -- Continuing one's own earlier work takes no right to name branches.
 CREATE FUNCTION naming_refusal(repo repositories, name text, person uuid) RETURNS jsonb
-LANGUAGE sql STABLE AS $$
+LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
   SELECT cause('BranchNamingNotAllowed', format(
     'only admins may name a branch on %s; leave the branch out, or ask an admin to set customBranches: Members',
     repo.name))
@@ -126,7 +126,7 @@ LANGUAGE sql STABLE AS $$
       WHERE r.repository_identity = repo.identity AND r.branch = $2 AND r.person_id = person AND u.outcome = 'accepted')
     OR EXISTS (SELECT FROM sessions
       WHERE repository_identity = repo.identity AND branch = $2 AND person_id = person AND state = 'closed'))
-$$;
+); END $$;
 
 CREATE FUNCTION reservation(name text) RETURNS jsonb LANGUAGE sql IMMUTABLE AS $$
   SELECT cause('BranchReserved', format(
@@ -137,7 +137,7 @@ $$;
 
 -- What not even takeBranch overcomes.
 CREATE FUNCTION firm_refusal(repo repositories, name text, person uuid, session uuid) RETURNS jsonb
-LANGUAGE sql STABLE AS $$
+LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
   SELECT coalesce(
     naming_refusal(repo, $2, person),
     protection(repo.identity, $2),
@@ -146,9 +146,9 @@ LANGUAGE sql STABLE AS $$
     (SELECT hold FROM hold_against(repo.identity, $2, session) hold WHERE hold->>'reason' = 'BranchBlocked'),
     creation_in_flight(repo.identity, $2, session, same_name => false),
     creation_in_use(repo.identity, $2))
-$$;
+); END $$;
 
-CREATE FUNCTION push_refusal(s sessions, name text, kind text) RETURNS jsonb LANGUAGE sql STABLE AS $$
+CREATE FUNCTION push_refusal(s sessions, name text, kind text) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
   SELECT coalesce(protection(s.repository_identity, name), CASE
     WHEN name = s.branch THEN
       CASE WHEN kind = 'delete' THEN cause('OwnBranch', 'a session cannot delete its own branch') END
@@ -170,4 +170,4 @@ CREATE FUNCTION push_refusal(s sessions, name text, kind text) RETURNS jsonb LAN
           cause('NotThisSessionsBranch', format('%s was not created by this session', name))
       END)
   END)
-$$;
+); END $$;

@@ -1,9 +1,9 @@
 -- The life of a session and its dispatches. Every door leads here, so each rule exists once.
 
 -- Whatever changes a session's sandboxes or dispatches takes this lock first.
-CREATE FUNCTION lock_session(session uuid) RETURNS sessions LANGUAGE sql AS $$
-  SELECT * FROM sessions WHERE id = session FOR NO KEY UPDATE
-$$;
+CREATE FUNCTION lock_session(session uuid) RETURNS sessions LANGUAGE plpgsql AS $$ BEGIN RETURN (
+  SELECT sessions FROM sessions WHERE id = session FOR NO KEY UPDATE
+); END $$;
 
 CREATE FUNCTION audit_session(action text, s sessions, actor uuid, detail jsonb) RETURNS void
 LANGUAGE sql AS $$
@@ -89,14 +89,14 @@ CREATE FUNCTION companion_for(wanted text, person uuid) RETURNS uuid LANGUAGE sq
 $$;
 
 -- Why a person may not have work done in a session.
-CREATE FUNCTION asker_refusal(s sessions, person uuid) RETURNS jsonb LANGUAGE sql STABLE AS $$
+CREATE FUNCTION asker_refusal(s sessions, person uuid) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
   -- For an issue's job, the forge has vouched for whoever asked.
   SELECT coalesce(CASE WHEN s.issue IS NULL THEN no_access(person, s.reads) END, (
     SELECT coalesce(no_access(c.person_id, s.reads), CASE WHEN NOT may_direct(c, person) THEN cause('CompanionNotShared',
       format('this session runs on %s, a machine of %s, who has not allowed %s to use it', c.name, email_of(c.person_id),
         coalesce(email_of(person), 'work with no person'))) END)
     FROM companions c WHERE id = s.companion_id))
-$$;
+); END $$;
 
 -- The one decision. It opens the session with its hold and audit rows, or gives the cause against it.
 CREATE FUNCTION open_session(s sessions, repo repositories, named boolean, title text, companion text) RETURNS jsonb
@@ -149,11 +149,11 @@ BEGIN
 END $$;
 
 -- Whether a push that another session began on the branch may still land.
-CREATE FUNCTION awaits_push(s sessions) RETURNS boolean LANGUAGE sql STABLE AS $$
+CREATE FUNCTION awaits_push(s sessions) RETURNS boolean LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
   SELECT EXISTS (SELECT FROM ref_updates
     WHERE repository_identity = s.repository_identity AND branch = s.branch AND session_id <> s.id
       AND outcome = 'pending' AND (forwarded OR leased_until > now()))
-$$;
+); END $$;
 
 CREATE FUNCTION queue_dispatch(dispatch uuid, session uuid, person uuid, prompt text, brief text,
   name text, uid text, message uuid DEFAULT gen_random_uuid()) RETURNS jsonb LANGUAGE plpgsql AS $$

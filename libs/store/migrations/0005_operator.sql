@@ -53,17 +53,17 @@ BEGIN
 END $$;
 CALL expose('operator_register_session', 'hangar_operator');
 
-CREATE FUNCTION seconds_since(at timestamptz) RETURNS bigint LANGUAGE sql STABLE STRICT AS $$
+CREATE FUNCTION seconds_since(at timestamptz) RETURNS bigint LANGUAGE plpgsql STABLE STRICT AS $$ BEGIN RETURN (
   SELECT greatest(0, extract(epoch FROM now() - at))::bigint
-$$;
+); END $$;
 
-CREATE FUNCTION sandbox_row(box sandboxes) RETURNS jsonb LANGUAGE sql STABLE AS $$
+CREATE FUNCTION sandbox_row(box sandboxes) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
   SELECT jsonb_build_object('id', box.id, 'pod_name', box.pod_name, 'isolation', box.isolation,
     'ready', box.ready_at IS NOT NULL, 'in_setup', box.setup_output IS NOT NULL, 'holds_work', box.holds_work,
     'ended', box.cause, 'age_seconds', seconds_since(box.created_at), 'settings', box.settings - 'env')
-$$;
+); END $$;
 
-CREATE FUNCTION operator_session(uid text) RETURNS jsonb LANGUAGE sql STABLE AS $$
+CREATE FUNCTION operator_session(uid text) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
   SELECT jsonb_build_object(
     'id', s.id, 'state', s.state, 'cause', s.cause, 'branch', s.branch,
     'room', (SELECT id FROM rooms WHERE session_id = s.id),
@@ -81,7 +81,7 @@ CREATE FUNCTION operator_session(uid text) RETURNS jsonb LANGUAGE sql STABLE AS 
   FROM sessions s, LATERAL (SELECT greatest((SELECT max(finished_at) FROM dispatches WHERE session_id = s.id),
     (SELECT max(ready_at) FROM sandboxes WHERE session_id = s.id))) latest(free_since)
   WHERE resource_uid = uid
-$$;
+); END $$;
 CALL expose('operator_session', 'hangar_operator');
 
 CREATE FUNCTION operator_note_trouble(session uuid, why jsonb) RETURNS void LANGUAGE plpgsql AS $$
@@ -133,14 +133,14 @@ CREATE FUNCTION operator_register_dispatch(uid text, resource text, session uuid
 $$;
 CALL expose('operator_register_dispatch', 'hangar_operator');
 
-CREATE FUNCTION operator_dispatch(uid text) RETURNS jsonb LANGUAGE sql STABLE AS $$
+CREATE FUNCTION operator_dispatch(uid text) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
   SELECT jsonb_build_object(
     'id', d.id, 'phase', d.phase, 'cause', d.cause, 'cancel_requested', d.cancel_requested, 'reply', d.reply,
     'branch', s.branch, 'commit', d.commit, 'usage', d.usage, 'started_at', d.started_at,
     'finished_at', d.finished_at, 'outside_change', d.outside_change, 'pull_request', s.pull_request,
     'direct', EXISTS (SELECT FROM repositories WHERE name = s.repository AND direct))
   FROM dispatches d JOIN sessions s ON s.id = d.session_id WHERE d.resource_uid = uid
-$$;
+); END $$;
 CALL expose('operator_dispatch', 'hangar_operator');
 
 CREATE FUNCTION operator_cancel_dispatch(dispatch uuid) RETURNS void LANGUAGE sql AS $$
@@ -164,7 +164,7 @@ $$;
 CALL expose('operator_inventory', 'hangar_operator');
 
 -- What was asked for on the web and has no resource yet. No prompt is among it.
-CREATE FUNCTION operator_unmirrored() RETURNS jsonb LANGUAGE sql STABLE AS $$
+CREATE FUNCTION operator_unmirrored() RETURNS jsonb LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
   SELECT jsonb_build_object(
     'sessions', ARRAY(SELECT jsonb_build_object('id', id, 'name', resource_name, 'repository', repository,
         'person', email_of(person_id), 'branch', branch, 'base_branch', base_branch, 'took_branch', took_branch,
@@ -177,7 +177,7 @@ CREATE FUNCTION operator_unmirrored() RETURNS jsonb LANGUAGE sql STABLE AS $$
         'person', email_of(d.person_id), 'session', jsonb_build_object('name', s.resource_name, 'uid', s.resource_uid))
       FROM dispatches d JOIN sessions s ON s.id = d.session_id
       WHERE d.resource_uid IS NULL AND s.state = 'open' AND s.resource_uid IS NOT NULL ORDER BY d.position))
-$$;
+); END $$;
 CALL expose('operator_unmirrored', 'hangar_operator');
 
 -- A row takes a resource once. False for a copy, or for one whose row is gone.

@@ -2,18 +2,19 @@
 -- and reaches only that sandbox's session.
 
 -- The id under which news for a token's holder is announced. From outside the cluster, no pod's token works.
-CREATE FUNCTION companion_caller(token bytea, outside boolean) RETURNS uuid LANGUAGE sql STABLE AS $$
+CREATE FUNCTION companion_caller(token bytea, outside boolean) RETURNS uuid LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
   SELECT coalesce(session_id, id) FROM sandboxes
   WHERE companion_token_hash = token AND ended_at IS NULL AND (pod_name IS NULL OR NOT outside)
   UNION ALL SELECT id FROM companions WHERE token_hash = token AND revoked_at IS NULL
-$$;
+); END $$;
 CALL expose('companion_caller', 'hangar_app');
 
 -- Reads the sandbox after taking the lock, since it may have ended during the wait.
-CREATE FUNCTION lock_sandbox(token bytea) RETURNS sandboxes LANGUAGE sql AS $$
-  SELECT lock_session(session_id) FROM sandboxes WHERE companion_token_hash = token AND ended_at IS NULL;
-  SELECT * FROM sandboxes WHERE companion_token_hash = token AND ended_at IS NULL;
-$$;
+CREATE FUNCTION lock_sandbox(token bytea) RETURNS sandboxes LANGUAGE plpgsql AS $$
+BEGIN
+  PERFORM lock_session(session_id) FROM sandboxes WHERE companion_token_hash = token AND ended_at IS NULL;
+  RETURN (SELECT sandboxes FROM sandboxes WHERE companion_token_hash = token AND ended_at IS NULL);
+END $$;
 
 -- A pod's first token is in the environment of every `kubectl exec`, where the agent could read it.
 CREATE FUNCTION companion_rotate(token bytea, successor bytea) RETURNS void LANGUAGE sql AS $$
@@ -30,9 +31,9 @@ CREATE FUNCTION repository_gone(name text) RETURNS jsonb LANGUAGE sql IMMUTABLE 
 $$;
 
 -- Null if the Repository is gone, or was made again for another address.
-CREATE FUNCTION repository_of(s sessions) RETURNS repositories LANGUAGE sql STABLE AS $$
-  SELECT * FROM repositories WHERE name = s.repository AND identity = s.repository_identity
-$$;
+CREATE FUNCTION repository_of(s sessions) RETURNS repositories LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
+  SELECT repositories FROM repositories WHERE name = s.repository AND identity = s.repository_identity
+); END $$;
 
 -- Gives null while the sandbox waits in a pool.
 CREATE FUNCTION companion_join(token bytea, isolated boolean) RETURNS jsonb LANGUAGE plpgsql AS $$
@@ -151,10 +152,10 @@ BEGIN
 END $$;
 CALL expose('companion_claim', 'hangar_app');
 
-CREATE FUNCTION claimed_dispatch(token bytea, dispatch uuid) RETURNS dispatches LANGUAGE sql STABLE AS $$
-  SELECT d.* FROM dispatches d JOIN sandboxes box ON box.id = d.sandbox_id
+CREATE FUNCTION claimed_dispatch(token bytea, dispatch uuid) RETURNS dispatches LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
+  SELECT d FROM dispatches d JOIN sandboxes box ON box.id = d.sandbox_id
   WHERE d.id = dispatch AND box.companion_token_hash = token AND box.ended_at IS NULL
-$$;
+); END $$;
 
 CREATE FUNCTION not_claimed() RETURNS jsonb LANGUAGE sql IMMUTABLE AS $$
   SELECT cause('NotClaimed', 'this companion is not running that dispatch')

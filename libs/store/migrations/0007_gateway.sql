@@ -1,16 +1,16 @@
 -- What hangar_gateway may do. It has no grant on any table.
 
 -- An agent's token works once its sandbox is checked and has a session, until it ends.
-CREATE FUNCTION agents_sandbox(token bytea) RETURNS sandboxes LANGUAGE sql STABLE AS $$
-  SELECT * FROM sandboxes
+CREATE FUNCTION agents_sandbox(token bytea) RETURNS sandboxes LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
+  SELECT sandboxes FROM sandboxes
   WHERE agent_token_hash = token AND ended_at IS NULL AND isolation IN ('enforced', 'waived') AND session_id IS NOT NULL
-$$;
+); END $$;
 
 -- By an agent's token or a delivery grant, whether or not that still works.
-CREATE FUNCTION bearers_sandbox(token bytea) RETURNS sandboxes LANGUAGE sql STABLE AS $$
-  SELECT * FROM sandboxes WHERE agent_token_hash = token
-  UNION ALL SELECT box.* FROM delivery_grants JOIN sandboxes box ON box.id = sandbox_id WHERE token_hash = token
-$$;
+CREATE FUNCTION bearers_sandbox(token bytea) RETURNS sandboxes LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
+  SELECT sandboxes FROM sandboxes WHERE agent_token_hash = token
+  UNION ALL SELECT box FROM delivery_grants JOIN sandboxes box ON box.id = sandbox_id WHERE token_hash = token
+); END $$;
 
 CREATE FUNCTION stale_grant(g delivery_grants) RETURNS jsonb LANGUAGE sql STABLE AS $$
   SELECT CASE WHEN g.used THEN cause('GrantUsed', 'this delivery grant has been used')
@@ -26,13 +26,13 @@ CREATE FUNCTION grant_refusal(g delivery_grants, command jsonb) RETURNS jsonb LA
   END)
 $$;
 
-CREATE FUNCTION running_dispatch(box sandboxes) RETURNS dispatches LANGUAGE sql STABLE AS $$
-  SELECT * FROM dispatches WHERE session_id = box.session_id AND phase = 'Running' AND sandbox_id = box.id
-$$;
+CREATE FUNCTION running_dispatch(box sandboxes) RETURNS dispatches LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
+  SELECT dispatches FROM dispatches WHERE session_id = box.session_id AND phase = 'Running' AND sandbox_id = box.id
+); END $$;
 
-CREATE FUNCTION sandbox_at_work(box sandboxes) RETURNS jsonb LANGUAGE sql STABLE AS $$
+CREATE FUNCTION sandbox_at_work(box sandboxes) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
   SELECT jsonb_build_object('sandbox', box.id, 'session', box.session_id, 'dispatch', (running_dispatch(box)).id)
-$$;
+); END $$;
 
 -- Lets a sandbox read through alsoRead if its person may, and all who have had a turn in the session:
 -- a process or a file that an earlier turn left could pass on what is read.
@@ -79,7 +79,8 @@ END $$;
 CALL expose('gateway_git_access', 'hangar_gateway');
 
 CREATE FUNCTION audit_push(action text, sandbox uuid, dispatch uuid, repo text, ref text, old_commit text,
-  new_commit text, detail jsonb) RETURNS void LANGUAGE sql AS $$
+  new_commit text, detail jsonb) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
   INSERT INTO audit_log (action, person, repository, repository_identity, branch, session_id, sandbox_id,
     dispatch_id, asked_by, ref, old_commit, new_commit, detail)
   SELECT action, email_of(s.person_id), coalesce(repo, s.repository),
@@ -87,8 +88,8 @@ CREATE FUNCTION audit_push(action text, sandbox uuid, dispatch uuid, repo text, 
       ELSE (SELECT identity FROM repositories WHERE name = repo) END,
     substring(ref FROM '^refs/heads/(.*)'), s.id, sandbox, dispatch,
     (SELECT email_of(person_id) FROM dispatches WHERE id = dispatch), ref, old_commit, new_commit, detail
-  FROM sandboxes box JOIN sessions s ON s.id = box.session_id WHERE box.id = sandbox
-$$;
+  FROM sandboxes box JOIN sessions s ON s.id = box.session_id WHERE box.id = sandbox;
+END $$;
 
 CREATE FUNCTION push_lease() RETURNS timestamptz LANGUAGE sql AS $$
   SELECT clock_timestamp() + interval '10 seconds'

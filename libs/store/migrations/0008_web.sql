@@ -1,19 +1,19 @@
 -- What hangar_app may read and do for a person, about sessions and branches.
 
 -- Null for someone off the roster. Once a transaction has set it, the setting reads as '' and not as null.
-CREATE FUNCTION current_person() RETURNS uuid LANGUAGE sql STABLE AS $$
+CREATE FUNCTION current_person() RETURNS uuid LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
   SELECT id FROM people WHERE id = nullif(current_setting('app.user_id', true), '')::uuid AND role IS NOT NULL
-$$;
+); END $$;
 CALL expose('current_person', 'hangar_app');
 
-CREATE FUNCTION current_is_admin() RETURNS boolean LANGUAGE sql STABLE AS $$
+CREATE FUNCTION current_is_admin() RETURNS boolean LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
   SELECT is_admin(current_person())
-$$;
+); END $$;
 CALL expose('current_is_admin', 'hangar_app');
 
-CREATE FUNCTION current_barred() RETURNS text[] LANGUAGE sql STABLE AS $$
+CREATE FUNCTION current_barred() RETURNS text[] LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
   SELECT barred(person) FROM current_person() person WHERE person IS NOT NULL
-$$;
+); END $$;
 CALL expose('current_barred', 'hangar_app');
 GRANT EXECUTE ON FUNCTION access_key, is_recent, is_suspension TO hangar_app;
 
@@ -129,9 +129,9 @@ CREATE FUNCTION no_such(what text) RETURNS jsonb LANGUAGE sql IMMUTABLE AS $$
   SELECT cause('NotFound', format('there is no such %s', what))
 $$;
 
-CREATE FUNCTION sees_session(session uuid) RETURNS boolean LANGUAGE sql STABLE AS $$
+CREATE FUNCTION sees_session(session uuid) RETURNS boolean LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
   SELECT EXISTS (SELECT FROM sessions WHERE id = session AND NOT reads && keys) FROM barred(required_person()) keys
-$$;
+); END $$;
 
 CREATE FUNCTION app_open_session(repository text, branch text, base text, take boolean, title text, companion text)
 RETURNS jsonb LANGUAGE plpgsql AS $$
@@ -174,9 +174,9 @@ END $$;
 CALL expose('app_close_session', 'hangar_app');
 
 CREATE FUNCTION app_queue_dispatch(dispatch uuid, session uuid, message uuid, prompt text, brief text)
-RETURNS jsonb LANGUAGE sql AS $$
+RETURNS jsonb LANGUAGE plpgsql AS $$ BEGIN RETURN (
   SELECT CASE WHEN sees_session(session)
     THEN queue_dispatch(dispatch, session, held_person(), prompt, brief, web_name(dispatch), NULL, message)
     ELSE no_such('session') END
-$$;
+); END $$;
 CALL expose('app_queue_dispatch', 'hangar_app');

@@ -90,17 +90,21 @@ $$;
 
 -- A serial would let number 2 commit before number 1, and a reader skip it. The room's row lock does not.
 CREATE FUNCTION emit(room uuid, what text, about uuid DEFAULT NULL, console integer DEFAULT NULL) RETURNS bigint
-LANGUAGE sql AS $$
-  SELECT wake_streams(room);
+LANGUAGE plpgsql AS $$
+DECLARE
+  given bigint;
+BEGIN
+  PERFORM wake_streams(room);
   WITH drawn AS (
     UPDATE rooms SET last_event = last_event + 1, active_at = CASE WHEN what = 'message' THEN now() ELSE active_at END
     WHERE id = room RETURNING last_event)
-  INSERT INTO room_events SELECT room, last_event, what, about, console FROM drawn RETURNING number
-$$;
+  INSERT INTO room_events SELECT room, last_event, what, about, console FROM drawn RETURNING number INTO given;
+  RETURN given;
+END $$;
 
-CREATE FUNCTION room_of(session uuid) RETURNS uuid LANGUAGE sql STABLE AS $$
+CREATE FUNCTION room_of(session uuid) RETURNS uuid LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
   SELECT coalesce((SELECT id FROM rooms WHERE session_id = session), (SELECT private_room FROM sessions WHERE id = session))
-$$;
+); END $$;
 
 CREATE FUNCTION tell(room uuid, notice text, dispatch uuid DEFAULT NULL) RETURNS void LANGUAGE sql AS $$
   INSERT INTO messages (room_id, author_kind, body, dispatch_id) VALUES (room, 'system', notice, dispatch)

@@ -71,10 +71,10 @@ CREATE VIEW api_room_events WITH (security_invoker) AS
 
 GRANT SELECT ON api_rooms, api_members, api_messages, api_room_events TO hangar_app;
 
-CREATE FUNCTION sees_room(room uuid) RETURNS boolean LANGUAGE sql STABLE AS $$
+CREATE FUNCTION sees_room(room uuid) RETURNS boolean LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
   SELECT CASE WHEN session_id IS NULL THEN id IN (SELECT current_private_rooms()) ELSE sees_session(session_id) END
   FROM rooms WHERE id = room
-$$;
+); END $$;
 
 CREATE FUNCTION sees_dispatch(dispatch uuid) RETURNS boolean LANGUAGE sql STABLE AS $$
   SELECT EXISTS (SELECT FROM dispatches WHERE id = dispatch AND sees_session(session_id) AND sees_room(room_of(session_id)))

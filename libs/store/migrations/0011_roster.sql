@@ -145,18 +145,19 @@ CREATE FUNCTION app_sign_out(token bytea) RETURNS void LANGUAGE sql AS $$
 $$;
 CALL expose('app_sign_out', 'hangar_app');
 
-CREATE FUNCTION token_holder(token bytea, personal boolean) RETURNS uuid LANGUAGE sql STABLE AS $$
+CREATE FUNCTION token_holder(token bytea, personal boolean) RETURNS uuid LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
   SELECT CASE
     WHEN personal THEN (SELECT person_id FROM personal_tokens WHERE token_hash = token AND expires_at > now())
     ELSE (SELECT person_id FROM sign_ins WHERE token_hash = token AND expires_at > now()) END
-$$;
+); END $$;
 
-CREATE FUNCTION app_authenticate(token bytea, personal boolean) RETURNS jsonb LANGUAGE sql AS $$
+CREATE FUNCTION app_authenticate(token bytea, personal boolean) RETURNS jsonb LANGUAGE plpgsql AS $$
+BEGIN
   UPDATE personal_tokens SET last_used_at = now() WHERE personal AND token_hash = token AND expires_at > now()
     AND (last_used_at > now() - interval '1 minute') IS NOT TRUE;
-  SELECT jsonb_build_object('id', id, 'email', email, 'role', role) FROM people
-  WHERE role IS NOT NULL AND id = (SELECT token_holder(token, personal))
-$$;
+  RETURN (SELECT jsonb_build_object('id', id, 'email', email, 'role', role) FROM people
+    WHERE role IS NOT NULL AND id = (SELECT token_holder(token, personal)));
+END $$;
 CALL expose('app_authenticate', 'hangar_app');
 
 CREATE FUNCTION app_create_token(token bytea, title text, days integer) RETURNS jsonb LANGUAGE plpgsql AS $$

@@ -22,9 +22,9 @@ BEGIN
     (SELECT ceil(extract(epoch FROM paid_until - latest)) FROM rate_limits WHERE person_id = person AND kind = what) END;
 END $$;
 
-CREATE FUNCTION app_spend(what text, per_minute bigint) RETURNS integer LANGUAGE sql AS $$
+CREATE FUNCTION app_spend(what text, per_minute bigint) RETURNS integer LANGUAGE plpgsql AS $$ BEGIN RETURN (
   SELECT spend(required_person(), what, per_minute)
-$$;
+); END $$;
 CALL expose('app_spend', 'hangar_app');
 
 CREATE FUNCTION app_spend_sign_in(address text, per_minute bigint) RETURNS integer LANGUAGE sql AS $$

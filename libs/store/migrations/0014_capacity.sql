@@ -76,7 +76,7 @@ END $$;
 CALL expose('operator_ask_for_place', 'hangar_operator');
 
 -- Where room is short, pools get it in the order of their names, so that they do not take it from each other.
-CREATE FUNCTION operator_pool(class text) RETURNS jsonb LANGUAGE sql STABLE AS $$
+CREATE FUNCTION operator_pool(class text) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
   SELECT jsonb_build_object(
     'waiting', ARRAY(SELECT sandbox_row(box) || jsonb_build_object('recipe', recipe) FROM sandboxes box
       WHERE pool = class AND ended_at IS NULL AND session_id IS NULL ORDER BY created_at),
@@ -88,7 +88,7 @@ CREATE FUNCTION operator_pool(class text) RETURNS jsonb LANGUAGE sql STABLE AS $
         AND cause->>'reason' NOT IN ('Retired', 'PodDeleted') ORDER BY ended_at DESC LIMIT 1),
     'others', (SELECT count(*) FROM occupants())
       + (SELECT count(*) FROM sandboxes WHERE pool < class AND ended_at IS NULL AND session_id IS NULL))
-$$;
+); END $$;
 CALL expose('operator_pool', 'hangar_operator');
 
 CREATE FUNCTION operator_add_warm(sandbox uuid, class text, digest text, pod text, companion_hash bytea,

@@ -16,13 +16,14 @@ END $$;
 CREATE TRIGGER forget_own_commits AFTER UPDATE OF state ON sessions FOR EACH ROW
   WHEN (NEW.state <> 'open') EXECUTE FUNCTION forget_own_commits();
 
-CREATE FUNCTION gateway_note_pack(push uuid, commits text[], unscanned text) RETURNS void LANGUAGE sql AS $$
+CREATE FUNCTION gateway_note_pack(push uuid, commits text[], unscanned text) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
   INSERT INTO own_commits SELECT session_id, unnest(commits) FROM (SELECT * FROM ref_updates WHERE push_id = push LIMIT 1) u
   ON CONFLICT DO NOTHING;
-  SELECT audit_push('push.unscanned', sandbox_id, dispatch_id, NULL, 'refs/heads/' || branch, old_commit, new_commit,
+  PERFORM audit_push('push.unscanned', sandbox_id, dispatch_id, NULL, 'refs/heads/' || branch, old_commit, new_commit,
     jsonb_build_object('message', unscanned))
   FROM ref_updates WHERE push_id = push AND unscanned IS NOT NULL;
-$$;
+END $$;
 CALL expose('gateway_note_pack', 'hangar_gateway');
 
 CREATE FUNCTION gateway_foreign_commit(session uuid, commits text[]) RETURNS text LANGUAGE sql STABLE AS $$

@@ -1,7 +1,7 @@
 //! One kind of object in the sandbox namespace: its API, its watched copy and its work queue.
 
 use std::fmt::Debug;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use futures::StreamExt;
 use futures::channel::mpsc::{UnboundedReceiver, UnboundedSender, unbounded};
@@ -14,6 +14,8 @@ use kube::runtime::watcher::{self, Event, watcher};
 use kube::{Api, Client, Resource, ResourceExt};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+
+use super::index::{Index, Keys};
 
 pub trait Watched:
     Resource<DynamicType = (), Scope = NamespaceResourceScope>
@@ -44,6 +46,7 @@ pub struct Cache<K: Watched> {
     pub api: Api<K>,
     namespace: String,
     store: Store<K>,
+    index: Arc<Mutex<Index<K>>>,
     queue: UnboundedSender<ObjectRef<K>>,
 }
 
@@ -52,14 +55,17 @@ pub struct Feed<K: Watched> {
     /// One object that does not decode must not stop the watch.
     api: Api<DeserializeGuard<K>>,
     writer: Writer<K>,
+    index: Arc<Mutex<Index<K>>>,
 }
 
 impl<K: Watched> Cache<K> {
-    pub fn new(client: &Client, namespace: &str) -> (Self, Feed<K>, Queue<K>) {
+    pub fn new(client: &Client, namespace: &str, keys: Keys<K>) -> (Self, Feed<K>, Queue<K>) {
         let (writer, (queue, receiver)) = (Writer::default(), unbounded());
-        let api = Api::namespaced(client.clone(), namespace);
-        let cache = Self { api, namespace: namespace.into(), store: writer.as_reader(), queue };
-        (cache, Feed { api: Api::namespaced(client.clone(), namespace), writer }, receiver)
+        let (api, index) =
+            (Api::namespaced(client.clone(), namespace), Arc::new(Mutex::new(Index::new(keys))));
+        let cache =
+            Self { api, namespace: namespace.into(), store: writer.as_reader(), index: index.clone(), queue };
+        (cache, Feed { api: Api::namespaced(client.clone(), namespace), writer, index }, receiver)
     }
 
     pub fn store(&self) -> Store<K> {
@@ -74,8 +80,9 @@ impl<K: Watched> Cache<K> {
         self.store.get(&ObjectRef::new(name).within(&self.namespace))
     }
 
-    pub fn matching(&self, wanted: impl Fn(&K) -> bool) -> Vec<Arc<K>> {
-        self.store.state().into_iter().filter(|object| wanted(object)).collect()
+    pub fn with_key(&self, key: Option<&str>) -> Vec<Arc<K>> {
+        let index = lock(&self.index);
+        key.into_iter().flat_map(|key| index.names(key)).filter_map(|name| self.get(name)).collect()
     }
 
     /// It is no error if the object exists.
@@ -105,7 +112,11 @@ impl<K: Watched> Cache<K> {
     }
 
     pub fn enqueue_matching(&self, wanted: impl Fn(&K) -> bool) {
-        self.matching(wanted).iter().for_each(|object| self.enqueue(&object.name_any()));
+        self.store
+            .state()
+            .iter()
+            .filter(|object| wanted(object))
+            .for_each(|object| self.enqueue(&object.name_any()));
     }
 }
 
@@ -119,16 +130,30 @@ impl<K: Watched> Feed<K> {
             let event =
                 event.inspect_err(|error| tracing::warn!(kind = %K::kind(&()), "watch failed: {error}"));
             let Some(event) = event.ok().and_then(decoded) else { continue };
-            // A new listing may lack objects that were deleted while the watch was down.
-            let before = if matches!(event, Event::InitDone) { reader.state() } else { Vec::new() };
+            let affected = || match &event {
+                Event::Apply(object) | Event::Delete(object) => {
+                    Vec::from_iter(reader.get(&ObjectRef::from_obj(object)))
+                }
+                // A new listing may lack objects that were deleted while the watch was down.
+                Event::InitDone => reader.state(),
+                Event::Init | Event::InitApply(_) => Vec::new(),
+            };
+            let (before, mut index) = (affected(), lock(&self.index));
             self.writer.apply_watcher_event(&event);
+            let after = affected();
+            index.replace(before.iter().map(Arc::as_ref), after.iter().map(Arc::as_ref));
+            drop(index);
             match &event {
                 Event::Apply(object) | Event::Delete(object) => changed(object),
-                Event::InitDone => before.iter().chain(&reader.state()).for_each(|object| changed(object)),
+                Event::InitDone => before.iter().chain(&after).for_each(|object| changed(object)),
                 Event::Init | Event::InitApply(_) => {}
             }
         }
     }
+}
+
+fn lock<K>(index: &Mutex<Index<K>>) -> MutexGuard<'_, Index<K>> {
+    index.lock().expect("a panic ends the operator")
 }
 
 fn unless_code<T>(harmless: u16, result: kube::Result<T>) -> kube::Result<()> {

@@ -4,6 +4,7 @@ mod cache;
 mod configuration;
 mod dispatch;
 mod gauges;
+mod index;
 mod leader;
 mod mirror;
 mod pods;
@@ -77,11 +78,12 @@ async fn operate(
     store: OperatorStore,
 ) -> anyhow::Result<()> {
     let namespace = &config.namespace;
-    let (repositories, repository_feed, repository_queue) = Cache::new(&client, namespace);
-    let (classes, class_feed, class_queue) = Cache::new(&client, namespace);
-    let (sessions, session_feed, session_queue) = Cache::new(&client, namespace);
-    let (dispatches, dispatch_feed, dispatch_queue) = Cache::new(&client, namespace);
-    let (pods, pod_feed, _) = Cache::new(&client, namespace);
+    let (repositories, repository_feed, repository_queue) = Cache::new(&client, namespace, |_| Vec::new());
+    let (classes, class_feed, class_queue) = Cache::new(&client, namespace, |_| Vec::new());
+    let (sessions, session_feed, session_queue) = Cache::new(&client, namespace, |_| Vec::new());
+    let (dispatches, dispatch_feed, dispatch_queue) =
+        Cache::new(&client, namespace, triggers::awaited_session);
+    let (pods, pod_feed, _) = Cache::new(&client, namespace, pods::owner_uids);
     let operator = &Arc::new(Operator {
         install: config.install.clone(),
         store,

@@ -17,9 +17,13 @@ use super::{Error, Operator};
 use crate::plan::class::Blueprint;
 use crate::plan::pod::{self, Launch, Tenant};
 
+pub fn owner_uids(pod: &Pod) -> Vec<String> {
+    pod.owner_references().iter().map(|owner| owner.uid.clone()).collect()
+}
+
 impl Operator {
     pub fn pods_of(&self, owner: &impl ResourceExt) -> Vec<Pod> {
-        self.pods.matching(|pod| pod::is_owned(pod, owner)).into_iter().map(Arc::unwrap_or_clone).collect()
+        self.pods.with_key(owner.uid().as_deref()).into_iter().map(Arc::unwrap_or_clone).collect()
     }
 
     /// A new pod, or one that is changing hands, may not be among `pods` yet.

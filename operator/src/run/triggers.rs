@@ -21,6 +21,10 @@ fn is_waiting_job(dispatch: &Dispatch) -> bool {
         && dispatch.status.as_ref().is_none_or(|status| status.phase == DispatchPhase::Queued)
 }
 
+pub fn awaited_session(dispatch: &Dispatch) -> Vec<String> {
+    Vec::from_iter(dispatch.spec.session.clone().filter(|_| !is_finished(dispatch)))
+}
+
 impl Operator {
     pub fn repository_changed(&self, repository: &Repository) {
         self.reconcile_or_sweep(&self.repositories, repository);
@@ -75,9 +79,7 @@ impl Operator {
     }
 
     pub fn unfinished_turns(&self, session: Option<&str>) -> Vec<Arc<Dispatch>> {
-        self.dispatches.matching(|dispatch| {
-            session.is_some() && dispatch.spec.session.as_deref() == session && !is_finished(dispatch)
-        })
+        self.dispatches.with_key(session)
     }
 
     fn enqueue_turns(&self, session: Option<&str>) {

@@ -15,8 +15,8 @@ use crate::tallies::Guard;
 
 /// Of a push's commits, and of its hits. A further commit does not count as the session's own.
 const MAX_ASKED: usize = 10_000;
-/// In milliseconds, before each try.
-const ASK_PAUSES: [u64; 3] = [0, 200, 1500];
+/// In milliseconds, after each try that fails.
+const ASK_PAUSES: [u64; 3] = [200, 1500, 0];
 const MAX_NAMED: usize = 3;
 
 pub struct Inspection<'a> {
@@ -84,11 +84,11 @@ impl Inspection<'_> {
 
     async fn known(&self, ids: &[ObjectId]) -> Option<HashSet<ObjectId>> {
         for pause in ASK_PAUSES {
-            tokio::time::sleep(Duration::from_millis(pause)).await;
             match self.admitted.forge.known(ids).await {
                 Ok(known) => return Some(known),
                 Err(error) => tracing::warn!("cannot tell what is new in a push: {error}"),
             }
+            tokio::time::sleep(Duration::from_millis(pause)).await;
         }
         None
     }
