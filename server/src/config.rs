@@ -75,7 +75,7 @@ pub struct Groups {
 /// For each person. A whole minute's worth may come at once.
 #[derive(Clone, Copy, clap::Args)]
 pub struct Rates {
-    /// Reactions, new rooms and changes of members count too.
+    /// New reactions, rooms, sessions and members count too, as do changes of role.
     #[arg(long, env = "HANGAR_MESSAGES_PER_MINUTE", default_value_t = 300, value_parser = value_parser!(u32).range(1..))]
     pub messages_per_minute: u32,
     #[arg(long, env = "HANGAR_DISPATCHES_PER_MINUTE", default_value_t = 60, value_parser = value_parser!(u32).range(1..))]

@@ -20,7 +20,7 @@ async fn rate_limits_are_per_person_hold_across_replicas_and_say_how_long_to_wai
     ]
     .map(|(name, limit)| (name, limit.to_string()));
     let servers = [world.another_server(&limits).await, world.another_server(&limits).await];
-    let session = world.open(MEMBER1, "").await.unwrap().id;
+    let session = world.open(ADMIN, "").await.unwrap().id;
     let (hasty, calm) = (world.caller(MEMBER1).await, world.caller(MEMBER2).await.at(&servers[0].url(8080)));
     let room = calm.room_of(session).await;
     let messages = format!("{room}/messages");
@@ -44,6 +44,8 @@ async fn rate_limits_are_per_person_hold_across_replicas_and_say_how_long_to_wai
         wait
     };
     let wait = burst(&hasty, &messages, json!({"body": "x"}), 12).await;
+    let opening = hasty.at(&servers[0].url(8080)).post("/api/sessions", json!({"repository": "app"})).await;
+    assert_contains(&opening.1["detail"], "12 messages a minute");
     calm.say(&room, "mine").await;
     tokio::time::sleep(Duration::from_secs(wait)).await;
     hasty.at(&servers[0].url(8080)).say(&room, "again").await;

@@ -69,11 +69,13 @@ pub async fn list(SignedIn(person): SignedIn, Query(paging): Query<Paging>) -> R
 #[utoipa::path(post, path = "/api/jobs/{id}/session", operation_id = "continue_job", params(("id" = DispatchId, Path), Continuation),
     responses((status = 201, body = Session)))]
 pub async fn continue_as_session(
+    State(web): State<Web>,
     SignedIn(person): SignedIn,
     Path(id): Path<DispatchId>,
     Query(how): Query<Continuation>,
 ) -> Result<(StatusCode, Json<Session>), Problem> {
     let job = dispatches::find(&person, id).await?;
+    web.count_message(&person).await?;
     let session = person.continue_job(&job, how.take_branch.unwrap_or_default()).await??;
     Ok((StatusCode::CREATED, sessions::find(&person, session).await?))
 }

@@ -71,9 +71,11 @@ pub async fn list(SignedIn(person): SignedIn, Query(paging): Query<Paging>) -> R
 #[utoipa::path(post, path = "/api/sessions", operation_id = "open_session", request_body = NewSession,
     responses((status = 201, body = Session)))]
 pub async fn open(
+    State(web): State<Web>,
     SignedIn(person): SignedIn,
     Body(new): Body<NewSession>,
 ) -> Result<(StatusCode, Json<Session>), Problem> {
+    web.count_message(&person).await?;
     let id = person.open_session(&new.checked()?).await??;
     // So that no push of the last holder lands after this answer. The sandbox waits for that in any case.
     let started = Instant::now();
