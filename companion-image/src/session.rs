@@ -77,9 +77,11 @@ impl<'a> Workbench<'a> {
         checkout: anyhow::Result<Checkout>,
     ) -> Result<Self, Cause> {
         let checkout = checkout.map_err(|error| Cause::new("CloneFailed", format!("{error:#}")))?;
-        if checkout.began_at_base {
-            host.api.check_base().await?;
-        }
+        let (base, checkpoint) = tokio::join!(
+            async { if checkout.began_at_base { host.api.check_base().await } else { Ok(()) } },
+            async { if host.is_passing { Some(host.api.load_checkpoint().await) } else { None } },
+        );
+        base?;
         let mut bench = Self {
             host,
             checkout,
@@ -91,14 +93,14 @@ impl<'a> Workbench<'a> {
             unsaved: None,
             holds_work: false,
         };
-        if host.is_passing {
+        if let Some(checkpoint) = checkpoint {
             let unreadable = |error| {
                 Cause::new(
                     "CheckpointUnreadable",
                     format!("the session's checkpoint cannot be restored: {error:#}"),
                 )
             };
-            bench.restore(&host.api.load_checkpoint().await?).await.map_err(unreadable)?;
+            bench.restore(&checkpoint?).await.map_err(unreadable)?;
         }
         if let Some(script) = &assignment.setup {
             let seconds = assignment.settings.setup_timeout_seconds;

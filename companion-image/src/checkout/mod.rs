@@ -64,44 +64,56 @@ impl Checkout {
         std::fs::create_dir_all(&surroundings.folder)?;
         let git = Git(surroundings.clone());
         route.configure(&git, assignment).await?;
+        let (branch, base) = (&assignment.branch, &assignment.base_branch);
+        let mut options = vec![
+            format!("--config=branch.{branch}.remote=origin"),
+            format!("--config=branch.{branch}.merge={}", branch.full_ref()),
+        ];
+        options.extend(assignment.clone_filter.as_ref().map(|filter| format!("--filter={filter}")));
+        let options = Vec::from_iter(options.iter().map(String::as_str));
         // Origin keeps the forge's own URL, against which relative submodule URLs resolve.
-        let filter = assignment.clone_filter.as_ref().map(|filter| format!("--filter={filter}"));
         let source = ["--", assignment.repository.url.as_str(), "."];
-        clone(
-            &git,
-            &[&["clone", "--quiet", "--no-checkout"], filter.as_deref().as_slice(), &source].concat(),
-        )
-        .await?;
+        clone(&git, &[&["clone", "--quiet", "--no-checkout"], options.as_slice(), &source].concat()).await?;
         narrow(&git, assignment).await?;
 
-        let (branch, base) = (&assignment.branch, &assignment.base_branch);
         let names = [tracking(branch), tracking(base)];
         let (continued, base_tip) = tokio::join!(git.exact(&names[0]), git.exact(&names[1]));
         let (began_at_base, start) = (continued.is_none(), continued.or(base_tip));
-        let check_out = async {
-            match &start {
-                Some(commit) => drop(
-                    git.run(&["checkout", "--quiet", "--no-track", "-B", branch.as_str(), commit]).await?,
-                ),
-                None if git.run(&["for-each-ref", "--count=1", "refs/remotes"]).await?.is_empty() => {
-                    git.run(&["symbolic-ref", "HEAD", &branch.full_ref()]).await?;
-                }
-                None => anyhow::bail!(
-                    "the repository has no branch {base}; check baseBranch and the Repository's defaultBranch"
-                ),
+        match &start {
+            Some(commit) => {
+                git.run(&["checkout", "--quiet", "--no-track", "-B", branch.as_str(), commit]).await?;
             }
-            Ok(())
-        };
-        let track = async {
-            git.run(&["config", &format!("branch.{branch}.remote"), "origin"]).await?;
-            git.run(&["config", &format!("branch.{branch}.merge"), &branch.full_ref()]).await?;
-            Self::open(git.clone(), assignment, start.clone(), began_at_base).await
-        };
-        let ((), opened) = tokio::try_join!(check_out, track)?;
+            None if git.run(&["for-each-ref", "--count=1", "refs/remotes"]).await?.is_empty() => {
+                git.run(&["symbolic-ref", "HEAD", &branch.full_ref()]).await?;
+            }
+            None => anyhow::bail!(
+                "the repository has no branch {base}; check baseBranch and the Repository's defaultBranch"
+            ),
+        }
         update_submodules(&git).await;
-        Ok(Self { route: Some((route.clone(), assignment.clone())), ..opened })
+        Ok(Self {
+            route: Some((route.clone(), assignment.clone())),
+            is_sparse: !assignment.sparse_paths.is_empty(),
+            ..Self::plain(git, assignment, start, began_at_base)
+        })
     }
 
+    fn plain(git: Git, assignment: &Assignment, start: Option<String>, began_at_base: bool) -> Self {
+        Self {
+            own_folder: git.0.folder.join(".git"),
+            common_folder: git.0.folder.join(".git"),
+            is_sparse: false,
+            git,
+            route: None,
+            branch: assignment.branch.clone(),
+            base: assignment.base_branch.clone(),
+            published: start.into_iter().collect(),
+            began_at_base,
+            author: String::new(),
+        }
+    }
+
+    /// For one that we did not clone.
     async fn open(
         git: Git,
         assignment: &Assignment,
@@ -116,13 +128,7 @@ impl Checkout {
                 .run(&["config", "--bool", "core.sparseCheckout"])
                 .await
                 .is_ok_and(|set| set == "true"),
-            git,
-            route: None,
-            branch: assignment.branch.clone(),
-            base: assignment.base_branch.clone(),
-            published: start.into_iter().collect(),
-            began_at_base,
-            author: String::new(),
+            ..Self::plain(git.clone(), assignment, start, began_at_base)
         })
     }
 

@@ -6,6 +6,7 @@ CREATE FUNCTION companion_caller(token bytea, outside boolean) RETURNS uuid LANG
   SELECT coalesce(session_id, id) FROM sandboxes
   WHERE companion_token_hash = token AND ended_at IS NULL AND (pod_name IS NULL OR NOT outside)
   UNION ALL SELECT id FROM companions WHERE token_hash = token AND revoked_at IS NULL
+  LIMIT 1
 ); END $$;
 CALL expose('companion_caller', 'hangar_app');
 
@@ -78,10 +79,21 @@ CALL expose('companion_join', 'hangar_app');
 -- is decided again, between the clone and the first command from the repository.
 CREATE FUNCTION companion_check_base(token bytea) RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
-  box sandboxes := lock_sandbox(token);
-  s sessions := lock_session(box.session_id);
-  refusal jsonb := foreign_base(s.repository_identity, s.base_branch, s.person_id);
+  box sandboxes;
+  s sessions;
+  refusal jsonb;
 BEGIN
+  -- A lock is a write, which the usual answer need not wait for.
+  IF EXISTS (
+    SELECT FROM sandboxes b JOIN sessions ON sessions.id = b.session_id
+    WHERE companion_token_hash = token AND b.ended_at IS NULL
+      AND foreign_base(sessions.repository_identity, sessions.base_branch, sessions.person_id) IS NULL
+  ) THEN
+    RETURN NULL;
+  END IF;
+  box := lock_sandbox(token);
+  s := lock_session(box.session_id);
+  refusal := foreign_base(s.repository_identity, s.base_branch, s.person_id);
   IF box.id IS NULL THEN
     RETURN revoked();
   ELSIF refusal IS NULL THEN

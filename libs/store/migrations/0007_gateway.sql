@@ -10,6 +10,7 @@ CREATE FUNCTION agents_sandbox(token bytea) RETURNS sandboxes LANGUAGE plpgsql S
 CREATE FUNCTION bearers_sandbox(token bytea) RETURNS sandboxes LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
   SELECT sandboxes FROM sandboxes WHERE agent_token_hash = token
   UNION ALL SELECT box FROM delivery_grants JOIN sandboxes box ON box.id = sandbox_id WHERE token_hash = token
+  LIMIT 1
 ); END $$;
 
 CREATE FUNCTION stale_grant(g delivery_grants) RETURNS jsonb LANGUAGE sql STABLE AS $$

@@ -18,6 +18,10 @@ CREATE TRIGGER forget_own_commits AFTER UPDATE OF state ON sessions FOR EACH ROW
 
 CREATE FUNCTION gateway_note_pack(push uuid, commits text[], unscanned text) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
+  -- Settling the push flushes these rows. If a crash loses them, the commits only count as someone else's.
+  IF unscanned IS NULL THEN
+    SET LOCAL synchronous_commit = off;
+  END IF;
   INSERT INTO own_commits SELECT session_id, unnest(commits) FROM (SELECT * FROM ref_updates WHERE push_id = push LIMIT 1) u
   ON CONFLICT DO NOTHING;
   PERFORM audit_push('push.unscanned', sandbox_id, dispatch_id, NULL, 'refs/heads/' || branch, old_commit, new_commit,
