@@ -1,11 +1,12 @@
 //! The operator, restarted over many suspended Sessions.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::{StreamExt, stream};
-use hangar_tests::{eventually, unique};
+use hangar_tests::unique;
+use hangar_tests::web::text;
 use kube::api::{Api, ApiResource, DynamicObject, GroupVersionKind};
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use crate::report::{Report, Samples};
@@ -13,46 +14,56 @@ use crate::scene::Scene;
 
 const OPERATOR: &str = "-n hangar -l app.kubernetes.io/component=operator";
 
-async fn passes(address: &str) -> Option<usize> {
-    let metrics = reqwest::get(format!("http://{address}:9090/metrics")).await.ok()?.text().await.ok()?;
+async fn passes(client: &reqwest::Client, address: &str) -> Option<usize> {
+    let metrics =
+        client.get(format!("http://{address}:9090/metrics")).send().await.ok()?.text().await.ok()?;
     let count = metrics
         .lines()
         .find_map(|line| line.strip_prefix(r#"hangar_reconciles_total{kind="Session",result="ok"} "#))?;
     count.parse::<f64>().ok().map(|count| count as usize)
 }
 
-async fn operator(scene: &Scene, field: &str) -> String {
-    scene.shell.run(&format!("kubectl get pods {OPERATOR} -o jsonpath='{{.items[0].{field}}}'")).await
+async fn operator(scene: &Scene, filter: &str, field: &str) -> String {
+    scene
+        .shell
+        .run(&format!("kubectl get pods {OPERATOR} {filter} -o jsonpath='{{.items[0].{field}}}'"))
+        .await
 }
 
-/// From its taking the lead until it has made as many passes as there are Sessions.
+/// From a fresh replica's taking the lead until it has made as many passes as there are Sessions. It stands by first,
+/// since it might settle before the kubelet told its address.
 async fn restart(scene: &Scene, sessions: usize) -> Duration {
-    scene.shell.run(&format!("kubectl delete pod {OPERATOR}")).await;
-    let address = eventually(async || {
-        Some(operator(scene, "status.podIP").await)
-            .filter(|address| !address.is_empty())
-            .ok_or("no address".into())
-    })
-    .await;
-    let began = jiff::Timestamp::now();
-    while passes(&address).await < Some(sessions) {
+    let scale = "kubectl -n hangar scale deployment hangar-operator --replicas";
+    let old = operator(scene, "", "metadata.name").await;
+    scene
+        .shell
+        .run(&format!(
+            "kubectl -n hangar annotate pod {old} controller.kubernetes.io/pod-deletion-cost=-1
+            {scale} 2; kubectl -n hangar rollout status deployment hangar-operator --timeout 2m"
+        ))
+        .await;
+    let others = format!("--field-selector metadata.name!={old}");
+    let (new, address) =
+        (operator(scene, &others, "metadata.name").await, operator(scene, &others, "status.podIP").await);
+    scene.shell.run(&format!("{scale} 1")).await;
+    let (client, began) = (reqwest::Client::new(), Instant::now());
+    while passes(&client, &address).await < Some(sessions) {
+        assert!(began.elapsed() < Duration::from_secs(300), "the operator did not settle");
         sleep(Duration::from_millis(20)).await;
     }
-    let (ended, log) = (
-        jiff::Timestamp::now(),
-        scene.shell.run(&format!("kubectl logs {OPERATOR} --tail=-1 | grep 'this replica leads'")).await,
-    );
-    assert!(ended.duration_since(began).as_millis() > 20, "it had settled before its address was known");
-    ended
-        .duration_since(
-            log.parse::<serde_json::Value>().unwrap()["timestamp"].as_str().unwrap().parse().unwrap(),
-        )
-        .unsigned_abs()
+    let ended = jiff::Timestamp::now();
+    scene.shell.run(&format!("kubectl -n hangar wait --for delete pod {old} --timeout 2m")).await;
+    let log = scene.shell.run(&format!("kubectl -n hangar logs {new} | grep 'this replica leads'")).await;
+    let led = text(&log.parse::<Value>().unwrap()["timestamp"]).parse().unwrap();
+    ended.duration_since(led).unsigned_abs()
 }
 
-async fn writes(scene: &Scene) -> [String; 2] {
-    let requests = r#"kubectl get --raw /metrics | grep -E '^apiserver_request_total.*group="hangar.dev".*verb="(PUT|PATCH|POST|DELETE)"'"#;
-    [scene.shell.run(requests).await, scene.sql("SELECT max(xmin::text::bigint) FROM (SELECT xmin FROM sessions UNION ALL SELECT xmin FROM rooms) written").await]
+/// Changes with every write to a resource, an Event of a Session, or a session's rows.
+async fn writes(scene: &Scene) -> [String; 3] {
+    let requests = r#"kubectl get --raw /metrics | grep -E '^apiserver_request_total.*group="hangar.dev".*verb="(PUT|PATCH|POST|DELETE|APPLY)"'"#;
+    let events = "kubectl get events --field-selector involvedObject.kind=Session --no-headers -o custom-columns=:.metadata.resourceVersion | sort -n | tail -1";
+    let rows = "SELECT max(xmin::text::bigint) FROM (SELECT xmin FROM sessions UNION ALL SELECT xmin FROM rooms) written";
+    [scene.shell.run(requests).await, scene.shell.run(events).await, scene.sql(rows).await]
 }
 
 pub async fn run(report: &mut Report) {
@@ -77,14 +88,14 @@ pub async fn run(report: &mut Report) {
             scene.shell.run("kubectl get sessions --no-headers | grep -c Suspended").await,
             sessions.to_string()
         );
-        for _ in 0..3 {
+        for _ in 0..5 {
             samples.0.push(restart(&scene, sessions).await);
         }
         sleep(Duration::from_secs(20)).await;
         assert_eq!(writes(&scene).await, before, "a settled operator wrote something");
     }
     report.compare("Operator settling 5,000 Sessions, against 500, with no write", both, 11.0);
-    let pod = format!("-n hangar {}", operator(&scene, "metadata.name").await);
+    let pod = format!("-n hangar {}", operator(&scene, "", "metadata.name").await);
     report.peak("Operator, with 5,000 Sessions", scene.peak_memory_mib(&pod).await, 128);
     // They go with the stack, which is faster than deleting each.
     std::mem::forget(scene);

@@ -10,7 +10,7 @@ use tokio::process::{Child, Command};
 
 use crate::harness::program::fresh_address;
 use crate::harness::{World, backend};
-use crate::report::{Report, in_turn, timed};
+use crate::report::{Report, Samples, in_turn, timed};
 
 struct Nginx {
     url: String,
@@ -83,38 +83,40 @@ fn files(count: usize) -> String {
 
 pub async fn git(report: &mut Report) {
     let filled = |count| format!("{}; git -c pack.window=0 push -q origin main", files(count));
-    let ways = Ways::to(&format!("{}; git -C $forge repack -qadb --window=0", filled(200))).await;
-    report.compare("Clone of 200 MiB", in_turn(7, async |ours| ways.clone_once(ours).await).await, 1.05);
-    let ways =
-        Ways::to("seq -f \"$(git rev-parse HEAD) refs/heads/many/%05g\" 10000 >$forge/packed-refs").await;
-    report.compare("Clone of 10,000 refs", in_turn(25, async |ours| ways.clone_once(ours).await).await, 1.05);
+    let large = format!("{}; git -C $forge repack -qadb --window=0", filled(200));
+    report.compare("Clone of 200 MiB", clones(&large, 11).await, 1.05);
+    let many = "seq -f \"$(git rev-parse HEAD) refs/heads/many/%05g\" 10000 >$forge/packed-refs";
+    report.compare("Clone of 10,000 refs", clones(many, 41).await, 1.05);
+    pushes(report).await;
 
-    let ways = Ways::to("true").await;
-    let (checkout, push) =
-        ("[ -e .git ] || git clone -q $url .", "git -c pack.window=0 push -q origin HEAD:$branch");
-    let small = format!("{checkout}; commit $RANDOM-$branch");
-    report.compare(
-        "Push of one commit",
-        in_turn(40, async |ours| ways.sample(ours, &small, push).await).await,
-        1.3,
-    );
+    let ways = Ways::to(&filled(1024)).await;
+    ways.clone_once(true).await;
+    report.peak("Gateway, through a clone of 1 GiB", ways.world.gateway.peak_memory_mib(), 64);
+}
+
+async fn clones(seed: &str, rounds: usize) -> [Samples; 2] {
+    let ways = Ways::to(seed).await;
+    in_turn(rounds, async |ours| ways.clone_once(ours).await).await
+}
+
+async fn pushes(report: &mut Report) {
+    let (ways, push) = (Ways::to("true").await, "git -c pack.window=0 push -q origin HEAD:$branch");
+    let small = "[ -e .git ] || git clone -q $url .; commit $RANDOM$RANDOM-$branch";
+    let both = in_turn(40, async |ours| ways.sample(ours, small, push).await);
+    report.compare("Push of one commit", both.await, 1.3);
     let large = format!("{}; sync", files(50));
-    report.compare(
-        "Push of 50 MiB",
-        in_turn(7, async |ours| ways.sample(ours, &large, push).await).await,
-        1.5,
-    );
-    let four_at_once = "for n in 1 2 3 4; do (until git -c pack.window=0 push -q origin HEAD:refs/heads/hangar/$n; do :; done) & done; wait";
+    let both = in_turn(7, async |ours| ways.sample(ours, &large, push).await);
+    report.compare("Push of 50 MiB", both.await, 1.5);
+    // A gateway that is short of room for a scan asks to be tried again.
+    let four_at_once = "send() { for try in $(seq 20); do git -c pack.window=0 push -q origin HEAD:refs/heads/hangar/$1 && return; done; false; }
+        for n in 1 2 3 4; do send $n & done
+        for push in $(jobs -p); do wait $push; done";
     ways.sample(true, &files(150), four_at_once).await;
     report.peak(
         "Gateway, scanning four pushes of 150 MiB at once",
         ways.world.gateway.peak_memory_mib(),
         256,
     );
-
-    let ways = Ways::to(&filled(1024)).await;
-    ways.clone_once(true).await;
-    report.peak("Gateway, through a clone of 1 GiB", ways.world.gateway.peak_memory_mib(), 64);
 }
 
 pub async fn model(report: &mut Report) {

@@ -83,7 +83,7 @@ async fn with_no_pod(repository: &str) -> Duration {
     watch.stop().await
 }
 
-async fn in_a_bare_pod(repository: &str, image: &str) -> Duration {
+async fn in_a_bare_pod(repository: &str, image: &str, resources: &Value) -> Duration {
     let pods = kube::Api::<k8s_openapi::api::core::v1::Pod>::namespaced(
         kube::Client::try_default().await.unwrap(),
         "default",
@@ -91,7 +91,7 @@ async fn in_a_bare_pod(repository: &str, image: &str) -> Duration {
     let watch = Stopwatch::start(2000, 2000).await;
     let script =
         format!("exec <<<'{}'; {}", watch.line(), bare_script(repository, "claude")).replace('$', "$$");
-    let container = json!({"name": "bare", "image": image, "imagePullPolicy": "Never", "command": ["bash", "-c", script]});
+    let container = json!({"name": "bare", "image": image, "imagePullPolicy": "Never", "command": ["bash", "-c", script], "resources": resources});
     let pod = json!({"metadata": {"name": watch.0}, "spec": {"restartPolicy": "Never", "automountServiceAccountToken": false, "containers": [container]}});
     pods.create(&Default::default(), &serde_json::from_value(pod).unwrap()).await.unwrap();
     watch.stop().await + CANARY_WAIT
@@ -169,7 +169,7 @@ pub async fn run(report: &mut Report) {
         if ours {
             new_session(&member, &repository, 2200).await
         } else {
-            in_a_bare_pod(&repository, text(&image)).await
+            in_a_bare_pod(&repository, text(&image), &resources).await
         }
     });
     report.compare("New session with no pool", both.await, 1.25);

@@ -47,7 +47,8 @@ async fn pods(scene: &Scene, part: &str, field: &str) -> Vec<String> {
 
 /// False if there was nothing to strike.
 pub async fn strike(scene: &Scene, fault: Fault, dice: &mut Dice) -> bool {
-    let (choice, seconds) = (dice.below(1000), 2 + dice.below(8) as u64);
+    // Some cuts outlast a push's lease of 10 seconds.
+    let (choice, seconds) = (dice.below(1000), 2 + dice.below(13) as u64);
     match fault {
         Fault::Kill(part) => {
             let containers = pods(scene, part, "status.containerStatuses[0].containerID").await;

@@ -113,7 +113,6 @@ async fn gather(scene: &Scene, repository: &str, mut seen: Evidence) -> Evidence
     for (id, ends) in &mut seen.ends {
         ends.insert(end_of(&admin.get(&format!("/api/dispatches/{id}")).await));
     }
-    let lines = |output: String| Vec::from_iter(output.lines().map(str::to_owned));
     let pairs = |output: String| {
         output
             .lines()
@@ -132,23 +131,57 @@ async fn gather(scene: &Scene, repository: &str, mut seen: Evidence) -> Evidence
             ))
             .await,
     ));
-    let ours = format!(
-        "repository_identity = '{}'",
-        gitea::url(repository).trim_start_matches("http://").trim_end_matches(".git")
-    );
+    let ours = rows_of(repository);
     seen.creators = pairs(
         scene
             .sql(&format!("SELECT branch || ' ' || email_of(person_id) FROM creator_records WHERE {ours}"))
             .await,
     );
-    seen.audited.extend(lines(scene.sql(&format!("SELECT branch || ' ' || new_commit FROM audit_log WHERE action IN ('push.accepted', 'push.unknown') AND {ours}")).await));
+    let audited = async |action| {
+        let rows =
+            format!("SELECT branch || ' ' || new_commit FROM audit_log WHERE action = '{action}' AND {ours}");
+        lines(scene.sql(&rows).await)
+    };
+    seen.accepted = audited("push.accepted").await;
+    seen.audited.extend([seen.accepted.clone(), audited("push.unknown").await].concat());
     seen.stored.extend(lines(scene.sql("SELECT id FROM messages").await));
-    seen.left_over =
-        lines(scene.sql(&format!("SELECT 'the hold on ' || branch FROM holds WHERE {ours}")).await);
-    seen.left_over.extend(lines(
-        scene.shell.run(&format!("kubectl get pods,secrets -o name | grep {repository} || true")).await,
-    ));
+    seen.left_over = in_use(scene, repository).await;
     seen
+}
+
+fn lines(output: String) -> Vec<String> {
+    output.lines().map(str::to_owned).collect()
+}
+
+fn rows_of(repository: &str) -> String {
+    let url = gitea::url(repository);
+    format!("repository_identity = '{}'", url.trim_start_matches("http://").trim_end_matches(".git"))
+}
+
+async fn in_use(scene: &Scene, repository: &str) -> Vec<String> {
+    let ours = rows_of(repository);
+    let rows = format!(
+        "SELECT 'the hold on ' || branch FROM holds WHERE {ours}
+        UNION ALL SELECT 'a pending push to ' || branch FROM ref_updates WHERE outcome = 'pending' AND {ours}
+        UNION ALL SELECT 'a place in line' FROM waiting_line JOIN sessions ON id = session_id WHERE {ours}"
+    );
+    let mut found = lines(scene.shell.run("kubectl get pods,secrets -o name").await);
+    found.retain(|name| name.contains(repository));
+    [found, lines(scene.sql(&rows).await)].concat()
+}
+
+/// Deleting a Session takes all that it owns, which would hide what its dead sandboxes had left.
+async fn in_use_with_no_strays(scene: &Scene, repository: &str) -> Result<Vec<String>, String> {
+    let live = lines(scene.sql("SELECT pod_name FROM sandboxes WHERE ended_at IS NULL").await);
+    let found = in_use(scene, repository).await;
+    let is_stray = |what: &&String| {
+        let name = what.strip_prefix("pod/").or(what.strip_prefix("secret/"));
+        name.is_some_and(|name| !live.iter().any(|pod| pod == name))
+    };
+    match found.iter().find(is_stray) {
+        Some(stray) => Err(format!("{stray} has outlived its sandbox")),
+        None => Ok(found),
+    }
 }
 
 #[tokio::test]
@@ -195,8 +228,9 @@ async fn nothing_is_lost_run_twice_or_left_over_while_services_die_and_links_bre
         }
     };
     tokio::join!(workers, chaos);
-    let recovery = "kubectl -n hangar rollout status deployment,statefulset --timeout 3m; kubectl delete sessions -l test";
-    scene.shell.run(&format!("{recovery}={}", scene.label)).await;
+    scene.shell.run("kubectl -n hangar rollout status deployment,statefulset --timeout 3m").await;
+    let in_use = hangar_tests::eventually(async || in_use_with_no_strays(&scene, &repository).await).await;
+    scene.shell.run(&format!("kubectl delete sessions -l test={}", scene.label)).await;
     insist(&rooms[0].1, Method::GET, "/api/me", &Value::Null, |_| true).await;
 
     let seen = Evidence { runs: runs.lock().unwrap().clone(), ..seen.into_inner() };
@@ -206,7 +240,7 @@ async fn nothing_is_lost_run_twice_or_left_over_while_services_die_and_links_bre
         if breaches.is_empty() { Ok(seen) } else { Err(format!("with the seed {seed}: {breaches:#?}")) }
     })
     .await;
-    verdict::assert_each_check_can_fail(&seen);
+    verdict::assert_each_check_can_fail(&seen, &in_use);
     let mut tally = BTreeMap::<_, usize>::new();
     seen.ends
         .values()
@@ -218,4 +252,5 @@ async fn nothing_is_lost_run_twice_or_left_over_while_services_die_and_links_bre
         seen.authors.len(),
         started.elapsed().as_secs()
     );
+    assert!(struck > 0 && tally["Succeeded Succeeded"] * 2 > dispatches, "the run proves too little");
 }

@@ -16,6 +16,8 @@ pub struct Evidence {
     /// `BRANCH COMMIT`, from the forge's reflogs and from the audit log.
     pub landed: BTreeSet<String>,
     pub audited: BTreeSet<String>,
+    /// The same for each row that says `accepted` rather than `unknown`.
+    pub accepted: Vec<String>,
     pub left_over: Vec<String>,
 }
 
@@ -37,13 +39,17 @@ pub fn breaches(seen: &Evidence) -> Vec<String> {
         misrecorded.map(|(branch, _)| format!("record of {branch}: {:?}", seen.creators.get(branch))),
     );
     found.extend(seen.landed.difference(&seen.audited).map(|push| format!("unaudited push {push}")));
+    let mut unclaimed = seen.landed.clone();
+    let untrue = seen.accepted.iter().filter(|push| !unclaimed.remove(*push));
+    found.extend(untrue.map(|push| format!("audit row too many for {push}")));
     found.extend(seen.left_over.iter().map(|what| format!("left over: {what}")));
     found
 }
 
-/// Spoils a sound run's own evidence in each way, so a check that had nothing to look at fails too.
-pub fn assert_each_check_can_fail(sound: &Evidence) {
-    let spoilt = |expected: &str, spoil: fn(&mut Evidence)| {
+/// Spoils a sound run's own evidence in each way, so a check that had nothing to look at fails too. `in_use` is
+/// what the search for left-overs found while the sessions were still open.
+pub fn assert_each_check_can_fail(sound: &Evidence, in_use: &[String]) {
+    let spoilt = |expected: &str, spoil: &dyn Fn(&mut Evidence)| {
         let mut evidence = sound.clone();
         spoil(&mut evidence);
         let found = breaches(&evidence);
@@ -52,11 +58,16 @@ pub fn assert_each_check_can_fail(sound: &Evidence) {
             "{expected}: {found:?}"
         );
     };
-    spoilt("ends of", |seen| seen.ends.values_mut().for_each(BTreeSet::clear));
-    spoilt("ends of", |seen| seen.ends.values_mut().for_each(|ends| ends.extend(["another".into()])));
-    spoilt("runs of", |seen| seen.runs.values_mut().for_each(|runs| *runs += 1));
-    spoilt("missing message", |seen| seen.stored.clear());
-    spoilt("record of", |seen| seen.creators.values_mut().for_each(|person| person.insert(0, 'x')));
-    spoilt("unaudited push", |seen| seen.audited.clear());
-    spoilt("left over", |seen| seen.left_over.push("pod/x".into()));
+    spoilt("ends of", &|seen| seen.ends.values_mut().for_each(BTreeSet::clear));
+    spoilt("ends of", &|seen| seen.ends.values_mut().for_each(|ends| ends.extend(["another".into()])));
+    spoilt("runs of", &|seen| seen.runs.values_mut().for_each(|runs| *runs += 1));
+    spoilt("missing message", &|seen| seen.stored.clear());
+    spoilt("record of", &|seen| seen.creators.values_mut().for_each(|person| person.insert(0, 'x')));
+    spoilt("unaudited push", &|seen| seen.audited.clear());
+    spoilt("audit row too many", &|seen| seen.accepted.extend(sound.accepted.clone()));
+    for kind in ["pod/", "secret/", "the hold"] {
+        spoilt("left over", &|seen| {
+            seen.left_over.extend(in_use.iter().find(|it| it.starts_with(kind)).cloned())
+        });
+    }
 }

@@ -181,7 +181,8 @@ async fn cgi(backend: &Backend, request: Request) -> Response {
     );
     let mut child =
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
-    let (mut input, mut output) = (child.stdin.take().unwrap(), BufReader::new(child.stdout.take().unwrap()));
+    let (mut input, mut output) =
+        (child.stdin.take().unwrap(), BufReader::with_capacity(1 << 16, child.stdout.take().unwrap()));
     let feeding = tokio::spawn(async move {
         let mut chunks = body.into_data_stream();
         while let Some(Ok(chunk)) = chunks.next().await
