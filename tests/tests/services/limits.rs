@@ -20,7 +20,7 @@ async fn rate_limits_are_per_person_hold_across_replicas_and_say_how_long_to_wai
     ]
     .map(|(name, limit)| (name, limit.to_string()));
     let servers = [world.another_server(&limits).await, world.another_server(&limits).await];
-    let session = world.open(ADMIN, "").await.unwrap().id;
+    let session = world.open(MEMBER1, "").await.unwrap().id;
     let (hasty, calm) = (world.caller(MEMBER1).await, world.caller(MEMBER2).await.at(&servers[0].url(8080)));
     let room = calm.room_of(session).await;
     let messages = format!("{room}/messages");

@@ -5,7 +5,7 @@ use hangar_tests::web::Caller;
 use hangar_tests::{MEMBER1, MEMBER2};
 use serde_json::json;
 
-use crate::harness::{World, ZERO, start_server};
+use crate::harness::{World, ZERO};
 
 const ATTEMPTS: usize = 50;
 const ROUNDS: usize = 100;
@@ -13,9 +13,11 @@ const ROUNDS: usize = 100;
 /// In turn, a round is all sessions being opened, all sandboxes pushing, or half of each.
 async fn race(name: impl Fn(usize, usize) -> String) {
     let world = World::new().await;
-    let (second_server, second_gateway) =
-        (start_server(&world.database).await, world.another_gateway(&[]).await);
-    let callers = [world.caller(MEMBER2).await, Caller::sign_in(&second_server.url(8080), MEMBER2).await];
+    let generous = [("HANGAR_MESSAGES_PER_MINUTE", (ATTEMPTS * ROUNDS).to_string())];
+    let servers = [world.another_server(&generous).await, world.another_server(&generous).await];
+    let callers =
+        join_all(servers.iter().map(async |at| Caller::sign_in(&at.url(8080), MEMBER2).await)).await;
+    let second_gateway = world.another_gateway(&[]).await;
     let gateways = [&world.gateway, &second_gateway];
     let mut sandboxes = vec![world.sandbox(MEMBER1, "first").await];
     for number in 1..ATTEMPTS {
