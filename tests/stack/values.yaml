@@ -7,6 +7,8 @@ credentials:
   direct: {urlPrefix: "http://10.250.0.1:3000/", secretName: forge-token, secretKey: direct, direct: true}
 gateway:
   egress: {allowNetworks: [10.250.0.2]}
+  # The soak waits for every lost push to be settled.
+  settleAfterSeconds: 60
 model: {url: "http://10.250.0.1:8000", secretName: model-key}
 sandbox:
   # The tests share three people.

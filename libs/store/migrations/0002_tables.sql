@@ -254,7 +254,7 @@ CREATE TABLE ref_updates (
   session_id uuid NOT NULL REFERENCES sessions,
   sandbox_id uuid NOT NULL REFERENCES sandboxes,
   dispatch_id uuid REFERENCES dispatches,
-  -- 'unknown' is final: the forge's report was lost, and the branch has moved on since.
+  -- 'unknown' is final: the forge's report was lost, and another push has moved the branch since.
   outcome text NOT NULL DEFAULT 'pending' CHECK (outcome IN ('pending', 'accepted', 'rejected', 'unknown')),
   forwarded boolean NOT NULL,
   -- A gateway renews this while it handles the push. Once it lapses, any gateway may settle the row.

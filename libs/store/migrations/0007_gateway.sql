@@ -197,6 +197,28 @@ BEGIN
 END $$;
 CALL expose('gateway_settle_push', 'hangar_gateway');
 
+CREATE FUNCTION are_tries_of_one_update(a ref_updates, b ref_updates) RETURNS boolean LANGUAGE sql IMMUTABLE AS $$
+  SELECT a.id <> b.id AND (a.repository_identity, a.branch, a.session_id, a.old_commit, a.new_commit)
+    = (b.repository_identity, b.branch, b.session_id, b.old_commit, b.new_commit)
+$$;
+
+-- For verdicts that were inferred from the branches' tips. A retry leaves the same tip, and the forge applies only
+-- one of the tries. So the last is settled first, and once one is accepted, the tip proves nothing for the others.
+CREATE FUNCTION gateway_settle_lost_push(push uuid, verdicts jsonb) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+  PERFORM lock_repository(repository_identity) FROM (SELECT * FROM ref_updates WHERE push_id = push LIMIT 1) u;
+  PERFORM gateway_settle_push(push, coalesce(jsonb_agg(CASE
+    WHEN v->>'outcome' = 'accepted' AND (SELECT are_tries_of_one_update(u, newest) FROM ref_updates newest
+      WHERE repository_identity = u.repository_identity AND branch = u.branch AND outcome = 'accepted'
+      ORDER BY id DESC LIMIT 1)
+    THEN v || '{"outcome": "unknown"}' ELSE v END), '[]'))
+  FROM jsonb_array_elements(verdicts) v JOIN ref_updates u ON u.push_id = push AND u.branch = v->>'branch'
+  WHERE v->>'outcome' <> 'accepted' OR NOT EXISTS (SELECT FROM ref_updates retry
+    WHERE repository_identity = u.repository_identity AND outcome = 'pending' AND id > u.id
+      AND are_tries_of_one_update(u, retry));
+END $$;
+CALL expose('gateway_settle_lost_push', 'hangar_gateway');
+
 -- Pushes that no gateway is handling. What was never forwarded needs no word from the forge.
 -- Otherwise any Repository with the same identity gives a way to ask it.
 CREATE FUNCTION gateway_unsettled_pushes() RETURNS jsonb LANGUAGE sql STABLE AS $$

@@ -193,6 +193,27 @@ async fn a_forge_that_applies_a_push_and_then_fails_is_asked_again() {
 }
 
 #[tokio::test]
+async fn a_lost_push_is_not_credited_with_what_its_retry_did() {
+    let mut world = World::new().await;
+    world.gateway = world.another_gateway(&[("HANGAR_SETTLE_AFTER_SECONDS", "600".into())]).await;
+    let agent = world.sandbox(MEMBER1, "topic").await.shell;
+    let push = "git push origin HEAD:hangar/x";
+    let mut expected = Vec::new();
+    // The update also shows that the session has kept its right to the branch.
+    for (kind, retry_is_lost_too) in [("create", false), ("update", false), ("update", true)] {
+        *world.backend.mishap.lock().unwrap() = Some(Mishap::BeforeApplying);
+        agent.fail(&format!("commit a; {push}")).await;
+        *world.backend.mishap.lock().unwrap() = retry_is_lost_too.then_some(Mishap::AfterApplying);
+        assert_eq!(agent.attempt(push).await.is_err(), retry_is_lost_too);
+        expected.push(format!("{kind} unknown\n{kind} accepted"));
+        eventually_equal(&expected.join("\n"), async || outcomes(&world).await).await;
+    }
+    let audited = world.database.read("SELECT count(*) FROM audit_log WHERE action = 'push.accepted'").await;
+    assert_eq!(audited, "3");
+    assert_eq!(world.records().await, format!("hangar/x {MEMBER1}"));
+}
+
+#[tokio::test]
 async fn a_creation_that_stays_unknown_counts_against_others_and_gives_no_right() {
     let mut world = World::new().await;
     world.gateway = world.another_gateway(&[("HANGAR_SETTLE_AFTER_SECONDS", "600".into())]).await;

@@ -60,7 +60,7 @@ async fn settle(gateway: &Gateway, push: &UnsettledPush) -> Result<(), Refusal> 
         Vec::new()
     };
     if !verdicts.is_empty() {
-        gateway.store.settle_push(push.id, &verdicts).await?;
+        gateway.store.settle_lost_push(push.id, &verdicts).await?;
     }
     Ok(())
 }

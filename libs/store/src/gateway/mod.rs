@@ -238,6 +238,13 @@ impl GatewayStore {
         Ok(())
     }
 
+    /// The same for verdicts that were inferred, which give way to another try of the same update.
+    pub async fn settle_lost_push(&self, push: PushId, verdicts: &[Verdict]) -> Result<()> {
+        let query = query("SELECT gateway_settle_lost_push($1, $2)").bind(push.0).bind(storable(&verdicts));
+        query.execute(&self.pool).await?;
+        Ok(())
+    }
+
     pub async fn unsettled_pushes(&self) -> Result<Vec<UnsettledPush>> {
         Ok(query_scalar::<_, Json<_>>("SELECT gateway_unsettled_pushes()").fetch_one(&self.pool).await?.0)
     }
