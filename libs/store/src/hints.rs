@@ -1,4 +1,4 @@
-//! Notifications from Postgres. They can be lost, so whoever listens also polls.
+//! Notifications from Postgres. A notification can be lost, so it is only a hint, and every listener also polls.
 
 use std::time::Duration;
 
@@ -10,7 +10,6 @@ pub(crate) const DISPATCHES: &str = "hangar_dispatch";
 pub(crate) const POOLS: &str = "hangar_pool";
 pub(crate) const WORK: &str = "hangar_work";
 pub(crate) const STREAMS: &str = "hangar_stream";
-
 pub(crate) const FORGE: &str = "hangar_forge";
 
 pub enum Hint<'a> {
@@ -18,11 +17,11 @@ pub enum Hint<'a> {
     Session(&'a str),
     /// The row of the Dispatch with this name changed.
     Dispatch(&'a str),
-    /// A sandbox came or went.
+    /// A sandbox started or ended, so a pool may have room.
     Pools,
-    /// Something changed for the companion, or for that of the session or sandbox, with this id.
+    /// A companion may have news. The id is that of a local companion, a session or a sandbox.
     Work(&'a str),
-    /// Something changed for the event streams of the room, or the person, with this id.
+    /// Event streams may have news. The id is that of a room or a person.
     Stream(&'a str),
     /// Listening has just begun, or begun again: anything may have changed.
     Anything,

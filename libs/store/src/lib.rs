@@ -1,49 +1,43 @@
-//! Migrations, and typed queries grouped by database role. The rules themselves are SQL functions.
+//! Hangar's database: its migrations, and typed queries grouped by the role that makes them. The rules themselves are
+//! the SQL functions in `libs/store/schema`.
 
 pub mod app;
 mod connect;
+mod error;
 pub mod gateway;
 pub mod hints;
 pub mod migrate;
 pub mod operator;
 pub mod retention;
+pub mod schema;
 
+pub use error::Error;
 use hangar_domain::outcome::Cause;
 use serde::Serialize;
 use serde_json::Value;
 use sqlx::types::Json;
-
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("database: {0}")]
-    Database(#[from] sqlx::Error),
-    #[error("migration: {0}")]
-    Migration(#[from] sqlx::migrate::MigrateError),
-    #[error("{0}")]
-    Misconfigured(String),
-}
 
 pub type Result<T> = std::result::Result<T, Error>;
 
 /// The database's answer to a request: what was asked for, or why not.
 pub type Decision<T> = std::result::Result<T, Cause>;
 
-/// Reads a function's result, where null means that nothing stood in the way.
+/// Reads the result of an SQL function that returns the cause of a refusal, or null on success.
 fn unless(refusal: Option<Json<Cause>>) -> Decision<()> {
     refusal.map_or(Ok(()), |cause| Err(cause.0))
 }
 
-/// Postgres rejects NUL in text and jsonb, and a tool's output may hold it.
+/// Converts a value to JSON without NUL characters, which Postgres rejects and a tool's output may hold.
 fn storable(value: &impl Serialize) -> Value {
-    fn mend(value: &mut Value) {
+    fn replace_nul(value: &mut Value) {
         match value {
             Value::String(text) if text.contains('\0') => *text = text.replace('\0', "\u{fffd}"),
-            Value::Array(items) => items.iter_mut().for_each(mend),
-            Value::Object(fields) => fields.values_mut().for_each(mend),
+            Value::Array(items) => items.iter_mut().for_each(replace_nul),
+            Value::Object(fields) => fields.values_mut().for_each(replace_nul),
             _ => {}
         }
     }
     let mut value = serde_json::json!(value);
-    mend(&mut value);
+    replace_nul(&mut value);
     value
 }

@@ -1,7 +1,8 @@
-//! What the migration role does: the service roles, the schema and the roster.
+//! Prepares a database, as its owner: makes the services' roles, updates the schema and applies the chart's roster.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use backon::{ConstantBuilder, Retryable};
 use hangar_domain::email::Email;
 use percent_encoding::percent_decode_str;
 use serde::Deserialize;
@@ -9,10 +10,17 @@ use sqlx::migrate::Migrator;
 use sqlx::{AssertSqlSafe, Connection, PgConnection};
 use url::Url;
 
-use crate::{Error, Result, connect};
+use crate::{Error, Result, connect, schema};
 
-static MIGRATOR: Migrator = sqlx::migrate!();
-const CONNECT_PATIENCE: Duration = Duration::from_secs(120);
+pub(crate) static MIGRATOR: Migrator = sqlx::migrate!();
+
+const CONNECT_RETRIES: ConstantBuilder =
+    ConstantBuilder::new().with_delay(Duration::from_secs(1)).with_max_times(120);
+/// While the migration waits for a table, every query on that table waits behind it. So it gives up soon and starts
+/// again. This is below Postgres's `deadlock_timeout` of one second, so a service's query is not the one to fail.
+const LOCK_TIMEOUT: &str = "250ms";
+const LOCK_RETRIES: ConstantBuilder =
+    ConstantBuilder::new().with_delay(Duration::from_millis(500)).with_jitter().with_max_times(300);
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -21,7 +29,7 @@ pub struct Roster {
     pub members: Vec<Email>,
 }
 
-/// The URLs that the services connect with. A role that is absent is made with its URL's password.
+/// The URLs that the services connect with. A role that does not exist yet is made with its URL's password.
 pub struct ServiceUrls<'a> {
     pub app: &'a str,
     pub gateway: &'a str,
@@ -29,16 +37,31 @@ pub struct ServiceUrls<'a> {
     pub retention: &'a str,
 }
 
-pub(crate) fn latest_version() -> i64 {
-    MIGRATOR.iter().map(|migration| migration.version).max().unwrap_or_default()
+/// Brings the database up to this build, in one transaction, so that no service sees the schema without its roster.
+pub async fn run(url: &str, services: &ServiceUrls<'_>, roster: &Roster) -> Result<()> {
+    let options = connect::options(url)?;
+    let attempt = async || {
+        let mut connection = (|| PgConnection::connect_with(&options))
+            .retry(CONNECT_RETRIES)
+            .notify(|error, _| tracing::info!("waiting for the database: {error}"))
+            .await?;
+        migrate(&mut connection, services, roster).await
+    };
+    attempt
+        .retry(LOCK_RETRIES)
+        .when(Error::is_lock_conflict)
+        .notify(|_, _| tracing::info!("waiting for other transactions to release their locks"))
+        .await
 }
 
-/// All in one transaction, so that no service sees the schema without its roster.
-pub async fn run(url: &str, services: &ServiceUrls<'_>, roster: &Roster) -> Result<()> {
-    let mut connection = connect_patiently(url).await?;
-    check_owner(&mut connection).await?;
+async fn migrate(connection: &mut PgConnection, services: &ServiceUrls<'_>, roster: &Roster) -> Result<()> {
+    check_owner(connection).await?;
     let mut transaction = connection.begin().await?;
     sqlx::query("SELECT pg_advisory_xact_lock(hashtext('hangar migrations'))")
+        .execute(&mut *transaction)
+        .await?;
+    sqlx::query("SELECT set_config('lock_timeout', $1, true)")
+        .bind(LOCK_TIMEOUT)
         .execute(&mut *transaction)
         .await?;
     for (role, url) in [
@@ -49,9 +72,7 @@ pub async fn run(url: &str, services: &ServiceUrls<'_>, roster: &Roster) -> Resu
     ] {
         create_role_if_absent(&mut transaction, role, url).await?;
     }
-    // After a rollback of the chart, the database holds migrations that this release does not know.
-    let mut migrator = Migrator::with_migrations(MIGRATOR.iter().cloned().collect());
-    migrator.set_ignore_missing(true).run(&mut *transaction).await?;
+    update_schema(&mut transaction).await?;
     let addresses = |people: &[Email]| people.iter().map(Email::to_string).collect::<Vec<_>>();
     sqlx::query("SELECT sync_roster($1, $2)")
         .bind(addresses(&roster.admins))
@@ -61,17 +82,28 @@ pub async fn run(url: &str, services: &ServiceUrls<'_>, roster: &Roster) -> Resu
     Ok(transaction.commit().await?)
 }
 
-async fn connect_patiently(url: &str) -> Result<PgConnection> {
-    let (options, started) = (connect::options(url)?, Instant::now());
-    loop {
-        match PgConnection::connect_with(&options).await {
-            Err(error) if started.elapsed() < CONNECT_PATIENCE => {
-                tracing::info!("waiting for the database: {error}")
-            }
-            result => return Ok(result?),
-        }
-        tokio::time::sleep(Duration::from_secs(1)).await;
+async fn update_schema(connection: &mut PgConnection) -> Result<()> {
+    // This is the case after a rollback of the chart. A newer schema serves older services, but this build's
+    // functions would not know the newer tables.
+    let installed = installed_version(connection).await?;
+    if installed > schema::version() {
+        tracing::info!("keeping the database's schema, whose version {installed} is newer than this release");
+        return Ok(());
     }
+    let migrations = MIGRATOR.iter().cloned().chain([schema::migration()]).collect();
+    let mut migrator = Migrator::with_migrations(migrations);
+    // The database also lists the earlier versions of the schema, which this build does not have. The caller
+    // already holds a lock against other migrations.
+    Ok(migrator.set_ignore_missing(true).set_locking(false).run(connection).await?)
+}
+
+/// Zero for an empty database.
+async fn installed_version(connection: &mut PgConnection) -> Result<i64> {
+    let is_empty = sqlx::query_scalar("SELECT to_regproc('schema_version') IS NULL");
+    if is_empty.fetch_one(&mut *connection).await? {
+        return Ok(0);
+    }
+    Ok(sqlx::query_scalar("SELECT schema_version()").fetch_one(connection).await?)
 }
 
 async fn check_owner(connection: &mut PgConnection) -> Result<()> {

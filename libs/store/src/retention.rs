@@ -7,7 +7,8 @@ use sqlx::types::Json;
 
 use crate::{Result, connect};
 
-/// Removes what is older than these, where zero keeps for ever. Gives how much of each kind went.
+/// Removes messages and console events older than these numbers of days, where zero keeps them for ever. Returns
+/// how many rows of each kind it removed.
 pub async fn sweep(url: &str, message_days: u16, console_days: u16) -> Result<BTreeMap<String, u64>> {
     let pool = connect::pool(url).await?;
     let mut total = BTreeMap::new();

@@ -1,0 +1,57 @@
+-- Helpers that every other topic uses.
+
+-- FORCE binds the owner too, and so its definer functions and migrations: it gets a policy of its own.
+CREATE OR REPLACE PROCEDURE secure(name regclass) LANGUAGE plpgsql AS $$
+BEGIN
+  EXECUTE format('ALTER TABLE %s ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY', name);
+  EXECUTE format('CREATE POLICY owner ON %s TO CURRENT_USER USING (true)', name);
+END $$;
+
+-- Makes a function an entry point. With pg_temp last, no temporary table can shadow a real one.
+-- CREATE OR REPLACE undoes all but the grant, so call this again after it.
+CREATE OR REPLACE PROCEDURE expose(name regproc, VARIADIC roles regrole[]) LANGUAGE plpgsql AS $$
+BEGIN
+  EXECUTE format('ALTER FUNCTION %s SECURITY DEFINER SET search_path = public, pg_temp', name);
+  EXECUTE format('GRANT EXECUTE ON FUNCTION %s TO %s', name, array_to_string(roles, ', '));
+END $$;
+
+CREATE OR REPLACE FUNCTION schema_version() RETURNS bigint LANGUAGE sql STABLE AS $$
+  SELECT max(version) FROM _sqlx_migrations WHERE success
+$$;
+CALL expose('schema_version', 'hangar_app', 'hangar_gateway', 'hangar_operator', 'hangar_retention');
+
+-- Refusals are values: an exception would roll back their audit rows.
+CREATE OR REPLACE FUNCTION cause(reason text, message text) RETURNS jsonb LANGUAGE sql IMMUTABLE STRICT AS $$
+  SELECT jsonb_build_object('reason', reason, 'message', message)
+$$;
+
+-- Both read as a Rust Result.
+CREATE OR REPLACE FUNCTION ok(value jsonb) RETURNS jsonb LANGUAGE sql IMMUTABLE AS $$
+  SELECT jsonb_build_object('Ok', value)
+$$;
+
+CREATE OR REPLACE FUNCTION refused(cause jsonb) RETURNS jsonb LANGUAGE sql IMMUTABLE AS $$
+  SELECT jsonb_build_object('Err', cause)
+$$;
+
+CREATE OR REPLACE FUNCTION no_such(what text) RETURNS jsonb LANGUAGE sql IMMUTABLE AS $$
+  SELECT cause('NotFound', format('there is no such %s', what))
+$$;
+
+CREATE OR REPLACE FUNCTION seconds_since(at timestamptz) RETURNS bigint LANGUAGE plpgsql STABLE STRICT AS $$ BEGIN RETURN (
+  SELECT greatest(0, extract(epoch FROM now() - at))::bigint
+); END $$;
+
+CREATE OR REPLACE FUNCTION web_name(id uuid) RETURNS text LANGUAGE sql IMMUTABLE AS $$
+  SELECT 'web-' || left(id::text, 8) || right(id::text, 8)
+$$;
+
+-- No unique index can see that `a` blocks `a/b`, so checks and writes take turns per repository.
+-- Locks are taken in this order: roster, repository, session, room.
+CREATE OR REPLACE FUNCTION lock_repository(identity text) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+  IF current_setting('transaction_isolation') <> 'read committed' THEN
+    RAISE 'Hangar needs READ COMMITTED transactions, to see what the last holder of a lock wrote';
+  END IF;
+  PERFORM pg_advisory_xact_lock(hashtextextended(identity, 0));
+END $$;

@@ -1,0 +1,198 @@
+-- Who may use which branch. Each rule returns the cause of a refusal, or null if it has no objection.
+-- The rules run as the owner: under a person's policies, someone else's branch would look free.
+
+CREATE OR REPLACE FUNCTION names_collide(a text, b text) RETURNS boolean LANGUAGE sql IMMUTABLE AS $$
+  SELECT starts_with(lower(a) || '/', lower(b) || '/') OR starts_with(lower(b) || '/', lower(a) || '/')
+$$;
+
+CREATE OR REPLACE FUNCTION is_reserved(branch text) RETURNS boolean LANGUAGE sql IMMUTABLE AS $$
+  SELECT names_collide(branch, 'hangar/session') OR names_collide(branch, 'hangar/job')
+$$;
+
+-- Only `*` and `?` are special in a pattern, and `*` also matches slashes.
+CREATE OR REPLACE FUNCTION matches_pattern(branch text, pattern text) RETURNS boolean LANGUAGE sql IMMUTABLE AS $$
+  SELECT branch ILIKE translate(regexp_replace(pattern, '([\\%_])', '\\\1', 'g'), '*?', '%_')
+$$;
+
+CREATE OR REPLACE FUNCTION whose(person uuid) RETURNS text LANGUAGE sql STABLE AS $$
+  SELECT coalesce('a sandbox of ' || email_of(person), 'a sandbox with no person')
+$$;
+
+CREATE OR REPLACE FUNCTION noun(s sessions) RETURNS text LANGUAGE sql IMMUTABLE AS $$
+  SELECT CASE WHEN s.job THEN 'job' ELSE 'session' END
+$$;
+
+-- Every Repository resource with this identity counts, so a second one cannot lift a protection.
+CREATE OR REPLACE FUNCTION protection(repo text, name text) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
+  SELECT cause('BranchProtected', format(
+    '%s is %s, which no sandbox may push to; work on another branch and open a pull request',
+    $2, CASE WHEN lower($2) = lower(default_branch) THEN 'the default branch' ELSE 'a protected branch' END))
+  FROM repositories
+  WHERE identity = repo AND (lower($2) = lower(default_branch)
+    OR EXISTS (SELECT FROM unnest(protected_branches) pattern WHERE matches_pattern($2, pattern)))
+  LIMIT 1
+); END $$;
+
+-- While a creation's outcome is unknown, it counts as created.
+CREATE OR REPLACE VIEW creations WITH (security_invoker) AS
+  SELECT repository_identity, branch, person_id, session_id, sandbox_id, dispatch_id, first_commit,
+    created_at, false AS pending
+  FROM creator_records
+  UNION ALL
+  SELECT repository_identity, branch, person_id, session_id, sandbox_id, dispatch_id, new_commit,
+    started_at, true
+  FROM ref_updates u WHERE outcome IN ('pending', 'unknown') AND kind = 'create'
+    AND NOT EXISTS (SELECT FROM creator_records r
+      WHERE (r.repository_identity, r.branch) = (u.repository_identity, u.branch) AND r.ref_update_id >= u.id);
+GRANT SELECT ON creations TO hangar_app;
+
+-- Whether someone else's sandbox may have planted commits on the branch.
+CREATE OR REPLACE FUNCTION foreign_hand(repo text, name text, person uuid) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
+  SELECT cause(reason, format('%s was %s by %s; an admin can take it with takeBranch (take_branch in the API)',
+      name, deed, whose(person_id)))
+    || jsonb_build_object('creator', email_of(person_id), 'creator_sandbox', sandbox_id)
+  FROM (
+    SELECT 'BranchCreatedByAnother' AS reason, 'created' AS deed, person_id, sandbox_id FROM creations
+    WHERE repository_identity = repo AND branch = name AND (person_id = person) IS NOT TRUE
+    UNION ALL
+    SELECT 'BranchPushedByAnother', 'pushed to', person_id, sandbox_id FROM ref_updates
+    WHERE repository_identity = repo AND branch = name AND (person_id = person) IS NOT TRUE
+      AND outcome <> 'rejected' AND NOT by_admin
+      AND NOT EXISTS (SELECT FROM creator_records WHERE repository_identity = repo AND branch = name)
+  ) hands
+  ORDER BY reason LIMIT 1
+); END $$;
+
+-- A base is only read, so holds do not matter, and no sandbox can have written a protected one.
+CREATE OR REPLACE FUNCTION foreign_base(repo text, name text, person uuid) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
+  SELECT hand || jsonb_build_object('message', 'the base branch ' || (hand->>'message'))
+  FROM foreign_hand(repo, name, person) hand WHERE protection(repo, name) IS NULL
+); END $$;
+
+-- Another session's hold on this very name or, if there is none, on one that collides with it.
+CREATE OR REPLACE FUNCTION hold_against(repo text, name text, asker uuid) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
+  SELECT CASE WHEN h.branch = name
+    THEN cause('BranchHeld', format(
+      '%s is held by %s; an admin can close that session, or take the branch with takeBranch (take_branch in the API)',
+      name, holder))
+    ELSE cause('BranchBlocked', format(
+      '%s collides with %s, which is held by %s; choose another name, or ask an admin to close that session',
+      name, h.branch, holder))
+    END || jsonb_build_object('holder', s.id, 'holder_person', email_of(s.person_id))
+  FROM holds h JOIN sessions s ON s.id = h.session_id,
+    format('the %s %s (%s)', noun(s), s.resource_name, coalesce(email_of(s.person_id), 'no person')) holder
+  WHERE h.repository_identity = repo AND names_collide(h.branch, name) AND s.id <> asker
+  ORDER BY h.branch = name DESC LIMIT 1
+); END $$;
+
+CREATE OR REPLACE FUNCTION creation_in_flight(repo text, name text, asker uuid, same_name boolean) RETURNS jsonb
+LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
+  SELECT cause('BranchBlocked', format(
+    '%s collides with %s, which %s is creating; choose another name', name, branch, whose(person_id)))
+  FROM ref_updates
+  WHERE repository_identity = repo AND outcome = 'pending' AND kind = 'create' AND session_id <> asker
+    AND names_collide(branch, name) AND (same_name OR branch <> name)
+  LIMIT 1
+); END $$;
+
+-- A branch that an open session has created is in use, and the forge would refuse a name that collides.
+CREATE OR REPLACE FUNCTION creation_in_use(repo text, name text) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
+  SELECT cause('BranchBlocked', format(
+    '%s collides with %s, which %s created; choose another name', name, r.branch, whose(r.person_id)))
+  FROM holds h
+  JOIN creator_records r USING (session_id)
+  JOIN branch_tips t ON (t.repository_identity, t.branch) = (r.repository_identity, r.branch)
+  WHERE h.repository_identity = repo AND r.branch <> name AND names_collide(r.branch, name) AND t.commit IS NOT NULL
+  LIMIT 1
+); END $$;
+
+-- Continuing one's own earlier work takes no right to name branches.
+CREATE OR REPLACE FUNCTION naming_refusal(repo repositories, name text, person uuid) RETURNS jsonb
+LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
+  SELECT cause('BranchNamingNotAllowed', format(
+    'only admins may name a branch on %s; leave the branch out, or ask an admin to set customBranches: Members',
+    repo.name))
+  WHERE NOT (repo.members_name_branches OR is_admin(person)
+    OR EXISTS (SELECT FROM creator_records r JOIN ref_updates u ON u.id = r.ref_update_id
+      WHERE r.repository_identity = repo.identity AND r.branch = $2 AND r.person_id = person AND u.outcome = 'accepted')
+    OR EXISTS (SELECT FROM sessions
+      WHERE repository_identity = repo.identity AND branch = $2 AND person_id = person AND state = 'closed'))
+); END $$;
+
+CREATE OR REPLACE FUNCTION reservation(name text) RETURNS jsonb LANGUAGE sql IMMUTABLE AS $$
+  SELECT cause('BranchReserved', format(
+    '%s is reserved: only Hangar names branches at or under hangar/session and hangar/job; choose another name',
+    name))
+  WHERE is_reserved(name)
+$$;
+
+-- What not even takeBranch overcomes.
+CREATE OR REPLACE FUNCTION firm_refusal(repo repositories, name text, person uuid, session uuid) RETURNS jsonb
+LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
+  SELECT coalesce(
+    naming_refusal(repo, $2, person),
+    protection(repo.identity, $2),
+    (SELECT reservation($2)
+      WHERE NOT EXISTS (SELECT FROM creations WHERE repository_identity = repo.identity AND branch = $2)),
+    (SELECT hold FROM hold_against(repo.identity, $2, session) hold WHERE hold->>'reason' = 'BranchBlocked'),
+    creation_in_flight(repo.identity, $2, session, same_name => false),
+    creation_in_use(repo.identity, $2))
+); END $$;
+
+CREATE OR REPLACE FUNCTION push_refusal(s sessions, name text, kind text) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
+  SELECT coalesce(protection(s.repository_identity, name), CASE
+    WHEN name = s.branch THEN
+      CASE WHEN kind = 'delete' THEN cause('OwnBranch', 'a session cannot delete its own branch') END
+    ELSE coalesce(
+      (SELECT hold FROM hold_against(s.repository_identity, name, s.id) hold
+        WHERE kind = 'create' OR hold->>'reason' = 'BranchHeld'),
+      CASE
+        WHEN NOT starts_with(name, 'hangar/') THEN cause('NotThisSessionsBranch', format(
+          'this session may push only to %s, and to branches of its own under hangar/', s.branch))
+        WHEN is_reserved(name) THEN reservation(name)
+        WHEN kind = 'create' AND names_collide(name, s.branch) THEN
+          cause('BranchBlocked', format('%s collides with this session''s own branch, %s', name, s.branch))
+        WHEN kind = 'create' THEN creation_in_flight(s.repository_identity, name, s.id, same_name => true)
+        -- A creation that only counts as made gives no right: the branch may be someone else's.
+        WHEN (SELECT bool_and(c.session_id = s.id) AND bool_or(u.outcome = 'accepted')
+            FROM creations c JOIN creator_records r USING (repository_identity, branch)
+            JOIN ref_updates u ON u.id = r.ref_update_id
+            WHERE c.repository_identity = s.repository_identity AND c.branch = name) IS NOT TRUE THEN
+          cause('NotThisSessionsBranch', format('%s was not created by this session', name))
+      END)
+  END)
+); END $$;
+
+CREATE POLICY with_session ON holds FOR SELECT TO hangar_app
+  USING (EXISTS (SELECT FROM sessions s WHERE s.id = session_id));
+GRANT SELECT ON holds TO hangar_app;
+
+CREATE POLICY with_session ON creator_records FOR SELECT TO hangar_app
+  USING (EXISTS (SELECT FROM sessions s WHERE s.id = session_id));
+GRANT SELECT ON creator_records TO hangar_app;
+
+CREATE POLICY with_repository ON branch_tips FOR SELECT TO hangar_app
+  USING (EXISTS (SELECT FROM repositories WHERE identity = repository_identity));
+GRANT SELECT ON branch_tips TO hangar_app;
+
+CREATE OR REPLACE FUNCTION note_tip(repo text, name text, tip text, seen timestamptz) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+  INSERT INTO branch_tips AS t VALUES (repo, name, tip, seen)
+  ON CONFLICT (repository_identity, branch) DO UPDATE SET commit = tip, as_of = seen WHERE t.as_of <= seen;
+END $$;
+
+CREATE OR REPLACE VIEW api_branches WITH (security_invoker) AS
+  SELECT repository_identity, branch,
+    (SELECT min(name) FROM repositories WHERE identity = b.repository_identity) AS repository,
+    (SELECT commit FROM branch_tips t
+      WHERE (t.repository_identity, t.branch) = (b.repository_identity, b.branch)) AS last_commit,
+    (SELECT jsonb_build_object('person', email, 'session_id', session_id, 'sandbox_id', sandbox_id,
+        'dispatch_id', dispatch_id, 'first_commit', first_commit, 'created_at', created_at, 'pending', pending)
+      FROM creations c LEFT JOIN people p ON p.id = person_id
+      WHERE (c.repository_identity, c.branch) = (b.repository_identity, b.branch)
+      ORDER BY created_at DESC LIMIT 1) AS creator,
+    (SELECT jsonb_build_object('person', email, 'session_id', s.id, 'since', s.created_at)
+      FROM holds h JOIN sessions s ON s.id = h.session_id LEFT JOIN people p ON p.id = s.person_id
+      WHERE (h.repository_identity, h.branch) = (b.repository_identity, b.branch)) AS hold
+  FROM (SELECT repository_identity, branch FROM creations UNION SELECT repository_identity, branch FROM holds) b;
+GRANT SELECT ON api_branches TO hangar_app;

@@ -1,0 +1,109 @@
+-- The line of sessions that wait for a sandbox, and the pools of sandboxes that wait for a session.
+
+CREATE OR REPLACE FUNCTION wake_line() RETURNS void LANGUAGE sql AS $$
+  SELECT announce_session(session_id) FROM (SELECT session_id FROM waiting_line ORDER BY since LIMIT 100) front;
+  SELECT pg_notify('hangar_pool', '');
+$$;
+
+CREATE OR REPLACE FUNCTION leave_line(session uuid) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+  DELETE FROM waiting_line WHERE session_id = session;
+  PERFORM wake_line() WHERE FOUND;
+END $$;
+
+CREATE OR REPLACE FUNCTION operator_leave_line(session uuid) RETURNS void LANGUAGE sql AS $$
+  SELECT leave_line(session)
+$$;
+CALL expose('operator_leave_line', 'hangar_operator');
+
+CREATE OR REPLACE FUNCTION on_occupancy() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+  DELETE FROM waiting_line WHERE session_id = NEW.session_id AND NEW.ended_at IS NULL;
+  PERFORM wake_line(), pg_notify('hangar_work', NEW.id::text);
+  RETURN NULL;
+END $$;
+CREATE TRIGGER occupancy AFTER INSERT OR UPDATE OF session_id, isolation, ended_at ON sandboxes
+  FOR EACH ROW WHEN (NEW.pod_name IS NOT NULL) EXECUTE FUNCTION on_occupancy();
+
+-- The person of each session that has a pod, or is getting one.
+CREATE OR REPLACE FUNCTION occupants() RETURNS SETOF uuid LANGUAGE sql STABLE AS $$
+  SELECT person_id FROM sessions WHERE id IN (
+    SELECT session_id FROM sandboxes WHERE ended_at IS NULL AND pod_name IS NOT NULL
+    UNION SELECT session_id FROM waiting_line WHERE admitted_until > now())
+$$;
+
+-- Null if the session may have a sandbox now. Someone at their own limit holds up no one else.
+CREATE OR REPLACE FUNCTION operator_ask_for_place(session uuid, per_install bigint, per_person bigint) RETURNS jsonb
+LANGUAGE plpgsql AS $$
+DECLARE
+  s sessions := lock_session(session);
+  mine record;
+BEGIN
+  PERFORM lock_repository('the waiting line');
+  INSERT INTO waiting_line (session_id, since)
+  SELECT s.id, CASE WHEN NOT EXISTS (SELECT FROM sandboxes WHERE session_id = s.id) THEN s.created_at
+    ELSE (SELECT coalesce(min(queued_at), now()) FROM dispatches WHERE session_id = s.id AND finished_at IS NULL) END
+  WHERE s.state = 'open' ON CONFLICT (session_id) DO UPDATE SET asked_at = now();
+
+  WITH taken AS (SELECT person FROM occupants() person), line AS (
+    SELECT session_id, since, row_number() OVER (PARTITION BY person_id ORDER BY since, session_id)
+      + (SELECT count(*) FROM taken WHERE person IS NOT DISTINCT FROM person_id) <= per_person AS eligible
+    FROM waiting_line JOIN sessions ON id = session_id WHERE admitted_until <= now() AND asked_at > now() - interval '5 minutes')
+  SELECT eligible, (SELECT count(*) FROM taken) AS occupied,
+    (SELECT count(*) FROM line other WHERE eligible AND (since, session_id) < (me.since, me.session_id)) AS ahead
+  INTO mine FROM line me WHERE session_id = s.id;
+
+  IF NOT mine.eligible THEN
+    RETURN cause('WaitingForCapacity', format('%s is at the limit of %s sandboxes at once; this session starts '
+      'when another of theirs is closed or suspended', coalesce(email_of(s.person_id), 'work with no person'), per_person));
+  ELSIF mine.occupied + mine.ahead >= per_install THEN
+    RETURN cause('WaitingForCapacity', format('the install is at its limit of %s sandboxes at once; this session is '
+      'number %s in line', per_install, mine.ahead + 1));
+  END IF;
+  UPDATE waiting_line SET admitted_until = now() + interval '1 minute' WHERE session_id = s.id;
+  RETURN NULL;
+END $$;
+CALL expose('operator_ask_for_place', 'hangar_operator');
+
+-- Where room is short, pools get it in the order of their names, so that they do not take it from each other.
+CREATE OR REPLACE FUNCTION operator_pool(class text) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
+  SELECT jsonb_build_object(
+    'waiting', ARRAY(SELECT sandbox_row(box) || jsonb_build_object('recipe', recipe) FROM sandboxes box
+      WHERE pool = class AND ended_at IS NULL AND session_id IS NULL ORDER BY created_at),
+    'given', ARRAY(SELECT pod_name FROM sandboxes WHERE pool = class AND ended_at IS NULL AND session_id IS NOT NULL),
+    'just_given', (SELECT count(*) FROM sandboxes
+      WHERE pool = class AND ended_at IS NULL AND session_id IS NOT NULL AND created_at > now() - interval '2 seconds'),
+    'failure', (SELECT jsonb_build_object('cause', cause, 'recipe', recipe, 'age_seconds', seconds_since(ended_at))
+      FROM sandboxes WHERE pool = class AND session_id IS NULL AND ended_at > now() - interval '1 hour'
+        AND cause->>'reason' NOT IN ('Retired', 'PodDeleted') ORDER BY ended_at DESC LIMIT 1),
+    'others', (SELECT count(*) FROM occupants())
+      + (SELECT count(*) FROM sandboxes WHERE pool < class AND ended_at IS NULL AND session_id IS NULL))
+); END $$;
+CALL expose('operator_pool', 'hangar_operator');
+
+CREATE OR REPLACE FUNCTION operator_add_warm(sandbox uuid, class text, digest text, pod text, companion_hash bytea,
+  agent_hash bytea, settings jsonb) RETURNS void LANGUAGE sql AS $$
+  DELETE FROM sandboxes WHERE pool = class AND session_id IS NULL AND ended_at < now() - interval '1 hour';
+  INSERT INTO sandboxes (id, pool, recipe, pod_name, companion_token_hash, agent_token_hash, settings)
+  VALUES (sandbox, class, digest, pod, companion_hash, agent_hash, settings);
+$$;
+CALL expose('operator_add_warm', 'hangar_operator');
+
+-- Does nothing to one that a session has just taken.
+CREATE OR REPLACE FUNCTION operator_end_warm(sandbox uuid, why jsonb) RETURNS void LANGUAGE sql AS $$
+  UPDATE sandboxes SET ended_at = now(), cause = why WHERE id = sandbox AND session_id IS NULL AND ended_at IS NULL
+$$;
+CALL expose('operator_end_warm', 'hangar_operator');
+
+-- False if no checked sandbox of that recipe waits.
+CREATE OR REPLACE FUNCTION operator_take_warm(session uuid, class text, digest text) RETURNS boolean LANGUAGE plpgsql AS $$
+DECLARE
+  s sessions := lock_session(session);
+BEGIN
+  UPDATE sandboxes SET session_id = s.id, created_at = clock_timestamp()
+  WHERE s.state = 'open' AND NOT EXISTS (SELECT FROM sandboxes WHERE session_id = s.id AND ended_at IS NULL)
+    AND id = (SELECT id FROM sandboxes WHERE pool = class AND recipe = digest AND session_id IS NULL
+      AND ended_at IS NULL AND isolation IS NOT NULL ORDER BY created_at LIMIT 1 FOR NO KEY UPDATE SKIP LOCKED);
+  RETURN FOUND;
+END $$;
+CALL expose('operator_take_warm', 'hangar_operator');

@@ -1,0 +1,229 @@
+-- What hangar_app may do on a companion's behalf. Each function takes the hash of the companion's token
+-- and reaches only that sandbox's session.
+
+-- The id under which news for a token's holder is announced. From outside the cluster, no pod's token works.
+CREATE OR REPLACE FUNCTION companion_caller(token bytea, outside boolean) RETURNS uuid LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
+  SELECT coalesce(session_id, id) FROM sandboxes
+  WHERE companion_token_hash = token AND ended_at IS NULL AND (pod_name IS NULL OR NOT outside)
+  UNION ALL SELECT id FROM companions WHERE token_hash = token AND revoked_at IS NULL
+  LIMIT 1
+); END $$;
+CALL expose('companion_caller', 'hangar_app');
+
+-- Reads the sandbox after taking the lock, since it may have ended during the wait.
+CREATE OR REPLACE FUNCTION lock_sandbox(token bytea) RETURNS sandboxes LANGUAGE plpgsql AS $$
+BEGIN
+  PERFORM lock_session(session_id) FROM sandboxes WHERE companion_token_hash = token AND ended_at IS NULL;
+  RETURN (SELECT sandboxes FROM sandboxes WHERE companion_token_hash = token AND ended_at IS NULL);
+END $$;
+
+-- A pod's first token is in the environment of every `kubectl exec`, where the agent could read it.
+CREATE OR REPLACE FUNCTION companion_rotate(token bytea, successor bytea) RETURNS void LANGUAGE sql AS $$
+  UPDATE sandboxes SET companion_token_hash = successor WHERE companion_token_hash = token AND isolation IS NULL
+$$;
+CALL expose('companion_rotate', 'hangar_app');
+
+CREATE OR REPLACE FUNCTION revoked() RETURNS jsonb LANGUAGE sql IMMUTABLE AS $$
+  SELECT cause('Revoked', 'this token is unknown or revoked, or its sandbox has ended')
+$$;
+
+-- Gives null while the sandbox waits in a pool.
+CREATE OR REPLACE FUNCTION companion_join(token bytea, isolated boolean) RETURNS jsonb LANGUAGE plpgsql AS $$
+DECLARE
+  box sandboxes := lock_sandbox(token);
+  s sessions := lock_session(box.session_id);
+  repo repositories := repository_of(s);
+  refusal jsonb;
+BEGIN
+  IF box.id IS NULL THEN
+    RETURN refused(revoked());
+  END IF;
+  box.isolation := CASE WHEN box.pod_name IS NULL THEN 'local' WHEN isolated THEN 'enforced'
+    WHEN (box.settings->'isolation_waived')::boolean THEN 'waived' ELSE 'absent' END;
+  UPDATE sandboxes SET isolation = box.isolation WHERE id = box.id AND isolation IS DISTINCT FROM box.isolation;
+  refusal := CASE
+    WHEN box.isolation = 'absent' THEN cause('NotIsolated',
+      'the sandbox reached a port that its NetworkPolicy forbids, so this cluster does not enforce '
+      'NetworkPolicy; no agent runs until it does')
+    WHEN s.id IS NOT NULL AND repo.name IS NULL THEN repository_gone(s.repository) END;
+  IF refusal IS NOT NULL THEN
+    PERFORM end_sandbox(box.id, refusal);
+    RETURN refused(refusal);
+  ELSIF s.id IS NULL THEN
+    RETURN ok(NULL);
+  END IF;
+  RETURN ok(jsonb_build_object(
+    'session', s.id, 'clone_filter', repo.clone_filter, 'sparse_paths', repo.sparse_paths,
+    'cost_so_far', (SELECT coalesce(sum((usage->'cost_usd')::numeric), 0) FROM dispatches WHERE session_id = s.id),
+    'repository', jsonb_build_object('name', repo.name, 'url', repo.url),
+    'also_read', ARRAY(SELECT jsonb_build_object('name', name, 'url', url) FROM repositories
+      WHERE name = ANY (repo.also_read)),
+    'branch', s.branch, 'base_branch', s.base_branch, 'setup', repo.setup, 'settings', box.settings,
+    'secret_paths', CASE WHEN NOT repo.direct AND box.pod_name IS NOT NULL THEN repo.scan->'allow_paths' END,
+    'direct', repo.direct AND box.pod_name IS NOT NULL,
+    'job', (SELECT jsonb_build_object('check', repo.check_script, 'tries', repo.check_tries,
+      'is_private', s.private_room IS NOT NULL, 'request', left(prompt, 1000)) FROM dispatches WHERE id = s.id AND s.job)));
+END $$;
+CALL expose('companion_join', 'hangar_app');
+
+-- The base was free when the session opened, but nothing holds it. So a checkout that starts from it
+-- is decided again, between the clone and the first command from the repository.
+CREATE OR REPLACE FUNCTION companion_check_base(token bytea) RETURNS jsonb LANGUAGE plpgsql AS $$
+DECLARE
+  box sandboxes;
+  s sessions;
+  refusal jsonb;
+BEGIN
+  -- A lock is a write, which the usual answer need not wait for.
+  IF EXISTS (
+    SELECT FROM sandboxes b JOIN sessions ON sessions.id = b.session_id
+    WHERE companion_token_hash = token AND b.ended_at IS NULL
+      AND foreign_base(sessions.repository_identity, sessions.base_branch, sessions.person_id) IS NULL
+  ) THEN
+    RETURN NULL;
+  END IF;
+  box := lock_sandbox(token);
+  s := lock_session(box.session_id);
+  refusal := foreign_base(s.repository_identity, s.base_branch, s.person_id);
+  IF box.id IS NULL THEN
+    RETURN revoked();
+  ELSIF refusal IS NULL THEN
+    RETURN NULL;
+  ELSIF s.took_branch THEN
+    PERFORM audit_session('session.branch_override', s, s.person_id, refusal);
+    RETURN NULL;
+  END IF;
+  PERFORM audit_session('session.branch_refused', s, s.person_id, refusal);
+  PERFORM close_session(s.id, NULL, refusal);
+  RETURN refusal;
+END $$;
+CALL expose('companion_check_base', 'hangar_app');
+
+CREATE OR REPLACE FUNCTION companion_fail(token bytea, why jsonb) RETURNS void LANGUAGE sql AS $$
+  SELECT end_sandbox(id, why) FROM sandboxes WHERE companion_token_hash = token
+$$;
+CALL expose('companion_fail', 'hangar_app');
+
+CREATE OR REPLACE FUNCTION companion_show_setup(token bytea, output text) RETURNS void LANGUAGE sql AS $$
+  UPDATE sandboxes SET setup_output = output WHERE id = (SELECT id FROM lock_sandbox(token)) AND ready_at IS NULL
+$$;
+CALL expose('companion_show_setup', 'hangar_app');
+
+CREATE OR REPLACE FUNCTION companion_save_checkpoint(token bytea, saved bytea) RETURNS void LANGUAGE sql AS $$
+  INSERT INTO checkpoints SELECT session_id, saved FROM lock_sandbox(token) WHERE ready_at IS NOT NULL
+  ON CONFLICT (session_id) DO UPDATE SET content = saved, saved_at = now()
+$$;
+CALL expose('companion_save_checkpoint', 'hangar_app');
+
+CREATE OR REPLACE FUNCTION companion_checkpoint(token bytea) RETURNS bytea LANGUAGE sql STABLE AS $$
+  SELECT content FROM checkpoints JOIN sandboxes USING (session_id)
+  WHERE companion_token_hash = token AND ended_at IS NULL AND isolation IS NOT NULL
+$$;
+CALL expose('companion_checkpoint', 'hangar_app');
+
+CREATE OR REPLACE FUNCTION companion_hold_work(token bytea, holding boolean) RETURNS void LANGUAGE sql AS $$
+  UPDATE sandboxes SET holds_work = holding WHERE id = (SELECT id FROM lock_sandbox(token))
+$$;
+CALL expose('companion_hold_work', 'hangar_app');
+
+-- The first claim says that the sandbox is ready. Until a turn is finished, claiming gives it again,
+-- so a lost reply loses nothing.
+CREATE OR REPLACE FUNCTION companion_claim(token bytea) RETURNS jsonb LANGUAGE plpgsql AS $$
+DECLARE
+  box sandboxes := lock_sandbox(token);
+  turn dispatches;
+BEGIN
+  IF box.isolation IS NULL OR box.session_id IS NULL THEN
+    RETURN NULL;
+  END IF;
+  UPDATE sandboxes SET ready_at = now() WHERE id = box.id AND ready_at IS NULL;
+  -- An asker may have lost access while their turn waited.
+  UPDATE dispatches d SET phase = 'Cancelled', cause = asker_refusal(s, d.person_id), finished_at = now()
+  FROM sessions s WHERE s.id = box.session_id AND d.session_id = s.id AND finished_at IS NULL
+    AND phase = 'Queued' AND asker_refusal(s, d.person_id) IS NOT NULL;
+  SELECT * INTO turn FROM dispatches WHERE session_id = box.session_id AND finished_at IS NULL
+  ORDER BY position LIMIT 1;
+  IF NOT FOUND THEN
+    RETURN NULL;
+  END IF;
+  UPDATE sandboxes SET setup_output = NULL, notices = '{}' WHERE id = box.id AND (setup_output IS NOT NULL OR notices <> '{}');
+  UPDATE dispatches SET phase = 'Running', sandbox_id = box.id, started_at = now()
+  WHERE id = turn.id AND phase = 'Queued';
+  RETURN jsonb_build_object('id', turn.id, 'brief', turn.brief, 'asker', email_of(turn.person_id),
+    'last_seen', (SELECT t.commit FROM sessions s JOIN branch_tips t USING (repository_identity, branch)
+      WHERE s.id = box.session_id));
+END $$;
+CALL expose('companion_claim', 'hangar_app');
+
+CREATE OR REPLACE FUNCTION claimed_dispatch(token bytea, dispatch uuid) RETURNS dispatches LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
+  SELECT d FROM dispatches d JOIN sandboxes box ON box.id = d.sandbox_id
+  WHERE d.id = dispatch AND box.companion_token_hash = token AND box.ended_at IS NULL
+); END $$;
+
+CREATE OR REPLACE FUNCTION not_claimed() RETURNS jsonb LANGUAGE sql IMMUTABLE AS $$
+  SELECT cause('NotClaimed', 'this companion is not running that dispatch')
+$$;
+
+CREATE OR REPLACE FUNCTION companion_add_events(token bytea, dispatch uuid, first_number bigint, events jsonb)
+RETURNS jsonb LANGUAGE plpgsql AS $$
+DECLARE
+  turn dispatches := claimed_dispatch(token, dispatch);
+BEGIN
+  IF turn.phase IS DISTINCT FROM 'Running' THEN
+    RETURN refused(not_claimed());
+  END IF;
+  INSERT INTO console_events (dispatch_id, number, event)
+  SELECT turn.id, first_number + ordinality - 1, value FROM jsonb_array_elements(events) WITH ORDINALITY
+  ON CONFLICT DO NOTHING;
+  RETURN ok(jsonb_build_object('cancel', turn.cancel_requested,
+    'notices', (SELECT notices FROM sandboxes WHERE id = turn.sandbox_id)));
+END $$;
+CALL expose('companion_add_events', 'hangar_app');
+
+-- Adds the news to the brief, once, and gives the brief back: what is stored is what the agent receives.
+CREATE OR REPLACE FUNCTION companion_note_change(token bytea, dispatch uuid, change jsonb, news jsonb) RETURNS jsonb
+LANGUAGE plpgsql AS $$
+DECLARE
+  box sandboxes := lock_sandbox(token);
+  s sessions := lock_session(box.session_id);
+  turn dispatches := claimed_dispatch(token, dispatch);
+BEGIN
+  IF turn.phase IS DISTINCT FROM 'Running' THEN
+    RETURN refused(not_claimed());
+  ELSIF turn.outside_change IS NULL THEN
+    UPDATE dispatches SET outside_change = news, brief = brief || E'\n\nNote from Hangar: ' || (news->>'message')
+    WHERE id = turn.id RETURNING * INTO turn;
+    PERFORM note_tip(s.repository_identity, s.branch, change->>'commit', now());
+    PERFORM audit_push('branch.outside_change', box.id, turn.id, NULL, 'refs/heads/' || s.branch, NULL, NULL, change);
+  END IF;
+  RETURN ok(to_jsonb(turn.brief));
+END $$;
+CALL expose('companion_note_change', 'hangar_app');
+
+-- A repeated report succeeds and changes nothing.
+CREATE OR REPLACE FUNCTION companion_finish(token bytea, dispatch uuid, report jsonb) RETURNS jsonb
+LANGUAGE plpgsql AS $$
+DECLARE
+  box sandboxes := lock_sandbox(token);
+  s sessions := lock_session(box.session_id);
+  turn dispatches := claimed_dispatch(token, dispatch);
+BEGIN
+  IF turn.id IS NULL THEN
+    RETURN not_claimed();
+  ELSIF turn.phase <> 'Running' THEN
+    RETURN NULL;
+  ELSIF box.isolation = 'local' OR (repository_of(s)).direct THEN
+    PERFORM note_unseen_push(box, turn.id, report->>'commit');
+  END IF;
+  UPDATE sessions SET changes = report->'changes' WHERE id = s.id AND report->'changes' <> 'null' AND private_room IS NULL;
+  UPDATE dispatches SET reply = report->>'reply', commit = report->>'commit', usage = nullif(report->'usage', 'null')
+  WHERE id = dispatch;
+  IF s.job AND report->>'commit' IS NOT NULL AND (repository_of(s)).forge <> 'Plain' THEN
+    PERFORM end_sandbox(box.id, cause('Delivered', 'the job has pushed its work'));
+    PERFORM ask_for_pull_request(s, s.person_id, report->'cause'->>'message', report->'check');
+  ELSE
+    PERFORM end_dispatches(s.id, ARRAY['Running'], report->>'phase', report->'cause');
+  END IF;
+  RETURN NULL;
+END $$;
+CALL expose('companion_finish', 'hangar_app');

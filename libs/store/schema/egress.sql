@@ -1,0 +1,25 @@
+-- Where a sandbox may connect through the gateway.
+
+CREATE OR REPLACE FUNCTION gateway_egress(token bytea) RETURNS jsonb LANGUAGE sql STABLE AS $$
+  SELECT CASE WHEN box.id IS NULL THEN refused(revoked()) ELSE ok(sandbox_at_work(box) || jsonb_build_object(
+    'allow_hosts', coalesce(box.settings->'allow_hosts', '[]'),
+    'direct', (SELECT jsonb_build_object('url', url, 'credential', credential) FROM sessions s, repository_of(s)
+      WHERE s.id = box.session_id AND direct))) END
+  FROM agents_sandbox(token) box
+$$;
+CALL expose('gateway_egress', 'hangar_gateway');
+
+-- A running turn's console shows it, and otherwise the room. Each is told once in a turn, and at most 20 of them.
+CREATE OR REPLACE FUNCTION gateway_refuse_host(token bytea, host text, notice text) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+  box sandboxes := agents_sandbox(token);
+  s sessions := lock_session(box.session_id);
+  turn uuid := (running_dispatch(box)).id;
+BEGIN
+  UPDATE sandboxes SET notices = notices || notice WHERE id = box.id AND notice <> ALL (notices) AND cardinality(notices) < 20;
+  IF FOUND THEN
+    PERFORM audit_push('egress.refused', box.id, turn, NULL, NULL, NULL, NULL, jsonb_build_object('host', host));
+    PERFORM tell(room_of(s.id), 'Hangar refused a connection: ' || notice) WHERE turn IS NULL;
+  END IF;
+END $$;
+CALL expose('gateway_refuse_host', 'hangar_gateway');

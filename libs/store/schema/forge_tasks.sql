@@ -1,0 +1,102 @@
+-- The gateway's queue of calls to a forge's API, and the pull requests that those open.
+
+CREATE OR REPLACE FUNCTION add_forge_task(name text, identity text, session uuid, kind text, detail jsonb) RETURNS uuid
+LANGUAGE sql AS $$
+  SELECT pg_notify('hangar_forge', '');
+  INSERT INTO forge_tasks (repository, repository_identity, session_id, work)
+  VALUES (name, identity, session, jsonb_build_object(kind, detail))
+  ON CONFLICT (session_id) WHERE work ? 'pull_request' DO UPDATE SET session_id = session RETURNING id;
+$$;
+
+-- Nothing that was said in a private room goes into the task.
+CREATE OR REPLACE FUNCTION ask_for_pull_request(s sessions, asker uuid, outcome text, checked jsonb) RETURNS uuid LANGUAGE sql AS $$
+  UPDATE dispatches SET cause = cause('OpeningPullRequest', outcome || '; opening its pull request') WHERE id = s.id;
+  SELECT add_forge_task(s.repository, s.repository_identity, s.id, 'pull_request', jsonb_build_object(
+    'branch', s.branch, 'base', s.base_branch, 'asker', email_of(asker), 'outcome', outcome,
+    'page', CASE WHEN s.job THEN '/jobs/' || s.id ELSE '/rooms/' || room_of(s.id) END,
+    'story', (SELECT jsonb_build_object('title', name, 'issue', s.issue, 'check', checked,
+        'request', (SELECT prompt FROM dispatches WHERE session_id = s.id ORDER BY position LIMIT 1),
+        'summary', (SELECT reply FROM dispatches WHERE session_id = s.id AND reply <> '' AND phase <> 'Failed'
+          ORDER BY position DESC LIMIT 1))
+      FROM rooms WHERE session_id = s.id)));
+$$;
+
+CREATE OR REPLACE FUNCTION app_ask_for_pull_request(session uuid) RETURNS jsonb LANGUAGE plpgsql AS $$
+DECLARE
+  s sessions := lock_session((SELECT id FROM sessions WHERE id = session AND NOT job AND sees_session(id)));
+  repo repositories := repository_of(s);
+BEGIN
+  RETURN CASE
+    WHEN s.id IS NULL THEN refused(no_such('session'))
+    WHEN repo.name IS NULL THEN refused(repository_gone(s.repository))
+    WHEN repo.forge = 'Plain' THEN refused(cause('NoPullRequests',
+      format('the Repository %s has no pull requests; set its forge to GitHub or Gitea', repo.name)))
+    WHEN NOT EXISTS (SELECT FROM dispatches WHERE session_id = s.id AND commit IS NOT NULL) AND NOT EXISTS (
+      SELECT FROM branch_tips WHERE repository_identity = repo.identity AND branch = s.branch AND commit IS NOT NULL)
+    THEN refused(cause('NothingPushed', format('nothing has been pushed to %s yet', s.branch)))
+    ELSE ok(to_jsonb(ask_for_pull_request(s, required_person(), NULL, NULL))) END;
+END $$;
+CALL expose('app_ask_for_pull_request', 'hangar_app');
+
+CREATE OR REPLACE FUNCTION app_forge_task(task uuid) RETURNS jsonb LANGUAGE sql STABLE AS $$
+  SELECT jsonb_build_object('ended', work IS NULL, 'trouble', trouble) FROM forge_tasks WHERE id = task AND sees_session(session_id)
+$$;
+CALL expose('app_forge_task', 'hangar_app');
+
+-- The lease is longer than a gateway lets an attempt take.
+CREATE OR REPLACE FUNCTION gateway_next_task() RETURNS jsonb LANGUAGE sql AS $$
+  UPDATE forge_tasks t SET attempts = attempts + 1, due_at = now() + interval '2 minutes'
+  WHERE id = (SELECT id FROM forge_tasks WHERE work IS NOT NULL AND due_at <= now() ORDER BY created_at LIMIT 1 FOR UPDATE SKIP LOCKED)
+  RETURNING jsonb_build_object('id', id, 'attempt', attempts, 'work', work, 'repository', (
+    SELECT jsonb_build_object('url', url, 'credential', credential, 'forge', forge, 'issue_label', issue_label)
+    FROM repositories WHERE name = t.repository AND identity = t.repository_identity))
+$$;
+CALL expose('gateway_next_task', 'hangar_gateway');
+
+CREATE OR REPLACE FUNCTION note_pull_request(t forge_tasks, outcome jsonb, ended boolean) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+  s sessions := lock_session(t.session_id);
+  url text := outcome->'pull_request'->>'url';
+  pushed text := t.work->'pull_request'->>'outcome';
+  why text := outcome->>'trouble';
+BEGIN
+  IF url IS DISTINCT FROM s.pull_request AND url IS NOT NULL THEN
+    UPDATE sessions SET pull_request = url, pull_number = (outcome->'pull_request'->'number')::bigint WHERE id = s.id;
+    PERFORM audit_session('pull_request.opened', s, on_roster(t.work->'pull_request'->>'asker'), outcome->'pull_request');
+    PERFORM tell(room_of(s.id), 'The pull request is ' || url) WHERE NOT s.job;
+  END IF;
+  IF NOT s.job THEN
+    PERFORM tell(room_of(s.id), 'No pull request was opened: ' || why) WHERE ended AND url IS NULL;
+  ELSIF url IS NOT NULL THEN
+    PERFORM end_dispatches(s.id, ARRAY['Running'], 'Succeeded', cause('Succeeded', format('%s; the pull request is %s', pushed, url)));
+  ELSIF ended THEN
+    PERFORM end_dispatches(s.id, ARRAY['Running'], 'Failed', cause('PullRequestFailed', format('%s, but no pull request was opened: %s', pushed, why)));
+  ELSE
+    UPDATE dispatches SET cause = cause('OpeningPullRequest', format('%s; its pull request must wait: %s', pushed, why))
+    WHERE id = s.id AND phase = 'Running';
+  END IF;
+END $$;
+
+-- The outcome may have a pull_request, or trouble, and with that retry_seconds. After six hours a task is given up.
+CREATE OR REPLACE FUNCTION gateway_end_attempt(task uuid, attempt integer, outcome jsonb) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+  t forge_tasks;
+  again timestamptz := now() + (outcome->>'retry_seconds')::bigint * interval '1 second';
+  ended boolean;
+BEGIN
+  PERFORM lock_session(session_id) FROM forge_tasks WHERE id = task;
+  SELECT * INTO t FROM forge_tasks WHERE id = task AND attempts = attempt AND work IS NOT NULL FOR UPDATE;
+  IF NOT FOUND THEN
+    RETURN;
+  END IF;
+  ended := (again < t.created_at + interval '6 hours') IS NOT TRUE;
+  UPDATE forge_tasks SET trouble = outcome->>'trouble', due_at = coalesce(again, now()), work = CASE WHEN NOT ended THEN work END
+  WHERE id = task;
+  PERFORM note_pull_request(t, outcome, ended) WHERE t.work ? 'pull_request';
+  INSERT INTO audit_log (action, repository, repository_identity, session_id, detail)
+  SELECT 'forge.failed', t.repository, t.repository_identity, t.session_id, jsonb_build_object('task', kind, 'message', outcome->'trouble')
+  FROM jsonb_object_keys(t.work) kind WHERE ended AND outcome->>'trouble' IS NOT NULL;
+  DELETE FROM forge_tasks WHERE id IN (
+    SELECT id FROM forge_tasks WHERE work IS NULL AND created_at < now() - interval '1 day' FOR UPDATE SKIP LOCKED);
+END $$;
+CALL expose('gateway_end_attempt', 'hangar_gateway');

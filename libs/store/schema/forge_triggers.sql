@@ -1,0 +1,82 @@
+-- Jobs that start from a label, a comment or a review on the forge.
+
+-- For a webhook that was signed with that credential's secret. Gives why it asks for nothing.
+-- The forge may know itself by another host name, so only the path counts.
+CREATE OR REPLACE FUNCTION app_note_trigger(signed_for text, path text, labels text[], asked jsonb) RETURNS text LANGUAGE plpgsql AS $$
+DECLARE
+  repo repositories := (SELECT r FROM repositories r WHERE credential = signed_for AND issue_label IS NOT NULL
+    AND forge <> 'Plain' AND right(identity, length(path) + 1) = '/' || lower(path) ORDER BY name LIMIT 1);
+BEGIN
+  IF repo.name IS NULL THEN
+    RETURN format('no Repository for %s has the credential %s, a forge, and issues', path, signed_for);
+  ELSIF labels IS NOT NULL AND NOT EXISTS (SELECT FROM unnest(labels) label WHERE lower(label) = lower(repo.issue_label)) THEN
+    RETURN format('the issue has neither a mention nor the label %s', repo.issue_label);
+  END IF;
+  PERFORM add_forge_task(repo.name, repo.identity, NULL, 'trigger', asked);
+  RETURN NULL;
+END $$;
+CALL expose('app_note_trigger', 'hangar_app');
+
+CREATE OR REPLACE FUNCTION comment_on(s sessions, number bigint, news text, summary text) RETURNS void LANGUAGE sql AS $$
+  SELECT add_forge_task(s.repository, s.repository_identity, NULL, 'comment', jsonb_build_object('number', number,
+    'news', news, 'summary', summary, 'page', (SELECT '/jobs/' || id FROM dispatches WHERE id = s.id)))
+$$;
+
+-- An issue may be public, and a failure's message can quote any program's output.
+CREATE OR REPLACE FUNCTION report_to_forge(d dispatches) RETURNS void LANGUAGE sql AS $$
+  SELECT comment_on(s, number, format('%s: %s', d.phase, d.cause->>CASE d.phase WHEN 'Succeeded' THEN 'message' ELSE 'reason' END), d.reply)
+  FROM forge_triggers JOIN sessions s ON s.id = job_id WHERE job_id = d.id
+$$;
+
+-- The one exception to the rule on nobody's branches: a follow-up continues what its own issue's job created.
+CREATE OR REPLACE FUNCTION draft_follow_up(s sessions, pull bigint) RETURNS sessions LANGUAGE plpgsql AS $$
+BEGIN
+  SELECT j.branch, j.base_branch, j.issue INTO s.branch, s.base_branch, s.issue FROM sessions j
+  WHERE j.repository_identity = s.repository_identity AND j.issue IS NOT NULL AND j.pull_number = pull AND (
+    SELECT bool_and(creator.issue IS NOT DISTINCT FROM j.issue) FROM creations c JOIN sessions creator ON creator.id = c.session_id
+    WHERE (c.repository_identity, c.branch) = (j.repository_identity, j.branch))
+    AND NOT EXISTS (SELECT FROM sessions WHERE (repository_identity, branch) = (j.repository_identity, j.branch) AND took_branch AND state <> 'refused')
+  LIMIT 1;
+  RETURN s;
+END $$;
+
+-- Decides a trigger that the gateway has checked with the forge, once. False if it must wait for another job.
+-- The ruling has {key, sender, number, on_pull, may_write, is_comment} and either a refusal or {title, prompt, brief}.
+CREATE OR REPLACE FUNCTION gateway_decide_trigger(task uuid, ruling jsonb) RETURNS boolean LANGUAGE plpgsql AS $$
+DECLARE
+  repo repositories := (SELECT r FROM forge_tasks t JOIN repositories r ON (r.name, r.identity) = (t.repository, t.repository_identity)
+    WHERE t.id = task AND work ? 'trigger');
+  place bigint := ruling->'number';
+  s sessions := draft_job(gen_random_uuid(), repo, NULL, NULL, false);
+  refusal jsonb;
+BEGIN
+  PERFORM lock_repository(repo.identity);
+  IF repo.name IS NULL OR EXISTS (SELECT FROM forge_triggers WHERE repository_identity = repo.identity AND key = ruling->>'key') THEN
+    RETURN true;
+  END IF;
+  s.issue := place;
+  IF (ruling->'on_pull')::boolean THEN
+    s := draft_follow_up(s, place);
+  END IF;
+  refusal := coalesce(nullif(ruling->'refusal', 'null'), CASE
+    WHEN s.branch IS NULL THEN cause('NotAnIssuesBranch', 'Hangar follows up only on pull requests that it opened for an issue, until an admin takes them')
+    WHEN NOT (ruling->'on_pull')::boolean AND EXISTS (
+      SELECT FROM sessions WHERE repository_identity = repo.identity AND issue = place AND state = 'open')
+    THEN cause('AlreadyWorking', 'a job for this issue has not ended yet') END);
+  IF refusal IS NULL AND EXISTS (SELECT FROM holds h JOIN sessions holder ON holder.id = h.session_id
+      WHERE h.repository_identity = repo.identity AND h.branch = s.branch AND holder.issue IS NOT NULL) THEN
+    RETURN false;
+  END IF;
+  refusal := coalesce(refusal, open_job(s, false, ruling->>'title', ruling->>'prompt', ruling->>'brief', gen_random_uuid()));
+
+  INSERT INTO forge_triggers VALUES (repo.identity, ruling->>'key', place, CASE WHEN refusal IS NULL THEN s.id END);
+  INSERT INTO audit_log (action, repository, repository_identity, branch, dispatch_id, detail)
+  SELECT CASE WHEN refusal IS NULL THEN 'trigger.accepted' ELSE 'trigger.refused' END, repo.name, repo.identity,
+    CASE WHEN refusal IS NULL THEN s.branch END, CASE WHEN refusal IS NULL THEN s.id END,
+    jsonb_build_object('sender', ruling->'sender', 'number', place, 'key', ruling->'key') || coalesce(refusal, '{}');
+  -- A stranger gets no answer, and neither does a label that came along with a mention.
+  PERFORM comment_on(s, place, CASE WHEN refusal IS NULL THEN 'Working on it' ELSE 'Nothing ran: ' || (refusal->>'message') END, NULL)
+  WHERE (ruling->'may_write')::boolean AND ((ruling->'is_comment')::boolean OR refusal->>'reason' IS DISTINCT FROM 'AlreadyWorking');
+  RETURN true;
+END $$;
+CALL expose('gateway_decide_trigger', 'hangar_gateway');

@@ -1,0 +1,66 @@
+-- Which repositories a sandbox may fetch from and push to through the gateway.
+
+-- By an agent's token or a delivery grant, whether or not that still works.
+CREATE OR REPLACE FUNCTION bearers_sandbox(token bytea) RETURNS sandboxes LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
+  SELECT sandboxes FROM sandboxes WHERE agent_token_hash = token
+  UNION ALL SELECT box FROM delivery_grants JOIN sandboxes box ON box.id = sandbox_id WHERE token_hash = token
+  LIMIT 1
+); END $$;
+
+CREATE OR REPLACE FUNCTION stale_grant(g delivery_grants) RETURNS jsonb LANGUAGE sql STABLE AS $$
+  SELECT CASE WHEN g.used THEN cause('GrantUsed', 'this delivery grant has been used')
+    WHEN g.expires_at <= now() THEN cause('GrantExpired', 'this delivery grant has expired') END
+$$;
+
+CREATE OR REPLACE FUNCTION grant_refusal(g delivery_grants, command jsonb) RETURNS jsonb LANGUAGE sql STABLE AS $$
+  SELECT coalesce(stale_grant(g), CASE
+    WHEN g.dispatch_id IS NULL THEN cause('JobMayOnlyFetch', 'a job''s agent may only fetch; its work is pushed for it')
+    WHEN command->>'branch' <> g.branch THEN cause('GrantForOtherRef', format('this delivery grant is only for %s', g.branch))
+    WHEN (command->>'old', command->>'new') <> (g.old_commit, g.new_commit) THEN
+      cause('GrantForOtherCommit', format('this delivery grant is only for going from %s to %s', g.old_commit, g.new_commit))
+  END)
+$$;
+
+-- Lets a sandbox read through alsoRead if its person may, and all who have had a turn in the session:
+-- a process or a file that an earlier turn left could pass on what is read.
+CREATE OR REPLACE FUNCTION admit_read(box sandboxes, key text) RETURNS jsonb LANGUAGE plpgsql AS $$
+DECLARE
+  s sessions := lock_session(box.session_id);
+  refusal jsonb := coalesce(no_access(s.person_id, ARRAY[key]), (
+    SELECT why FROM (SELECT DISTINCT person_id FROM dispatches WHERE session_id = s.id AND started_at IS NOT NULL) asker,
+      no_access(person_id, ARRAY[key]) why WHERE why IS NOT NULL LIMIT 1));
+BEGIN
+  UPDATE sessions SET reads = reads || key WHERE id = s.id AND key <> ALL (reads) AND refusal IS NULL;
+  RETURN refusal;
+END $$;
+
+CREATE OR REPLACE FUNCTION gateway_git_access(token bytea, repository text) RETURNS jsonb LANGUAGE plpgsql AS $$
+DECLARE
+  box sandboxes := agents_sandbox((bearers_sandbox(token)).agent_token_hash);
+  s sessions := (SELECT mine FROM sessions mine WHERE id = box.session_id);
+  own repositories := repository_of(s);
+  held delivery_grants := (SELECT g FROM delivery_grants g WHERE token_hash = token);
+  refusal jsonb := stale_grant(held);
+  asked repositories;
+BEGIN
+  IF box.id IS NULL THEN
+    RETURN refused(revoked());
+  ELSIF own.name IS NULL THEN
+    RETURN refused(repository_gone(s.repository));
+  END IF;
+  SELECT * INTO asked FROM repositories WHERE name = repository AND name = ANY (own.name || own.also_read);
+  IF NOT FOUND THEN
+    RETURN refused(cause('OtherRepository', format(
+      'this sandbox may reach only %s and the Repositories in its alsoRead', own.name)));
+  END IF;
+  IF asked.name <> own.name AND refusal IS NULL THEN
+    refusal := admit_read(box, access_key(asked.name, asked.identity));
+  END IF;
+  IF refusal IS NOT NULL THEN
+    RETURN refused(refusal);
+  END IF;
+  RETURN ok(sandbox_at_work(box) || jsonb_build_object('scan', own.scan,
+    'writable', asked.name = own.name AND (NOT s.job OR held.dispatch_id IS NOT NULL),
+    'url', asked.url, 'credential', asked.credential));
+END $$;
+CALL expose('gateway_git_access', 'hangar_gateway');

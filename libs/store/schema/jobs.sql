@@ -1,0 +1,127 @@
+-- A job's life: submission, delivery, its end, and going on as a session.
+
+CREATE OR REPLACE FUNCTION draft_job(id uuid, repo repositories, person uuid, branch text, take boolean) RETURNS sessions
+LANGUAGE plpgsql AS $$
+DECLARE
+  s sessions := draft_session(repo, person, coalesce(branch, 'hangar/job/' || left(id::text, 8) || right(id::text, 8)), NULL, take);
+BEGIN
+  s.id := id;
+  s.job := true;
+  s.resource_name := web_name(id);
+  RETURN s;
+END $$;
+
+-- Holds the branch and queues the work, or gives the cause against it.
+CREATE OR REPLACE FUNCTION open_job(s sessions, named boolean, title text, prompt text, brief text, message uuid) RETURNS jsonb
+LANGUAGE sql AS $$
+  SELECT coalesce(open_session(s, repository_of(s), named, title, NULL),
+    queue_dispatch(s.id, s.id, s.person_id, prompt, brief, s.resource_name, s.resource_uid, message))
+$$;
+
+CREATE OR REPLACE FUNCTION submit_job(id uuid, repository text, person uuid, branch text, take boolean, title text, prompt text,
+  brief text, private uuid DEFAULT NULL, message uuid DEFAULT gen_random_uuid(), resource text DEFAULT NULL,
+  uid text DEFAULT NULL) RETURNS jsonb LANGUAGE plpgsql AS $$
+DECLARE
+  repo repositories := (SELECT r FROM repositories r WHERE name = repository);
+  s sessions := draft_job(id, repo, person, branch, take);
+BEGIN
+  IF repo.name IS NULL THEN
+    RETURN repository_gone(repository);
+  END IF;
+  s.private_room := private;
+  s.resource_name := coalesce(resource, s.resource_name);
+  s.resource_uid := uid;
+  RETURN open_job(s, branch IS NOT NULL, title, prompt, brief, message);
+END $$;
+
+CREATE OR REPLACE FUNCTION app_submit_job(id uuid, repository text, branch text, take boolean, title text, prompt text, brief text)
+RETURNS jsonb LANGUAGE sql AS $$
+  SELECT submit_job(id, repository, held_person(), branch, take, title, prompt, brief)
+$$;
+CALL expose('app_submit_job', 'hangar_app');
+
+CREATE OR REPLACE FUNCTION operator_register_job(uid text, resource text, repository text, address text, branch text,
+  take boolean, title text, prompt text, brief text) RETURNS jsonb LANGUAGE sql AS $$
+  SELECT hold_person(on_roster(address));
+  SELECT lock_repository(identity) FROM repositories WHERE name = $3;
+  SELECT CASE WHEN EXISTS (SELECT FROM dispatches WHERE resource_uid = uid) THEN NULL
+    WHEN address IS NOT NULL AND on_roster(address) IS NULL THEN off_roster(address)
+    ELSE submit_job(gen_random_uuid(), $3, on_roster(address), $5, take, title, prompt, brief, resource => resource, uid => uid) END;
+$$;
+CALL expose('operator_register_job', 'hangar_operator');
+
+-- The companion makes the grant's token, so asking twice does no harm. A new grant ends the last.
+CREATE OR REPLACE FUNCTION companion_grant(token bytea, dispatch uuid, grant_hash bytea, from_commit text, to_commit text)
+RETURNS jsonb LANGUAGE plpgsql AS $$
+DECLARE
+  box sandboxes := lock_sandbox(token);
+  s sessions := lock_session(box.session_id);
+  turn dispatches := claimed_dispatch(token, dispatch);
+BEGIN
+  IF turn.phase IS DISTINCT FROM 'Running' OR NOT s.job THEN
+    RETURN not_claimed();
+  ELSIF turn.cancel_requested THEN
+    RETURN cause('Cancelled', 'cancelled before it pushed its work');
+  END IF;
+  INSERT INTO delivery_grants AS g VALUES (turn.id, grant_hash, box.id, s.branch, from_commit, to_commit, now() + interval '10 minutes')
+  ON CONFLICT (dispatch_id) DO UPDATE SET token_hash = grant_hash, old_commit = from_commit, new_commit = to_commit,
+    expires_at = excluded.expires_at, used = false WHERE g.token_hash <> grant_hash;
+  PERFORM audit_push('grant.issued', box.id, turn.id, NULL, 'refs/heads/' || s.branch, from_commit, to_commit, '{}') WHERE FOUND;
+  RETURN NULL;
+END $$;
+CALL expose('companion_grant', 'hangar_app');
+
+-- However a job ends, its branch is free, and whoever asked is told.
+CREATE OR REPLACE FUNCTION on_job_ended() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+  PERFORM close_session(NEW.id, NULL, cause('JobEnded', 'the job has ended'));
+  PERFORM tell(room_of(NEW.id), format('The job %s: %s', CASE NEW.phase WHEN 'Succeeded' THEN 'is done'
+    WHEN 'Failed' THEN 'failed' ELSE 'was cancelled' END, NEW.cause->>'message'), NEW.id);
+  UPDATE forge_tasks SET work = NULL WHERE session_id = NEW.id AND work ? 'pull_request';
+  PERFORM report_to_forge(NEW);
+  RETURN NULL;
+END $$;
+CREATE TRIGGER job_ended AFTER UPDATE OF finished_at ON dispatches FOR EACH ROW
+  WHEN (NEW.id = NEW.session_id AND OLD.finished_at IS NULL AND NEW.finished_at IS NOT NULL) EXECUTE FUNCTION on_job_ended();
+
+-- Gives the person's open session on the job's branch, and opens one if there is none.
+CREATE OR REPLACE FUNCTION app_continue_job(dispatch uuid, take boolean, title text) RETURNS jsonb LANGUAGE plpgsql AS $$
+DECLARE
+  person uuid := held_person();
+  ended sessions := (SELECT j FROM sessions j WHERE id = dispatch AND job AND sees_dispatch(id));
+  repo repositories := repository_of(ended);
+  s sessions := draft_session(repo, person, ended.branch, ended.base_branch, take);
+  held uuid;
+  refusal jsonb;
+BEGIN
+  IF ended.id IS NULL THEN
+    RETURN refused(no_such('job'));
+  ELSIF ended.state = 'open' THEN
+    RETURN refused(cause('JobNotEnded', 'the job has not ended; wait for it, or cancel it'));
+  ELSIF (ended.person_id = person OR take) IS NOT TRUE THEN
+    RETURN refused(cause('NotAnAdmin', 'only its own person may continue a job, or an admin with take_branch'));
+  ELSIF repo.name IS NULL THEN
+    RETURN refused(repository_gone(ended.repository));
+  END IF;
+  PERFORM lock_repository(repo.identity);
+  SELECT id INTO held FROM holds h JOIN sessions ON id = h.session_id
+  WHERE h.repository_identity = repo.identity AND h.branch = s.branch AND person_id = person AND NOT job;
+  IF FOUND THEN
+    RETURN ok(to_jsonb(held));
+  END IF;
+  s.resource_name := web_name(s.id);
+  s.reads := ended.reads;
+  -- A name of Hangar's that the job never came to create is still as good as a new one.
+  refusal := open_session(s, repo, NOT is_reserved(s.branch)
+      OR EXISTS (SELECT FROM creations WHERE repository_identity = repo.identity AND branch = s.branch),
+    CASE WHEN ended.private_room IS NULL THEN title ELSE s.branch END, NULL);
+  IF refusal IS NOT NULL THEN
+    RETURN refused(refusal);
+  END IF;
+  INSERT INTO checkpoints SELECT s.id, content FROM checkpoints WHERE session_id = ended.id;
+  RETURN ok(to_jsonb(s.id));
+END $$;
+CALL expose('app_continue_job', 'hangar_app');
+
+CREATE OR REPLACE VIEW api_jobs WITH (security_invoker) AS SELECT * FROM api_dispatches WHERE id = holder;
+GRANT SELECT ON api_jobs TO hangar_app;

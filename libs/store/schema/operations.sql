@@ -1,0 +1,60 @@
+-- For whoever runs the install: retention, metrics and restoring a backup.
+
+-- Removes one batch of each kind, so that no lock is held for long. Zero days keeps for ever.
+CREATE OR REPLACE FUNCTION retention_sweep(message_days bigint, console_days bigint) RETURNS jsonb LANGUAGE plpgsql AS $$
+DECLARE
+  batch CONSTANT integer := 5000;
+  old_message timestamptz := CASE WHEN message_days > 0 THEN now() - message_days * interval '1 day' END;
+  old_console timestamptz := CASE WHEN console_days > 0 THEN now() - console_days * interval '1 day' END;
+  swept jsonb;
+BEGIN
+  WITH said AS (
+    DELETE FROM messages WHERE id IN (SELECT id FROM messages WHERE created_at < old_message LIMIT batch) RETURNING 1
+  ), copied AS (
+    -- A dispatch holds copies of messages. Who asked, when, and at what cost stays.
+    UPDATE dispatches SET prompt = '', brief = '', reply = NULL
+    WHERE id IN (SELECT id FROM dispatches WHERE finished_at < old_message AND brief <> '' LIMIT batch) RETURNING 1
+  ), shown AS (
+    DELETE FROM console_events WHERE (dispatch_id, number) IN (
+      SELECT dispatch_id, number FROM console_events WHERE at < old_console LIMIT batch) RETURNING 1
+  ), printed AS (
+    UPDATE sandboxes SET setup_output = NULL
+    WHERE id IN (SELECT id FROM sandboxes WHERE ended_at < old_console AND setup_output IS NOT NULL LIMIT batch)
+  ), undelivered AS (
+    DELETE FROM checkpoints WHERE session_id IN (
+      SELECT session_id FROM checkpoints JOIN sessions ON id = session_id WHERE closed_at < old_console LIMIT batch)
+  ), streamed AS (
+    DELETE FROM room_events WHERE (room_id, number) IN (SELECT room_id, number FROM room_events
+      WHERE (kind = 'console' AND at < old_console) OR (kind <> 'console' AND at < old_message) LIMIT batch) RETURNING 1)
+  SELECT jsonb_build_object('messages', (SELECT count(*) FROM said), 'dispatch_texts', (SELECT count(*) FROM copied),
+    'console_events', (SELECT count(*) FROM shown), 'room_events', (SELECT count(*) FROM streamed)) INTO swept;
+  INSERT INTO audit_log (action, detail) SELECT 'retention.swept', swept WHERE swept @? '$.* ? (@ > 0)';
+  RETURN swept;
+END $$;
+CALL expose('retention_sweep', 'hangar_retention');
+
+CREATE OR REPLACE FUNCTION operator_gauges() RETURNS jsonb LANGUAGE sql STABLE AS $$
+  SELECT jsonb_build_object(
+    'queued', count(*) FILTER (WHERE phase = 'Queued'),
+    'running', count(*) FILTER (WHERE phase = 'Running'),
+    'succeeded', count(*) FILTER (WHERE phase = 'Succeeded'),
+    'failed', count(*) FILTER (WHERE phase = 'Failed'),
+    'occupied', (SELECT count(*) FROM occupants()),
+    'warm', (SELECT count(*) FROM sandboxes WHERE session_id IS NULL AND ended_at IS NULL),
+    'longest_wait_seconds', (SELECT coalesce(seconds_since(min(since)), 0) FROM waiting_line),
+    'oldest_push_seconds', (SELECT coalesce(seconds_since(min(started_at)), 0) FROM ref_updates WHERE outcome = 'pending'))
+  FROM dispatches WHERE finished_at IS NULL OR finished_at > now() - interval '15 minutes'
+$$;
+CALL expose('operator_gauges', 'hangar_operator');
+
+-- For the owner, before the services start on a restored database. What was unfinished at the backup may have run since.
+CREATE OR REPLACE FUNCTION after_restore() RETURNS void LANGUAGE plpgsql SET search_path = public, pg_temp AS $$
+DECLARE
+  why jsonb := cause('Restored', 'the database was restored from a backup');
+BEGIN
+  PERFORM end_dispatches(id, ARRAY['Queued', 'Running'], 'Failed', why) FROM sessions WHERE state = 'open';
+  PERFORM end_sandbox(id, why) FROM sandboxes WHERE ended_at IS NULL;
+  DELETE FROM forge_tasks;
+  DELETE FROM sign_ins;
+  INSERT INTO audit_log (action) VALUES ('database.restored');
+END $$;

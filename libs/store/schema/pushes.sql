@@ -1,0 +1,196 @@
+-- Deciding, recording and settling the pushes that pass through the gateway.
+
+CREATE POLICY with_session ON ref_updates FOR SELECT TO hangar_app
+  USING (EXISTS (SELECT FROM sessions s WHERE s.id = session_id));
+GRANT SELECT ON ref_updates TO hangar_app;
+
+CREATE OR REPLACE FUNCTION push_lease() RETURNS timestamptz LANGUAGE sql AS $$
+  SELECT clock_timestamp() + interval '10 seconds'
+$$;
+
+-- Decides a whole push. Each command is {ref, old, new} with either {branch, kind} or the gateway's own
+-- {refusal}. Gives a cause for every command, or null once the push is claimed and may go ahead.
+CREATE OR REPLACE FUNCTION gateway_begin_push(token bytea, push uuid, repository text, commands jsonb) RETURNS jsonb
+LANGUAGE plpgsql AS $$
+DECLARE
+  box sandboxes;
+  s sessions;
+  dispatch uuid;
+  held delivery_grants;
+  refusals jsonb[];
+BEGIN
+  box := bearers_sandbox(token);
+  SELECT * INTO s FROM sessions WHERE id = box.session_id;
+  PERFORM lock_repository(s.repository_identity);
+  dispatch := (running_dispatch(box)).id;
+  SELECT * INTO held FROM delivery_grants WHERE token_hash = token;
+
+  refusals := ARRAY(
+    SELECT CASE
+      WHEN (agents_sandbox(box.agent_token_hash)).id IS NULL THEN revoked()
+      WHEN (repository_of(s)).name IS DISTINCT FROM repository THEN
+        cause('OtherRepository', format('this sandbox may push only to %s', s.repository))
+      ELSE coalesce(c->'refusal', CASE WHEN s.job THEN grant_refusal(held, c) END,
+        push_refusal(s, c->>'branch', c->>'kind')) END
+    FROM jsonb_array_elements(commands) WITH ORDINALITY t(c, n) ORDER BY n);
+
+  IF cardinality(array_remove(refusals, NULL)) > 0 THEN
+    refusals := array_replace(refusals, NULL, cause('OtherRefRefused', 'another ref in this push was refused'));
+    PERFORM audit_push('push.refused', box.id, dispatch, repository, c->>'ref', c->>'old', c->>'new', refusals[n])
+    FROM jsonb_array_elements(commands) WITH ORDINALITY t(c, n);
+    RETURN to_jsonb(refusals);
+  END IF;
+
+  UPDATE delivery_grants SET used = true WHERE token_hash = token;
+  -- A push that creates a branch waits for the gateway to see that the name is free on the forge.
+  INSERT INTO ref_updates (push_id, repository_identity, branch, kind, old_commit, new_commit, person_id,
+    by_admin, session_id, sandbox_id, dispatch_id, forwarded, leased_until)
+  SELECT push, s.repository_identity, c->>'branch', c->>'kind', c->>'old', c->>'new', s.person_id,
+    is_admin(s.person_id), s.id, box.id, dispatch, NOT commands @> '[{"kind": "create"}]', push_lease()
+  FROM jsonb_array_elements(commands) c;
+  RETURN NULL;
+END $$;
+CALL expose('gateway_begin_push', 'hangar_gateway');
+
+-- For a push that is refused before it gets as far as a decision. It may have no commands yet.
+CREATE OR REPLACE FUNCTION gateway_refuse_push(token bytea, repository text, commands jsonb, why jsonb) RETURNS void
+LANGUAGE sql AS $$
+  SELECT audit_push('push.refused', box.id, (running_dispatch(box)).id, repository, c->>'ref', c->>'old', c->>'new', why)
+  FROM bearers_sandbox(token) box LEFT JOIN jsonb_array_elements(commands) c ON true
+$$;
+CALL expose('gateway_refuse_push', 'hangar_gateway');
+
+-- Keeps the push from being settled by another gateway. False means that no more of it may be sent.
+CREATE OR REPLACE FUNCTION gateway_renew_push(push uuid, forwarding boolean) RETURNS boolean LANGUAGE sql AS $$
+  WITH renewed AS (
+    UPDATE ref_updates SET leased_until = push_lease(), forwarded = forwarded OR forwarding
+    WHERE push_id = push AND outcome = 'pending' AND (forwarded OR leased_until > clock_timestamp())
+    RETURNING *)
+  SELECT EXISTS (SELECT FROM renewed JOIN sandboxes box ON box.id = sandbox_id WHERE box.ended_at IS NULL)
+    AND NOT EXISTS (SELECT FROM renewed JOIN holds h USING (repository_identity, branch)
+      WHERE h.session_id <> renewed.session_id)
+$$;
+CALL expose('gateway_renew_push', 'hangar_gateway');
+
+-- Takes [{branch, outcome, detail}] and ends the lease: refs that are left out stay pending.
+CREATE OR REPLACE FUNCTION gateway_settle_push(push uuid, verdicts jsonb) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+  settled record;
+BEGIN
+  -- In turn with decisions, which must see the pending row or the record and never neither.
+  PERFORM lock_repository(repository_identity) FROM (SELECT * FROM ref_updates WHERE push_id = push LIMIT 1) u;
+  FOR settled IN
+    UPDATE ref_updates u SET outcome = v.outcome
+    FROM jsonb_to_recordset(verdicts) v(branch text, outcome text, detail text)
+    WHERE u.push_id = push AND u.branch = v.branch
+      -- The forge's own word of success outranks a guess made while this gateway was out of reach.
+      AND (u.outcome = 'pending' OR (v.outcome = 'accepted' AND u.outcome <> 'accepted'))
+    RETURNING u.*, v.detail
+  LOOP
+    IF settled.kind = 'create' AND settled.outcome <> 'rejected' THEN
+      INSERT INTO creator_records AS r VALUES (settled.repository_identity, settled.branch, settled.person_id,
+        settled.session_id, settled.sandbox_id, settled.dispatch_id, settled.new_commit, settled.started_at,
+        settled.id)
+      ON CONFLICT (repository_identity, branch) DO UPDATE SET person_id = excluded.person_id,
+        session_id = excluded.session_id, sandbox_id = excluded.sandbox_id, dispatch_id = excluded.dispatch_id,
+        first_commit = excluded.first_commit, created_at = excluded.created_at,
+        ref_update_id = excluded.ref_update_id
+      WHERE r.ref_update_id < excluded.ref_update_id AND settled.outcome = 'accepted';
+    END IF;
+    IF settled.outcome = 'accepted' THEN
+      PERFORM note_tip(settled.repository_identity, settled.branch,
+        CASE WHEN settled.kind <> 'delete' THEN settled.new_commit END, settled.started_at);
+    END IF;
+    PERFORM audit_push('push.' || settled.outcome, settled.sandbox_id, settled.dispatch_id, NULL,
+      'refs/heads/' || settled.branch, settled.old_commit, settled.new_commit,
+      jsonb_strip_nulls(jsonb_build_object('kind', settled.kind, 'message', settled.detail)));
+  END LOOP;
+  UPDATE ref_updates SET leased_until = now() WHERE push_id = push AND outcome = 'pending' AND leased_until > now();
+END $$;
+CALL expose('gateway_settle_push', 'hangar_gateway');
+
+CREATE OR REPLACE FUNCTION are_tries_of_one_update(a ref_updates, b ref_updates) RETURNS boolean LANGUAGE sql IMMUTABLE AS $$
+  SELECT a.id <> b.id AND (a.repository_identity, a.branch, a.session_id, a.old_commit, a.new_commit)
+    = (b.repository_identity, b.branch, b.session_id, b.old_commit, b.new_commit)
+$$;
+
+-- For verdicts that were inferred from the branches' tips. A retry leaves the same tip, and the forge applies only
+-- one of the tries. So the last is settled first, and once one is accepted, the tip proves nothing for the others.
+CREATE OR REPLACE FUNCTION gateway_settle_lost_push(push uuid, verdicts jsonb) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+  PERFORM lock_repository(repository_identity) FROM (SELECT * FROM ref_updates WHERE push_id = push LIMIT 1) u;
+  PERFORM gateway_settle_push(push, coalesce(jsonb_agg(CASE
+    WHEN v->>'outcome' = 'accepted' AND (SELECT are_tries_of_one_update(u, newest) FROM ref_updates newest
+      WHERE repository_identity = u.repository_identity AND branch = u.branch AND outcome = 'accepted'
+      ORDER BY id DESC LIMIT 1)
+    THEN v || '{"outcome": "unknown"}' ELSE v END), '[]'))
+  FROM jsonb_array_elements(verdicts) v JOIN ref_updates u ON u.push_id = push AND u.branch = v->>'branch'
+  WHERE v->>'outcome' <> 'accepted' OR NOT EXISTS (SELECT FROM ref_updates retry
+    WHERE repository_identity = u.repository_identity AND outcome = 'pending' AND id > u.id
+      AND are_tries_of_one_update(u, retry));
+END $$;
+CALL expose('gateway_settle_lost_push', 'hangar_gateway');
+
+-- Pushes that no gateway is handling. What was never forwarded needs no word from the forge.
+-- Otherwise any Repository with the same identity gives a way to ask it.
+CREATE OR REPLACE FUNCTION gateway_unsettled_pushes() RETURNS jsonb LANGUAGE sql STABLE AS $$
+  SELECT coalesce(jsonb_agg(push), '[]') FROM (
+    SELECT push_id AS id, bool_or(forwarded) AS forwarded,
+      extract(epoch FROM now() - max(leased_until))::bigint AS idle_seconds,
+      jsonb_agg(jsonb_build_object('branch', u.branch, 'old', old_commit, 'new', new_commit)) AS updates,
+      (SELECT jsonb_build_object('url', url, 'credential', credential) FROM repositories
+        WHERE identity = u.repository_identity ORDER BY name = s.repository DESC LIMIT 1) AS forge
+    FROM ref_updates u JOIN sessions s ON s.id = u.session_id WHERE outcome = 'pending'
+    GROUP BY push_id, u.repository_identity, s.repository HAVING max(leased_until) <= now()
+    ORDER BY random() LIMIT 100) push
+$$;
+CALL expose('gateway_unsettled_pushes', 'hangar_gateway');
+
+-- From a person's own machine or in direct mode. No gateway saw the push, so this is only the companion's word.
+CREATE OR REPLACE FUNCTION note_unseen_push(box sandboxes, dispatch uuid, tip text) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+  s sessions := lock_session(box.session_id);
+  was text := (SELECT commit FROM branch_tips WHERE repository_identity = s.repository_identity AND branch = s.branch);
+BEGIN
+  IF (tip ~ '^([0-9a-f]{40}|[0-9a-f]{64})$' AND tip IS DISTINCT FROM was) IS NOT TRUE THEN
+    RETURN;
+  END IF;
+  PERFORM note_tip(s.repository_identity, s.branch, tip, now());
+  PERFORM audit_push('branch.outside_change', box.id, dispatch, NULL, 'refs/heads/' || s.branch, was, tip,
+    coalesce((SELECT companion_detail(c) FROM companions c WHERE id = s.companion_id), '{"direct": true}'));
+  WITH pushed AS (
+    INSERT INTO ref_updates (push_id, repository_identity, branch, kind, old_commit, new_commit, person_id, by_admin,
+      session_id, sandbox_id, dispatch_id, outcome, forwarded, leased_until)
+    SELECT gen_random_uuid(), s.repository_identity, s.branch, CASE WHEN was IS NULL THEN 'create' ELSE 'update' END,
+      coalesce(was, repeat('0', length(tip))), tip, s.person_id, is_admin(s.person_id), s.id, box.id, dispatch, 'accepted', true, now()
+    WHERE s.job RETURNING id)
+  INSERT INTO creator_records SELECT s.repository_identity, s.branch, s.person_id, s.id, box.id, dispatch, tip, now(), id FROM pushed
+  ON CONFLICT DO NOTHING;
+END $$;
+
+CREATE OR REPLACE FUNCTION forget_own_commits() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+  DELETE FROM own_commits WHERE session_id = NEW.id;
+  RETURN NULL;
+END $$;
+CREATE TRIGGER forget_own_commits AFTER UPDATE OF state ON sessions FOR EACH ROW
+  WHEN (NEW.state <> 'open') EXECUTE FUNCTION forget_own_commits();
+
+CREATE OR REPLACE FUNCTION gateway_note_pack(push uuid, commits text[], unscanned text) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+  -- Settling the push flushes these rows. If a crash loses them, the commits only count as someone else's.
+  IF unscanned IS NULL THEN
+    SET LOCAL synchronous_commit = off;
+  END IF;
+  INSERT INTO own_commits SELECT session_id, unnest(commits) FROM (SELECT * FROM ref_updates WHERE push_id = push LIMIT 1) u
+  ON CONFLICT DO NOTHING;
+  PERFORM audit_push('push.unscanned', sandbox_id, dispatch_id, NULL, 'refs/heads/' || branch, old_commit, new_commit,
+    jsonb_build_object('message', unscanned))
+  FROM ref_updates WHERE push_id = push AND unscanned IS NOT NULL;
+END $$;
+CALL expose('gateway_note_pack', 'hangar_gateway');
+
+CREATE OR REPLACE FUNCTION gateway_foreign_commit(session uuid, commits text[]) RETURNS text LANGUAGE sql STABLE AS $$
+  SELECT id FROM unnest(commits) id WHERE NOT EXISTS (SELECT FROM own_commits WHERE session_id = session AND commit = id) LIMIT 1
+$$;
+CALL expose('gateway_foreign_commit', 'hangar_gateway');

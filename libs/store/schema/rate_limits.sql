@@ -1,0 +1,24 @@
+-- Rate limits. They are kept in the database so that they hold across replicas of the server.
+
+-- Null if the use was counted, and otherwise the seconds until one will be.
+CREATE OR REPLACE FUNCTION spend(person uuid, what text, per_minute bigint) RETURNS integer LANGUAGE plpgsql AS $$
+DECLARE
+  share interval := interval '1 minute' / per_minute;
+  latest timestamptz := now() + interval '1 minute' - share;
+BEGIN
+  INSERT INTO rate_limits AS r VALUES (person, what, now() + share)
+  ON CONFLICT (person_id, kind) DO UPDATE SET paid_until = greatest(r.paid_until, now()) + share
+  WHERE r.paid_until <= latest;
+  RETURN CASE WHEN NOT FOUND THEN
+    (SELECT ceil(extract(epoch FROM paid_until - latest)) FROM rate_limits WHERE person_id = person AND kind = what) END;
+END $$;
+
+CREATE OR REPLACE FUNCTION app_spend(what text, per_minute bigint) RETURNS integer LANGUAGE plpgsql AS $$ BEGIN RETURN (
+  SELECT spend(required_person(), what, per_minute)
+); END $$;
+CALL expose('app_spend', 'hangar_app');
+
+CREATE OR REPLACE FUNCTION app_spend_sign_in(address text, per_minute bigint) RETURNS integer LANGUAGE sql AS $$
+  SELECT spend(id, 'sign-ins', per_minute) FROM people WHERE email = address
+$$;
+CALL expose('app_spend_sign_in', 'hangar_app');

@@ -1,0 +1,67 @@
+-- The operator's copies of Repository resources, and their access lists.
+
+-- Another name for the same address, or the same name for another, has an access list of its own.
+CREATE OR REPLACE FUNCTION access_key(name text, identity text) RETURNS text LANGUAGE sql IMMUTABLE AS $$
+  SELECT name || ' ' || identity
+$$;
+GRANT EXECUTE ON FUNCTION access_key TO hangar_app;
+
+-- The keys that a person may not use. Nobody, which is null, is on no list.
+CREATE OR REPLACE FUNCTION barred(person uuid) RETURNS text[] LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
+  SELECT ARRAY(SELECT key FROM access_lists list WHERE NOT EXISTS (
+    SELECT FROM people p WHERE id = person AND (email = ANY (list.people) OR p.groups && list.groups)))
+); END $$;
+
+CREATE OR REPLACE FUNCTION no_access(person uuid, keys text[]) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
+  SELECT cause('NoAccess', format('the Repository %s sets access, which does not include %s',
+    split_part(key, ' ', 1), coalesce(email_of(person), 'work with no person')))
+  FROM unnest(barred(person)) key WHERE key = ANY (keys) LIMIT 1
+); END $$;
+
+CREATE OR REPLACE FUNCTION current_barred() RETURNS text[] LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
+  SELECT barred(person) FROM current_person() person WHERE person IS NOT NULL
+); END $$;
+CALL expose('current_barred', 'hangar_app');
+
+CREATE POLICY access ON repositories FOR SELECT TO hangar_app
+  USING (NOT ARRAY[access_key(name, identity)] && (SELECT current_barred()));
+GRANT SELECT (name, identity, default_branch, members_name_branches, forge, direct) ON repositories TO hangar_app;
+
+CREATE OR REPLACE VIEW api_repositories WITH (security_invoker) AS
+  SELECT name, default_branch, members_name_branches FROM repositories;
+GRANT SELECT ON api_repositories TO hangar_app;
+
+CREATE OR REPLACE FUNCTION repository_gone(name text) RETURNS jsonb LANGUAGE sql IMMUTABLE AS $$
+  SELECT cause('RepositoryNotFound', format('there is no usable Repository named %s', name))
+$$;
+
+-- Null if the Repository is gone, or was made again for another address.
+CREATE OR REPLACE FUNCTION repository_of(s sessions) RETURNS repositories LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
+  SELECT repositories FROM repositories WHERE name = s.repository AND identity = s.repository_identity
+); END $$;
+
+CREATE OR REPLACE FUNCTION operator_put_access(name text, identity text, access jsonb) RETURNS void LANGUAGE sql AS $$
+  DELETE FROM access_lists WHERE key = access_key(name, identity);
+  INSERT INTO access_lists SELECT access_key(name, identity), people, groups
+  FROM jsonb_to_record(nullif(access, 'null')) list(people text[], groups text[]) WHERE people IS NOT NULL;
+$$;
+CALL expose('operator_put_access', 'hangar_operator');
+
+CREATE OR REPLACE FUNCTION operator_put_repository(repo jsonb) RETURNS void LANGUAGE sql AS $$
+  INSERT INTO repositories AS r SELECT * FROM jsonb_populate_record(NULL::repositories, repo)
+  ON CONFLICT (name) DO UPDATE SET identity = excluded.identity, url = excluded.url,
+    credential = excluded.credential, default_branch = excluded.default_branch,
+    protected_branches = excluded.protected_branches, members_name_branches = excluded.members_name_branches,
+    also_read = excluded.also_read, setup = excluded.setup, clone_filter = excluded.clone_filter,
+    sparse_paths = excluded.sparse_paths, forge = excluded.forge, direct = excluded.direct,
+    check_script = excluded.check_script, check_tries = excluded.check_tries, issue_label = excluded.issue_label,
+    scan = excluded.scan, dispatch_budget = excluded.dispatch_budget, daily_budget = excluded.daily_budget
+  WHERE r IS DISTINCT FROM excluded;
+  SELECT operator_put_access(repo->>'name', repo->>'identity', repo->'access');
+$$;
+CALL expose('operator_put_repository', 'hangar_operator');
+
+CREATE OR REPLACE FUNCTION operator_drop_repository(repository text) RETURNS void LANGUAGE sql AS $$
+  DELETE FROM repositories WHERE name = repository
+$$;
+CALL expose('operator_drop_repository', 'hangar_operator');

@@ -1,0 +1,51 @@
+-- How the operator matches rows to Kubernetes resources.
+
+-- Everything that must end if its resource is gone.
+CREATE OR REPLACE FUNCTION operator_inventory() RETURNS jsonb LANGUAGE sql STABLE AS $$
+  SELECT jsonb_build_object(
+    'repositories', ARRAY(SELECT name FROM repositories),
+    'warm', ARRAY(SELECT jsonb_build_object('id', id, 'class', pool) FROM sandboxes
+      WHERE session_id IS NULL AND ended_at IS NULL),
+    'sessions', ARRAY(SELECT jsonb_build_object('id', id, 'name', resource_name, 'uid', resource_uid)
+      FROM sessions WHERE state = 'open' AND resource_uid IS NOT NULL AND NOT job),
+    'jobs', ARRAY(SELECT jsonb_build_object('id', id, 'name', resource_name, 'uid', resource_uid)
+      FROM sessions WHERE state = 'open' AND resource_uid IS NOT NULL AND job),
+    'dispatches', ARRAY(SELECT jsonb_build_object('id', id, 'name', resource_name, 'uid', resource_uid)
+      FROM dispatches WHERE id <> session_id AND finished_at IS NULL AND NOT cancel_requested AND resource_uid IS NOT NULL))
+$$;
+CALL expose('operator_inventory', 'hangar_operator');
+
+-- What was asked for on the web and has no resource yet. No prompt is among it.
+CREATE OR REPLACE FUNCTION operator_unmirrored() RETURNS jsonb LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
+  SELECT jsonb_build_object(
+    'sessions', ARRAY(SELECT jsonb_build_object('id', id, 'name', resource_name, 'repository', repository,
+        'person', email_of(person_id), 'branch', branch, 'base_branch', base_branch, 'took_branch', took_branch,
+        'companion', (SELECT name FROM companions WHERE id = companion_id))
+      FROM sessions WHERE state = 'open' AND resource_uid IS NULL AND NOT job ORDER BY created_at),
+    'jobs', ARRAY(SELECT jsonb_build_object('id', id, 'name', resource_name, 'repository', repository,
+        'person', email_of(person_id), 'branch', branch, 'took_branch', took_branch)
+      FROM sessions WHERE state = 'open' AND resource_uid IS NULL AND job ORDER BY created_at),
+    'dispatches', ARRAY(SELECT jsonb_build_object('id', d.id, 'name', d.resource_name,
+        'person', email_of(d.person_id), 'session', jsonb_build_object('name', s.resource_name, 'uid', s.resource_uid))
+      FROM dispatches d JOIN sessions s ON s.id = d.session_id
+      WHERE d.resource_uid IS NULL AND s.state = 'open' AND s.resource_uid IS NOT NULL ORDER BY d.position))
+); END $$;
+CALL expose('operator_unmirrored', 'hangar_operator');
+
+-- A row takes a resource once. False for a copy, or for one whose row is gone.
+CREATE OR REPLACE FUNCTION operator_adopt_session(session uuid, uid text, resource text) RETURNS boolean
+LANGUAGE plpgsql AS $$
+BEGIN
+  UPDATE sessions SET resource_uid = uid WHERE id = session AND NOT job AND resource_name = resource AND resource_uid IS NULL;
+  RETURN FOUND;
+END $$;
+CALL expose('operator_adopt_session', 'hangar_operator');
+
+CREATE OR REPLACE FUNCTION operator_adopt_dispatch(dispatch uuid, uid text, resource text) RETURNS boolean
+LANGUAGE plpgsql AS $$
+BEGIN
+  UPDATE sessions SET resource_uid = uid WHERE id = dispatch AND job AND resource_name = resource AND resource_uid IS NULL;
+  UPDATE dispatches SET resource_uid = uid WHERE id = dispatch AND resource_name = resource AND resource_uid IS NULL;
+  RETURN FOUND;
+END $$;
+CALL expose('operator_adopt_dispatch', 'hangar_operator');

@@ -1,0 +1,140 @@
+-- Each room's numbered stream of events, and who is present in it.
+
+-- Has the streams of a room, or of a person, look again.
+CREATE OR REPLACE FUNCTION wake_streams(room_or_person uuid) RETURNS void LANGUAGE sql AS $$
+  SELECT pg_notify('hangar_stream', room_or_person::text)
+$$;
+
+-- A serial would let number 2 commit before number 1, and a reader skip it. The room's row lock does not.
+CREATE OR REPLACE FUNCTION emit(room uuid, what text, about uuid DEFAULT NULL, console integer DEFAULT NULL) RETURNS bigint
+LANGUAGE plpgsql AS $$
+DECLARE
+  given bigint;
+BEGIN
+  PERFORM wake_streams(room);
+  WITH drawn AS (
+    UPDATE rooms SET last_event = last_event + 1, active_at = CASE WHEN what = 'message' THEN now() ELSE active_at END
+    WHERE id = room RETURNING last_event)
+  INSERT INTO room_events SELECT room, last_event, what, about, console FROM drawn RETURNING number INTO given;
+  RETURN given;
+END $$;
+
+-- The next three fire for hangar_app's own statements, and so need the owner's rights.
+CREATE OR REPLACE FUNCTION on_message() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER SET search_path = public, pg_temp AS $$
+BEGIN
+  NEW.number := emit(NEW.room_id, 'message', NEW.id);
+  DELETE FROM presence WHERE room_id = NEW.room_id AND person_id = NEW.author_id AND typing;
+  RETURN NEW;
+END $$;
+CREATE TRIGGER emit BEFORE INSERT ON messages FOR EACH ROW EXECUTE FUNCTION on_message();
+
+CREATE OR REPLACE FUNCTION on_reaction() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER SET search_path = public, pg_temp AS $$
+BEGIN
+  PERFORM emit(room_id, 'reactions', id) FROM messages WHERE id = coalesce(NEW.message_id, OLD.message_id);
+  RETURN NULL;
+END $$;
+CREATE TRIGGER emit AFTER INSERT OR DELETE ON reactions FOR EACH ROW EXECUTE FUNCTION on_reaction();
+
+-- Wakes the room only if someone came or went: a renewal, or a second tab, changes nothing.
+CREATE OR REPLACE FUNCTION on_presence() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER SET search_path = public, pg_temp AS $$
+DECLARE
+  seat presence := CASE WHEN TG_OP = 'DELETE' THEN OLD ELSE NEW END;
+BEGIN
+  IF TG_OP = 'INSERT' THEN
+    DELETE FROM presence WHERE ctid IN (
+      SELECT ctid FROM presence WHERE room_id = seat.room_id AND until < now() FOR UPDATE SKIP LOCKED);
+  END IF;
+  PERFORM wake_streams(seat.room_id) WHERE (TG_OP <> 'UPDATE' OR OLD.until < now()) AND NOT EXISTS (
+    SELECT FROM presence WHERE (room_id, person_id, typing) = (seat.room_id, seat.person_id, seat.typing)
+      AND stream_id <> seat.stream_id AND until > now());
+  RETURN NULL;
+END $$;
+CREATE TRIGGER wake AFTER INSERT OR UPDATE OR DELETE ON presence FOR EACH ROW EXECUTE FUNCTION on_presence();
+
+CREATE OR REPLACE FUNCTION on_console_event() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+  PERFORM emit(room_of(session_id), 'console', id, NEW.number) FROM dispatches WHERE id = NEW.dispatch_id;
+  RETURN NULL;
+END $$;
+CREATE TRIGGER emit AFTER INSERT ON console_events FOR EACH ROW EXECUTE FUNCTION on_console_event();
+
+-- Whichever door a dispatch came through, its request and its end show in the room.
+CREATE OR REPLACE FUNCTION on_dispatch() RETURNS trigger LANGUAGE plpgsql AS $$
+DECLARE
+  room uuid := room_of(NEW.session_id);
+BEGIN
+  IF TG_OP = 'INSERT' THEN
+    INSERT INTO messages (id, room_id, author_kind, author_id, body, dispatch_id)
+    VALUES (NEW.message_id, room, 'user', NEW.person_id, NEW.prompt, NEW.id);
+  ELSIF NEW.phase <> OLD.phase THEN
+    -- The reply of an AgentError is the error, which its cause repeats.
+    INSERT INTO messages (room_id, author_kind, body, dispatch_id)
+    SELECT room, 'agent', NEW.reply, NEW.id WHERE NEW.reply <> '' AND NEW.cause->>'reason' <> 'AgentError';
+    PERFORM tell(room, concat('The turn failed: ', NEW.cause->>'message'), NEW.id)
+    WHERE NEW.phase = 'Failed' AND NEW.id <> NEW.session_id;
+  END IF;
+  PERFORM emit(room, 'dispatch', NEW.id);
+  PERFORM emit(room, 'room');
+  RETURN NULL;
+END $$;
+CREATE TRIGGER emit AFTER INSERT OR UPDATE OF phase, cause, cancel_requested, outside_change ON dispatches
+  FOR EACH ROW EXECUTE FUNCTION on_dispatch();
+
+CREATE OR REPLACE FUNCTION on_sandbox() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+  PERFORM emit(room_of(NEW.session_id), 'room');
+  RETURN NULL;
+END $$;
+CREATE TRIGGER emit AFTER INSERT OR UPDATE OF session_id, ready_at, ended_at ON sandboxes
+  FOR EACH ROW WHEN (NEW.session_id IS NOT NULL) EXECUTE FUNCTION on_sandbox();
+
+CREATE OR REPLACE FUNCTION on_setup_output() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+  PERFORM emit(room_of(NEW.session_id), 'setup', NEW.session_id);
+  RETURN NULL;
+END $$;
+CREATE TRIGGER emit_setup AFTER UPDATE OF setup_output ON sandboxes FOR EACH ROW
+  WHEN (NEW.session_id IS NOT NULL AND NEW.setup_output IS DISTINCT FROM OLD.setup_output)
+  EXECUTE FUNCTION on_setup_output();
+
+CREATE OR REPLACE FUNCTION on_session() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+  PERFORM tell(room_of(NEW.id), concat('The session has ended: ', NEW.cause->>'message'))
+  WHERE NEW.state <> OLD.state AND NOT NEW.job;
+  PERFORM emit(room_of(NEW.id), 'room');
+  RETURN NULL;
+END $$;
+CREATE TRIGGER emit AFTER UPDATE OF state, reads, trouble, pull_request ON sessions FOR EACH ROW EXECUTE FUNCTION on_session();
+
+CREATE POLICY with_room ON room_events FOR SELECT TO hangar_app USING (EXISTS (SELECT FROM rooms r WHERE r.id = room_id));
+GRANT SELECT ON room_events TO hangar_app;
+
+CREATE POLICY with_room ON presence FOR SELECT TO hangar_app USING (EXISTS (SELECT FROM rooms r WHERE r.id = room_id));
+CREATE POLICY own ON presence TO hangar_app
+  USING (person_id = (SELECT current_person()) AND EXISTS (SELECT FROM rooms r WHERE r.id = room_id));
+GRANT SELECT ON presence TO hangar_app;
+GRANT INSERT, UPDATE (until), DELETE ON presence TO hangar_app;
+
+-- The event is null once the retention sweep has taken what it was about.
+CREATE OR REPLACE VIEW api_room_events WITH (security_invoker) AS
+  SELECT e.room_id, e.number, CASE
+    WHEN kind IN ('message', 'reactions') THEN (SELECT jsonb_build_object(kind, m) FROM api_messages m WHERE id = subject)
+    WHEN kind = 'dispatch' THEN (SELECT jsonb_build_object(kind, d) FROM api_dispatches d WHERE id = subject)
+    WHEN kind = 'setup' THEN (SELECT jsonb_build_object(kind, s) FROM api_setups s WHERE session_id = subject)
+    WHEN kind = 'room' THEN (SELECT jsonb_build_object(kind, r) FROM api_rooms r WHERE id = e.room_id)
+    ELSE (SELECT jsonb_build_object(kind, c) FROM console_events c WHERE dispatch_id = subject AND number = console_number)
+    END AS event
+  FROM room_events e;
+GRANT SELECT ON api_room_events TO hangar_app;
+
+-- The places, from 0, of those tokens whose people see in this room exactly what the current person sees.
+-- It must know every policy under api_room_events: they ask for barred keys and for membership, and nothing else.
+CREATE OR REPLACE FUNCTION app_same_view(room uuid, tokens bytea[], personal boolean[]) RETURNS bigint[] LANGUAGE sql STABLE AS $$
+  SELECT ARRAY(SELECT place - 1 FROM unnest(tokens, personal) WITH ORDINALITY proof (token, is_personal, place)
+    JOIN people p ON p.id = (SELECT token_holder(token, is_personal))
+    WHERE (SELECT sees_room(room)) AND p.role IS NOT NULL AND barred(p.id) = (SELECT current_barred())
+      AND ((SELECT session_id FROM rooms WHERE id = room) IS NOT NULL
+        OR p.id IN (SELECT person_id FROM room_members WHERE room_id = room))
+    ORDER BY place)
+$$;
+CALL expose('app_same_view', 'hangar_app');

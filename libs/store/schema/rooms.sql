@@ -1,0 +1,105 @@
+-- Rooms, and the members of private ones.
+
+CREATE OR REPLACE FUNCTION keep_kind_of_room() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+  RAISE 'a private room never becomes a session room, and a session room keeps its session';
+END $$;
+CREATE TRIGGER keep_kind BEFORE UPDATE OF session_id ON rooms FOR EACH ROW EXECUTE FUNCTION keep_kind_of_room();
+
+CREATE OR REPLACE FUNCTION room_of(session uuid) RETURNS uuid LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
+  SELECT coalesce((SELECT id FROM rooms WHERE session_id = session), (SELECT private_room FROM sessions WHERE id = session))
+); END $$;
+
+CREATE OR REPLACE FUNCTION current_private_rooms() RETURNS SETOF uuid LANGUAGE sql STABLE AS $$
+  SELECT room_id FROM room_members WHERE person_id = (SELECT current_person())
+$$;
+CALL expose('current_private_rooms', 'hangar_app');
+
+CREATE POLICY with_session ON rooms FOR SELECT TO hangar_app
+  USING (EXISTS (SELECT FROM sessions s WHERE s.id = session_id));
+-- A session room is visible where its session is, by an earlier policy, and by no membership.
+CREATE POLICY members ON rooms FOR SELECT TO hangar_app
+  USING (session_id IS NULL AND id IN (SELECT current_private_rooms()));
+GRANT SELECT ON rooms TO hangar_app;
+
+CREATE POLICY members ON room_members FOR SELECT TO hangar_app USING (room_id IN (SELECT current_private_rooms()));
+GRANT SELECT ON room_members TO hangar_app;
+
+CREATE OR REPLACE VIEW api_rooms WITH (security_invoker) AS
+  SELECT r.id, r.position, r.name, r.session_id, r.repository, r.last_event, r.active_at, r.created_at,
+    (SELECT to_jsonb(s) FROM api_sessions s WHERE s.id = r.session_id) AS session,
+    (SELECT role FROM room_members WHERE room_id = r.id AND person_id = (SELECT current_person())) AS role,
+    EXISTS (SELECT FROM sessions WHERE id = r.session_id AND job) AS of_job, coalesce(mark.number, 0) AS read_to,
+    (SELECT count(*) FROM (SELECT FROM messages WHERE room_id = r.id AND number > coalesce(mark.number, 0)
+      AND author_id IS DISTINCT FROM (SELECT current_person()) LIMIT 100) few) AS unread
+  FROM rooms r LEFT JOIN read_marks mark ON mark.room_id = r.id;
+GRANT SELECT ON api_rooms TO hangar_app;
+
+CREATE OR REPLACE VIEW api_members WITH (security_invoker) AS
+  SELECT room_id, email, m.role FROM room_members m JOIN people p ON p.id = m.person_id;
+GRANT SELECT ON api_members TO hangar_app;
+
+CREATE OR REPLACE FUNCTION sees_room(room uuid) RETURNS boolean LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
+  SELECT CASE WHEN session_id IS NULL THEN id IN (SELECT current_private_rooms()) ELSE sees_session(session_id) END
+  FROM rooms WHERE id = room
+); END $$;
+
+CREATE OR REPLACE FUNCTION app_create_room(title text, repo text) RETURNS jsonb LANGUAGE plpgsql AS $$
+DECLARE
+  person uuid := held_person();
+  key text := (SELECT access_key(name, identity) FROM repositories WHERE name = repo);
+  refusal jsonb := CASE WHEN repo IS NOT NULL AND key IS NULL THEN repository_gone(repo) ELSE no_access(person, ARRAY[key]) END;
+  room uuid;
+BEGIN
+  IF refusal IS NOT NULL THEN
+    RETURN refused(refusal);
+  END IF;
+  INSERT INTO rooms (name, repository) VALUES (title, repo) RETURNING id INTO room;
+  INSERT INTO room_members VALUES (room, person, 'owner');
+  RETURN ok(to_jsonb(room));
+END $$;
+CALL expose('app_create_room', 'hangar_app');
+
+-- A null role removes. Owners may change anyone, and anyone may leave.
+CREATE OR REPLACE FUNCTION app_set_member(room uuid, address text, wanted text) RETURNS jsonb LANGUAGE plpgsql AS $$
+DECLARE
+  actor uuid := required_person();
+  person uuid;
+  was text;
+BEGIN
+  PERFORM hold_person(on_roster(address));
+  person := on_roster(address);
+  PERFORM FROM rooms WHERE id = room FOR NO KEY UPDATE;
+  SELECT role INTO was FROM room_members WHERE room_id = room AND person_id = person;
+  IF sees_room(room) IS NOT TRUE THEN
+    RETURN no_such('room');
+  ELSIF room NOT IN (SELECT current_private_rooms()) THEN
+    RETURN cause('SessionRoom', 'a session room has no members: it is open to all who may use its repository');
+  ELSIF (wanted IS NOT NULL OR person IS DISTINCT FROM actor)
+    AND NOT EXISTS (SELECT FROM room_members WHERE room_id = room AND person_id = actor AND role = 'owner') THEN
+    RETURN cause('NotAnOwner', 'only an owner of the room may manage its members');
+  ELSIF wanted IS NULL AND was IS NULL THEN
+    RETURN no_such('member');
+  ELSIF person IS NULL THEN
+    RETURN cause('InvalidPerson', off_roster(address)->>'message');
+  ELSIF wanted IS NOT DISTINCT FROM was THEN
+    RETURN NULL;
+  ELSIF was = 'owner' AND NOT EXISTS (
+      SELECT FROM room_members WHERE room_id = room AND person_id <> person AND role = 'owner') THEN
+    RETURN cause('LastOwner', 'a room needs an owner; make someone else one first');
+  END IF;
+
+  DELETE FROM room_members WHERE room_id = room AND person_id = person AND wanted IS NULL;
+  DELETE FROM presence WHERE room_id = room AND person_id = person AND wanted IS NULL;
+  INSERT INTO room_members SELECT room, person, wanted WHERE wanted IS NOT NULL
+  ON CONFLICT (room_id, person_id) DO UPDATE SET role = wanted;
+  PERFORM tell(room, format(CASE
+    WHEN wanted IS NULL AND person = actor THEN '%s left the room.'
+    WHEN wanted IS NULL THEN '%s removed %s.'
+    WHEN wanted = 'owner' THEN '%s made %s an owner.'
+    WHEN was IS NULL THEN '%s added %s.'
+    ELSE '%s made %s a member.' END, email_of(actor), address));
+  PERFORM emit(room, 'room');
+  RETURN NULL;
+END $$;
+CALL expose('app_set_member', 'hangar_app');

@@ -1,0 +1,82 @@
+-- Starting and ending a session's sandboxes.
+
+CREATE POLICY with_session ON sandboxes FOR SELECT TO hangar_app
+  USING (EXISTS (SELECT FROM sessions s WHERE s.id = session_id));
+-- Not the hashes, which the companion's functions accept.
+GRANT SELECT (session_id, created_at, ready_at, setup_output, cause) ON sandboxes TO hangar_app;
+
+CREATE OR REPLACE VIEW api_setups WITH (security_invoker) AS
+  SELECT id AS session_id,
+    (SELECT setup_output FROM sandboxes WHERE session_id = s.id ORDER BY created_at DESC LIMIT 1) AS output
+  FROM sessions s;
+GRANT SELECT ON api_setups TO hangar_app;
+
+CREATE OR REPLACE FUNCTION sandbox_row(box sandboxes) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
+  SELECT jsonb_build_object('id', box.id, 'pod_name', box.pod_name, 'isolation', box.isolation,
+    'ready', box.ready_at IS NOT NULL, 'in_setup', box.setup_output IS NOT NULL, 'holds_work', box.holds_work,
+    'ended', box.cause, 'age_seconds', seconds_since(box.created_at), 'settings', box.settings - 'env')
+); END $$;
+
+-- A turn lost with its sandbox fails and never runs again. If the sandbox never became ready, the
+-- next one would likely fail too, so the waiting turns fail with it and no loop of pods begins. A pod
+-- that was taken away says little about the next, so they outlast two of those.
+CREATE OR REPLACE FUNCTION end_sandbox(sandbox uuid, why jsonb) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+  ended sandboxes;
+  lost text[];
+BEGIN
+  PERFORM lock_session(session_id) FROM sandboxes WHERE id = sandbox;
+  UPDATE sandboxes SET ended_at = now(), cause = why WHERE id = sandbox AND ended_at IS NULL
+  RETURNING * INTO ended;
+  IF ended.session_id IS NULL OR is_suspension(why) OR why->>'reason' = 'Delivered' THEN
+    RETURN;
+  END IF;
+  lost := CASE WHEN ended.ready_at IS NOT NULL OR (why->>'reason' IN ('PodDeleted', 'Evicted') AND 3 > (
+      SELECT count(*) FROM sandboxes WHERE session_id = ended.session_id AND ready_at IS NULL AND ended_at > (
+        SELECT min(queued_at) FROM dispatches WHERE session_id = ended.session_id AND finished_at IS NULL)))
+    THEN ARRAY['Running'] ELSE ARRAY['Queued', 'Running'] END;
+  -- Otherwise the turn's failure, or the session's end, tells the room.
+  PERFORM tell(room_of(id), concat('The sandbox has stopped: ', why->>'message')) FROM sessions s
+  WHERE id = ended.session_id AND state = 'open'
+    AND NOT EXISTS (SELECT FROM dispatches WHERE session_id = s.id AND finished_at IS NULL AND phase = ANY (lost));
+  PERFORM end_dispatches(ended.session_id, lost, 'Failed', why);
+END $$;
+
+-- False if the session has closed or has a sandbox already.
+CREATE OR REPLACE FUNCTION operator_add_sandbox(sandbox uuid, session uuid, pod text, companion_hash bytea,
+  agent_hash bytea, settings jsonb) RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+  INSERT INTO sandboxes (id, session_id, pod_name, companion_token_hash, agent_token_hash, settings)
+  SELECT sandbox, s.id, pod, companion_hash, agent_hash, settings FROM lock_session(session) s
+  WHERE s.state = 'open'
+  ON CONFLICT DO NOTHING;
+  RETURN FOUND;
+END $$;
+CALL expose('operator_add_sandbox', 'hangar_operator');
+
+CREATE OR REPLACE FUNCTION operator_end_sandbox(sandbox uuid, why jsonb) RETURNS void LANGUAGE sql AS $$
+  SELECT end_sandbox(sandbox, why)
+$$;
+CALL expose('operator_end_sandbox', 'hangar_operator');
+
+-- Does nothing if work has come since the operator looked.
+CREATE OR REPLACE FUNCTION operator_suspend(sandbox uuid, why jsonb) RETURNS void LANGUAGE sql AS $$
+  SELECT lock_session(session_id) FROM sandboxes WHERE id = sandbox;
+  SELECT end_sandbox(id, why) FROM sandboxes box WHERE id = sandbox AND NOT holds_work
+    AND NOT EXISTS (SELECT FROM dispatches WHERE session_id = box.session_id AND finished_at IS NULL);
+$$;
+CALL expose('operator_suspend', 'hangar_operator');
+
+-- An agent's token works once its sandbox is checked and has a session, until it ends.
+CREATE OR REPLACE FUNCTION agents_sandbox(token bytea) RETURNS sandboxes LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
+  SELECT sandboxes FROM sandboxes
+  WHERE agent_token_hash = token AND ended_at IS NULL AND isolation IN ('enforced', 'waived') AND session_id IS NOT NULL
+); END $$;
+
+CREATE OR REPLACE FUNCTION running_dispatch(box sandboxes) RETURNS dispatches LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
+  SELECT dispatches FROM dispatches WHERE session_id = box.session_id AND phase = 'Running' AND sandbox_id = box.id
+); END $$;
+
+CREATE OR REPLACE FUNCTION sandbox_at_work(box sandboxes) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
+  SELECT jsonb_build_object('sandbox', box.id, 'session', box.session_id, 'dispatch', (running_dispatch(box)).id)
+); END $$;

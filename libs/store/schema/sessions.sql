@@ -1,0 +1,249 @@
+-- Opening, reading and closing sessions. The web API and the operator call the same functions, so each rule exists once.
+
+-- Whatever changes a session's sandboxes or dispatches takes this lock first.
+CREATE OR REPLACE FUNCTION lock_session(session uuid) RETURNS sessions LANGUAGE plpgsql AS $$ BEGIN RETURN (
+  SELECT sessions FROM sessions WHERE id = session FOR NO KEY UPDATE
+); END $$;
+
+CREATE OR REPLACE FUNCTION is_suspension(why jsonb) RETURNS boolean LANGUAGE sql IMMUTABLE AS $$
+  SELECT why->>'reason' IN ('Suspended', 'IdleTimeout')
+$$;
+GRANT EXECUTE ON FUNCTION is_suspension TO hangar_app;
+
+-- Fills in what a request left to the repository. The caller then names the resource.
+CREATE OR REPLACE FUNCTION draft_session(repo repositories, person uuid, branch text, base text, take boolean)
+RETURNS sessions LANGUAGE plpgsql AS $$
+DECLARE
+  s sessions;
+BEGIN
+  s.id := gen_random_uuid();
+  s.repository := repo.name;
+  s.repository_identity := repo.identity;
+  s.reads := ARRAY[access_key(repo.name, repo.identity)];
+  s.person_id := person;
+  s.branch := coalesce(branch, 'hangar/session/' || left(s.id::text, 8) || right(s.id::text, 8));
+  s.base_branch := coalesce(base, repo.default_branch);
+  s.took_branch := take;
+  s.job := false;
+  s.state := 'open';
+  s.created_at := now();
+  RETURN s;
+END $$;
+
+-- Why a person may not have work done in a session.
+CREATE OR REPLACE FUNCTION asker_refusal(s sessions, person uuid) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
+  -- For an issue's job, the forge has vouched for whoever asked.
+  SELECT coalesce(CASE WHEN s.issue IS NULL THEN no_access(person, s.reads) END, (
+    SELECT coalesce(no_access(c.person_id, s.reads), CASE WHEN NOT may_direct(c, person) THEN cause('CompanionNotShared',
+      format('this session runs on %s, a machine of %s, who has not allowed %s to use it', c.name, email_of(c.person_id),
+        coalesce(email_of(person), 'work with no person'))) END)
+    FROM companions c WHERE id = s.companion_id))
+); END $$;
+
+-- The one decision. It opens the session with its hold and audit rows, or gives the cause against it.
+CREATE OR REPLACE FUNCTION open_session(s sessions, repo repositories, named boolean, title text, companion text) RETURNS jsonb
+LANGUAGE plpgsql AS $$
+DECLARE
+  hand jsonb;
+  hold jsonb;
+  base jsonb;
+  refusal jsonb;
+BEGIN
+  s.companion_id := companion_for(companion, s.person_id);
+  IF companion IS NOT NULL AND s.companion_id IS NULL THEN
+    RETURN cause('CompanionNotFound', format('%s has no companion named %s, and not exactly one of that name allows them',
+      coalesce(email_of(s.person_id), 'work with no person'), companion));
+  END IF;
+  PERFORM lock_repository(repo.identity);
+  IF named THEN
+    hand := foreign_hand(repo.identity, s.branch, s.person_id);
+  END IF;
+  hold := hold_against(repo.identity, s.branch, s.id);
+  base := foreign_base(repo.identity, s.base_branch, s.person_id);
+  refusal := coalesce(
+    asker_refusal(s, s.person_id),
+    CASE WHEN s.took_branch AND NOT is_admin(s.person_id) THEN
+      cause('NotAnAdmin', 'only an admin may take a branch; ask one to, or choose another branch') END,
+    CASE WHEN named THEN firm_refusal(repo, s.branch, s.person_id, s.id) ELSE protection(repo.identity, s.branch) END,
+    CASE WHEN NOT s.took_branch THEN coalesce(hand || hold, hold, hand, base) END);
+  IF refusal IS NOT NULL THEN
+    PERFORM audit_session('session.branch_refused', s, s.person_id, refusal);
+    RETURN refusal;
+  END IF;
+
+  IF hold IS NOT NULL THEN
+    PERFORM close_session((hold->>'holder')::uuid, s.person_id,
+      cause('BranchTaken', format('%s took the branch %s', email_of(s.person_id), s.branch)));
+  END IF;
+  SELECT pull_request, pull_number INTO s.pull_request, s.pull_number FROM sessions
+  WHERE repository_identity = repo.identity AND branch = s.branch AND pull_request IS NOT NULL ORDER BY created_at DESC LIMIT 1;
+  INSERT INTO sessions SELECT s.*;
+  INSERT INTO rooms (name, session_id) SELECT coalesce(title, s.resource_name), s.id WHERE s.private_room IS NULL;
+  INSERT INTO holds VALUES (repo.identity, s.branch, s.id);
+  IF coalesce(hold, hand, base) IS NOT NULL THEN
+    PERFORM audit_session('session.branch_override', s, s.person_id,
+      coalesce(base, '{}') || coalesce(hold, '{}') || coalesce(hand, '{}'));
+  END IF;
+  PERFORM audit_session('session.opened', s, s.person_id,
+    jsonb_strip_nulls(jsonb_build_object('base_branch', s.base_branch, 'companion', companion,
+      'job', nullif(s.job, false), 'issue', s.issue, 'direct', nullif(repo.direct, false))));
+  RETURN NULL;
+END $$;
+
+CREATE OR REPLACE FUNCTION close_session(session uuid, actor uuid, why jsonb) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+  s sessions := lock_session(session);
+BEGIN
+  IF s.state = 'open' THEN
+    UPDATE sessions SET state = 'closed', cause = why, closed_at = now() WHERE id = s.id;
+    DELETE FROM holds WHERE session_id = s.id;
+    -- A job's has what it did not deliver, for a session that continues it.
+    DELETE FROM checkpoints WHERE session_id = s.id AND NOT s.job;
+    PERFORM leave_line(s.id);
+    PERFORM end_dispatches(s.id, ARRAY['Queued', 'Running'], 'Cancelled', why);
+    PERFORM end_sandbox(id, why) FROM sandboxes WHERE session_id = s.id AND ended_at IS NULL;
+    PERFORM audit_session('session.closed', s, actor, why);
+  END IF;
+END $$;
+
+-- Whether a push that another session began on the branch may still land.
+CREATE OR REPLACE FUNCTION awaits_push(s sessions) RETURNS boolean LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
+  SELECT EXISTS (SELECT FROM ref_updates
+    WHERE repository_identity = s.repository_identity AND branch = s.branch AND session_id <> s.id
+      AND outcome = 'pending' AND (forwarded OR leased_until > now()))
+); END $$;
+
+CREATE POLICY access ON sessions FOR SELECT TO hangar_app USING (NOT reads && (SELECT current_barred()));
+GRANT SELECT ON sessions TO hangar_app;
+
+CREATE OR REPLACE VIEW api_sessions WITH (security_invoker) AS
+  SELECT s.id, room.id AS room_id, room.position, room.name AS title, s.resource_name AS resource, s.repository,
+    s.changes, (SELECT count(*) FROM dispatches WHERE session_id = s.id AND finished_at IS NULL AND phase = 'Queued') AS waiting,
+    p.email AS person, s.branch, s.base_branch, s.created_at, s.closed_at,
+    (SELECT name FROM companions WHERE id = s.companion_id) AS companion,
+    s.job, s.pull_request, coalesce(repo.direct, false) AS direct, coalesce(repo.forge, 'Plain') AS forge,
+    coalesce(s.cause, s.trouble, box.cause) AS cause,
+    CASE
+      WHEN s.state = 'closed' THEN 'Closed'
+      WHEN box.created_at IS NOT NULL AND box.cause IS NULL AND box.ready_at IS NULL THEN 'Starting'
+      WHEN is_suspension(s.trouble) THEN 'Suspended'
+      WHEN s.trouble IS NOT NULL OR (box.created_at IS NULL AND s.companion_id IS NULL) THEN 'Pending'
+      WHEN is_suspension(box.cause) THEN 'Suspended'
+      WHEN box.cause->>'reason' <> 'Delivered' THEN 'Failed'
+      WHEN EXISTS (SELECT FROM dispatches WHERE session_id = s.id AND phase = 'Running') THEN 'Working'
+      ELSE 'Ready' END AS phase
+  FROM sessions s
+  JOIN rooms room ON room.session_id = s.id
+  LEFT JOIN people p ON p.id = s.person_id
+  LEFT JOIN repositories repo ON repo.name = s.repository
+  LEFT JOIN LATERAL (SELECT created_at, ready_at, cause FROM sandboxes WHERE session_id = s.id
+    ORDER BY created_at DESC LIMIT 1) box ON true;
+GRANT SELECT ON api_sessions TO hangar_app;
+
+CREATE OR REPLACE FUNCTION sees_session(session uuid) RETURNS boolean LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
+  SELECT EXISTS (SELECT FROM sessions WHERE id = session AND NOT reads && keys) FROM barred(required_person()) keys
+); END $$;
+
+CREATE OR REPLACE FUNCTION app_open_session(repository text, branch text, base text, take boolean, title text, companion text)
+RETURNS jsonb LANGUAGE plpgsql AS $$
+DECLARE
+  person uuid := held_person();
+  repo repositories;
+  s sessions;
+  refusal jsonb;
+BEGIN
+  SELECT * INTO repo FROM repositories WHERE name = repository;
+  IF NOT FOUND THEN
+    RETURN refused(repository_gone(repository));
+  END IF;
+  s := draft_session(repo, person, branch, base, take);
+  s.resource_name := web_name(s.id);
+  refusal := open_session(s, repo, branch IS NOT NULL, title, companion);
+  RETURN CASE WHEN refusal IS NULL THEN ok(to_jsonb(s.id)) ELSE refused(refusal) END;
+END $$;
+CALL expose('app_open_session', 'hangar_app');
+
+CREATE OR REPLACE FUNCTION app_awaits_push(session uuid) RETURNS boolean LANGUAGE sql STABLE AS $$
+  SELECT EXISTS (SELECT FROM sessions s WHERE id = session AND sees_session(id) AND awaits_push(s))
+$$;
+CALL expose('app_awaits_push', 'hangar_app');
+
+CREATE OR REPLACE FUNCTION app_close_session(session uuid) RETURNS jsonb LANGUAGE plpgsql AS $$
+DECLARE
+  person uuid := required_person();
+  s sessions := lock_session(session);
+BEGIN
+  IF s.id IS NULL THEN
+    RETURN no_such('session');
+  ELSIF s.person_id IS DISTINCT FROM person AND NOT is_admin(person) THEN
+    RETURN CASE WHEN sees_session(s.id)
+      THEN cause('NotAnAdmin', 'only an admin may close a session that is not their own') ELSE no_such('session') END;
+  END IF;
+  PERFORM close_session(s.id, person, cause('Closed', format('%s closed the session', email_of(person))));
+  RETURN NULL;
+END $$;
+CALL expose('app_close_session', 'hangar_app');
+
+CREATE OR REPLACE FUNCTION operator_register_session(uid text, resource text, repository text, address text,
+  branch text, base text, take boolean, companion text) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+  repo repositories;
+  s sessions;
+BEGIN
+  SELECT * INTO STRICT repo FROM repositories WHERE name = repository;
+  PERFORM hold_person(on_roster(address));
+  PERFORM lock_repository(repo.identity);
+  IF EXISTS (SELECT FROM sessions WHERE resource_uid = uid) THEN
+    RETURN;
+  END IF;
+  s := draft_session(repo, on_roster(address), branch, base, take);
+  s.resource_name := resource;
+  s.resource_uid := uid;
+  IF address IS NOT NULL AND s.person_id IS NULL THEN
+    s.cause := off_roster(address);
+  ELSE
+    s.cause := open_session(s, repo, branch IS NOT NULL, NULL, companion);
+  END IF;
+  IF s.cause IS NOT NULL THEN
+    s.state := 'refused';
+    INSERT INTO sessions SELECT s.*;
+  END IF;
+END $$;
+CALL expose('operator_register_session', 'hangar_operator');
+
+CREATE OR REPLACE FUNCTION operator_session(uid text) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
+  SELECT jsonb_build_object(
+    'id', s.id, 'state', s.state, 'cause', s.cause, 'branch', s.branch,
+    'room', (SELECT id FROM rooms WHERE session_id = s.id),
+    'repository_identity', s.repository_identity, 'awaits_push', awaits_push(s),
+    'trouble', s.trouble, 'pull_request', s.pull_request,
+    'companion', (SELECT jsonb_build_object('name', name, 'online', is_recent(seen_at),
+        'silent_seconds', seconds_since(seen_at)) FROM companions WHERE id = s.companion_id),
+    'idle_seconds', seconds_since(free_since),
+    'queued_seconds', (SELECT seconds_since(greatest(min(queued_at), free_since))
+      FROM dispatches WHERE session_id = s.id AND finished_at IS NULL AND phase = 'Queued' HAVING count(*) > 0),
+    'turn_seconds', (SELECT seconds_since(started_at) FROM dispatches WHERE session_id = s.id AND phase = 'Running'),
+    'outside_change', (SELECT outside_change FROM dispatches WHERE session_id = s.id AND started_at IS NOT NULL
+      ORDER BY position DESC LIMIT 1),
+    'sandbox', (SELECT sandbox_row(box) FROM sandboxes box WHERE session_id = s.id ORDER BY created_at DESC LIMIT 1))
+  FROM sessions s, LATERAL (SELECT greatest((SELECT max(finished_at) FROM dispatches WHERE session_id = s.id),
+    (SELECT max(ready_at) FROM sandboxes WHERE session_id = s.id))) latest(free_since)
+  WHERE resource_uid = uid
+); END $$;
+CALL expose('operator_session', 'hangar_operator');
+
+CREATE OR REPLACE FUNCTION operator_note_trouble(session uuid, why jsonb) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+  s sessions := lock_session(session);
+BEGIN
+  UPDATE sessions SET trouble = why WHERE id = s.id;
+  PERFORM tell(room_of(s.id), format('The %s is waiting: %s', noun(s), why->>'message'))
+  WHERE why->>'reason' <> coalesce(s.trouble->>'reason', '') AND NOT is_suspension(why);
+  PERFORM leave_line(s.id) WHERE why->>'reason' IS DISTINCT FROM 'WaitingForCapacity';
+END $$;
+CALL expose('operator_note_trouble', 'hangar_operator');
+
+CREATE OR REPLACE FUNCTION operator_close_session(session uuid, why jsonb) RETURNS void LANGUAGE sql AS $$
+  SELECT close_session(session, NULL, why)
+$$;
+CALL expose('operator_close_session', 'hangar_operator');

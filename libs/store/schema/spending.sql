@@ -1,0 +1,78 @@
+-- What the model has cost, and the budgets on that. Days are counted in UTC.
+
+CREATE POLICY with_dispatch ON model_usage FOR SELECT TO hangar_app
+  USING ((SELECT current_is_admin()) OR EXISTS (SELECT FROM dispatches d WHERE d.id = dispatch_id));
+GRANT SELECT ON model_usage TO hangar_app;
+
+CREATE OR REPLACE FUNCTION today() RETURNS date LANGUAGE sql STABLE AS $$
+  SELECT (now() AT TIME ZONE 'UTC')::date
+$$;
+
+CREATE OR REPLACE FUNCTION spent_budget(d dispatches, repo repositories, budgets jsonb) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
+BEGIN
+  RETURN (SELECT cause('BudgetSpent', format('%s has spent its budget of $%s%s', who, trim_scale(most), remedy)) FROM (VALUES
+    ('this dispatch', coalesce(repo.dispatch_budget, (budgets->>'perDispatch')::numeric),
+      (SELECT sum(cost) FROM model_usage WHERE dispatch_id = d.id),
+      '; ask again to go on, or raise ' || CASE WHEN repo.dispatch_budget IS NULL
+        THEN 'model.budgets.perDispatch' ELSE 'the Repository''s budget.perDispatch' END),
+    ('the account ' || email_of(d.person_id), (budgets->>'perPersonPerDay')::numeric,
+      (SELECT sum(cost) FROM model_usage WHERE day = today() AND person_id = d.person_id),
+      ' for today; wait for midnight UTC, or raise model.budgets.perPersonPerDay'),
+    ('the repository ' || repo.name, coalesce(repo.daily_budget, (budgets->>'perRepositoryPerDay')::numeric),
+      (SELECT sum(cost) FROM model_usage WHERE day = today() AND repository_identity = repo.identity),
+      ' for today; wait for midnight UTC, or raise its budget.perDay')
+  ) budget(who, most, spent, remedy) WHERE spent >= most LIMIT 1);
+END $$;
+
+CREATE OR REPLACE FUNCTION gateway_model_access(token bytea, budgets jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
+DECLARE
+  box sandboxes := agents_sandbox(token);
+  turn dispatches := running_dispatch(box);
+  s sessions := (SELECT mine FROM sessions mine WHERE id = box.session_id);
+  repo repositories := repository_of(s);
+  spent jsonb;
+BEGIN
+  IF box.id IS NULL THEN
+    RETURN refused(revoked());
+  ELSIF turn.id IS NULL THEN
+    RETURN refused(cause('NoDispatch', 'a sandbox may use the model only while a dispatch runs in it'));
+  ELSIF repo.name IS NULL THEN
+    RETURN refused(repository_gone(s.repository));
+  END IF;
+  spent := spent_budget(turn, repo, budgets);
+  IF spent IS NOT NULL THEN
+    PERFORM audit_push('budget.refused', box.id, turn.id, NULL, NULL, NULL, NULL, spent)
+    WHERE NOT EXISTS (SELECT FROM audit_log WHERE dispatch_id = turn.id AND action = 'budget.refused');
+    RETURN refused(spent);
+  END IF;
+  RETURN ok(jsonb_build_object('sandbox', box.id, 'session', s.id, 'dispatch', turn.id, 'settings', box.settings - 'env'));
+END $$;
+CALL expose('gateway_model_access', 'hangar_gateway');
+
+CREATE OR REPLACE FUNCTION metered(dispatch uuid) RETURNS jsonb LANGUAGE sql STABLE AS $$
+  SELECT jsonb_build_object('input_tokens', least(sum(input), most), 'output_tokens', least(sum(output), most),
+    'cache_read_input_tokens', least(sum(cache_read), most), 'cache_creation_input_tokens', least(sum(cache_write), most),
+    'cost_usd', round(sum(cost), 6))
+  FROM model_usage, (VALUES (4294967295)) u32(most) WHERE dispatch_id = dispatch GROUP BY most
+$$;
+
+-- A request can outlast its dispatch.
+CREATE OR REPLACE FUNCTION gateway_meter(dispatch uuid, name text, tokens jsonb, dollars double precision) RETURNS void LANGUAGE sql AS $$
+  INSERT INTO model_usage AS u
+  SELECT d.id, today(), name, s.id, d.person_id, s.repository, s.repository_identity, 1, (tokens->'input')::bigint,
+    (tokens->'output')::bigint, (tokens->'cache_read')::bigint, (tokens->'cache_write')::bigint, dollars::numeric
+  FROM dispatches d, lock_session(d.session_id) s WHERE d.id = dispatch
+  ON CONFLICT (dispatch_id, day, model) DO UPDATE SET requests = u.requests + 1, input = u.input + excluded.input,
+    output = u.output + excluded.output, cache_read = u.cache_read + excluded.cache_read,
+    cache_write = u.cache_write + excluded.cache_write, cost = u.cost + excluded.cost;
+  UPDATE dispatches SET usage = metered(id) WHERE id = dispatch AND finished_at IS NOT NULL;
+$$;
+CALL expose('gateway_meter', 'hangar_gateway');
+
+-- The CLI's own figure stands only where no gateway is in between.
+CREATE OR REPLACE FUNCTION on_dispatch_ending() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+  NEW.usage := coalesce(metered(NEW.id), NEW.usage);
+  RETURN NEW;
+END $$;
+CREATE TRIGGER meter BEFORE UPDATE OF finished_at ON dispatches FOR EACH ROW EXECUTE FUNCTION on_dispatch_ending();
