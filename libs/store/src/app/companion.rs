@@ -1,4 +1,4 @@
-//! What the server does on a companion's behalf.
+//! The queries behind the companion API. Each identifies the calling companion by the hash of its token.
 
 use hangar_domain::companion::{
     Assignment, Attach, EventBatch, EventReceipt, Finish, Grant, Hello, Join, OutsideChange, SandboxSettings,
@@ -15,28 +15,33 @@ use super::AppStore;
 use crate::{Decision, Result, storable, unless};
 
 impl AppStore {
-    /// The id under which news for a live token's holder is announced.
+    /// Returns the id that notifications for the token's holder carry: that of its session, its warm sandbox or its
+    /// local companion. `None` if the token is unknown or revoked, or is a pod's token used from `outside` the cluster.
     pub async fn companion_caller(&self, token: &TokenHash, outside: bool) -> Result<Option<Uuid>> {
         let query = query_scalar("SELECT companion_caller($1, $2)").bind(token.as_bytes());
         Ok(query.bind(outside).fetch_one(&self.pool).await?)
     }
 
+    /// Replaces a sandbox's companion token with `successor`. Does nothing once the sandbox has joined.
     pub async fn rotate(&self, token: &TokenHash, successor: &TokenHash) -> Result<()> {
         let query = query("SELECT companion_rotate($1, $2)").bind(token.as_bytes());
         query.bind(successor.as_bytes()).execute(&self.pool).await?;
         Ok(())
     }
 
+    /// Registers a newly started process of a local companion, and ends the sandboxes of any earlier process.
     pub async fn hello(&self, token: &TokenHash, hello: Hello) -> Result<Decision<Welcome>> {
         let query = query_scalar::<_, Json<_>>("SELECT companion_hello($1, $2)").bind(token.as_bytes());
         Ok(query.bind(hello.process.0).fetch_one(&self.pool).await?.0)
     }
 
+    /// Lists a local companion's open sessions, and records that the companion is online.
     pub async fn local_sessions(&self, token: &TokenHash, hello: Hello) -> Result<Decision<Sessions>> {
         let query = query_scalar::<_, Json<_>>("SELECT companion_sessions($1, $2)").bind(token.as_bytes());
         Ok(query.bind(hello.process.0).fetch_one(&self.pool).await?.0)
     }
 
+    /// Lets a local companion serve one of its sessions, under a new token for that session alone.
     pub async fn attach(&self, token: &TokenHash, attach: &Attach) -> Result<Decision<()>> {
         let own = CompanionToken::from(&*attach.token).hash();
         let query = query_scalar("SELECT companion_attach($1, $2, $3, $4)").bind(token.as_bytes());
@@ -45,6 +50,7 @@ impl AppStore {
         Ok(unless(query.fetch_one(&self.pool).await?))
     }
 
+    /// Stores the latest output of the Repository's `setup` script, for the room to show.
     pub async fn show_setup(&self, token: &TokenHash, output: &str) -> Result<()> {
         let query = query("SELECT companion_show_setup($1, $2)").bind(token.as_bytes());
         query.bind(output.replace('\0', "\u{fffd}")).execute(&self.pool).await?;
@@ -64,6 +70,7 @@ impl AppStore {
             .await?)
     }
 
+    /// Records whether some work exists only on the sandbox's disk. While it does, the session is not suspended.
     pub async fn hold_work(&self, token: &TokenHash, holding: bool) -> Result<()> {
         query("SELECT companion_hold_work($1, $2)")
             .bind(token.as_bytes())
@@ -73,12 +80,15 @@ impl AppStore {
         Ok(())
     }
 
-    /// None while the sandbox waits in a pool.
+    /// Records the result of the sandbox's isolation check and returns its assignment, or `None` while the sandbox
+    /// waits in a warm pool.
     pub async fn join(&self, token: &TokenHash, join: Join) -> Result<Decision<Option<Assignment>>> {
         let query = query_scalar::<_, Json<_>>("SELECT companion_join($1, $2)");
         Ok(query.bind(token.as_bytes()).bind(join.isolated).fetch_one(&self.pool).await?.0)
     }
 
+    /// Checks again, after the clone, that no other person's sandbox has written to the session's base branch. A
+    /// refusal closes the session.
     pub async fn check_base(&self, token: &TokenHash) -> Result<Decision<()>> {
         let query = query_scalar("SELECT companion_check_base($1)").bind(token.as_bytes());
         Ok(unless(query.fetch_one(&self.pool).await?))
@@ -90,6 +100,7 @@ impl AppStore {
         Ok(())
     }
 
+    /// Marks the sandbox as ready and claims its next turn. Until that turn finishes, every claim returns it again.
     pub async fn claim(&self, token: &TokenHash) -> Result<Option<Turn>> {
         let query = query_scalar::<_, Option<Json<_>>>("SELECT companion_claim($1)").bind(token.as_bytes());
         Ok(query.fetch_one(&self.pool).await?.map(|turn| turn.0))
@@ -109,7 +120,8 @@ impl AppStore {
         Ok(query.fetch_one(&self.pool).await?.0)
     }
 
-    /// Gives the brief, with the news added.
+    /// Records that the branch was changed outside the session. Returns the turn's brief with a note about the change
+    /// appended.
     pub async fn note_change(
         &self,
         token: &TokenHash,
@@ -124,6 +136,7 @@ impl AppStore {
         Ok(query.fetch_one(&self.pool).await?.0)
     }
 
+    /// Issues a delivery grant, which lets a job's companion push once, from one given commit to another.
     pub async fn grant(
         &self,
         token: &TokenHash,

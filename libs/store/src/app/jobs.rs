@@ -1,4 +1,4 @@
-//! Jobs, pull requests, and what a forge's webhooks ask for.
+//! Jobs, pull requests, and the triggers that arrive in a forge's webhooks.
 
 use hangar_domain::api::{Dispatch, Page, Paging};
 use hangar_domain::branch::BranchName;
@@ -13,10 +13,11 @@ use super::paging::{Order, Select};
 use super::{AppStore, Person};
 use crate::{Decision, Result, storable, unless};
 
+/// The progress of a call that the gateway makes to a forge's API, such as opening a pull request.
 #[derive(Deserialize)]
 pub struct TaskState {
     pub ended: bool,
-    /// Why its last attempt failed.
+    /// Why the task's last attempt failed.
     pub trouble: Option<String>,
 }
 
@@ -40,11 +41,12 @@ impl Person {
         Ok(unless(self.call(query).await?).map(|()| id))
     }
 
-    /// Newest first.
+    /// Lists the jobs that the person may see, newest first.
     pub async fn jobs(&self, paging: &Paging) -> Result<Decision<Page<Dispatch>>> {
-        self.page(Select::from("api_jobs"), Order::Falling("position"), paging).await
+        self.page(Select::from("api_jobs"), Order::Descending("position"), paging).await
     }
 
+    /// Opens a session on the branch of a job that has ended, or returns the person's open session on that branch.
     pub async fn continue_job(&self, job: &Dispatch, take_branch: bool) -> Result<Decision<SessionId>> {
         let query = query_scalar::<_, Json<_>>("SELECT app_continue_job($1, $2, $3)").bind(job.id.0);
         Ok(self.call(query.bind(take_branch).bind(title(&job.prompt))).await?.0)
@@ -64,7 +66,8 @@ impl Person {
 }
 
 impl AppStore {
-    /// Hands it to the gateway, or gives why it asks for nothing. `path` is the repository's `OWNER/NAME`.
+    /// Queues a webhook's trigger for the gateway to check, or returns the reason why the trigger was ignored. `path`
+    /// is the repository's `OWNER/NAME`.
     pub async fn note_trigger(
         &self,
         credential: &str,

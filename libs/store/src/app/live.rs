@@ -1,4 +1,4 @@
-//! What an event stream reads and writes.
+//! The queries behind a room's event stream: new events, and who is present or typing.
 
 use std::time::Duration;
 
@@ -10,18 +10,20 @@ use sqlx::query_scalar;
 use super::Person;
 use crate::Result;
 
+/// One batch of a room's events, and who is in the room.
 #[derive(Deserialize)]
 pub struct News {
-    /// With their numbers. There is none for a number whose subject retention has removed.
+    /// Each event with its number. The event is `None` if retention has deleted what it was about.
     pub events: Vec<(i64, Option<RoomEvent>)>,
-    /// There are later events than these.
+    /// True if there are more events after this batch.
     pub more: bool,
     pub presence: Presence,
-    /// The places, rising, of the others who would have read just the same.
+    /// The indexes into `others`, in ascending order, of the people who would have read exactly the same batch.
     pub also_for: Vec<usize>,
 }
 
-/// A `room` event holds the reader's own role and unread count, so it is no one else's.
+/// Reads one batch as [`News`]. A `room` event holds the reader's own role and unread count, so a batch that has one is
+/// never shared with other readers.
 const NEWS: &str = "
     WITH here AS (SELECT DISTINCT email, typing FROM presence JOIN people p ON p.id = person_id
                   WHERE room_id = $1 AND until > now())
@@ -38,7 +40,8 @@ const NEWS: &str = "
     FROM rooms WHERE id = $1 AND app_authenticate($3, $4) IS NOT NULL";
 
 impl Person {
-    /// None once the person's token has ended, or the room is no longer theirs to read.
+    /// Reads the room's events numbered above `after`, and finds which of `others` can share the result. Returns `None`
+    /// if the person's token has expired or been revoked, or if they may no longer read the room.
     pub async fn news(&self, room: RoomId, after: i64, others: &[&Self]) -> Result<Option<News>> {
         let (tokens, personal): (Vec<&[u8]>, Vec<bool>) =
             others.iter().map(|other| (other.proof.token.as_bytes(), other.proof.personal)).unzip();
@@ -47,7 +50,7 @@ impl Person {
         Ok(self.read(query.bind(tokens).bind(personal)).await?.pop())
     }
 
-    /// False if there is no such room.
+    /// Marks the person as present in the room for the time `lasting`. Returns false if there is no such room.
     pub async fn be_present(&self, room: RoomId, stream: StreamId, lasting: Duration) -> Result<bool> {
         let upsert = query_scalar(
             "INSERT INTO presence (room_id, person_id, stream_id, until)
@@ -57,10 +60,12 @@ impl Person {
         self.write(upsert.bind(room.0).bind(stream.0).bind(lasting.as_secs_f64())).await
     }
 
+    /// Marks the person as typing, which is stored as a presence row with the nil stream id.
     pub async fn be_typing(&self, room: RoomId, lasting: Duration) -> Result<bool> {
         self.be_present(room, StreamId(uuid::Uuid::nil()), lasting).await
     }
 
+    /// Removes the presence row of an event stream that has closed.
     pub async fn be_gone(&self, room: RoomId, stream: StreamId) -> Result<()> {
         let delete =
             query_scalar("DELETE FROM presence WHERE room_id = $1 AND stream_id = $2 RETURNING true");

@@ -1,4 +1,4 @@
-//! A person's companions on their own machines.
+//! Local companions, which people run on their own machines.
 
 use hangar_domain::api::{Companion, Page, Paging};
 use hangar_domain::email::Email;
@@ -16,9 +16,9 @@ fn addresses(people: &[Email]) -> Vec<&str> {
 }
 
 impl Person {
-    /// Their own, and those that allow them.
+    /// Lists the person's own companions, and those that are shared with them.
     pub async fn companions(&self, paging: &Paging) -> Result<Decision<Page<Companion>>> {
-        self.page(Select::from("api_companions"), Order::Falling("position"), paging).await
+        self.page(Select::from("api_companions"), Order::Descending("position"), paging).await
     }
 
     pub async fn companion(&self, companion: CompanionId) -> Result<Option<Companion>> {

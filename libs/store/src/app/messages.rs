@@ -1,4 +1,4 @@
-//! Saying things, and finding what was said.
+//! Posting, listing, reacting to and searching the messages in rooms.
 
 use hangar_domain::api::{Message, Page, Paging, Search};
 use hangar_domain::brief::{Brief, MAX_REMARKS, Remark};
@@ -7,13 +7,14 @@ use serde_json::json;
 use sqlx::query_scalar;
 
 use super::Person;
-use super::paging::{Order, Select, invalid, limit, number, typed};
+use super::paging::{Order, Select, invalid, limit, normalize_filter, numeric_cursor};
 use crate::{Decision, Error, Result};
 
 const MAX_SEARCH_BYTES: usize = 1024;
 
-/// A message that is sent twice at once is stored once, and both senders then read it.
-fn unless_stored<T>(result: Result<T>) -> Result<()> {
+/// Treats a duplicate message id as success. If two requests send the same message at once, it is stored once and both
+/// then read it back.
+fn ignore_duplicate<T>(result: Result<T>) -> Result<()> {
     match result {
         Err(Error::Database(sqlx::Error::Database(error))) if error.constraint() == Some("messages_pkey") => {
             Ok(())
@@ -23,10 +24,10 @@ fn unless_stored<T>(result: Result<T>) -> Result<()> {
 }
 
 impl Person {
-    /// Newest first.
+    /// Lists a room's messages, newest first.
     pub async fn messages(&self, room: RoomId, paging: &Paging) -> Result<Decision<Page<Message>>> {
         let select = Select::from("api_messages").and("room_id = ?", Some(room.0));
-        self.page(select, Order::Falling("number"), paging).await
+        self.page(select, Order::Descending("number"), paging).await
     }
 
     pub async fn message(&self, message: MessageId) -> Result<Option<Message>> {
@@ -39,20 +40,21 @@ impl Person {
             "INSERT INTO messages (id, room_id, author_kind, author_id, body)
              SELECT $1, id, 'user', current_person(), $3 FROM rooms WHERE id = $2 RETURNING true",
         );
-        unless_stored(self.write(insert.bind(message.0).bind(room.0).bind(body)).await)
+        ignore_duplicate(self.write(insert.bind(message.0).bind(room.0).bind(body)).await)
     }
 
-    /// Posts a request, and queues a turn for it or has the room told why not.
+    /// Posts a message that mentions the agent, and queues a turn or a job for it. If nothing can run, a system message
+    /// tells the room why.
     pub async fn mention(&self, message: MessageId, room: RoomId, brief: &Brief) -> Result<()> {
         let query =
             query_scalar::<_, ()>("SELECT app_mention($1, $2, $3, $4, $5)").bind(message.0).bind(room.0);
-        unless_stored(
+        ignore_duplicate(
             self.call(query.bind(DispatchId::random().0).bind(&brief.request).bind(&brief.text)).await,
         )
     }
 
-    /// What people have lately said that the agent has not been told, oldest first. Someone's own machine
-    /// hears only those who may dispatch to it.
+    /// Returns the recent chat messages that the agent has not seen yet, oldest first. For a session on a local
+    /// companion, only messages from people who may dispatch to that companion are included.
     pub async fn remarks(&self, room: RoomId) -> Result<Vec<Remark>> {
         let query = query_scalar(
             "WITH recent AS (SELECT * FROM messages WHERE room_id = $1 AND author_kind = 'user' ORDER BY number DESC LIMIT 200)
@@ -80,23 +82,23 @@ impl Person {
         self.write(statement.bind(message.0).bind(emoji)).await.map(drop)
     }
 
-    /// Newest first.
+    /// Lists the messages that match a search, newest first.
     pub async fn search(&self, search: &Search, paging: &Paging) -> Result<Decision<Page<Message>>> {
-        match found(search, paging) {
-            Ok(select) => self.page(select, Order::Falling("position"), paging).await,
+        match search_select(search, paging) {
+            Ok(select) => self.page(select, Order::Descending("position"), paging).await,
             Err(cause) => Ok(Err(cause)),
         }
     }
 }
 
-fn found(search: &Search, paging: &Paging) -> Decision<Select> {
-    let words = typed(&search.q).filter(|words| words.len() <= MAX_SEARCH_BYTES);
+fn search_select(search: &Search, paging: &Paging) -> Decision<Select> {
+    let words = normalize_filter(&search.q).filter(|words| words.len() <= MAX_SEARCH_BYTES);
     let words = words.ok_or_else(|| invalid("q takes the words to search for, up to 1 KiB of them"))?;
-    let wanted =
-        json!({"words": words, "room": search.room, "before": number(paging)?, "most": limit(paging)? + 1});
+    let (before, most) = (numeric_cursor(paging)?, limit(paging)? + 1);
+    let arguments = json!({"words": words, "room": search.room, "before": before, "most": most});
     Ok(Select::from("api_messages").and(
         "id = ANY (ARRAY(SELECT app_search(words, room, before, most)
          FROM jsonb_to_record(?) wanted(words text, room uuid, before bigint, most bigint)))",
-        Some(wanted),
+        Some(arguments),
     ))
 }

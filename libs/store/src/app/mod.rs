@@ -1,4 +1,4 @@
-//! The server's queries, as `hangar_app`.
+//! The server's queries, which run as the database role `hangar_app`.
 
 mod companion;
 mod jobs;
@@ -32,6 +32,7 @@ impl AppStore {
         Ok(Self { pool: connect::pool(url).await? })
     }
 
+    /// Listens forever for the notifications that wake companions' long polls and rooms' event streams.
     pub async fn follow(&self, on_hint: impl Fn(Hint<'_>)) -> ! {
         hints::follow(&self.pool, &[hints::WORK, hints::STREAMS], on_hint).await
     }

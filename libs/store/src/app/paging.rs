@@ -1,4 +1,4 @@
-//! Lists, paged by key so that a late page costs what the first does.
+//! Keyset pagination for lists, so that a late page is as cheap to read as the first.
 
 use hangar_domain::api::{Page, Paging};
 use hangar_domain::outcome::Cause;
@@ -11,14 +11,15 @@ use crate::{Decision, Result};
 const DEFAULT_LIMIT: u16 = 50;
 const MAX_LIMIT: u16 = 500;
 
+/// A list query under construction: a table or view, and its filters.
 pub(super) struct Select(QueryBuilder<Postgres>);
 
-/// Each names a key that is unique in the list.
+/// A list's sort order. Each variant names the sort key, which must be unique within the list.
 #[derive(Clone, Copy)]
 pub(super) enum Order {
-    Rising(&'static str),
-    Falling(&'static str),
-    /// One or more text columns.
+    Ascending(&'static str),
+    Descending(&'static str),
+    /// Ascending by one or more text columns, separated by commas.
     Text(&'static str),
 }
 
@@ -27,15 +28,15 @@ impl Select {
         Self(QueryBuilder::new(format!("WITH item AS NOT MATERIALIZED (SELECT * FROM {relation} WHERE true")))
     }
 
-    /// If there is a value, adds the condition with the value bound in the place of each `?`.
+    /// Adds the condition, with `value` bound to each `?` in it. Does nothing if `value` is `None`.
     pub fn and<'v, T>(self, condition: &'static str, value: Option<T>) -> Self
     where
         T: Encode<'v, Postgres> + Type<Postgres> + Clone,
     {
-        self.narrow(condition, value)
+        self.push_condition(condition, value)
     }
 
-    fn narrow<'v, T>(mut self, condition: &str, value: Option<T>) -> Self
+    fn push_condition<'v, T>(mut self, condition: &str, value: Option<T>) -> Self
     where
         T: Encode<'v, Postgres> + Type<Postgres> + Clone,
     {
@@ -51,14 +52,26 @@ impl Select {
         self
     }
 
-    /// Each row is a cursor and an item. One more than `limit` shows whether there is a next page.
+    /// Completes the query, whose rows are `[cursor, item]` pairs. It asks for one row more than the limit, to learn
+    /// whether there is a next page.
     fn finish(self, order: Order, paging: &Paging) -> Decision<QueryBuilder<Postgres>> {
         let (Self(mut query), key, direction) = match order {
-            Order::Rising(key) => (self.narrow(&format!("{key} > ?"), number(paging)?), key, ""),
-            Order::Falling(key) => (self.narrow(&format!("{key} < ?"), number(paging)?), key, "DESC"),
+            Order::Ascending(key) => {
+                (self.push_condition(&format!("{key} > ?"), numeric_cursor(paging)?), key, "")
+            }
+            Order::Descending(key) => {
+                (self.push_condition(&format!("{key} < ?"), numeric_cursor(paging)?), key, "DESC")
+            }
             Order::Text(key) => {
                 let parts: Vec<_> = (1..=key.split(',').count()).map(|part| format!("(?)[{part}]")).collect();
-                (self.narrow(&format!("({key}) > ({})", parts.join(", ")), cursor(paging, words)?), key, "")
+                (
+                    self.push_condition(
+                        &format!("({key}) > ({})", parts.join(", ")),
+                        parse_cursor(paging, decode_text_cursor)?,
+                    ),
+                    key,
+                    "",
+                )
             }
         };
         let next = match order {
@@ -84,24 +97,25 @@ pub(super) fn limit(paging: &Paging) -> Decision<i64> {
     }
 }
 
-pub(super) fn number(paging: &Paging) -> Decision<Option<i64>> {
-    cursor(paging, |digits| digits.parse().ok())
+pub(super) fn numeric_cursor(paging: &Paging) -> Decision<Option<i64>> {
+    parse_cursor(paging, |digits| digits.parse().ok())
 }
 
-fn words(cursor: &str) -> Option<Vec<String>> {
+fn decode_text_cursor(cursor: &str) -> Option<Vec<String>> {
     let text = String::from_utf8(hex::decode(cursor).ok()?).ok().filter(|text| !text.contains('\0'))?;
     Some(text.split(' ').map(str::to_owned).collect())
 }
 
-fn cursor<T>(paging: &Paging, read: impl Fn(&str) -> Option<T>) -> Decision<Option<T>> {
+fn parse_cursor<T>(paging: &Paging, parse: impl Fn(&str) -> Option<T>) -> Decision<Option<T>> {
     let cursor = paging.cursor.as_deref().filter(|cursor| !cursor.is_empty());
     cursor
-        .map(|cursor| read(cursor).ok_or_else(|| invalid("cursor is not the next of an earlier page")))
+        .map(|cursor| parse(cursor).ok_or_else(|| invalid("cursor is not the next of an earlier page")))
         .transpose()
 }
 
-/// A filter as people type it. Postgres cannot take NUL, and no stored value holds what replaces it.
-pub(super) fn typed(filter: &str) -> Option<String> {
+/// Trims a filter that a person typed, and returns `None` if it is empty. Postgres rejects NUL, so NUL becomes U+FFFD
+/// and the filter simply fails to match.
+pub(super) fn normalize_filter(filter: &str) -> Option<String> {
     Some(filter.trim().replace('\0', "\u{fffd}")).filter(|text| !text.is_empty())
 }
 

@@ -1,4 +1,5 @@
-//! How the server comes to act for a person, always in a transaction that carries their identity.
+//! Authenticates people, and runs each person's queries in a transaction that carries their identity, so that row-level
+//! security applies.
 
 use std::time::Duration;
 
@@ -16,15 +17,16 @@ use crate::{Decision, Result, unless};
 
 type Statement<'q, T> = QueryScalar<'q, Postgres, T, PgArguments>;
 
-/// What a request carries to show who it is from.
+/// The credential with which a request authenticates.
 #[derive(Clone)]
 pub struct Proof {
     pub token: TokenHash,
-    /// A personal token, and not a sign-in.
+    /// True for a personal API token, and false for a browser's sign-in.
     pub personal: bool,
 }
 
-/// Someone whose token the database has just accepted. There is no other way to get one.
+/// An authenticated person. The only way to get one is [`AppStore::authenticate`], in which the database checks their
+/// token.
 #[derive(Clone)]
 pub struct Person {
     pool: PgPool,
@@ -33,14 +35,15 @@ pub struct Person {
 }
 
 impl AppStore {
-    /// Records what the identity provider says of someone, which can admit or remove them.
+    /// Records the groups that the identity provider reports for someone, and the role `earned` through them. This can
+    /// add the person to the roster or remove them from it.
     pub async fn note_groups(&self, email: &Email, groups: &[String], earned: Option<Role>) -> Result<()> {
         let query = query("SELECT app_note_groups($1, $2, $3)").bind(email.as_str()).bind(groups);
         query.bind(earned.map(Role::as_str)).execute(&self.pool).await?;
         Ok(())
     }
 
-    /// As [`Person::spend`], for someone who is not signed in yet.
+    /// Counts a sign-in attempt against its rate limit, as [`Person::spend`] does for someone who is signed in.
     pub async fn spend_sign_in(&self, email: &Email, per_minute: u32) -> Result<Option<i32>> {
         let query = query_scalar("SELECT app_spend_sign_in($1, $2)").bind(email.as_str());
         Ok(query.bind(i64::from(per_minute)).fetch_one(&self.pool).await?)
@@ -78,22 +81,25 @@ impl Person {
         self.proof.personal
     }
 
-    /// Counts one use against a rate limit. Past the limit, it gives the seconds to wait instead.
+    /// Counts one use against a rate limit. If the limit is reached, nothing is counted and the seconds to wait are
+    /// returned.
     pub async fn spend(&self, kind: &str, per_minute: u32) -> Result<Option<i32>> {
         self.call(query_scalar("SELECT app_spend($1, $2)").bind(kind).bind(i64::from(per_minute))).await
     }
 
-    /// The only place that sets `app.user_id`. The setting ends with the transaction.
+    /// Runs a statement as this person. This is the only place that sets `app.user_id`, and the setting ends with the
+    /// transaction.
     pub(super) async fn run<T>(&self, statement: Statement<'_, T>) -> Result<Vec<T>>
     where
         T: for<'row> Decode<'row, Postgres> + Type<Postgres> + Send + Unpin,
     {
-        // In a task of its own: dropping `begin` halfway can return an open transaction to the pool.
+        // `begin` runs in a task of its own, because cancelling it halfway can return an open transaction to the pool.
         let pool = self.pool.clone();
         let mut transaction = tokio::spawn(async move { pool.begin().await })
             .await
             .map_err(|_| sqlx::Error::WorkerCrashed)??;
-        // Policies inflate a plan's estimated cost, and compiling it would take longer than running it.
+        // JIT is turned off: row-level security inflates a plan's estimated cost, so Postgres would compile queries
+        // that take less time to run than to compile.
         query("SELECT set_config('app.user_id', $1, true), set_config('jit', 'off', true)")
             .bind(self.identity.id.to_string())
             .execute(&mut *transaction)
@@ -103,6 +109,7 @@ impl Person {
         Ok(rows)
     }
 
+    /// Calls an SQL function and returns its single result.
     pub(super) async fn call<T>(&self, function: Statement<'_, T>) -> Result<T>
     where
         T: for<'row> Decode<'row, Postgres> + Type<Postgres> + Send + Unpin,
@@ -110,7 +117,7 @@ impl Person {
         Ok(self.run(function).await?.pop().ok_or(sqlx::Error::RowNotFound)?)
     }
 
-    /// Rows that are one JSON value each.
+    /// Runs a query whose rows are one JSON value each, and deserializes them.
     pub(super) async fn read<T>(&self, select: Statement<'_, Json<T>>) -> Result<Vec<T>>
     where
         T: DeserializeOwned + Send + Unpin + 'static,
@@ -118,7 +125,7 @@ impl Person {
         Ok(self.run(select).await?.into_iter().map(|row| row.0).collect())
     }
 
-    /// Whether a statement that returns `true` for each row touched any.
+    /// Runs a statement that ends in `RETURNING true`, and returns whether it changed any row.
     pub(super) async fn write(&self, statement: Statement<'_, bool>) -> Result<bool> {
         Ok(!self.run(statement).await?.is_empty())
     }

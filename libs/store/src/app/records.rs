@@ -1,4 +1,4 @@
-//! The audit log, what the model has cost, and who created and holds each branch.
+//! The audit log, reports of model usage, and the list of branches with their creators and holders.
 
 use hangar_domain::api::{
     AuditEntry, AuditFilter, Branch, BranchFilter, Page, Paging, UsageFilter, UsageReport,
@@ -6,7 +6,7 @@ use hangar_domain::api::{
 use hangar_domain::branch::HEADS;
 
 use super::Person;
-use super::paging::{Order, Select, invalid, typed};
+use super::paging::{Order, Select, invalid, normalize_filter};
 use crate::{Decision, Result};
 
 const USAGE: &str = "WITH dates AS (SELECT (now() AT TIME ZONE 'UTC')::date - ago AS day FROM generate_series(0, $1 - 1) ago),
@@ -22,43 +22,43 @@ const USAGE: &str = "WITH dates AS (SELECT (now() AT TIME ZONE 'UTC')::date - ag
         ORDER BY CASE WHEN list <> 'days' THEN cost_usd END DESC, name LIMIT CASE WHEN wanted <> 'days' THEN 100 END))
     FROM unnest(ARRAY['days', 'people', 'repositories', 'models']) wanted";
 
-fn lower(filter: &Option<String>) -> Option<String> {
-    typed(filter.as_deref()?).map(|text| text.to_lowercase())
+fn lowercase_filter(filter: &Option<String>) -> Option<String> {
+    normalize_filter(filter.as_deref()?).map(|text| text.to_lowercase())
 }
 
-fn branch(filter: &Option<String>) -> Option<String> {
-    typed(filter.as_deref()?).map(|name| name.strip_prefix(HEADS).unwrap_or(&name).to_owned())
+fn branch_filter(filter: &Option<String>) -> Option<String> {
+    normalize_filter(filter.as_deref()?).map(|name| name.strip_prefix(HEADS).unwrap_or(&name).to_owned())
 }
 
 impl Person {
-    /// Newest first. It is empty for anyone but an admin.
+    /// Lists audit entries, newest first. The list is empty for anyone but an admin.
     pub async fn audit(&self, filter: &AuditFilter, paging: &Paging) -> Result<Decision<Page<AuditEntry>>> {
-        let commit = lower(&filter.commit);
+        let commit = lowercase_filter(&filter.commit);
         let is_commit =
             |digits: &str| digits.len() >= 7 && digits.bytes().all(|digit| digit.is_ascii_hexdigit());
         if !commit.as_deref().is_none_or(is_commit) {
             return Ok(Err(invalid("commit takes seven or more hexadecimal digits")));
         }
         let select = Select::from("audit_log")
-            .and("action = ?", lower(&filter.action))
-            .and("person = ?", lower(&filter.person))
-            .and("repository = ?", lower(&filter.repository))
-            .and("branch = ?", branch(&filter.branch))
+            .and("action = ?", lowercase_filter(&filter.action))
+            .and("person = ?", lowercase_filter(&filter.person))
+            .and("repository = ?", lowercase_filter(&filter.repository))
+            .and("branch = ?", branch_filter(&filter.branch))
             .and("new_commit >= ? AND new_commit < ? || 'g'", commit)
             .and("session_id = ?", filter.session.map(|id| id.0))
             .and("dispatch_id = ?", filter.dispatch.map(|id| id.0));
-        self.page(select, Order::Falling("id"), paging).await
+        self.page(select, Order::Descending("id"), paging).await
     }
 
-    /// An admin gets all of it, and anyone else that of the dispatches which they may see.
+    /// Reports model usage. An admin sees all usage, and anyone else only that of the dispatches which they may see.
     pub async fn usage(&self, filter: &UsageFilter) -> Result<Decision<UsageReport>> {
         let days @ 1..=366 = filter.days.unwrap_or(30) else {
             return Ok(Err(invalid("days is from 1 to 366")));
         };
         let query = sqlx::query_scalar::<_, sqlx::types::Json<_>>(USAGE)
             .bind(i32::from(days))
-            .bind(lower(&filter.person))
-            .bind(lower(&filter.repository));
+            .bind(lowercase_filter(&filter.person))
+            .bind(lowercase_filter(&filter.repository));
         Ok(Ok(self
             .call(query.bind(filter.session.map(|id| id.0)).bind(filter.dispatch.map(|id| id.0)))
             .await?
@@ -69,10 +69,10 @@ impl Person {
         let select = Select::from("api_branches")
             .and(
                 "repository_identity = (SELECT identity FROM repositories WHERE name = ?)",
-                lower(&filter.repository),
+                lowercase_filter(&filter.repository),
             )
-            .and("branch = ?", branch(&filter.branch))
-            .and("? IN (creator->>'person', hold->>'person')", lower(&filter.person))
+            .and("branch = ?", branch_filter(&filter.branch))
+            .and("? IN (creator->>'person', hold->>'person')", lowercase_filter(&filter.person))
             .and("(hold IS NOT NULL) = ?", filter.held);
         self.page(select, Order::Text("repository_identity, branch"), paging).await
     }

@@ -12,13 +12,13 @@ use super::Person;
 use super::paging::{Order, Select};
 use crate::{Decision, Result, unless};
 
-/// What a person keeps an eye on.
+/// A summary of the rooms and recent turns that concern a person.
 #[derive(Default, Deserialize)]
 pub struct Overview {
-    /// The most active of the open sessions' rooms.
+    /// The rooms of the open sessions that were most recently active.
     pub sessions: Vec<Room>,
     pub private_rooms: Vec<Room>,
-    /// Their own turns that ended in the last ten minutes.
+    /// The person's own turns that ended in the last ten minutes.
     pub ended: Vec<EndedTurn>,
 }
 
@@ -49,7 +49,7 @@ impl Person {
     pub async fn rooms(&self, paging: &Paging) -> Result<Decision<Page<Room>>> {
         self.page(
             Select::from("api_rooms").and("of_job = ?", Some(false)),
-            Order::Falling("position"),
+            Order::Descending("position"),
             paging,
         )
         .await
@@ -72,7 +72,7 @@ impl Person {
             .await
     }
 
-    /// No role takes them out of the room.
+    /// Adds a member or changes their role. A `role` of `None` removes them from the room.
     pub async fn set_member(
         &self,
         room: RoomId,
@@ -83,7 +83,8 @@ impl Person {
         Ok(unless(self.call(query.bind(role.map(RoomRole::as_str))).await?))
     }
 
-    /// It never moves back, or past the room's end. False if there is no such room.
+    /// Moves the person's read marker to the event `number`, but never backwards or past the room's last event. Returns
+    /// false if there is no such room.
     pub async fn mark_read(&self, room: RoomId, number: i64) -> Result<bool> {
         let upsert = query_scalar(
             "INSERT INTO read_marks AS m SELECT id, current_person(), least($2, last_event) FROM rooms WHERE id = $1

@@ -1,4 +1,4 @@
-//! The roster, and a person's own tokens.
+//! The roster (the people who may use this install), and a person's own API tokens.
 
 use hangar_domain::api::{Page, Paging, Role, RosterEntry, Token};
 use hangar_domain::email::Email;
@@ -8,24 +8,25 @@ use sqlx::query_scalar;
 use sqlx::types::Json;
 
 use super::Person;
-use super::paging::{Order, Select, typed};
+use super::paging::{Order, Select, normalize_filter};
 use crate::{Decision, Result, unless};
 
 impl Person {
-    /// Those whose address has `part` in it.
+    /// Lists the people whose email address contains `part`.
     pub async fn roster(&self, part: &str, paging: &Paging) -> Result<Decision<Page<RosterEntry>>> {
-        let select = Select::from("api_roster").and("strpos(email, ?) > 0", typed(&part.to_lowercase()));
+        let select =
+            Select::from("api_roster").and("strpos(email, ?) > 0", normalize_filter(&part.to_lowercase()));
         self.page(select, Order::Text("email"), paging).await
     }
 
-    /// No role takes them off the roster.
+    /// Adds someone to the roster or changes their role. A `role` of `None` removes them.
     pub async fn set_role(&self, email: &Email, role: Option<Role>) -> Result<Decision<()>> {
         let query = query_scalar("SELECT app_set_role($1, $2)").bind(email.as_str());
         Ok(unless(self.call(query.bind(role.map(Role::as_str))).await?))
     }
 
     pub async fn tokens(&self, paging: &Paging) -> Result<Decision<Page<Token>>> {
-        self.page(Select::from("api_tokens"), Order::Falling("position"), paging).await
+        self.page(Select::from("api_tokens"), Order::Descending("position"), paging).await
     }
 
     pub async fn create_token(&self, token: &TokenHash, name: &str, days: u16) -> Result<Decision<Token>> {

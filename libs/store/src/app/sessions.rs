@@ -36,7 +36,7 @@ impl Person {
         Ok(self.call(query).await?.0)
     }
 
-    /// Whether a push of the branch's last holder is still on its way.
+    /// Whether a push by the session that held the branch before this one may still reach the forge.
     pub async fn awaits_push(&self, session: SessionId) -> Result<bool> {
         self.call(query_scalar("SELECT app_awaits_push($1)").bind(session.0)).await
     }
@@ -55,7 +55,7 @@ impl Person {
     pub async fn sessions(&self, paging: &Paging) -> Result<Decision<Page<Session>>> {
         self.page(
             Select::from("api_sessions").and("job = ?", Some(false)),
-            Order::Falling("position"),
+            Order::Descending("position"),
             paging,
         )
         .await
@@ -79,10 +79,10 @@ impl Person {
 
     pub async fn dispatches(&self, session: SessionId, paging: &Paging) -> Result<Decision<Page<Dispatch>>> {
         let select = Select::from("api_dispatches").and("holder = ?", Some(session.0));
-        self.page(select, Order::Falling("position"), paging).await
+        self.page(select, Order::Descending("position"), paging).await
     }
 
-    /// The last that was asked for in a private room.
+    /// Returns the job that was most recently requested in a private room.
     pub async fn latest_job(&self, room: RoomId) -> Result<Option<Dispatch>> {
         let query = query_scalar(
             "SELECT to_jsonb(d) FROM api_dispatches d WHERE id = (SELECT dispatch_id FROM messages
@@ -91,7 +91,7 @@ impl Person {
         Ok(self.read(query.bind(room.0)).await?.pop())
     }
 
-    /// The turn that runs or ran last, or else the newest.
+    /// Returns the turn that is running or ran last. If none has started, returns the newest.
     pub async fn current_dispatch(&self, session: SessionId) -> Result<Option<Dispatch>> {
         let query = query_scalar(
             "SELECT to_jsonb(d) FROM api_dispatches d WHERE id = (SELECT id FROM dispatches
@@ -110,10 +110,10 @@ impl Person {
         paging: &Paging,
     ) -> Result<Decision<Page<ConsoleEntry>>> {
         let select = Select::from("console_events").and("dispatch_id = ?", Some(dispatch.0));
-        self.page(select, Order::Rising("number"), paging).await
+        self.page(select, Order::Ascending("number"), paging).await
     }
 
-    /// Newest first, and without the pieces of texts that have since come whole.
+    /// Lists console events, newest first. Leaves out the streamed deltas of any text that has since arrived in full.
     pub async fn console_backwards(
         &self,
         dispatch: DispatchId,
@@ -124,6 +124,6 @@ impl Person {
              FROM console_events WHERE dispatch_id = ? AND event->>'kind' = 'text'))",
             Some(dispatch.0),
         );
-        self.page(select, Order::Falling("number"), paging).await
+        self.page(select, Order::Descending("number"), paging).await
     }
 }

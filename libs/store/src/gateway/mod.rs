@@ -1,4 +1,4 @@
-//! The gateway's queries, as `hangar_gateway`.
+//! The gateway's queries, which run as the database role `hangar_gateway`.
 
 mod tasks;
 
@@ -18,7 +18,7 @@ pub use tasks::*;
 
 use crate::{Decision, Result, connect, storable};
 
-/// Whose a request is.
+/// The sandbox that a request comes from, with its session and the dispatch that is running in it, if any.
 #[derive(Clone, Copy, Debug, Deserialize)]
 pub struct AtWork {
     pub sandbox: SandboxId,
@@ -26,6 +26,7 @@ pub struct AtWork {
     pub dispatch: Option<DispatchId>,
 }
 
+/// A Repository's exceptions to the secret scan of pushes.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ScanPolicy {
     pub allow_paths: Vec<String>,
@@ -39,7 +40,7 @@ pub struct ModelAccess {
     pub settings: SandboxSettings,
 }
 
-/// Where a repository is, and the name of the credential that opens it.
+/// A repository's URL, and the name of the forge credential to use for it.
 #[derive(Clone, Debug, Deserialize)]
 pub struct ForgeAddress {
     pub url: RepositoryUrl,
@@ -64,7 +65,7 @@ pub enum UpdateKind {
     Delete,
 }
 
-/// What the gateway makes of one command, before the database has its say.
+/// The gateway's own reading of one command in a push, before the database applies the branch rules.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(untagged)]
 pub enum Intent {
@@ -87,10 +88,11 @@ pub struct PushCommand {
 pub enum Outcome {
     Accepted,
     Rejected,
-    /// It may have landed, and no one can tell any more. It counts as accepted.
+    /// The update may have reached the forge, and there is no longer a way to tell. It counts as accepted.
     Unknown,
 }
 
+/// The result of one branch's update in a push.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Verdict {
     pub branch: BranchName,
@@ -105,14 +107,15 @@ pub struct PendingUpdate {
     pub new: String,
 }
 
+/// A push whose outcome is not recorded, and which no gateway is handling.
 #[derive(Clone, Debug, Deserialize)]
 pub struct UnsettledPush {
     pub id: PushId,
     pub forwarded: bool,
-    /// How long ago a gateway last handled it.
+    /// How long ago a gateway last handled the push.
     pub idle_seconds: u64,
     pub updates: Vec<PendingUpdate>,
-    /// Absent while no Repository has its address.
+    /// `None` while no Repository resource points at the repository that was pushed to.
     pub forge: Option<ForgeAddress>,
 }
 
@@ -122,7 +125,7 @@ pub struct Egress {
     #[serde(flatten)]
     pub at: AtWork,
     pub allow_hosts: Vec<HostPattern>,
-    /// Its repository, if that is in direct mode.
+    /// The sandbox's repository, if that is in direct mode.
     pub direct: Option<ForgeAddress>,
 }
 
@@ -141,6 +144,7 @@ impl GatewayStore {
         Ok(query.bind(Json(budgets)).fetch_one(&self.pool).await?.0)
     }
 
+    /// Adds one model request's tokens and cost to the usage of its dispatch.
     pub async fn meter(&self, at: &AtWork, model: &str, tokens: &Tokens, cost: f64) -> Result<()> {
         let query =
             query("SELECT gateway_meter($1, $2, $3, $4)").bind(at.dispatch.map(|id| id.0)).bind(model);
@@ -148,7 +152,8 @@ impl GatewayStore {
         Ok(())
     }
 
-    /// `unscanned` is why some of the pack was let through unread.
+    /// Records the commits that a push adds as the session's own. `unscanned` is the reason, if any, why part of the
+    /// pack was let through without a secret scan.
     pub async fn note_pack(
         &self,
         push: PushId,
@@ -164,7 +169,7 @@ impl GatewayStore {
         Ok(())
     }
 
-    /// One of them that the session did not push itself.
+    /// Returns one of `commits` that the session did not push itself, if there is any.
     pub async fn foreign_commit(&self, session: SessionId, commits: &[String]) -> Result<Option<String>> {
         Ok(query_scalar("SELECT gateway_foreign_commit($1, $2)")
             .bind(session.0)
@@ -178,6 +183,7 @@ impl GatewayStore {
         Ok(query.fetch_one(&self.pool).await?.0)
     }
 
+    /// Audits a refused connection, and shows `notice` in the running turn's console or else in the room.
     pub async fn refuse_host(&self, token: &TokenHash, host: &str, notice: &str) -> Result<()> {
         let query = query("SELECT gateway_refuse_host($1, $2, $3)").bind(token.as_bytes());
         query.bind(host).bind(notice).execute(&self.pool).await?;
@@ -189,7 +195,8 @@ impl GatewayStore {
         Ok(query.bind(token.as_bytes()).bind(repository).fetch_one(&self.pool).await?.0)
     }
 
-    /// Claims the push, or gives a cause for each of its commands.
+    /// Applies the branch rules to a push. If it is allowed, records it as pending and leases it to this gateway.
+    /// Otherwise returns a cause for each of its commands.
     pub async fn begin_push(
         &self,
         token: &TokenHash,
@@ -207,7 +214,7 @@ impl GatewayStore {
         Ok(refusals.map_or(Ok(()), |causes| Err(causes.0)))
     }
 
-    /// Audits a push that is refused before it gets as far as a decision.
+    /// Audits a push that the gateway refused before it reached [`Self::begin_push`].
     pub async fn refuse_push(
         &self,
         token: &TokenHash,
@@ -221,24 +228,26 @@ impl GatewayStore {
         Ok(())
     }
 
-    /// Notes that the push is about to reach the forge. False means that it must not.
+    /// Records that the push is about to be sent to the forge. Returns false if it must not be sent.
     pub async fn forward_push(&self, push: PushId) -> Result<bool> {
         Ok(query_scalar("SELECT gateway_renew_push($1, true)").bind(push.0).fetch_one(&self.pool).await?)
     }
 
-    /// Extends this gateway's lease. False means that no more of the push may be sent.
+    /// Extends this gateway's lease on the push. Returns false if no more of the push may be sent.
     pub async fn renew_push(&self, push: PushId) -> Result<bool> {
         Ok(query_scalar("SELECT gateway_renew_push($1, false)").bind(push.0).fetch_one(&self.pool).await?)
     }
 
-    /// Ends the lease. Refs with no verdict stay pending.
+    /// Records a push's verdicts and ends the lease on it. Refs with no verdict stay pending.
     pub async fn settle_push(&self, push: PushId, verdicts: &[Verdict]) -> Result<()> {
         let query = query("SELECT gateway_settle_push($1, $2)").bind(push.0).bind(storable(&verdicts));
         query.execute(&self.pool).await?;
         Ok(())
     }
 
-    /// The same for verdicts that were inferred, which give way to another try of the same update.
+    /// Like [`Self::settle_push`], for verdicts inferred from the branches' tips after the forge's answer was lost. A
+    /// retry of the same update leaves the same tip, so this push is not counted as accepted if a retry is pending or
+    /// was accepted.
     pub async fn settle_lost_push(&self, push: PushId, verdicts: &[Verdict]) -> Result<()> {
         let query = query("SELECT gateway_settle_lost_push($1, $2)").bind(push.0).bind(storable(&verdicts));
         query.execute(&self.pool).await?;

@@ -1,4 +1,5 @@
-//! What the gateway has to do at a forge's API.
+//! The queue of calls that the gateway makes to a forge's API: opening pull requests, posting comments and checking
+//! webhooks' triggers.
 
 use hangar_domain::branch::BranchName;
 use hangar_domain::forge::{Forge, PullRequest, Trigger};
@@ -14,9 +15,9 @@ use crate::{Result, hints, storable};
 #[derive(Debug, Deserialize)]
 pub struct Task {
     pub id: TaskId,
-    /// From 1.
+    /// The number of this attempt, starting at 1.
     pub attempt: u16,
-    /// Absent while its Repository is gone.
+    /// `None` while the task's Repository does not exist.
     pub repository: Option<TaskRepository>,
     pub work: Work,
 }
@@ -37,19 +38,21 @@ pub enum Work {
     Trigger(Trigger),
 }
 
+/// A pull request to open.
 #[derive(Debug, Deserialize)]
 pub struct Proposal {
     pub branch: BranchName,
     pub base: BranchName,
     pub asker: Option<String>,
-    /// How a job ended.
+    /// For a job's pull request, the message that says how the job ended.
     pub outcome: Option<String>,
-    /// The console's path on the server.
+    /// The path of the job's or the session's page on the server.
     pub page: String,
-    /// Absent for a private room's job.
+    /// `None` for a job from a private room, so that nothing said there reaches the forge.
     pub story: Option<Story>,
 }
 
+/// The material for a pull request's title and description.
 #[derive(Debug, Deserialize)]
 pub struct Story {
     pub title: String,
@@ -67,10 +70,10 @@ pub struct Comment {
     pub page: Option<String>,
 }
 
-/// A trigger, as checked with the forge.
+/// A webhook's trigger, after the gateway has checked it against the forge's API.
 #[derive(Debug, Default, Serialize)]
 pub struct Ruling {
-    /// The same for every delivery of it.
+    /// Identifies the trigger. It is the same when a webhook is redelivered, so each trigger is decided once.
     pub key: String,
     pub sender: String,
     pub number: u64,
@@ -83,6 +86,7 @@ pub struct Ruling {
     pub brief: String,
 }
 
+/// The result of one attempt at a task. With no `retry_seconds`, the task ends.
 #[derive(Debug, Default, Serialize)]
 pub struct Attempt {
     pub pull_request: Option<PullRequest>,
@@ -91,18 +95,19 @@ pub struct Attempt {
 }
 
 impl GatewayStore {
-    /// Calls back when there may be a task.
+    /// Listens forever, and calls `on_hint` whenever there may be a new task.
     pub async fn follow(&self, on_hint: impl Fn()) -> ! {
         hints::follow(&self.pool, &[hints::FORGE], |_| on_hint()).await
     }
 
-    /// It is this gateway's for two minutes.
+    /// Leases the oldest task that is due to this gateway, for two minutes.
     pub async fn next_task(&self) -> Result<Option<Task>> {
         let query = query_scalar::<_, Option<Json<_>>>("SELECT gateway_next_task()");
         Ok(query.fetch_one(&self.pool).await?.map(|task| task.0))
     }
 
-    /// False if it must wait for another job on its branch.
+    /// Starts a job for the trigger, or records its refusal. Returns false if the trigger must wait for another job on
+    /// its branch.
     pub async fn decide_trigger(&self, task: TaskId, ruling: &Ruling) -> Result<bool> {
         let query = query_scalar("SELECT gateway_decide_trigger($1, $2)").bind(task.0);
         Ok(query.bind(storable(ruling)).fetch_one(&self.pool).await?)

@@ -1,4 +1,4 @@
-//! The operator's queries, as `hangar_operator`.
+//! The operator's queries, which run as the database role `hangar_operator`.
 
 mod rows;
 mod sandboxes;
@@ -25,6 +25,7 @@ impl OperatorStore {
         Ok(Self { pool: connect::pool(url).await? })
     }
 
+    /// Listens forever for notifications that a session, a dispatch or a warm pool has changed.
     pub async fn follow(&self, on_hint: impl Fn(Hint<'_>)) -> ! {
         hints::follow(&self.pool, &[hints::SESSIONS, hints::DISPATCHES, hints::POOLS], on_hint).await
     }
@@ -37,13 +38,14 @@ impl OperatorStore {
         Ok(query_scalar::<_, Json<_>>("SELECT operator_unmirrored()").fetch_one(&self.pool).await?.0)
     }
 
-    /// Ties a row made on the web to its resource. False if the row is gone, or has another.
+    /// Links a session that was opened on the web to its Kubernetes resource. Returns false if the row is gone, or is
+    /// already linked to a resource.
     pub async fn adopt_session(&self, session: SessionId, resource: &ResourceKey) -> Result<bool> {
         let query = query_scalar("SELECT operator_adopt_session($1, $2, $3)").bind(session.0);
         Ok(query.bind(&resource.uid).bind(&resource.name).fetch_one(&self.pool).await?)
     }
 
-    /// As [`Self::adopt_session`].
+    /// Like [`Self::adopt_session`], for a dispatch or a job.
     pub async fn adopt_dispatch(&self, dispatch: DispatchId, resource: &ResourceKey) -> Result<bool> {
         let query = query_scalar("SELECT operator_adopt_dispatch($1, $2, $3)").bind(dispatch.0);
         Ok(query.bind(&resource.uid).bind(&resource.name).fetch_one(&self.pool).await?)
@@ -56,7 +58,8 @@ impl OperatorStore {
         Ok(())
     }
 
-    /// For a Repository that cannot be used. Its rooms are still there to be closed.
+    /// Stores only the access list, for a Repository that is otherwise unusable. Its rooms still exist, so changes to
+    /// who may see them must still apply.
     pub async fn put_access(&self, name: &str, url: &RepositoryUrl, access: &AccessList) -> Result<()> {
         let query = query("SELECT operator_put_access($1, $2, $3)").bind(name).bind(url.identity());
         query.bind(storable(access)).execute(&self.pool).await?;
@@ -68,7 +71,7 @@ impl OperatorStore {
         Ok(())
     }
 
-    /// Decides once for each resource. The outcome, either way, is the session's row.
+    /// Opens or refuses the session for a resource, once. Either way the outcome is stored in the session's row.
     pub async fn register_session(&self, resource: &ResourceKey, session: &NewSession) -> Result<()> {
         query("SELECT operator_register_session($1, $2, $3, $4, $5, $6, $7, $8)")
             .bind(&resource.uid)
@@ -95,6 +98,7 @@ impl OperatorStore {
         Ok(())
     }
 
+    /// Records what keeps the session from running, or clears it, and tells the room when the reason is new.
     pub async fn note_trouble(&self, session: SessionId, trouble: Option<&Cause>) -> Result<()> {
         let query = query("SELECT operator_note_trouble($1, $2)").bind(session.0).bind(trouble.map(storable));
         query.execute(&self.pool).await?;

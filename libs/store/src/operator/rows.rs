@@ -1,4 +1,4 @@
-//! What the operator reads and writes.
+//! The types that the operator's queries take and return.
 
 use hangar_domain::branch::BranchName;
 use hangar_domain::brief::Brief;
@@ -41,7 +41,7 @@ pub struct AccessList {
     pub groups: Vec<String>,
 }
 
-/// A Kubernetes object. The UID tells it from a later one with the same name.
+/// Identifies a Kubernetes object. The UID tells it apart from a later object with the same name.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 pub struct ResourceKey {
     pub name: String,
@@ -70,27 +70,28 @@ pub enum SessionState {
 pub struct SessionRow {
     pub id: SessionId,
     pub state: SessionState,
-    /// Why it is not open.
+    /// Why the session was closed or refused.
     pub cause: Option<Cause>,
     pub branch: String,
-    /// A refused session has none.
+    /// `None` for a refused session.
     pub room: Option<RoomId>,
     pub repository_identity: String,
-    /// A push of the branch's last holder is still on its way.
+    /// True if a push by the session that held the branch before this one may still reach the forge.
     pub awaits_push: bool,
-    /// What the room has been told is in its way.
+    /// What keeps the session from running, as last reported to its room.
     pub trouble: Option<Cause>,
     pub pull_request: Option<String>,
     pub companion: Option<CompanionRow>,
-    /// Since its sandbox became ready or its last turn ended.
+    /// The time since the session's sandbox became ready or its last turn ended, whichever is later.
     pub idle_seconds: Option<u64>,
-    /// How long a queued turn has been free to start, if there is one and none runs.
+    /// How long the oldest queued turn has been free to start. `None` if no turn is queued, and meaningful only while
+    /// none runs.
     pub queued_seconds: Option<u64>,
     /// How long the running turn has run, if there is one.
     pub turn_seconds: Option<u64>,
-    /// As of the latest turn.
+    /// The change to the branch from outside the session that the latest turn found, if any.
     pub outside_change: Option<Cause>,
-    /// The newest, which is the only one that can be live.
+    /// The session's newest sandbox. All older ones have ended.
     pub sandbox: Option<SandboxRow>,
 }
 
@@ -100,7 +101,7 @@ pub enum Isolation {
     Enforced,
     Waived,
     Absent,
-    /// It is someone's own machine.
+    /// The session runs on a person's own machine, where isolation does not apply.
     Local,
 }
 
@@ -108,26 +109,26 @@ pub enum Isolation {
 pub struct CompanionRow {
     pub name: String,
     pub online: bool,
-    /// None if it has never called.
+    /// The time since the companion last polled the server. `None` if it never has.
     pub silent_seconds: Option<u64>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
 pub struct SandboxRow {
     pub id: SandboxId,
-    /// None on someone's own machine.
+    /// `None` on a person's own machine.
     pub pod_name: Option<String>,
     pub isolation: Option<Isolation>,
     pub ready: bool,
     #[serde(default)]
     pub in_setup: bool,
-    /// It has work that is neither on the forge nor in the checkpoint.
+    /// True if some work exists only on the sandbox's disk: it is neither on the forge nor in the checkpoint.
     #[serde(default)]
     pub holds_work: bool,
     pub ended: Option<Cause>,
     pub age_seconds: u64,
     pub settings: SandboxSettings,
-    /// Only while it waits in a pool.
+    /// A digest of the configuration that the sandbox was made from. Set only while it waits in a warm pool.
     pub recipe: Option<String>,
 }
 
@@ -135,15 +136,16 @@ pub struct SandboxRow {
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct Pool {
-    /// Oldest first.
+    /// The sandboxes that wait for a session, oldest first.
     pub waiting: Vec<SandboxRow>,
-    /// The pods that sessions have taken.
+    /// The names of the pods that sessions have taken from the pool.
     pub given: Vec<String>,
-    /// How many of those were taken in the last two seconds.
+    /// How many pods sessions have taken from the pool in the last two seconds.
     pub just_given: usize,
-    /// The last one that ended while it waited.
+    /// The latest failure of a sandbox that was waiting in the pool.
     pub failure: Option<PoolFailure>,
-    /// How many of the install's places are taken before this pool gets any.
+    /// How much of the install's sandbox limit is used before this pool gets a share: by sessions, and by pools whose
+    /// names sort earlier.
     pub others: usize,
 }
 
@@ -161,6 +163,7 @@ pub struct Capacity {
     pub per_person: u32,
 }
 
+/// What a new sandbox is for: a session, or a SandboxClass's warm pool.
 #[derive(Clone, Copy)]
 pub enum Destination<'a> {
     Session(SessionId),
@@ -216,7 +219,7 @@ pub struct Registered<Id> {
     pub resource: ResourceKey,
 }
 
-/// Everything that must end if its resource is gone.
+/// All rows that depend on a Kubernetes resource, and that the operator must end if the resource is gone.
 #[derive(Debug, Deserialize)]
 pub struct Inventory {
     pub repositories: Vec<String>,
@@ -232,7 +235,7 @@ pub struct Warm {
     pub class: String,
 }
 
-/// What was asked for on the web and has no resource yet.
+/// The sessions, dispatches and jobs that were requested on the web and have no Kubernetes resource yet.
 #[derive(Debug, Deserialize)]
 pub struct Unmirrored {
     pub sessions: Vec<WebSession>,
@@ -270,13 +273,16 @@ pub struct WebDispatch {
     pub session: ResourceKey,
 }
 
+/// The values of the operator's metrics.
 #[derive(Debug, Deserialize)]
 pub struct Gauges {
     pub queued: i64,
     pub running: i64,
-    /// These two are of the last 15 minutes.
+    /// Dispatches that succeeded in the last 15 minutes.
     pub succeeded: i64,
+    /// Dispatches that failed in the last 15 minutes.
     pub failed: i64,
+    /// Sessions that have a pod, or have been admitted to get one.
     pub occupied: i64,
     pub warm: i64,
     pub longest_wait_seconds: i64,

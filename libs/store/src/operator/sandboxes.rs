@@ -1,4 +1,4 @@
-//! Sandboxes, the line for them and the pools of them.
+//! Sandboxes, the queue of sessions that wait for one, and the warm pools.
 
 use hangar_domain::ids::{SandboxId, SessionId};
 use hangar_domain::outcome::Cause;
@@ -9,19 +9,21 @@ use super::{Capacity, Destination, NewSandbox, OperatorStore, Pool};
 use crate::{Decision, Result, storable, unless};
 
 impl OperatorStore {
-    /// A session that is refused stays in line. One that is admitted has a minute to get its sandbox.
+    /// Asks whether the limits on capacity let the session have a sandbox. A refused session stays in the queue. An
+    /// admitted session's slot is reserved for a minute, while its sandbox is created.
     pub async fn ask_for_place(&self, session: SessionId, capacity: Capacity) -> Result<Decision<()>> {
         let query = query_scalar("SELECT operator_ask_for_place($1, $2, $3)").bind(session.0);
         let query = query.bind(i64::from(capacity.per_install)).bind(i64::from(capacity.per_person));
         Ok(unless(query.fetch_one(&self.pool).await?))
     }
 
+    /// Removes the session from the queue for capacity.
     pub async fn leave_line(&self, session: SessionId) -> Result<()> {
         query("SELECT operator_leave_line($1)").bind(session.0).execute(&self.pool).await?;
         Ok(())
     }
 
-    /// False if the session has closed or has a sandbox already.
+    /// Records a new sandbox. Returns false if its session has closed or already has a sandbox.
     pub async fn add_sandbox(&self, sandbox: &NewSandbox<'_>) -> Result<bool> {
         let query = match sandbox.destination {
             Destination::Session(session) => {
@@ -47,12 +49,12 @@ impl OperatorStore {
         self.end("SELECT operator_end_sandbox($1, $2)", sandbox, cause).await
     }
 
-    /// Unless work has come meanwhile.
+    /// Ends an idle sandbox, unless it holds unsaved work or a dispatch has arrived since the operator looked.
     pub async fn suspend(&self, sandbox: SandboxId, cause: &Cause) -> Result<()> {
         self.end("SELECT operator_suspend($1, $2)", sandbox, cause).await
     }
 
-    /// Unless a session has taken it meanwhile.
+    /// Ends a warm sandbox, unless a session has taken it since the operator looked.
     pub async fn end_warm(&self, sandbox: SandboxId, cause: &Cause) -> Result<()> {
         self.end("SELECT operator_end_warm($1, $2)", sandbox, cause).await
     }
@@ -66,7 +68,8 @@ impl OperatorStore {
         Ok(query_scalar::<_, Json<_>>("SELECT operator_pool($1)").bind(class).fetch_one(&self.pool).await?.0)
     }
 
-    /// False if no checked sandbox of that recipe waits.
+    /// Gives the session a warm sandbox. Returns false if the pool has none of that recipe that has finished its
+    /// isolation check.
     pub async fn take_warm(&self, session: SessionId, class: &str, recipe: &str) -> Result<bool> {
         let query = query_scalar("SELECT operator_take_warm($1, $2, $3)").bind(session.0);
         Ok(query.bind(class).bind(recipe).fetch_one(&self.pool).await?)
