@@ -1,4 +1,4 @@
-//! Branch names that are safe to hand to git. Who may use one is decided in the database.
+//! Branch names that are safe to pass to git. The database decides who may use a branch.
 
 use serde::{Deserialize, Serialize};
 
@@ -19,9 +19,9 @@ pub struct InvalidBranch {
 }
 
 impl BranchName {
-    /// Takes the name as it stands, as it must be taken from a push.
+    /// Validates a name without trimming or normalising it, as a name that comes from a push requires.
     pub fn exact(name: &str) -> Result<Self, InvalidBranch> {
-        match flaw(name) {
+        match invalid_reason(name) {
             None => Ok(Self(name.to_owned())),
             Some(cause) => Err(InvalidBranch { name: crate::text::truncate(name, MAX_BYTES), cause }),
         }
@@ -32,7 +32,7 @@ impl BranchName {
     }
 }
 
-/// Takes the name as people type it: padded, or in its full form.
+/// Parses a name that a person typed. Surrounding whitespace and a `refs/heads/` prefix are removed.
 impl std::str::FromStr for BranchName {
     type Err = InvalidBranch;
 
@@ -42,7 +42,8 @@ impl std::str::FromStr for BranchName {
     }
 }
 
-fn flaw(name: &str) -> Option<&'static str> {
+/// Returns why `name` is not a valid branch name, or `None` if it is valid.
+fn invalid_reason(name: &str) -> Option<&'static str> {
     if name.len() > MAX_BYTES {
         Some("it is longer than 200 bytes")
     } else if name.starts_with('-') {
@@ -50,7 +51,7 @@ fn flaw(name: &str) -> Option<&'static str> {
     } else if name == "@" || name.eq_ignore_ascii_case("HEAD") {
         Some("git would read it as the current commit")
     } else if name.split('/').any(|part| part.eq_ignore_ascii_case("refs")) {
-        // `refs/heads/refs/heads/x` answers a fetch of `refs/heads/x` while that is absent.
+        // If `refs/heads/x` does not exist, git resolves a fetch of it to `refs/heads/refs/heads/x`.
         Some("a part named refs lets it pose as another ref")
     } else if name.contains(|c: char| c.is_whitespace() || crate::text::is_invisible(c)) {
         Some("it holds a space or an invisible character")

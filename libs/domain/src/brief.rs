@@ -1,5 +1,5 @@
-//! The exact text that the agent receives. No person stands between a request and the agent's tool
-//! calls, so what people write is cleaned and quoted as data.
+//! Builds the brief, which is the exact text that the agent receives. No person approves the agent's tool calls, so
+//! whatever people write is cleaned and quoted as data.
 
 use unicode_normalization::UnicodeNormalization;
 
@@ -11,14 +11,15 @@ pub const MAX_PROMPT_BYTES: usize = 128 * 1024;
 pub const MAX_REMARKS: u16 = 20;
 const MAX_REMARK_BYTES: usize = 4096;
 
-/// Tags that no code uses, so removing them leaves `Vec<String>` and `a >> b` alone.
+/// The delimiters around quoted text. Real code never contains these tags, so stripping them from a request leaves
+/// `Vec<String>` and `a >> b` intact.
 const OPEN: &str = "<hangar-request>";
 const CLOSE: &str = "</hangar-request>";
 const OPEN_CONTEXT: &str = "<hangar-context>";
 const CLOSE_CONTEXT: &str = "</hangar-context>";
-const FENCES: [&str; 4] = [OPEN, CLOSE, OPEN_CONTEXT, CLOSE_CONTEXT];
+const DELIMITERS: [&str; 4] = [OPEN, CLOSE, OPEN_CONTEXT, CLOSE_CONTEXT];
 
-/// Something that was said in the room before a request.
+/// A message that came before a request, which the agent gets as background.
 #[derive(Clone, Debug, serde::Deserialize)]
 pub struct Remark {
     pub author: String,
@@ -37,7 +38,7 @@ impl Brief {
         Self::from(asker.map_or("an automation", Email::as_str), prompt)
     }
 
-    /// For an asker who is not on the roster.
+    /// Builds a brief for a requester who is not on the roster, such as a forge user.
     pub fn from(asker: &str, prompt: &str) -> Result<Self, Cause> {
         let too_long = || Cause::new("InvalidPrompt", "the prompt is longer than the limit of 128 KiB");
         if prompt.len() > MAX_PROMPT_BYTES {
@@ -50,13 +51,13 @@ impl Brief {
         if request.is_empty() {
             return Err(Cause::new("InvalidPrompt", "the prompt has no visible text"));
         }
-        // Our own words come first: the CLI runs a prompt that starts with `/` as a command.
+        // The brief starts with Hangar's own words, because the CLI runs a prompt that starts with `/` as a command.
         let asker = clean_line(asker);
         let text = format!("Request from {asker}:\n{OPEN}\n{request}\n{CLOSE}");
         Ok(Self { request, text })
     }
 
-    /// Puts what was said before the request ahead of it, oldest first, each on a line of its own.
+    /// Prepends the messages that came before the request, oldest first, one per line.
     pub fn after(self, remarks: &[Remark]) -> Self {
         if remarks.is_empty() {
             return self;
@@ -71,7 +72,7 @@ impl Brief {
     }
 }
 
-/// A request's first line, short enough for a commit's subject.
+/// Returns a request's first line without its `@claude` mentions, cut short enough for a commit subject.
 pub fn title(request: &str) -> String {
     let lines = request.lines().map(|line| {
         let words = line
@@ -82,11 +83,12 @@ pub fn title(request: &str) -> String {
     truncate(&lines.into_iter().find(|line| !line.is_empty()).unwrap_or("A job".into()), 72)
 }
 
-/// Removes whatever a reader cannot see or could close the fence with, and keeps code as it is.
+/// Removes invisible characters and the brief's delimiters, so that text can neither hide instructions nor end its
+/// own quotation. Code is left as it is.
 pub fn clean(text: &str) -> String {
     let mut current = text.to_owned();
     loop {
-        let next = collapse_blank_lines(&without_fences(&visible(&current)));
+        let next = collapse_blank_lines(&without_delimiters(&without_invisible(&current)));
         if next == current {
             return next;
         }
@@ -94,12 +96,12 @@ pub fn clean(text: &str) -> String {
     }
 }
 
-/// As [`clean`], on one line, so that the text cannot forge a header.
+/// Like [`clean`], but also joins the text into one line, so that it cannot forge a header line of the brief.
 pub fn clean_line(text: &str) -> String {
     clean(text).split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
-fn visible(text: &str) -> String {
+fn without_invisible(text: &str) -> String {
     text.replace("\r\n", "\n")
         .nfkc()
         .filter_map(|c| match c {
@@ -110,14 +112,15 @@ fn visible(text: &str) -> String {
         .collect()
 }
 
-/// Checks the end of the output at each step, so nested delimiters go in one pass.
-fn without_fences(text: &str) -> String {
+/// Removes the delimiters. It checks the end of the output after each character, so one pass also removes a delimiter
+/// that forms when a nested one is removed.
+fn without_delimiters(text: &str) -> String {
     let mut kept = String::with_capacity(text.len());
     for c in text.chars() {
         kept.push(c);
-        for fence in FENCES {
-            let start = kept.len().saturating_sub(fence.len());
-            if kept.get(start..).is_some_and(|end| end.eq_ignore_ascii_case(fence)) {
+        for delimiter in DELIMITERS {
+            let start = kept.len().saturating_sub(delimiter.len());
+            if kept.get(start..).is_some_and(|end| end.eq_ignore_ascii_case(delimiter)) {
                 kept.truncate(start);
             }
         }
@@ -191,8 +194,8 @@ mod tests {
         ) {
             let remarks: Vec<_> = said.into_iter().map(|(author, body)| Remark { author, body }).collect();
             let brief = Brief::compose(None, &format!("x{request}")).unwrap().after(&remarks);
-            for fence in FENCES {
-                prop_assert_eq!(brief.text.to_ascii_lowercase().matches(fence).count(), 1);
+            for delimiter in DELIMITERS {
+                prop_assert_eq!(brief.text.to_ascii_lowercase().matches(delimiter).count(), 1);
             }
             let head = brief.text.strip_suffix(&format!("\n{OPEN}\n{}\n{CLOSE}", brief.request)).unwrap();
             let breaks = ['\n', '\r', '\u{b}', '\u{c}', '\u{85}', '\u{2028}', '\u{2029}'];

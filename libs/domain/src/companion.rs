@@ -1,4 +1,4 @@
-//! What a companion and the server say to each other.
+//! The requests and responses of the companion API. A "local" companion is one on a person's own machine.
 
 use std::collections::BTreeMap;
 
@@ -13,28 +13,29 @@ use crate::outcome::{Cause, Usage};
 use crate::repository::RepositoryUrl;
 use crate::scrub::{scrub, scrub_json};
 
-/// How long the server keeps a claim waiting before it answers that there is no work.
+/// How long the server holds a long poll open before it answers that there is no work.
 pub const CLAIM_WAIT_SECONDS: u64 = 25;
-/// The most that one console event keeps of a text, a tool's input or its output.
+/// The size limit for the text, tool input or tool output in one console event.
 pub const MAX_EVENT_BYTES: usize = 64 * 1024;
 pub const MAX_REPLY_BYTES: usize = 256 * 1024;
 pub const MAX_EVENTS_PER_BATCH: usize = 32;
 pub const MAX_CHANGED_FILES: usize = 300;
-/// Compressed.
+/// The size limit for a checkpoint, after compression.
 pub const MAX_CHECKPOINT_BYTES: usize = 32 * 1024 * 1024;
 
-/// The token that takes the place of the caller's.
+/// A request to replace the caller's token with this new one.
 #[derive(Serialize, Deserialize)]
 pub struct Rotate {
     pub token: String,
 }
 
-/// Tells one run of a local companion from the next.
+/// Identifies a local companion's process, so that the server can detect a restart.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Hello {
     pub process: ProcessId,
 }
 
+/// The response to [`Hello`]: the local companion's registration.
 #[derive(Serialize, Deserialize)]
 pub struct Welcome {
     pub id: CompanionId,
@@ -43,28 +44,30 @@ pub struct Welcome {
     pub allowed: Vec<String>,
 }
 
-/// The sessions that name a local companion.
+/// The sessions that are assigned to a local companion.
 #[derive(Serialize, Deserialize)]
 pub struct Sessions {
     pub open: Vec<SessionId>,
-    /// Those with work, which nothing serves yet.
+    /// The open sessions that have work waiting and are not attached yet.
     pub wanted: Vec<SessionId>,
 }
 
-/// A local companion takes up a session, under a token that it has made for that session alone.
+/// A local companion's request to start running a session, with a token that it generated for that session alone.
 #[derive(Serialize, Deserialize)]
 pub struct Attach {
     pub session: SessionId,
     pub token: String,
 }
 
+/// A companion's request for its [`Assignment`], which reports the result of its network isolation check.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Join {
-    /// The gateway answered and the canary port did not.
+    /// True if the gateway was reachable and its canary port was not, which shows that the NetworkPolicy is enforced.
     pub isolated: bool,
 }
 
-/// What a sandbox is for. A companion learns it only once its isolation is settled.
+/// The session that a sandbox serves, with its repository and settings. A companion receives this only after the
+/// server has accepted the result of its isolation check.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Assignment {
     pub session: SessionId,
@@ -76,33 +79,35 @@ pub struct Assignment {
     pub clone_filter: Option<String>,
     #[serde(default)]
     pub sparse_paths: Vec<String>,
-    /// In dollars, over all its turns.
+    /// The cost of all the session's turns so far, in US dollars.
     #[serde(default)]
     pub cost_so_far: f64,
     pub settings: SandboxSettings,
-    /// The sandbox gets the forge's token, and a tunnel to the forge.
+    /// True in direct mode, where the sandbox gets the forge's token and a tunnel to the forge.
     #[serde(default)]
     pub direct: bool,
     pub job: Option<JobOrder>,
-    /// Where secrets may be, if the gateway scans its pushes.
+    /// The paths where the gateway's secret scan allows secrets. `None` if this sandbox's pushes are not scanned.
     pub secret_paths: Option<Vec<String>>,
 }
 
+/// The part of an [`Assignment`] that only a job has.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct JobOrder {
     pub check: Option<String>,
     pub tries: u8,
-    /// It was asked for in a private room, so its commit says nothing of it.
+    /// True if the job was requested in a private room. Its commit message must then not quote the request.
     pub is_private: bool,
-    /// Its beginning.
+    /// The start of the request, from which the commit subject is made.
     pub request: String,
 }
 
-/// A job's companion asks to move its branch, once, with a token that it has made for that.
+/// A request for a delivery grant: permission to push a job's branch once, with a token that the companion generated
+/// for that push.
 #[derive(Serialize, Deserialize)]
 pub struct Grant {
     pub token: String,
-    /// Zeros if the branch is new.
+    /// The branch's current tip, or all zeros if the branch is new.
     pub old: CommitId,
     pub new: CommitId,
 }
@@ -114,7 +119,7 @@ pub struct Remote {
     pub url: RepositoryUrl,
 }
 
-/// Fixed when the sandbox starts, from its SandboxClass and the chart's values.
+/// A sandbox's settings. They come from its SandboxClass and the chart's values, and are fixed when it starts.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct SandboxSettings {
@@ -125,15 +130,15 @@ pub struct SandboxSettings {
     pub idle_timeout_seconds: u64,
     pub isolation_waived: bool,
     pub allow_hosts: Vec<HostPattern>,
-    /// With none, any.
+    /// The models that the sandbox may use. An empty list allows every model.
     pub allow_models: Vec<String>,
     pub allow_provider_tools: Vec<String>,
-    /// Where people reach the server.
+    /// The URL at which people reach the server.
     pub public_url: Option<url::Url>,
 }
 
 impl SandboxSettings {
-    /// No SandboxClass applies there.
+    /// The settings for a local companion, to which no SandboxClass applies.
     pub fn own_machine() -> Self {
         Self {
             dispatch_timeout_seconds: 3600,
@@ -154,14 +159,14 @@ pub struct Turn {
     pub last_seen: Option<CommitId>,
 }
 
-/// What the companion found when it fetched before a turn.
+/// A change that someone outside the session made to its branch, found when the companion fetched before a turn.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind")]
 pub enum OutsideChange {
     FastForwarded {
         commit: CommitId,
     },
-    /// A new clone, or the agent's own pull, has brought it in.
+    /// The checkout already has the commit, from a fresh clone or from the agent's own pull.
     AlreadyIncluded {
         commit: CommitId,
     },
@@ -172,7 +177,7 @@ pub enum OutsideChange {
 }
 
 impl OutsideChange {
-    /// For the agent, the console and the status alike.
+    /// Describes the change. The agent, the console and the resource's status all get this same text.
     pub fn news(&self) -> Cause {
         let moved = |commit: &CommitId, outcome| {
             format!("someone outside this session moved its branch to {:.12}; {outcome}", commit.as_str())
@@ -202,7 +207,7 @@ impl OutsideChange {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum ConsoleEvent {
-    /// Part of a text that is still being written. The `Text` that follows replaces these.
+    /// A piece of text that the agent is still writing. The `text` event that follows replaces all of these pieces.
     TextDelta {
         text: String,
     },
@@ -219,11 +224,11 @@ pub enum ConsoleEvent {
         output: String,
         is_error: bool,
     },
-    /// From the companion, not the agent.
+    /// A notice from Hangar's companion program, not from the agent.
     Notice {
         text: String,
     },
-    /// All that the turn changed, in git's unified format.
+    /// Everything that the turn changed, in git's unified diff format.
     Diff {
         text: String,
     },
@@ -245,7 +250,7 @@ impl ConsoleEvent {
 /// How a session's branch differs from its base.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct Changes {
-    /// The first 300.
+    /// The changed files, up to the first 300.
     pub files: Vec<ChangedFile>,
     pub total_files: usize,
     pub added: u64,
@@ -255,22 +260,24 @@ pub struct Changes {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct ChangedFile {
     pub path: String,
-    /// Lines. A binary file has none.
+    /// The number of lines added. For a binary file, `added` and `removed` are both 0.
     pub added: u64,
     pub removed: u64,
 }
 
-/// Events are numbered by the companion, so a batch sent twice is stored once.
+/// A batch of console events. The companion numbers them, so a batch that is sent twice is stored once.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct EventBatch {
     pub first_number: u32,
     pub events: Vec<ConsoleEvent>,
 }
 
+/// The response to an [`EventBatch`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct EventReceipt {
+    /// True if someone has asked to cancel the dispatch.
     pub cancel: bool,
-    /// All that the gateway has had to say during this turn.
+    /// The gateway's notices for the console since this turn began, such as a host that it refused.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub notices: Vec<String>,
 }
@@ -282,16 +289,18 @@ pub enum Ending {
     Cancelled,
 }
 
+/// A companion's final report on a dispatch.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Finish {
     pub phase: Ending,
     pub cause: Cause,
     pub reply: Option<String>,
-    /// The tip of the session's branch on the forge, if the branch is there. For a job, what it delivered.
+    /// The tip of the session's branch on the forge, if the branch exists there. For a job, the commit that it
+    /// pushed.
     pub commit: Option<String>,
     pub usage: Option<Usage>,
     pub changes: Option<Changes>,
-    /// The check that a job passed.
+    /// The Repository's check script, which the job passed.
     pub check: Option<String>,
 }
 

@@ -1,4 +1,4 @@
-//! Which forge credential may be sent where. The secrets themselves are the gateway's business.
+//! Rules for which URLs each forge credential may be sent to. Only the gateway handles the secrets themselves.
 
 use std::collections::BTreeMap;
 
@@ -11,13 +11,13 @@ use crate::repository::RepositoryUrl;
 #[serde(rename_all = "camelCase")]
 pub struct Credential {
     pub url_prefix: RepositoryUrl,
-    /// The name sent with a token. GitHub and Gitea accept any.
+    /// The user name that is sent with the token. GitHub and Gitea accept any name.
     pub username: Option<String>,
-    /// If present, the secret is this app's private key, and not a token.
+    /// If set, the credential's secret is this GitHub App's private key instead of a token.
     pub github_app: Option<GitHubApp>,
-    /// The forge's REST API, where that does not follow from the repository's address.
+    /// The URL of the forge's REST API, if it cannot be derived from the repository's URL.
     pub api_url: Option<url::Url>,
-    /// It is for Repositories in direct mode, whose sandboxes get it, and for no others.
+    /// True if the credential is only for Repositories in direct mode, whose sandboxes receive it.
     #[serde(default)]
     pub direct: bool,
 }

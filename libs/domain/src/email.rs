@@ -1,4 +1,4 @@
-//! The address that a person is keyed by.
+//! The email address that identifies a person.
 
 use serde::{Deserialize, Serialize};
 
@@ -24,7 +24,7 @@ impl std::str::FromStr for Email {
                 && !part.contains(|c: char| c.is_whitespace() || "@<>".contains(c))
                 && !part.contains(crate::text::is_invisible)
         };
-        // The Kelvin sign would become a plain k, and so someone else's address.
+        // Lower-casing turns the Kelvin sign into a plain `k`, which could produce someone else's address.
         match address.split_once('@').filter(|_| !text.contains('\u{212a}')) {
             Some((local, host)) if is_part(local) && is_part(host) && address.len() <= MAX_BYTES => {
                 Ok(Self(address))

@@ -1,8 +1,9 @@
-//! What passes between Hangar and a forge's API.
+//! Types and text that Hangar exchanges with a forge (a git host such as GitHub or Gitea).
 
 use serde::{Deserialize, Serialize};
 
-/// Starts all that Hangar writes on a forge, so that it is known again and triggers nothing.
+/// A hidden marker at the start of everything that Hangar posts on a forge. It lets Hangar recognise its own posts,
+/// so that they never trigger a job.
 pub const MARK: &str = "<!-- hangar:";
 
 #[derive(
@@ -15,31 +16,34 @@ pub enum Forge {
     Plain,
 }
 
-/// What a signed webhook asks for. Its texts are as they stood then, whatever has been edited since.
+/// A request for a job, parsed from a signed webhook. It keeps the text as it was when the webhook was sent, so later
+/// edits have no effect.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Trigger {
-    /// A user's name on the forge.
+    /// The forge user name of the person who caused the event.
     pub sender: String,
-    /// These four are of the issue or the pull request.
+    /// The number of the issue or pull request, which `title` and `body` also come from.
     pub number: u64,
+    /// True for a pull request, and false for an issue.
     pub on_pull: bool,
     pub title: String,
     pub body: String,
     pub deed: Deed,
 }
 
+/// The event on the forge that caused a [`Trigger`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Deed {
-    /// The issue was opened with a mention.
+    /// The issue was opened with a mention of `@claude`.
     Opened,
-    /// Its labels changed, and are now these.
+    /// The issue was labelled. Holds the label that was added, or all of its labels if the event does not single one
+    /// out.
     Labelled(Vec<String>),
-    Commented {
-        key: String,
-        text: String,
-    },
-    /// Gitea's webhook has neither a review's id nor its comments on lines.
+    /// A comment or review mentioned `@claude`. `key` identifies that comment or review.
+    Commented { key: String, text: String },
+    /// A review was submitted on Gitea. Its webhook has neither the review's id nor its line comments, so the gateway
+    /// fetches them.
     Reviewed,
 }
 
@@ -49,19 +53,19 @@ pub struct PullRequest {
     pub url: String,
 }
 
-/// What a sandbox in direct mode signs in to the forge with.
+/// The credentials with which a sandbox in direct mode authenticates to the forge.
 #[derive(Serialize, Deserialize)]
 pub struct ForgeLogin {
     pub username: String,
     pub password: String,
 }
 
-/// A review's comment, with the place that it is about.
+/// Formats a review's line comment, followed by the file and diff hunk that it refers to.
 pub fn on_line(text: &str, path: &str, hunk: &str) -> String {
     format!("{text}\n\nThat is about {path}, at the end of:\n{}", fenced(&crate::text::tail(hunk, 2048)))
 }
 
-/// A code block that nothing in the text can close.
+/// Wraps `text` in a Markdown code block, with a fence so long that nothing in the text can close it.
 pub fn fenced(text: &str) -> String {
     let fence = "`".repeat(text.split(|c| c != '`').map(str::len).max().unwrap_or_default().max(2) + 1);
     format!("{fence}text\n{text}\n{fence}")

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use url::{Host, Url};
 
-/// `HOST` or `*.DOMAIN`, for ports 80 and 443, or either with `:PORT`.
+/// An allowed host: `HOST` or `*.DOMAIN`. It allows ports 80 and 443, or only `PORT` if it ends in `:PORT`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String")]
 pub struct HostPattern(String);
@@ -20,7 +20,7 @@ impl std::str::FromStr for HostPattern {
         let typed = text.trim();
         let (scheme, address) = typed.split_once("://").unwrap_or(("https", typed));
         let (star, address) = address.strip_prefix("*.").map_or(("", address), |rest| ("*.", rest));
-        // A path would promise a limit that a tunnel cannot keep.
+        // Paths are rejected: the proxy cannot see inside a tunnel, so it could not enforce one.
         let url = Url::parse(&format!("{scheme}://{address}")).ok().filter(|url| {
             url.scheme().starts_with("http")
                 && url.path() == "/"
@@ -38,7 +38,7 @@ impl std::str::FromStr for HostPattern {
 }
 
 impl HostPattern {
-    /// `host` is in lower case, with no final dot.
+    /// True if the pattern allows this host and port. `host` must be in lower case, with no trailing dot.
     pub fn allows(&self, host: &str, port: u16) -> bool {
         let fits =
             |address: &str| self.0.strip_prefix('*').map_or(self.0 == address, |end| address.ends_with(end));

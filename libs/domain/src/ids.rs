@@ -13,7 +13,7 @@ macro_rules! id {
                 Self(Uuid::new_v4())
             }
 
-            /// Enough to tell neighbours apart in a name. Neither unique nor secret.
+            /// Returns the first eight hex digits, for use in a readable name. They are neither unique nor secret.
             pub fn short(&self) -> String {
                 hex::encode(&self.0.as_bytes()[..4])
             }

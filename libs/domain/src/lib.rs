@@ -19,7 +19,7 @@ pub mod spending;
 pub mod text;
 pub mod token;
 
-/// Gives a validated string type its `Display` and its serde conversions, by way of `FromStr`.
+/// Implements `as_str`, `Display` and, for serde, `TryFrom<String>` on a string type that `FromStr` validates.
 macro_rules! text_type {
     ($name:ident) => {
         impl $name {

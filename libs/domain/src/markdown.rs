@@ -1,14 +1,16 @@
-//! How Markdown is read, in a room and on a forge alike.
+//! Markdown parsing, shared by room messages and text from a forge.
 
 use std::sync::LazyLock;
 
 use pulldown_cmark::{Event, Options, Parser, Tag, TagEnd, TextMergeStream};
 use regex::Regex;
 
-/// A table's short rows are padded, so a few kilobytes could ask for millions of cells.
+/// Tables are turned off for a text that could have more cells than this. The parser pads short rows, so a few
+/// kilobytes could otherwise produce millions of cells.
 const MAX_CELLS: usize = 50_000;
 
-/// An address, or a mention with whatever would make it part of an email address or a package's name.
+/// Matches a URL or `@claude`. The match includes any adjacent characters that make `@claude` part of an email
+/// address or a package name, so that [`is_mention`] can reject it.
 pub static NOTABLE: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r#"https?://[^\s<>"]*[^\s<>".,;:!?')\]]|(?i-u:[\w@]?@claude(?:[-._/@]?[a-z0-9])?)"#)
         .expect("the pattern is valid")
@@ -21,7 +23,8 @@ pub fn parse(text: &str) -> impl Iterator<Item = Event<'_>> {
     TextMergeStream::new(Parser::new_ext(text, options))
 }
 
-/// Markdown carries a quotation on to the next line. In a chat, that line is the reply.
+/// Adds a blank line after each block quote. Markdown would continue the quote onto the next line, but in a chat that
+/// line is the reply.
 pub fn with_quotations_ended(text: &str) -> String {
     let mut ended = String::new();
     let (mut in_quotation, mut in_fence) = (false, false);
@@ -41,7 +44,8 @@ pub fn is_mention(found: &str) -> bool {
     found.eq_ignore_ascii_case("@claude")
 }
 
-/// Code and quotations do not count: pasting a log, or quoting a colleague, starts nothing.
+/// True if the text mentions `@claude` outside code and block quotes, so that pasting a log or quoting a colleague
+/// does not start the agent.
 pub fn mentions_agent(text: &str) -> bool {
     let mut quoted = 0_usize;
     parse(&with_quotations_ended(text)).any(|event| {
@@ -55,7 +59,7 @@ pub fn mentions_agent(text: &str) -> bool {
     })
 }
 
-/// Removes the HTML comments that a forge would hide. Those in code show, and so stay.
+/// Removes the HTML comments that a forge would hide. Comments inside code are visible, so they are kept.
 pub fn without_comments(text: &str) -> String {
     let is_code = |event: &Event<'_>| matches!(event, Event::Code(_) | Event::Start(Tag::CodeBlock(_)));
     let parser = Parser::new_ext(text, Options::ENABLE_TABLES).into_offset_iter();

@@ -1,4 +1,4 @@
-//! How far work has come, and why it stopped.
+//! The phases of sessions and dispatches, the causes of their outcomes, and their model usage.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -52,7 +52,8 @@ impl DispatchPhase {
     }
 }
 
-/// What one turn used, as the gateway metered it. Where it did not, as the CLI reports it.
+/// One turn's model usage, as metered by the gateway. For a turn that the gateway did not meter, these are the Claude
+/// Code CLI's own figures.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default)]
 pub struct Usage {

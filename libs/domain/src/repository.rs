@@ -1,15 +1,15 @@
-//! Where a repository lives, in one form however it was typed.
+//! Repository URLs, normalised to one form however they were typed.
 
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-/// An HTTP or HTTPS address with no credential, query or trailing slash.
+/// An HTTP or HTTPS URL with no credential, query or trailing slash.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String")]
 pub struct RepositoryUrl(String);
 crate::text_type!(RepositoryUrl);
 
-/// It leaves the address out, which might hold a password.
+/// Why a repository URL is invalid. The message omits the URL, which might contain a password.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("the URL {0}")]
 pub struct InvalidUrl(&'static str);
@@ -28,7 +28,7 @@ impl std::str::FromStr for RepositoryUrl {
         if url.query().is_some() || url.fragment().is_some() {
             return Err(InvalidUrl("must not hold a query or a fragment"));
         }
-        // Any other escape could spell one repository twice, or climb out of a credential's prefix.
+        // Any escape but `%20` could give one repository two identities, or reach outside a credential's URL prefix.
         if url.path().replace("%20", "").contains(['%', ';']) {
             return Err(InvalidUrl("must not hold a semicolon, or an escape other than %20"));
         }
@@ -38,8 +38,8 @@ impl std::str::FromStr for RepositoryUrl {
 }
 
 impl RepositoryUrl {
-    /// What creator records and holds are keyed by. It ignores the scheme, letter case and `.git`,
-    /// as forges do.
+    /// Returns the key under which the repository's creator records and holds are stored. Like forges, it ignores the
+    /// scheme, letter case and `.git`.
     pub fn identity(&self) -> String {
         let lower = self.0.to_lowercase();
         let address = lower.split_once("://").map_or(&*lower, |(_, rest)| rest);
@@ -52,7 +52,8 @@ impl RepositoryUrl {
         same_scheme && format!("{}/", self.identity()).starts_with(&format!("{}/", prefix.identity()))
     }
 
-    /// The ways in which a `.gitmodules` file or a person may spell this repository, without `.git`.
+    /// Returns the HTTP and SSH URLs, without `.git`, by which `.gitmodules` or a person may refer to this
+    /// repository.
     pub fn spellings(&self) -> Vec<String> {
         let bare = self.0.strip_suffix(".git").unwrap_or(&self.0);
         let address = bare.split_once("://").map_or(bare, |(_, rest)| rest);

@@ -1,18 +1,19 @@
-//! Hides known credential shapes in what the agent says and shows. It is a second line of defence:
-//! an agent that encodes a secret gets it past this.
+//! Redacts known credential formats from the agent's output. This is only a second line of defence: it does not catch
+//! a secret that the agent has encoded.
 
 use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
 use serde_json::Value;
 
-const MARK: &str = "[redacted]";
+const REDACTED: &str = "[redacted]";
 
-static SECRET: LazyLock<Regex> = LazyLock::new(|| pattern(&crate::secrets::any_shape()));
-/// To the end of the text, if the key's own end has been cut off.
+static SECRET: LazyLock<Regex> = LazyLock::new(|| pattern(&crate::secrets::combined_pattern()));
+/// Matches a PEM private key. If the key's END line has been cut off, the match runs to the end of the text.
 static PRIVATE_KEY: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"(?s)-----BEGIN [A-Z0-9 ]*PRIVATE KEY(?: BLOCK)?-----.*?(-----END|\z)"));
-/// Not all that lies between, since a program's source may merely mention the first line.
+/// Matches the base64 inside a private key. Only this is redacted, not everything after the BEGIN line, because
+/// source code may merely mention that line.
 static KEY_MATERIAL: LazyLock<Regex> = LazyLock::new(|| pattern(r"[A-Za-z0-9+/]{24,}=*|[A-Za-z0-9+/]{2,}=+"));
 
 fn pattern(text: &str) -> Regex {
@@ -21,17 +22,18 @@ fn pattern(text: &str) -> Regex {
 
 pub fn scrub(text: &str) -> String {
     let without_keys = PRIVATE_KEY
-        .replace_all(text, |key: &Captures<'_>| KEY_MATERIAL.replace_all(&key[0], MARK).into_owned());
+        .replace_all(text, |key: &Captures<'_>| KEY_MATERIAL.replace_all(&key[0], REDACTED).into_owned());
     let hide = |found: &Captures<'_>| {
         let whole = found.get_match();
         let secret = found.iter().skip(1).flatten().next().unwrap_or(whole);
-        [&without_keys[whole.start()..secret.start()], MARK, &without_keys[secret.end()..whole.end()]]
+        [&without_keys[whole.start()..secret.start()], REDACTED, &without_keys[secret.end()..whole.end()]]
             .concat()
     };
     SECRET.replace_all(&without_keys, hide).into_owned()
 }
 
-/// Scrubs each string as it reads and not as JSON spells it. Text that is not JSON is scrubbed as it is.
+/// Scrubs each string in a JSON text after decoding it, so that escapes cannot hide a secret. Text that is not JSON
+/// is scrubbed as plain text.
 pub fn scrub_json(text: &str) -> String {
     fn walk(value: &mut Value) {
         match value {
@@ -45,7 +47,7 @@ pub fn scrub_json(text: &str) -> String {
         |_| scrub(text),
         |mut value| {
             walk(&mut value);
-            // Some secrets are known only by their field's name.
+            // Scrub the whole text too, because some secrets are recognised only by their field's name.
             scrub(&value.to_string())
         },
     )
@@ -54,9 +56,9 @@ pub fn scrub_json(text: &str) -> String {
 /// Scrubs a text that arrives in pieces, by holding back the word that is still being written.
 #[derive(Default)]
 pub struct Stream {
-    /// From the start of the current line, or of the private key that it is in.
+    /// The input since the start of the current line, or since the start of the private key that the line is part of.
     seen: String,
-    /// How much has been given out of what `seen` scrubs to.
+    /// How many bytes of the scrubbed form of `seen` have already been returned.
     released: usize,
 }
 
@@ -86,12 +88,13 @@ mod tests {
 
     use super::*;
 
-    /// Put together here, so that no scanner takes this file for a leak.
+    /// Returns pairs of a secret and its redacted form. They are built at run time, so that secret scanners do not
+    /// flag this file.
     fn samples() -> Vec<(String, String)> {
         let filler = |length: usize| "Zq7".repeat(30)[..length].to_owned();
-        let bare = |secret: String| (secret, MARK.to_owned());
+        let bare = |secret: String| (secret, REDACTED.to_owned());
         let within = |before: &str, length, after: &str| {
-            (format!("{before}{}{after}", filler(length)), format!("{before}{MARK}{after}"))
+            (format!("{before}{}{after}", filler(length)), format!("{before}{REDACTED}{after}"))
         };
         let (begin, end) = ("-----BEGIN RSA PRIVATE KEY-----", "-----END RSA PRIVATE KEY-----");
         vec![
@@ -113,7 +116,7 @@ mod tests {
             within("AWS_SECRET_ACCESS_KEY = \"", 40, "\""),
             (
                 format!("{begin}\n{0}\n  2\t{0}\nZq==\n{end}", filler(64)),
-                format!("{begin}\n{MARK}\n  2\t{MARK}\n{MARK}\n{end}"),
+                format!("{begin}\n{REDACTED}\n  2\t{REDACTED}\n{REDACTED}\n{end}"),
             ),
         ]
     }
@@ -128,7 +131,7 @@ mod tests {
             assert!(crate::secrets::find(secret.as_bytes()).is_some(), "{secret}");
         }
         let header = |value: &str| format!(r#"{{"Authorization":"Bearer {value}"}}"#);
-        assert_eq!(scrub_json(&header(&"Zq7".repeat(9))), header(MARK));
+        assert_eq!(scrub_json(&header(&"Zq7".repeat(9))), header(REDACTED));
         let ordinary = "task-0123456789abcdef0123456789abcdef01234567 https://host:8080/a@b \
             postgres://app:${PASSWORD}@db Authorization: Bearer $TOKEN \
             if line == \"-----BEGIN PRIVATE KEY-----\" { read(line) }";

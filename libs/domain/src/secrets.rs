@@ -1,4 +1,4 @@
-//! The credential shapes that are hidden in a console and refused in a push.
+//! The credential formats that are redacted in a console and refused in a push.
 
 use std::sync::LazyLock;
 
@@ -7,11 +7,12 @@ use regex::bytes::Regex;
 use crate::text::matches_pattern;
 
 const IN_URL: &str = "a password in a URL";
-const LOOSE: [&str; 3] = ["a model API key", "an Authorization header", "an API key"];
+/// The kinds of secret whose patterns can also match a placeholder.
+const LOOSE_KINDS: [&str; 3] = ["a model API key", "an Authorization header", "an API key"];
 
-/// Each has the secret in one group. A secret is one word, and only what precedes it on its line may decide,
-/// which is what lets a stream be scrubbed word by word.
-const SHAPES: &[(&str, &str)] = &[
+/// Each kind of secret, with a pattern that captures the secret in exactly one group. A secret must be a single word,
+/// and a match may depend only on the text before it on the same line. That lets a stream be scrubbed word by word.
+const PATTERNS: &[(&str, &str)] = &[
     ("a Hangar token", r"(hg[acdps]_[0-9a-f]{32,})"),
     ("a model API key", r"(sk-(?:ant|proj|svcacct)-[\w-]{16,})"),
     ("a model API key", r"(?:\b|\\n)(sk-[A-Za-z0-9]{32,})"),
@@ -35,37 +36,38 @@ const SHAPES: &[(&str, &str)] = &[
     ),
 ];
 
-/// With its first line of material, since a program's source may merely mention the heading.
+/// Matches a private key's BEGIN line only if key data follows, because source code may merely mention that line.
 const PRIVATE_KEY: &str = r#"(?-u:(-----BEGIN [A-Z0-9 ]*PRIVATE KEY(?: BLOCK)?-----)(?:[\s"'+,]|\\[rn]|[\w-]+: [^\n]*\n)*[A-Za-z0-9+/]{40})"#;
 
 static IN_FILES: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(&format!("{}|{PRIVATE_KEY}", any_shape())).expect("valid patterns"));
-/// Nearly every repository has such a URL, in a README or a Compose file.
+    LazyLock::new(|| Regex::new(&format!("{}|{PRIVATE_KEY}", combined_pattern())).expect("valid patterns"));
+/// Matches a placeholder password in a URL, or any password for a local or example host. Nearly every repository has
+/// such a URL, in a README or a Compose file.
 static PLACEHOLDER: LazyLock<Regex> = LazyLock::new(|| {
     let words = r"(?:my|your|the)?[-_]?(?:pass(?:word|wd)?|pwd|secret|token)|postgres|root|admin|guest|test|changeme|example|[x*.]+|%s|%\(\w+\)s";
     let hosts = r"(?:localhost|127\.0\.0\.1|(?:[\w.-]+\.)?example\.(?:com|org|net))(?:[^\w.-]|$)";
     Regex::new(&format!("(?i-u)^(?:(?:{words})@|[^@]*@{hosts})")).expect("a valid pattern")
 });
 
-pub(crate) fn any_shape() -> String {
-    format!("(?-u:{})", SHAPES.iter().map(|(_, pattern)| *pattern).collect::<Vec<_>>().join("|"))
+pub(crate) fn combined_pattern() -> String {
+    format!("(?-u:{})", PATTERNS.iter().map(|(_, pattern)| *pattern).collect::<Vec<_>>().join("|"))
 }
 
-/// The kind of the first secret in a file.
+/// Returns the kind of the first secret in a file, ignoring placeholders.
 pub fn find(bytes: &[u8]) -> Option<&'static str> {
     IN_FILES.captures_iter(bytes).find_map(|found| {
-        let (shape, secret) =
-            found.iter().skip(1).enumerate().find_map(|(shape, group)| Some((shape, group?)))?;
-        let kind = SHAPES.get(shape).map_or("a private key", |(kind, _)| kind);
+        let (index, secret) =
+            found.iter().skip(1).enumerate().find_map(|(index, group)| Some((index, group?)))?;
+        let kind = PATTERNS.get(index).map_or("a private key", |(kind, _)| kind);
         let is_placeholder = match kind {
             IN_URL => {
                 let password = secret.as_bytes();
                 PLACEHOLDER.is_match(&bytes[secret.start()..])
                     || found.get_match().as_bytes().starts_with(&[b"://", password, b":"].concat())
             }
-            // These shapes are loose enough to take words, such as YOUR_ACCESS_TOKEN.
+            // The patterns in `LOOSE_KINDS` also match placeholders such as YOUR_ACCESS_TOKEN.
             _ => {
-                LOOSE.contains(&kind)
+                LOOSE_KINDS.contains(&kind)
                     && !secret.as_bytes().iter().any(u8::is_ascii_digit)
                     && secret.as_bytes().iter().any(|byte| b"_-".contains(byte))
                     && secret.len() < 48

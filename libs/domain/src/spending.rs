@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 const UNKNOWN: &str = "unknown";
-/// High, so that a budget holds for a model that is not listed.
+/// The fallback price. It is high, so that budgets still limit spending on a model that has no listed price.
 const UNKNOWN_PRICE: Price = Price { input: 15.0, output: 75.0, cache_read: None, cache_write: None };
-const WEB_SEARCH: f64 = 0.01;
+const WEB_SEARCH_PRICE: f64 = 0.01;
 
-/// For a million tokens.
+/// A model's prices per million tokens.
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Price {
@@ -22,7 +22,7 @@ pub struct Price {
 #[derive(Clone, Debug, Default, Deserialize)]
 pub struct Prices(BTreeMap<String, Price>);
 
-/// Absent is no limit.
+/// Spending limits. `None` means no limit.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Budgets {
@@ -37,12 +37,12 @@ pub struct Tokens {
     pub output: u64,
     pub cache_read: u64,
     pub cache_write: u64,
-    /// Those of `cache_write` that are kept for an hour.
+    /// How many of the `cache_write` tokens are cached for an hour.
     pub cache_write_long: u64,
     pub web_searches: u64,
 }
 
-/// A model's or a tool's name, less the date that ends it.
+/// Returns a model's or a tool's name without its trailing date.
 pub fn undated(name: &str) -> &str {
     let is_date = |end: &str| end.len() == 8 && end.bytes().all(|digit| digit.is_ascii_digit());
     name.rsplit_once(['-', '_', '@']).filter(|(_, end)| is_date(end)).map_or(name, |(start, _)| start)
@@ -53,7 +53,8 @@ impl Prices {
         self.0.contains_key(undated(model))
     }
 
-    /// With the name that it is listed under, of which there are few.
+    /// Returns the name of the price list entry that applies to a model, and its price. There are few such names, so
+    /// they are safe to use as metric labels.
     pub fn of(&self, model: &str) -> (&str, Price) {
         let listed =
             [model, undated(model), if model.ends_with(":fast") { "unknown:fast" } else { UNKNOWN }, UNKNOWN]
@@ -76,7 +77,7 @@ impl Price {
             (tokens.cache_write_long, self.input * 2.0),
         ];
         parts.iter().map(|(count, price)| *count as f64 * price).sum::<f64>() / 1e6
-            + tokens.web_searches as f64 * WEB_SEARCH
+            + tokens.web_searches as f64 * WEB_SEARCH_PRICE
     }
 }
 
@@ -85,7 +86,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn each_kind_of_token_has_its_price_and_an_unknown_model_is_dear() {
+    fn each_kind_of_token_has_its_price_and_an_unknown_model_is_expensive() {
         let prices: Prices = serde_json::from_str(r#"{"small-4": {"input": 2, "output": 10}}"#).unwrap();
         let million = 1_000_000;
         let tokens = Tokens {

@@ -1,4 +1,4 @@
-//! Small rules about text that several parts share.
+//! Text helpers that several crates share.
 
 use unicode_properties::{GeneralCategory, UnicodeEmoji, UnicodeGeneralCategory};
 
@@ -15,7 +15,7 @@ pub fn truncate(text: &str, max_bytes: usize) -> String {
     format!("{}{ELLIPSIS}", &text[..end])
 }
 
-/// Keeps the last `max_bytes` of `text`, where a failing program says why.
+/// Keeps the last `max_bytes` of `text`, since a failing program prints its error last.
 pub fn tail(text: &str, max_bytes: usize) -> String {
     if text.len() <= max_bytes {
         return text.to_owned();
@@ -24,7 +24,7 @@ pub fn tail(text: &str, max_bytes: usize) -> String {
     format!("{ELLIPSIS}{}", &text[start..])
 }
 
-/// Reads an optional field as people write it: one left blank is absent.
+/// Parses an optional field, and treats a blank value as absent. A parse error becomes a [`Cause`] with `reason`.
 pub fn optional<T: std::str::FromStr<Err: ToString>>(
     field: &Option<String>,
     reason: &str,
@@ -33,7 +33,7 @@ pub fn optional<T: std::str::FromStr<Err: ToString>>(
     text.map(str::parse).transpose().map_err(|error| Cause::new(reason, error))
 }
 
-/// `*` stands for any text, slashes too, and `**/` also for none.
+/// Matches `text` against a glob. `*` matches any text, including slashes. `**/` matches zero or more directories.
 pub fn matches_pattern(text: &str, pattern: &str) -> bool {
     let pieces =
         pattern.split("**/").map(|piece| piece.split('*').map(regex::escape).collect::<Vec<_>>().join(".*"));
@@ -41,7 +41,8 @@ pub fn matches_pattern(text: &str, pattern: &str) -> bool {
         .is_ok_and(|pattern| pattern.is_match(text))
 }
 
-/// Digits and `#` count as emoji characters too, but only a keycap makes them one.
+/// True if `text` is an emoji. Unicode also classes digits and `#` as emoji characters, for use in keycaps, so pure
+/// ASCII is rejected.
 pub fn is_emoji(text: &str) -> bool {
     text.len() <= 40
         && !text.is_ascii()
@@ -49,7 +50,7 @@ pub fn is_emoji(text: &str) -> bool {
         && !text.starts_with(is_invisible)
 }
 
-/// Control and format characters, and Unicode's other default-ignorable code points.
+/// True for control and format characters, and for Unicode's other default-ignorable code points.
 pub fn is_invisible(c: char) -> bool {
     c.is_control()
         || c.general_category() == GeneralCategory::Format

@@ -1,4 +1,4 @@
-//! Bearer tokens. The database sees only their hashes, and `Debug` shows neither.
+//! Bearer tokens. The database sees only their hashes, and `Debug` prints neither a token nor its hash.
 
 use sha2::{Digest, Sha256};
 
@@ -51,7 +51,7 @@ token! {
 }
 
 token! {
-    /// What a person's cookie holds.
+    /// Identifies a signed-in person. It is stored in their browser's cookie.
     SignInToken
 }
 
@@ -98,14 +98,15 @@ impl CompanionToken {
         Self(random("hgc_"))
     }
 
-    /// Derived one way, so a pod needs one secret and the agent cannot work back to it.
+    /// Derives the agent's token with a one-way hash. A pod therefore needs only one secret, and the agent cannot
+    /// recover the companion's token from its own.
     pub fn agent_token(&self) -> AgentToken {
         let digest = Sha256::new().chain_update("agent:").chain_update(&self.0).finalize();
         AgentToken(format!("hga_{}", hex::encode(digest)))
     }
 }
 
-/// A secret that needs no escaping in a URL.
+/// Generates a password that needs no escaping in a URL.
 pub fn random_password() -> String {
     random("")
 }

@@ -20,7 +20,8 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tracing_subscriber::EnvFilter;
 
-/// Runs a program's work with JSON logs, filtered by `HANGAR_LOG`, and logs why it failed.
+/// Runs `work` with JSON logging, filtered by `HANGAR_LOG`. If `work` fails, logs the error and returns a failure
+/// code.
 #[tokio::main]
 pub async fn run(work: impl Future<Output = anyhow::Result<()>>) -> ExitCode {
     let filter = EnvFilter::try_from_env("HANGAR_LOG").unwrap_or_else(|_| "info".into());
@@ -34,6 +35,7 @@ pub async fn run(work: impl Future<Output = anyhow::Result<()>>) -> ExitCode {
     }
 }
 
+/// A running service's metrics, readiness and shutdown signal.
 #[derive(Clone, Default)]
 pub struct Service {
     pub metrics: Metrics,
@@ -49,7 +51,8 @@ impl Service {
             let (mut signals, service) = (signal(kind)?, service.clone());
             tokio::spawn(async move {
                 signals.recv().await;
-                // Before it is ready, a service has nothing in flight and may be waiting for long.
+                // Exit at once if the service is not ready. During startup it has no requests to finish, and may be
+                // in a long wait.
                 if !service.ready.swap(false, Ordering::Relaxed) {
                     std::process::exit(0);
                 }
@@ -81,7 +84,7 @@ impl Service {
     ) -> std::io::Result<()> {
         let routes =
             routes.layer(axum::middleware::from_fn_with_state(self.metrics.clone(), requests::observe));
-        // Given the router itself, axum would copy every route for each connection.
+        // Without `into_make_service`, axum would copy every route for each connection.
         axum::serve(listener, routes.into_make_service())
             .with_graceful_shutdown(self.shutdown.clone().cancelled_owned())
             .await
@@ -90,6 +93,6 @@ impl Service {
 
 pub async fn listen(address: SocketAddr) -> anyhow::Result<impl Listener<Io = TcpStream, Addr = SocketAddr>> {
     let listener = TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
-    // Streamed replies are many small writes, which must not wait for each other's ACKs.
+    // Set TCP_NODELAY: a streamed reply is many small writes, which must not wait for each other's ACKs.
     Ok(listener.tap_io(|stream| drop(stream.set_nodelay(true))))
 }

@@ -1,4 +1,4 @@
-//! Prometheus metrics. Labels are route patterns and fixed words, so their number is bounded.
+//! Prometheus metrics. Label values are route patterns and fixed words, so the number of time series is bounded.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};

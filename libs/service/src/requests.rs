@@ -1,4 +1,4 @@
-//! Times and logs each request, by its route's pattern: an address can hold a secret.
+//! Times and logs each request. Only the route's pattern is recorded, because a URL can contain a secret.
 
 use std::time::Instant;
 
@@ -12,7 +12,7 @@ use tracing::{Instrument, Span};
 
 use crate::Metrics;
 
-/// Puts them on every line that the current request, or pass, logs from now on.
+/// Adds the session and dispatch ids to every later log line of the current request or reconcile pass.
 pub fn concerns(session: Option<SessionId>, dispatch: Option<DispatchId>) {
     Span::current().record("session", session.map(display)).record("dispatch", dispatch.map(display));
 }
@@ -29,7 +29,7 @@ pub(crate) async fn observe(State(metrics): State<Metrics>, request: Request, ne
         .filter(|_| unrouted == "other")
         .map_or(unrouted, MatchedPath::as_str)
         .to_owned();
-    // At this level no filter hides it from a line that is shown.
+    // The span has the error level, so that no log filter can drop its fields from a line that is logged.
     let span = tracing::error_span!("request", route, session = Empty, dispatch = Empty);
     let started = Instant::now();
     let response = next.run(request).instrument(span.clone()).await;

@@ -1,4 +1,4 @@
-//! What the web API takes and gives. Comments here become its OpenAPI description.
+//! The web API's request and response types. Their doc comments become its OpenAPI description.
 
 mod people;
 mod rooms;
@@ -16,65 +16,70 @@ use crate::forge::Forge;
 use crate::ids::{DispatchId, RoomId, SandboxId, SessionId};
 use crate::outcome::{Cause, DispatchPhase, Usage};
 
+/// A git repository that is set up in Hangar, as a Repository resource.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Repository {
     pub name: String,
     pub default_branch: String,
-    /// Otherwise only admins may name a session's branch.
+    /// True if members may choose a session's branch name. If false, only admins may.
     pub members_name_branches: bool,
 }
 
+/// A conversation with the agent, which has its own branch, sandbox and room.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Session {
     pub id: SessionId,
     pub room_id: RoomId,
     pub title: String,
-    /// The name of its Session resource.
+    /// The name of the Session resource in Kubernetes.
     pub resource: String,
     pub repository: String,
+    /// The email address of the session's owner. Null if the session has none.
     pub person: Option<String>,
     pub branch: String,
     pub base_branch: String,
-    /// The companion on someone's own machine that runs it. Null for a sandbox pod.
+    /// The name of the companion that runs the session on someone's own machine. Null if it runs in a sandbox pod.
     pub companion: Option<String>,
-    /// It stands for a job, which takes no turns.
+    /// True if this record represents a job. A job accepts no further turns.
     pub job: bool,
     pub forge: Forge,
-    /// Its sandbox holds the forge's token.
+    /// True in direct mode, where the sandbox holds the forge's token.
     pub direct: bool,
     pub pull_request: Option<String>,
     /// Pending, Starting, Ready, Working, Suspended, Failed or Closed.
     pub phase: String,
-    /// Why it closed, what it waits for, or why its sandbox ended.
+    /// Why the session closed, what it is waiting for, or why its sandbox ended.
     pub cause: Option<Cause>,
     /// How many turns are queued.
     pub waiting: u32,
-    /// Against the base branch, as of the last turn.
+    /// How the session's branch differs from the base branch, as of the last turn.
     pub changes: Option<Changes>,
     pub created_at: Timestamp,
     pub closed_at: Option<Timestamp>,
 }
 
+/// One request to the agent, and its result: either a turn in a session, or a job.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Dispatch {
     pub id: DispatchId,
-    /// Null for a job.
+    /// The session that this turn belongs to. Null for a job.
     pub session_id: Option<SessionId>,
-    /// Where it shows. A job that was not asked for in a private room gets one of its own.
+    /// The room that shows this dispatch. A job gets a room of its own, unless it was requested in a private room.
     pub room_id: RoomId,
     pub repository: String,
     /// The number of the issue that a job works on.
     pub issue: Option<u64>,
-    /// Its sandbox holds the forge's token.
+    /// True in direct mode, where the sandbox holds the forge's token.
     pub direct: bool,
-    /// The name of its Dispatch resource.
+    /// The name of the Dispatch resource in Kubernetes.
     pub resource: String,
     pub person: Option<String>,
     pub phase: DispatchPhase,
-    /// How it ended.
+    /// Why the dispatch ended as it did.
     pub cause: Option<Cause>,
     pub cancel_requested: bool,
-    /// The request, as cleaned. Like the brief, it is empty once retention has removed it.
+    /// The request, after Hangar has removed invisible characters and its own delimiters. Both `prompt` and `brief`
+    /// are empty once their retention period has passed.
     pub prompt: String,
     /// The exact text that the agent receives.
     pub brief: String,
@@ -82,7 +87,7 @@ pub struct Dispatch {
     pub branch: String,
     /// The branch's tip on the forge when the turn ended.
     pub commit: Option<String>,
-    /// The address of its branch's pull request.
+    /// The URL of the branch's pull request.
     pub pull_request: Option<String>,
     /// What happened to the branch outside Hangar before this turn.
     pub outside_change: Option<Cause>,
@@ -92,6 +97,7 @@ pub struct Dispatch {
     pub finished_at: Option<Timestamp>,
 }
 
+/// One event in a dispatch's console, which is the log of what the agent says and does.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct ConsoleEntry {
     pub dispatch_id: DispatchId,
@@ -102,36 +108,41 @@ pub struct ConsoleEntry {
 
 #[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct Setup {
-    /// The end of what the Repository's setup has printed. Null once the first turn's console has it.
+    /// The last part of the output of the Repository's setup script. Null once the first turn starts, since that
+    /// turn's console then has the output.
     pub output: Option<String>,
 }
 
+/// A branch that was created through Hangar, or that a session or job holds.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Branch {
-    /// A Repository with this address, if one still exists.
+    /// The name of a Repository resource for this repository. Null if none exists any more.
     pub repository: Option<String>,
     /// The repository's host and path.
     pub repository_identity: String,
     pub branch: String,
     pub creator: Option<Creator>,
     pub hold: Option<Hold>,
-    /// Where it pointed when Hangar last saw it.
+    /// The commit that the branch pointed to when Hangar last saw it.
     pub last_commit: Option<String>,
 }
 
+/// A record of whose sandbox created a branch.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Creator {
-    /// Null if the branch is nobody's.
+    /// The creator's email address. Null if the sandbox belonged to no person.
     pub person: Option<String>,
     pub session_id: SessionId,
     pub sandbox_id: SandboxId,
     pub dispatch_id: Option<DispatchId>,
     pub first_commit: String,
     pub created_at: Timestamp,
-    /// The creation's outcome is not known yet. It counts as created.
+    /// True while it is not known whether the push that creates the branch succeeded. Meanwhile the branch counts as
+    /// created.
     pub pending: bool,
 }
 
+/// The reservation of a branch for one session or job, which lasts until that session or job ends.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Hold {
     pub person: Option<String>,
@@ -144,9 +155,9 @@ pub struct AuditEntry {
     pub id: i64,
     pub at: Timestamp,
     pub action: String,
-    /// Who acted. For a push, the sandbox's person.
+    /// The person who acted. For a push, this is the person that the sandbox belongs to.
     pub person: Option<String>,
-    /// Who asked for the dispatch that was running.
+    /// The person who requested the dispatch that was running at the time.
     pub asked_by: Option<String>,
     pub repository: Option<String>,
     pub branch: Option<String>,
@@ -164,16 +175,16 @@ pub struct AuditEntry {
 #[derive(Debug, Serialize, ToSchema)]
 pub struct Page<T> {
     pub items: Vec<T>,
-    /// Pass it as `cursor` for the next page. Null on the last.
+    /// Pass this value as `cursor` to get the next page. Null on the last page.
     pub next: Option<String>,
 }
 
 #[derive(Debug, Default, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub struct Paging {
-    /// The `next` of the page before.
+    /// The `next` value of the previous page. Omit it to get the first page.
     pub cursor: Option<String>,
-    /// From 1 to 500. The default is 50.
+    /// The maximum number of items to return, from 1 to 500. The default is 50.
     pub limit: Option<u16>,
 }
 
@@ -188,7 +199,7 @@ impl Paging {
 pub struct BranchFilter {
     pub repository: Option<String>,
     pub branch: Option<String>,
-    /// Who created or holds it.
+    /// The email address of the person who created or holds the branch.
     pub person: Option<String>,
     pub held: Option<bool>,
 }
@@ -200,7 +211,7 @@ pub struct AuditFilter {
     pub person: Option<String>,
     pub repository: Option<String>,
     pub branch: Option<String>,
-    /// A commit that was pushed as a tip, or its first seven or more digits.
+    /// The id of a commit that was pushed as a branch's tip, or its first seven or more digits.
     pub commit: Option<String>,
     pub session: Option<SessionId>,
     pub dispatch: Option<DispatchId>,

@@ -38,14 +38,15 @@ impl Identity {
     }
 }
 
+/// A person on the roster, which is the list of people who may use this installation.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct RosterEntry {
     pub email: String,
-    /// The higher of the next two.
+    /// The person's effective role: the higher of `given_role` and `group_role`.
     pub role: Role,
-    /// From the chart's values, or from an admin.
+    /// The role assigned in the Helm chart's values, or by an admin.
     pub given_role: Option<Role>,
-    /// From their groups, as of their last sign-in.
+    /// The role that the person's identity provider groups gave them at their last sign-in.
     pub group_role: Option<Role>,
 }
 
@@ -55,19 +56,19 @@ pub struct Token {
     pub name: String,
     pub created_at: Timestamp,
     pub expires_at: Timestamp,
-    /// To within a minute.
+    /// When the token was last used, to within a minute.
     pub last_used_at: Option<Timestamp>,
 }
 
-/// A companion on someone's own machine.
+/// A companion that runs sessions on someone's own machine instead of in a sandbox pod.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Companion {
     pub id: CompanionId,
     pub name: String,
     pub owner: String,
-    /// Who else may dispatch to it.
+    /// The email addresses of the people, besides the owner, who may send work to this companion.
     pub allowed: Vec<String>,
-    /// It has called in the last minute.
+    /// True if the companion has contacted the server in the last minute.
     pub online: bool,
     pub seen_at: Option<Timestamp>,
     pub created_at: Timestamp,
@@ -76,7 +77,7 @@ pub struct Companion {
 #[derive(Debug, Default, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub struct RosterFilter {
-    /// Part of an address.
+    /// Lists only the people whose email address contains this text.
     #[serde(default)]
     pub q: String,
 }

@@ -1,4 +1,4 @@
-//! Rooms, what is said in them, and their events.
+//! Rooms, their messages and their events.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -12,17 +12,17 @@ use crate::outcome::DispatchPhase;
 pub struct Room {
     pub id: RoomId,
     pub name: String,
-    /// Null for a private room.
+    /// The session that the room belongs to. Null for a private room.
     pub session: Option<Session>,
     /// The Repository that a private room is tied to.
     pub repository: Option<String>,
-    /// The reader's, in a private room.
+    /// The caller's role in a private room.
     pub role: Option<RoomRole>,
-    /// The number of the last message that the reader has seen.
+    /// The number of the last message that the caller has read.
     pub read_to: i64,
-    /// Counted up to 100.
+    /// How many messages the caller has not read. The count stops at 100.
     pub unread: u32,
-    /// Pass it as Last-Event-ID to get all that happens from now on.
+    /// The number of the room's latest event. Pass it as `Last-Event-ID` to stream every later event.
     pub last_event: i64,
     pub active_at: Timestamp,
     pub created_at: Timestamp,
@@ -65,14 +65,15 @@ pub struct Message {
     pub id: MessageId,
     pub room_id: RoomId,
     pub room_name: String,
-    /// It rises within a room, with gaps. It is also the id of the message's event.
+    /// The message's position in its room. Numbers increase, with gaps. This is also the id of the message's event in
+    /// the room's event stream.
     pub number: i64,
     pub author_kind: AuthorKind,
-    /// Null unless a person wrote it.
+    /// The author's email address. Null unless a person wrote the message.
     pub author: Option<String>,
-    /// Markdown, but plain text if Hangar wrote it.
+    /// The message's text. It is Markdown, except that system messages are plain text.
     pub body: String,
-    /// The dispatch that it asked for, or tells of.
+    /// The dispatch that this message requested or reports on.
     pub dispatch_id: Option<DispatchId>,
     pub dispatch_phase: Option<DispatchPhase>,
     pub reactions: Vec<Reaction>,
@@ -85,14 +86,14 @@ pub struct Reaction {
     pub people: Vec<String>,
 }
 
-/// Each list holds the first 100 addresses.
+/// Who has the room open, and who is typing. Each list has at most the first 100 email addresses.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Presence {
     pub present: Vec<String>,
     pub typing: Vec<String>,
 }
 
-/// What changed in a room, as it is when it is read.
+/// A change in a room. It carries the state of the changed object when the event is read, not when it happened.
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum RoomEvent {
@@ -107,7 +108,7 @@ pub enum RoomEvent {
 #[derive(Debug, Default, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub struct Search {
-    /// Words, or their beginnings. A message must have them all.
+    /// The words to search for. A message matches if it has a word that starts with each of them.
     #[serde(default)]
     pub q: String,
     pub room: Option<RoomId>,

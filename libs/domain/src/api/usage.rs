@@ -1,4 +1,4 @@
-//! What the model has cost, as the gateway metered it.
+//! Model usage and cost, as metered by the gateway.
 
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
@@ -8,7 +8,7 @@ use crate::ids::{DispatchId, SessionId};
 #[derive(Debug, Default, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub struct UsageFilter {
-    /// How many days, today among them: from 1 to 366. The default is 30.
+    /// How many days to report on, including today: from 1 to 366. The default is 30.
     pub days: Option<u16>,
     pub person: Option<String>,
     pub repository: Option<String>,
@@ -18,20 +18,23 @@ pub struct UsageFilter {
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct UsageReport {
-    /// Every day, in UTC, oldest first.
+    /// Usage on each day of the period, in UTC, oldest first.
     pub days: Vec<Spent>,
-    /// These three are dearest first, and have up to 100 each.
+    /// Usage by person: up to 100 entries, highest cost first.
     pub people: Vec<Spent>,
+    /// Usage by repository: up to 100 entries, highest cost first.
     pub repositories: Vec<Spent>,
+    /// Usage by model: up to 100 entries, highest cost first.
     pub models: Vec<Spent>,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Spent {
-    /// Null for work with no person.
+    /// The date, email address, repository or model that these totals are for. Null for work that no person
+    /// requested.
     pub name: Option<String>,
     pub requests: u64,
-    /// Cached ones too.
+    /// Input tokens, including those read from or written to the prompt cache.
     pub input_tokens: u64,
     pub output_tokens: u64,
     pub cost_usd: f64,
