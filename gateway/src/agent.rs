@@ -1,4 +1,4 @@
-//! The token that a request came with. Whether it is any good is the database's decision.
+//! Extracts the sandbox's token from a request. The database, not this module, decides whether the token is valid.
 
 use axum::extract::FromRequestParts;
 use axum::http::StatusCode;
@@ -9,6 +9,7 @@ use hangar_domain::token::{AgentToken, TokenHash};
 
 use crate::refusal::Refusal;
 
+/// The hash of the token that a request carries in `x-api-key`, as a bearer token or as a Basic password.
 pub struct Agent(pub TokenHash);
 
 impl<S: Sync> FromRequestParts<S> for Agent {

@@ -27,24 +27,29 @@ use tokio::sync::Semaphore;
 use tokio_util::task::TaskTracker;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
-/// It runs from a request's start to its answer's, so it must cover a large upload too.
-const UPSTREAM_SILENCE: Duration = Duration::from_secs(60 * 60);
-const EXPLANATIONS_AT_ONCE: usize = 32;
+/// The read timeout for upstream requests. It runs from the start of a request to the start of the response, so it must
+/// be long enough for a large upload.
+const UPSTREAM_READ_TIMEOUT: Duration = Duration::from_secs(60 * 60);
+const MAX_CONCURRENT_REFUSED_PUSHES: usize = 32;
 
+/// The state that all request handlers and background tasks share.
 struct Gateway {
     config: Config,
     store: GatewayStore,
     http: reqwest::Client,
     app_tokens: credentials::AppTokens,
     slots: slots::Slots,
-    tallies: tallies::Tallies,
+    metrics: tallies::GatewayMetrics,
     scan_limits: git::ScanLimits,
+    /// Limits the memory that model request bodies take. One permit stands for one MiB.
     model_memory: Arc<Semaphore>,
-    egress: egress::Exits,
+    egress: egress::EgressState,
     rate_limits: forge_api::RateLimits,
-    /// A refused push holds no slot, but must still be read if git is to print the reason.
-    explanations: Arc<Semaphore>,
-    /// Pushes and model requests, which outlive their clients, and calls to a forge's API. Shutdown waits for them.
+    /// Limits how many refused pushes are read at once. A refused push holds no request slot, but the gateway must
+    /// still read its body, or git does not print the reason.
+    refused_push_permits: Arc<Semaphore>,
+    /// Tracks the tasks that shutdown waits for: calls to a forge's API, and pushes and model requests, which keep
+    /// running after their clients disconnect.
     in_flight: TaskTracker,
 }
 
@@ -54,13 +59,13 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
         http: http_client(&config)?,
         store: GatewayStore::connect(&config.database_url).await?,
         slots: slots::Slots::new(config.max_requests_per_sandbox),
-        egress: egress::Exits::new(&config),
+        egress: egress::EgressState::new(&config),
         rate_limits: Default::default(),
-        tallies: tallies::Tallies::new(&service.metrics),
+        metrics: tallies::GatewayMetrics::new(&service.metrics),
         scan_limits: git::ScanLimits::new(config.max_scan_mib, config.max_scan_seconds),
         model_memory: Semaphore::new(model::MEMORY_MIB).into(),
         app_tokens: Default::default(),
-        explanations: Semaphore::new(EXPLANATIONS_AT_ONCE).into(),
+        refused_push_permits: Semaphore::new(MAX_CONCURRENT_REFUSED_PUSHES).into(),
         in_flight: TaskTracker::new(),
         config,
     });
@@ -75,7 +80,8 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
         .layer(axum::middleware::from_fn_with_state(gateway.clone(), egress::intercept))
         .with_state(gateway.clone());
 
-    // The canary opens first and closes last: it is up whenever /ping answers.
+    // The canary port opens first and closes last, so it is up whenever /ping answers. Otherwise a sandbox could
+    // mistake a closed port for proof of its isolation.
     let canary = listen(gateway.config.canary_listen).await?;
     tokio::spawn(axum::serve(canary, Router::new()).into_future());
     let listener = listen(gateway.config.listen).await?;
@@ -83,7 +89,7 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
     tokio::spawn(service.shutdown.clone().run_until_cancelled_owned(forge_api::work(gateway.clone())));
     service.set_ready();
     match &gateway.config.tls_dir {
-        Some(folder) => service.serve(tls::Secured::new(listener, folder)?, routes).await?,
+        Some(folder) => service.serve(tls::TlsListener::new(listener, folder)?, routes).await?,
         None => service.serve(listener, routes).await?,
     }
     gateway.in_flight.close();
@@ -93,11 +99,11 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
 
 fn http_client(config: &Config) -> anyhow::Result<reqwest::Client> {
     let mut builder = reqwest::Client::builder()
-        // A redirect would carry a credential somewhere that no one chose.
+        // Following a redirect would send a credential to a URL that nobody configured.
         .redirect(reqwest::redirect::Policy::none())
         .connect_timeout(CONNECT_TIMEOUT)
-        .read_timeout(UPSTREAM_SILENCE)
-        // Some forges speak smart HTTP only to an agent that starts with git/.
+        .read_timeout(UPSTREAM_READ_TIMEOUT)
+        // Some forges serve smart HTTP only if the User-Agent starts with `git/`.
         .user_agent(concat!("git/hangar-", env!("CARGO_PKG_VERSION")));
     if let Some(path) = &config.ca_file {
         let pem = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;

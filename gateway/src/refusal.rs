@@ -1,4 +1,4 @@
-//! Why a request goes no further.
+//! The gateway's error response: an HTTP status, and a message that says why the request was refused or failed.
 
 use axum::http::StatusCode;
 use axum::http::header::WWW_AUTHENTICATE;
@@ -21,13 +21,14 @@ impl Refusal {
         Self::new(StatusCode::BAD_GATEWAY, message)
     }
 
-    /// The URL stays out of it, since a signed link is a credential.
+    /// Reports a failed upstream request. The message omits the URL, because a signed URL is a credential.
     pub fn unreachable(whom: &str, error: reqwest::Error) -> Self {
         Self::bad_gateway(format!("no answer from {whom}: {:#}", anyhow::Error::new(error.without_url())))
     }
 }
 
-/// Git shows a refusal only if it is plain text, and sends credentials only after a challenge.
+/// The body is plain text, because git prints no other kind of error body. A 401 includes a Basic challenge, because
+/// git sends credentials only after one.
 impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
         let challenge =

@@ -1,4 +1,4 @@
-//! Bounds how many requests one sandbox has open, so that it cannot crowd out the others.
+//! Limits how many requests one sandbox has open at once, so that it cannot starve other sandboxes.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -14,12 +14,13 @@ use crate::refusal::Refusal;
 
 type Counts = Arc<Mutex<HashMap<SandboxId, usize>>>;
 
+/// Counts each sandbox's open requests on this replica.
 pub struct Slots {
     limit: usize,
     open: Counts,
 }
 
-/// One open request, until it is dropped.
+/// A guard that counts as one open request until it is dropped.
 pub struct Slot {
     sandbox: SandboxId,
     open: Counts,
@@ -30,6 +31,8 @@ impl Slots {
         Self { limit, open: Counts::default() }
     }
 
+    /// Takes a slot, or refuses with 429 if the sandbox is at its limit. Also records the session and the dispatch on
+    /// the current tracing span.
     pub fn take(&self, &AtWork { sandbox, session, dispatch }: &AtWork) -> Result<Slot, Refusal> {
         hangar_service::concerns(Some(session), dispatch);
         let mut open = self.open.lock().unwrap_or_else(PoisonError::into_inner);
@@ -44,7 +47,7 @@ impl Slots {
 }
 
 impl Slot {
-    /// A reply that keeps the slot until its last byte is sent.
+    /// Builds a response body that holds the slot until its last byte is sent.
     pub fn stream(self, chunks: impl Stream<Item = reqwest::Result<Bytes>> + Send + 'static) -> Body {
         Body::from_stream(chunks.inspect(move |_| {
             let _held = &self;

@@ -21,12 +21,13 @@ use crate::CONNECT_TIMEOUT;
 
 const RELOAD_AFTER: Duration = Duration::from_secs(60);
 
-pub struct Secured<L> {
+/// Wraps a TCP listener in TLS, and periodically reloads the certificate from disk.
+pub struct TlsListener<L> {
     plain: L,
     folder: PathBuf,
     acceptor: TlsAcceptor,
     loaded: Instant,
-    /// Side by side, so that a silent client holds up no other.
+    /// The handshakes in progress. They run concurrently, so that a stalled client does not block other clients.
     handshakes: JoinSet<Option<(TlsStream<TcpStream>, SocketAddr)>>,
 }
 
@@ -45,7 +46,7 @@ fn load(folder: &Path) -> anyhow::Result<TlsAcceptor> {
         .into())
 }
 
-impl<L> Secured<L> {
+impl<L> TlsListener<L> {
     pub fn new(plain: L, folder: &Path) -> anyhow::Result<Self> {
         Ok(Self {
             plain,
@@ -56,6 +57,7 @@ impl<L> Secured<L> {
         })
     }
 
+    /// Returns the acceptor, after reloading the certificate if that is due. A failed reload keeps the old certificate.
     fn current(&mut self) -> &TlsAcceptor {
         if self.loaded.elapsed() > RELOAD_AFTER {
             self.loaded = Instant::now();
@@ -68,7 +70,7 @@ impl<L> Secured<L> {
     }
 }
 
-impl<L: Listener<Io = TcpStream, Addr = SocketAddr>> Listener for Secured<L> {
+impl<L: Listener<Io = TcpStream, Addr = SocketAddr>> Listener for TlsListener<L> {
     type Addr = SocketAddr;
     type Io = TlsStream<TcpStream>;
 

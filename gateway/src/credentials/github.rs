@@ -1,4 +1,4 @@
-//! GitHub App installation tokens, each good for one purpose on one repository.
+//! Mints and caches GitHub App installation tokens, each limited to one purpose on one repository.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -16,7 +16,7 @@ use super::Purpose;
 use crate::refusal::Refusal;
 
 /// A token is replaced this long before it expires, so that none runs out in the middle of a clone.
-const MARGIN: SignedDuration = SignedDuration::from_mins(10);
+const EXPIRY_MARGIN: SignedDuration = SignedDuration::from_mins(10);
 const API_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(30);
 
 #[derive(Clone, Deserialize)]
@@ -25,28 +25,29 @@ struct Token {
     expires_at: Timestamp,
 }
 
-/// One repository's token. Its lock makes requests that arrive together share one minting.
+/// The cache entry for one scope's token. The lock makes concurrent requests share one newly minted token.
 #[derive(Clone, Default)]
-pub struct Cached(Arc<tokio::sync::Mutex<Option<Token>>>);
+pub struct CachedToken(Arc<tokio::sync::Mutex<Option<Token>>>);
 
+/// The key of the token cache.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Scope {
-    /// A rotated key gets new tokens.
+    /// The app's private key is part of the cache key, so that rotating it causes new tokens to be minted.
     pub private_key: String,
     pub repository: String,
     pub purpose: Purpose,
 }
 
 #[derive(Default)]
-pub struct AppTokens(Mutex<HashMap<Scope, Cached>>);
+pub struct AppTokens(Mutex<HashMap<Scope, CachedToken>>);
 
 impl AppTokens {
-    pub fn entry(&self, scope: &Scope) -> Cached {
+    pub fn entry(&self, scope: &Scope) -> CachedToken {
         self.0.lock().unwrap_or_else(PoisonError::into_inner).entry(scope.clone()).or_default().clone()
     }
 }
 
-impl Cached {
+impl CachedToken {
     pub async fn token(
         &self,
         http: &reqwest::Client,
@@ -56,14 +57,14 @@ impl Cached {
         scope: &Scope,
     ) -> Result<String, Refusal> {
         let mut cached = self.0.lock().await;
-        let token = match cached.take().filter(|token| token.expires_at > Timestamp::now() + MARGIN) {
+        let token = match cached.take().filter(|token| token.expires_at > Timestamp::now() + EXPIRY_MARGIN) {
             Some(token) => token,
             None => mint(http, app, api, url, scope).await?,
         };
         Ok(cached.insert(token).token.clone())
     }
 
-    /// If it is locked, a new token is being minted already.
+    /// Drops the cached token. Does nothing if the entry is locked, because a new token is then already being minted.
     pub fn discard(&self) {
         if let Ok(mut cached) = self.0.try_lock() {
             *cached = None;
@@ -85,9 +86,9 @@ async fn mint(
     let [_, owner, name] = scope.repository.split('/').collect::<Vec<_>>()[..] else {
         return Err(Refusal::bad_gateway(format!("{url} is not of the form HOST/OWNER/REPOSITORY")));
     };
-    let jwt = sign(app, &scope.private_key)?;
+    let jwt = sign_jwt(app, &scope.private_key)?;
     let installation: Installation =
-        ask(http.get(format!("{api}/repos/{owner}/{name}/installation")), &jwt, url).await?;
+        call_api(http.get(format!("{api}/repos/{owner}/{name}/installation")), &jwt, url).await?;
     let permissions = match scope.purpose {
         Purpose::Fetch => json!({"contents": "read"}),
         Purpose::Push => json!({"contents": "write"}),
@@ -95,7 +96,7 @@ async fn mint(
         Purpose::Issues => json!({"issues": "write", "pull_requests": "write"}),
     };
     let wanted = json!({"repositories": [name], "permissions": permissions});
-    ask(
+    call_api(
         http.post(format!("{api}/app/installations/{}/access_tokens", installation.id)).json(&wanted),
         &jwt,
         url,
@@ -103,8 +104,8 @@ async fn mint(
     .await
 }
 
-/// Where GitHub's API is for a repository, with no final slash.
-pub fn api_of(credential: &Credential, url: &RepositoryUrl) -> String {
+/// Returns the base URL of GitHub's API for a repository, with no trailing slash.
+pub fn github_api_url(credential: &Credential, url: &RepositoryUrl) -> String {
     let usual = || default_api(url.identity().split('/').next().unwrap_or_default());
     credential.api().map_or_else(usual, |api| api.as_str().trim_end_matches('/').to_owned())
 }
@@ -117,10 +118,11 @@ fn default_api(host: &str) -> String {
     }
 }
 
-fn sign(app: &GitHubApp, private_key: &str) -> Result<String, Refusal> {
+/// Creates the JWT that authenticates the gateway as the GitHub App.
+fn sign_jwt(app: &GitHubApp, private_key: &str) -> Result<String, Refusal> {
     let now = Timestamp::now().as_second();
     let issuer = app.app_id.as_str().map_or_else(|| app.app_id.to_string(), |id| id.trim().to_owned());
-    // GitHub allows ten minutes, and asks for a minute's room for clocks that differ.
+    // GitHub accepts a JWT that lasts up to ten minutes, and recommends backdating it by a minute for clock skew.
     let claims = json!({"iss": issuer, "iat": now - 60, "exp": now + 540});
     EncodingKey::from_rsa_pem(private_key.as_bytes())
         .and_then(|key| jsonwebtoken::encode(&Header::new(Algorithm::RS256), &claims, &key))
@@ -129,7 +131,7 @@ fn sign(app: &GitHubApp, private_key: &str) -> Result<String, Refusal> {
         })
 }
 
-async fn ask<T: DeserializeOwned>(
+async fn call_api<T: DeserializeOwned>(
     request: RequestBuilder,
     jwt: &str,
     url: &RepositoryUrl,

@@ -4,13 +4,13 @@ mod github;
 
 use std::path::Path;
 
-pub use github::{AppTokens, api_of};
+pub use github::{AppTokens, github_api_url};
 use hangar_store::gateway::ForgeAddress;
 
 use crate::Gateway;
 use crate::refusal::Refusal;
 
-/// What a login is for. A GitHub App's token can do no more.
+/// What a login will be used for. A GitHub App's token gets only the permissions that its purpose needs.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Purpose {
     Fetch,
@@ -22,17 +22,20 @@ pub enum Purpose {
 pub struct Login {
     pub username: String,
     pub password: String,
-    minted: Option<github::Cached>,
+    /// The cache entry that the password came from, if the password is a GitHub App's token.
+    minted: Option<github::CachedToken>,
 }
 
 impl Login {
-    /// For when the forge refuses it: a minted token may have been revoked before its time.
+    /// Drops a GitHub App's token from the cache. Call this when the forge rejects the login, because the token may
+    /// have been revoked before its expiry.
     pub fn discard(&self) {
-        self.minted.iter().for_each(github::Cached::discard);
+        self.minted.iter().for_each(github::CachedToken::discard);
     }
 }
 
-/// The prefix is checked here as well as by the operator, so a row alone cannot send a token elsewhere.
+/// Returns the username and password for a repository. The operator has already checked the URL against the
+/// credential's `urlPrefix`. This checks it again, so that a tampered database row cannot send the secret elsewhere.
 pub async fn forge_login(
     gateway: &Gateway,
     forge: &ForgeAddress,
@@ -52,7 +55,7 @@ pub async fn forge_login(
     Ok(Login {
         username,
         password: cached
-            .token(&gateway.http, app, &api_of(credential, &forge.url), &forge.url, &scope)
+            .token(&gateway.http, app, &github_api_url(credential, &forge.url), &forge.url, &scope)
             .await?,
         minted: Some(cached),
     })

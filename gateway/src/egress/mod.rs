@@ -20,27 +20,30 @@ use hangar_domain::forge::ForgeLogin;
 use hangar_domain::token::{AgentToken, TokenHash};
 use hangar_store::gateway::{Egress, ForgeAddress};
 use hyper_util::client::proxy::matcher::Matcher;
-use rules::{Barred, Target};
+use rules::{BlockReason, Target};
 use url::Url;
 
 use crate::agent::Agent;
-use crate::credentials::{Purpose, api_of, forge_login};
+use crate::credentials::{Purpose, forge_login, github_api_url};
 use crate::refusal::Refusal;
 use crate::slots::Slots;
 use crate::{Config, Gateway};
 
 const MAX_HOST_BYTES: usize = 253;
 
-pub struct Exits {
-    /// Apart from those for git and the model, which an install of packages must not crowd out.
+/// The egress proxy's shared state.
+pub struct EgressState {
+    /// Connection slots, separate from the slots for git and model requests so that a package install cannot starve
+    /// those.
     slots: Slots,
     outbound_proxy: Matcher,
     forge_hosts: Vec<String>,
-    /// All that they have ever resolved to, since a lookup may fail or give only some.
+    /// Every address that `forge_hosts` have ever resolved to. Addresses are never removed, because a later lookup may
+    /// fail or return only some of them.
     forge_addresses: Mutex<HashSet<IpAddr>>,
 }
 
-impl Exits {
+impl EgressState {
     pub fn new(config: &Config) -> Self {
         Self {
             slots: Slots::new(config.max_connections_per_sandbox),
@@ -51,7 +54,8 @@ impl Exits {
     }
 }
 
-/// A request for a proxy names a host. Any other is for the gateway itself.
+/// Middleware that handles proxy requests, which have a host in their request target. All other requests go on to the
+/// gateway's own routes.
 pub async fn intercept(State(gateway): State<Arc<Gateway>>, request: Request, next: Next) -> Response {
     if request.uri().authority().is_none() || request.version() > Version::HTTP_11 {
         return next.run(request).await;
@@ -84,7 +88,7 @@ async fn proxy(gateway: Arc<Gateway>, request: Request) -> Result<Response, Refu
         .ok_or_else(|| Refusal::new(StatusCode::BAD_REQUEST, "ask for an http:// address, or use CONNECT"))?;
     let addresses = match admit(&gateway, &egress, &target).await {
         Ok(addresses) => addresses,
-        Err(barred) => return Err(refuse(&gateway, &token, &target, barred).await),
+        Err(reason) => return Err(refuse(&gateway, &token, &target, reason).await),
     };
     tracing::info!(host = %target, "connecting");
     let route =
@@ -92,25 +96,26 @@ async fn proxy(gateway: Arc<Gateway>, request: Request) -> Result<Response, Refu
     if is_tunnel { route.tunnel(gateway, token, request).await } else { route.forward(request).await }
 }
 
-/// Gives the addresses to connect to. Looking the name up again could give others.
-async fn admit(gateway: &Gateway, egress: &Egress, target: &Target) -> Result<Vec<SocketAddr>, Barred> {
-    let Gateway { config, egress: exits, .. } = gateway;
-    if direct(gateway, egress).is_some_and(|(forge, credential)| {
-        let places = [forge.url.to_string(), api_of(credential, &forge.url)];
-        let places = places.iter().filter_map(|url| Target::of(&url.parse().ok()?));
+/// Checks that the sandbox may reach `target`, and returns the addresses to connect to. The caller must use these
+/// addresses, because a second DNS lookup could return others that were never checked.
+async fn admit(gateway: &Gateway, egress: &Egress, target: &Target) -> Result<Vec<SocketAddr>, BlockReason> {
+    let Gateway { config, egress: state, .. } = gateway;
+    if direct_mode_forge(gateway, egress).is_some_and(|(forge, credential)| {
+        let forge_endpoints = [forge.url.to_string(), github_api_url(credential, &forge.url)];
+        let forge_endpoints = forge_endpoints.iter().filter_map(|url| Target::of(&url.parse().ok()?));
         let is_listed = rules::check_name(target, &egress.allow_hosts, &[]).is_ok();
-        places.into_iter().any(|place| {
-            place == *target || (is_listed && target.host.ends_with(&format!(".{}", place.host)))
+        forge_endpoints.into_iter().any(|endpoint| {
+            endpoint == *target || (is_listed && target.host.ends_with(&format!(".{}", endpoint.host)))
         })
     }) {
         return Ok(resolve(&target.host, target.port).await);
     }
-    // A lookup alone would carry data out.
-    rules::check_name(target, &egress.allow_hosts, &exits.forge_hosts)?;
-    let forges = futures::future::join_all(exits.forge_hosts.iter().map(|host| resolve(host, 0)));
+    // Check the name before resolving it, because a DNS query alone can leak data.
+    rules::check_name(target, &egress.allow_hosts, &state.forge_hosts)?;
+    let forges = futures::future::join_all(state.forge_hosts.iter().map(|host| resolve(host, 0)));
     let (addresses, forges) = tokio::join!(resolve(&target.host, target.port), forges);
-    let mut known = exits.forge_addresses.lock().unwrap_or_else(PoisonError::into_inner);
-    known.extend(forges.iter().flatten().map(|address| rules::plain(address.ip())));
+    let mut known = state.forge_addresses.lock().unwrap_or_else(PoisonError::into_inner);
+    known.extend(forges.iter().flatten().map(|address| rules::canonical_ip(address.ip())));
     for address in &addresses {
         rules::check_address(address.ip(), &config.allow_networks, &config.deny_networks, &known)?;
     }
@@ -121,30 +126,36 @@ async fn resolve(host: &str, port: u16) -> Vec<SocketAddr> {
     tokio::net::lookup_host(format!("{host}:{port}")).await.into_iter().flatten().collect()
 }
 
-async fn refuse(gateway: &Gateway, token: &TokenHash, target: &Target, barred: Barred) -> Refusal {
+/// Records a blocked host for the audit log and the console, and builds the response.
+async fn refuse(gateway: &Gateway, token: &TokenHash, target: &Target, reason: BlockReason) -> Refusal {
     let host = hangar_domain::scrub::scrub(&target.to_string());
-    gateway.tallies.refused(crate::tallies::Guard::Host);
-    let notice = format!("{host} {barred}");
+    gateway.metrics.record_refusal(crate::tallies::Guard::Host);
+    let notice = format!("{host} {reason}");
     match gateway.store.refuse_host(token, &host, &notice).await {
         Ok(()) => Refusal::new(StatusCode::FORBIDDEN, notice),
         Err(error) => error.into(),
     }
 }
 
-/// The mark is checked here as well as by the operator, so a row alone cannot hand a token out.
-fn direct<'a>(gateway: &'a Gateway, egress: &'a Egress) -> Option<(&'a ForgeAddress, &'a Credential)> {
+/// Returns the sandbox's repository and credential if the sandbox is in direct mode. The operator has already checked
+/// the credential's `direct` flag. This checks it again, so that a tampered database row cannot expose a token.
+fn direct_mode_forge<'a>(
+    gateway: &'a Gateway,
+    egress: &'a Egress,
+) -> Option<(&'a ForgeAddress, &'a Credential)> {
     let forge = egress.direct.as_ref()?;
     let credential = gateway.config.credentials.for_url(&forge.credential, &forge.url).ok()?;
     credential.direct.then_some((forge, credential))
 }
 
+/// Gives the forge's credential to a sandbox in direct mode.
 pub async fn direct_login(
     State(gateway): State<Arc<Gateway>>,
     Agent(token): Agent,
 ) -> Result<Json<ForgeLogin>, Refusal> {
     let egress = gateway.store.egress(&token).await??;
     let _slot = gateway.slots.take(&egress.at)?;
-    let (forge, _) = direct(&gateway, &egress)
+    let (forge, _) = direct_mode_forge(&gateway, &egress)
         .ok_or_else(|| Refusal::new(StatusCode::FORBIDDEN, "this sandbox is not in direct mode"))?;
     let login = forge_login(&gateway, forge, Purpose::Push).await?;
     Ok(Json(ForgeLogin { username: login.username, password: login.password }))

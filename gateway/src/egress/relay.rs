@@ -1,4 +1,4 @@
-//! Carries an admitted request's bytes.
+//! Relays an allowed proxy request, either as a CONNECT tunnel or as plain HTTP.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -21,11 +21,13 @@ use url::Url;
 use super::rules::Target;
 use crate::refusal::Refusal;
 use crate::slots::Slot;
-use crate::{CONNECT_TIMEOUT, Gateway, UPSTREAM_SILENCE};
+use crate::{CONNECT_TIMEOUT, Gateway, UPSTREAM_READ_TIMEOUT};
 
-/// A deleted pod closes no connection.
+/// How often an open tunnel checks that its token is still valid. Deleting a pod does not close its connections, so the
+/// gateway has to close them.
 const RECHECK_EVERY: Duration = Duration::from_secs(30);
-/// `host` is among them so that it always follows from the address that was checked.
+/// The headers that the proxy does not forward. `host` is included so that the Host header always comes from the URL
+/// that was checked.
 const HOP_BY_HOP: [&str; 9] = [
     "connection",
     "host",
@@ -38,11 +40,12 @@ const HOP_BY_HOP: [&str; 9] = [
     "upgrade",
 ];
 
+/// A destination that has passed the checks, and how to reach it.
 pub struct Route {
     pub url: Url,
     pub target: Target,
     pub addresses: Vec<SocketAddr>,
-    /// It looks the name up itself, so the gateway need not be able to.
+    /// The outbound proxy to connect through, if any. That proxy resolves the host itself, so `addresses` may be empty.
     pub outbound_proxy: Option<Intercept>,
     pub slot: Slot,
 }
@@ -102,7 +105,7 @@ impl Route {
             .redirect(reqwest::redirect::Policy::none())
             .tls_certs_only([])
             .connect_timeout(CONNECT_TIMEOUT)
-            .read_timeout(UPSTREAM_SILENCE)
+            .read_timeout(UPSTREAM_READ_TIMEOUT)
             .resolve_to_addrs(self.url.host_str().unwrap_or_default(), &self.addresses);
         let (parts, body) = request.into_parts();
         let mut request = client
@@ -130,6 +133,7 @@ impl Route {
     }
 }
 
+/// Removes the hop-by-hop headers.
 fn end_to_end(mut headers: HeaderMap) -> HeaderMap {
     for name in HOP_BY_HOP {
         headers.remove(name);

@@ -1,4 +1,4 @@
-//! Where a sandbox may connect: first by the name that it asks for, then by each address of that name.
+//! Decides where a sandbox may connect. The host name is checked first, then each address that it resolves to.
 
 use std::collections::HashSet;
 use std::net::{IpAddr, Ipv4Addr};
@@ -8,8 +8,9 @@ use hangar_domain::hosts::HostPattern;
 use ipnet::IpNet;
 use url::Url;
 
-/// Private, loopback, link-local and special ranges, Azure's host address and GKE's range for Services. Then all of
-/// IPv6 but its global part, and the two tunnels in that which carry IPv4.
+/// The networks that are blocked by default. For IPv4: the private, loopback, link-local and special ranges, Azure's
+/// host address and GKE's range for Services. For IPv6: everything outside the global unicast range, plus Teredo and
+/// 6to4, which lie inside that range but tunnel IPv4.
 static NOT_PUBLIC: LazyLock<Vec<IpNet>> = LazyLock::new(|| {
     let networks = "0.0.0.0/8 10.0.0.0/8 100.64.0.0/10 127.0.0.0/8 169.254.0.0/16 172.16.0.0/12 192.0.0.0/24 \
         192.168.0.0/16 198.18.0.0/15 224.0.0.0/3 168.63.129.16/32 34.118.224.0/20 ::/3 4000::/2 8000::/1 2001::/32 2002::/16";
@@ -19,7 +20,7 @@ const NAT64_PREFIX: u128 = 0x64_ff9b << 96;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Target {
-    /// In lower case, with no final dot. An IPv6 address has its brackets.
+    /// The host in lower case, with no trailing dot. An IPv6 address keeps its brackets.
     pub host: String,
     pub port: u16,
 }
@@ -33,7 +34,7 @@ impl Target {
     }
 }
 
-/// As an entry of allowHosts.
+/// Formats the target the way it would be written in `allowHosts`.
 impl std::fmt::Display for Target {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self.port {
@@ -43,8 +44,9 @@ impl std::fmt::Display for Target {
     }
 }
 
+/// Why a host is blocked. Each message is written to follow the host's name.
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
-pub enum Barred {
+pub enum BlockReason {
     #[error("is not an allowed host; to allow it, add it to the SandboxClass's allowHosts")]
     NotListed,
     #[error(
@@ -59,18 +61,18 @@ pub enum Barred {
     Denied,
 }
 
-pub fn check_name(target: &Target, allowed: &[HostPattern], forges: &[String]) -> Result<(), Barred> {
+pub fn check_name(target: &Target, allowed: &[HostPattern], forges: &[String]) -> Result<(), BlockReason> {
     if forges
         .iter()
         .any(|forge| format!(".{}", target.host).ends_with(&format!(".{}", forge.trim_end_matches('.'))))
     {
-        return Err(Barred::Forge);
+        return Err(BlockReason::Forge);
     }
     allowed
         .iter()
         .any(|pattern| pattern.allows(&target.host, target.port))
         .then_some(())
-        .ok_or(Barred::NotListed)
+        .ok_or(BlockReason::NotListed)
 }
 
 pub fn check_address(
@@ -78,22 +80,22 @@ pub fn check_address(
     allow: &[IpNet],
     deny: &[IpNet],
     forges: &HashSet<IpAddr>,
-) -> Result<(), Barred> {
-    let address = plain(address);
+) -> Result<(), BlockReason> {
+    let address = canonical_ip(address);
     let within = |networks: &[IpNet]| networks.iter().any(|network| network.contains(&address));
     if forges.contains(&address) {
-        Err(Barred::Forge)
+        Err(BlockReason::Forge)
     } else if within(deny) {
-        Err(Barred::Denied)
+        Err(BlockReason::Denied)
     } else if within(&NOT_PUBLIC) && !within(allow) {
-        Err(Barred::Private)
+        Err(BlockReason::Private)
     } else {
         Ok(())
     }
 }
 
-/// The IPv4 address that an IPv6 one stands for, if any.
-pub fn plain(address: IpAddr) -> IpAddr {
+/// Converts a NAT64 or IPv4-mapped IPv6 address to the IPv4 address that it stands for. Other addresses are unchanged.
+pub fn canonical_ip(address: IpAddr) -> IpAddr {
     match address {
         IpAddr::V6(address) if address.to_bits() >> 32 << 32 == NAT64_PREFIX => {
             Ipv4Addr::from_bits(address.to_bits() as u32).into()
@@ -107,7 +109,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn no_list_opens_a_forge() {
+    fn a_forge_is_blocked_even_if_allow_hosts_matches_it() {
         let allowed = ["*.com", "*.org", "127.0.0.1"].map(|pattern| pattern.parse().unwrap());
         let check = |url: &str| {
             check_name(&Target::of(&url.parse().unwrap()).unwrap(), &allowed, &["github.com".into()])
@@ -115,11 +117,11 @@ mod tests {
         assert_eq!(["https://notgithub.com", "http://Example.org.", "http://0x7f.1"].map(check), [Ok(()); 3]);
         assert_eq!(
             ["https://GitHub.com.", "https://api.github.com", "http://github.com:22"].map(check),
-            [Err(Barred::Forge); 3]
+            [Err(BlockReason::Forge); 3]
         );
         assert_eq!(
             ["https://example.net", "https://example.org:8443"].map(check),
-            [Err(Barred::NotListed); 2]
+            [Err(BlockReason::NotListed); 2]
         );
     }
 
@@ -134,14 +136,14 @@ mod tests {
             ("198.51.100.7 2001:db8::1 64:ff9b::198.51.100.7 10.1.2.3 ::ffff:10.1.2.3", Ok(())),
             (
                 "0.0.0.0 127.0.0.2 10.96.0.1 172.31.0.1 192.168.0.1 100.100.100.200 169.254.169.254 255.255.255.255",
-                Err(Barred::Private),
+                Err(BlockReason::Private),
             ),
             (
                 ":: ::1 fe80::1 fd00:ec2::254 ff02::1 ::ffff:127.0.0.1 ::127.0.0.1 64:ff9b::10.0.0.1 2002:a00:1::",
-                Err(Barred::Private),
+                Err(BlockReason::Private),
             ),
-            ("10.1.1.1 203.0.113.5", Err(Barred::Denied)),
-            ("10.1.0.9 ::ffff:10.1.0.9", Err(Barred::Forge)),
+            ("10.1.1.1 203.0.113.5", Err(BlockReason::Denied)),
+            ("10.1.0.9 ::ffff:10.1.0.9", Err(BlockReason::Forge)),
         ] {
             for address in addresses.split(' ') {
                 assert_eq!(

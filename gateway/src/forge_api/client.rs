@@ -1,4 +1,4 @@
-//! One repository in the REST API of GitHub or Gitea, which are much alike.
+//! A client for one repository in the REST API of GitHub or Gitea. The two APIs are similar enough to share it.
 
 use std::collections::HashMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -12,14 +12,15 @@ use reqwest::RequestBuilder;
 use serde_json::Value;
 
 use crate::Gateway;
-use crate::credentials::{Login, Purpose, api_of, forge_login};
+use crate::credentials::{Login, Purpose, forge_login, github_api_url};
 use crate::refusal::Refusal;
 
 const LONGEST_PAUSE_SECONDS: u32 = 300;
-/// What GitHub asks for when it names no time.
+/// How long to wait after a rate limit response that gives no time, as GitHub recommends.
 const RATE_LIMIT_SECONDS: i64 = 60;
 
-/// Until which second each credential must rest. GitHub bans those that carry on.
+/// For each rate-limited credential, the Unix time until which it must make no API call. GitHub bans clients that keep
+/// sending requests while they are rate limited.
 #[derive(Default)]
 pub struct RateLimits(Mutex<HashMap<String, i64>>);
 
@@ -35,11 +36,13 @@ pub struct Failure {
     pub kind: Kind,
 }
 
+/// The kind of a failure, which decides whether and when the task is retried.
 #[derive(Debug, PartialEq)]
 pub enum Kind {
-    Passing,
-    /// It may be a token that has just been rotated, or an event that is not listed yet.
-    LikelyLasting,
+    Transient,
+    /// Probably permanent, but retried twice, because the cause may be a token that was just rotated or an event that
+    /// the forge does not list yet.
+    LikelyPermanent,
     Refused(StatusCode),
     RateLimited {
         seconds: i64,
@@ -47,8 +50,8 @@ pub enum Kind {
 }
 
 impl Failure {
-    pub fn passing(message: impl ToString) -> Self {
-        Self { message: message.to_string(), kind: Kind::Passing }
+    pub fn transient(message: impl ToString) -> Self {
+        Self { message: message.to_string(), kind: Kind::Transient }
     }
 
     fn rate_limited(seconds: i64) -> Self {
@@ -58,11 +61,12 @@ impl Failure {
         }
     }
 
+    /// Returns how long to wait before the next attempt, or `None` to give up.
     pub fn retry_seconds(&self, attempt: u16) -> Option<u32> {
         let pause = 2_u32.saturating_pow(attempt.into()).min(LONGEST_PAUSE_SECONDS);
         match self.kind {
-            Kind::Passing => Some(pause),
-            Kind::LikelyLasting => (attempt < 3).then_some(pause),
+            Kind::Transient => Some(pause),
+            Kind::LikelyPermanent => (attempt < 3).then_some(pause),
             Kind::Refused(_) => None,
             Kind::RateLimited { seconds } => u32::try_from(seconds).ok(),
         }
@@ -71,7 +75,7 @@ impl Failure {
 
 impl From<Refusal> for Failure {
     fn from(refusal: Refusal) -> Self {
-        Self::passing(refusal)
+        Self::transient(refusal)
     }
 }
 
@@ -95,29 +99,29 @@ impl<'a> Client<'a> {
         repository: &'a TaskRepository,
         purpose: Purpose,
     ) -> Result<Self, Failure> {
-        let (address, lasting) =
-            (&repository.address, |message: String| Failure { message, kind: Kind::LikelyLasting });
+        let (address, likely_permanent) =
+            (&repository.address, |message: String| Failure { message, kind: Kind::LikelyPermanent });
         let credential = gateway
             .config
             .credentials
             .for_url(&address.credential, &address.url)
-            .map_err(|error| lasting(error.to_string()))?;
+            .map_err(|error| likely_permanent(error.to_string()))?;
         let url = address.url.as_str();
         let (name, owner, site) =
             match url.strip_suffix(".git").unwrap_or(url).rsplitn(3, '/').collect::<Vec<_>>()[..] {
                 [name, owner, site] if site.contains("://") => (name, owner, site),
-                _ => return Err(lasting(format!("{url} does not end in OWNER/REPOSITORY"))),
+                _ => return Err(likely_permanent(format!("{url} does not end in OWNER/REPOSITORY"))),
             };
         let api = match repository.forge {
             Forge::Gitea if credential.api().is_none() => format!("{site}/api/v1"),
-            _ => api_of(credential, &address.url),
+            _ => github_api_url(credential, &address.url),
         };
-        let resting = gateway
+        let blocked_seconds = gateway
             .rate_limits
             .lock()
             .get(&address.credential)
             .map(|until| until - Timestamp::now().as_second());
-        if let Some(seconds) = resting.filter(|seconds| *seconds > 0) {
+        if let Some(seconds) = blocked_seconds.filter(|seconds| *seconds > 0) {
             return Err(Failure::rate_limited(seconds));
         }
         let login = forge_login(gateway, address, purpose).await?;
@@ -142,8 +146,9 @@ impl<'a> Client<'a> {
         Ok(self.send(self.gateway.http.post(format!("{}/{path}", self.base)).json(body)).await?.1)
     }
 
-    /// Pages go by number, since a link could lead the credential anywhere. Some of Gitea's lists have no links, and
-    /// some give the same whatever the page.
+    /// Fetches up to `max_pages` pages of a list. Pages are requested by number, because following a Link header could
+    /// send the credential to any URL. Some of Gitea's lists have no Link header and some ignore the page number, so an
+    /// empty or repeated page also ends the list.
     pub async fn list(
         &self,
         path: &str,
@@ -179,7 +184,7 @@ impl<'a> Client<'a> {
             return Ok((headers, response.json().await.map_err(unreachable)?));
         }
         let now = Timestamp::now().as_second();
-        let failure = judge(status, &headers, &response.json().await.unwrap_or_default(), now);
+        let failure = classify_error(status, &headers, &response.json().await.unwrap_or_default(), now);
         match failure.kind {
             Kind::RateLimited { seconds } => drop(
                 self.gateway
@@ -187,14 +192,15 @@ impl<'a> Client<'a> {
                     .lock()
                     .insert(self.repository.address.credential.clone(), now + seconds),
             ),
-            Kind::LikelyLasting => self.login.discard(),
+            Kind::LikelyPermanent => self.login.discard(),
             _ => {}
         }
         Err(failure)
     }
 }
 
-fn judge(status: StatusCode, headers: &HeaderMap, body: &Value, now: i64) -> Failure {
+/// Converts an error response of the API to a `Failure`.
+fn classify_error(status: StatusCode, headers: &HeaderMap, body: &Value, now: i64) -> Failure {
     let number = |name| headers.get(name)?.to_str().ok()?.parse::<i64>().ok();
     let details = body["errors"]
         .as_array()
@@ -210,8 +216,8 @@ fn judge(status: StatusCode, headers: &HeaderMap, body: &Value, now: i64) -> Fai
         403 | 429 if wait.is_some() || status == 429 || words.contains("rate limit") => {
             return Failure::rate_limited(wait.unwrap_or(RATE_LIMIT_SECONDS).clamp(1, 3600));
         }
-        401 => Kind::LikelyLasting,
-        408 | 500.. => Kind::Passing,
+        401 => Kind::LikelyPermanent,
+        408 | 500.. => Kind::Transient,
         _ => Kind::Refused(status),
     };
     Failure {
@@ -230,12 +236,17 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_what_may_pass_is_tried_again_and_no_sooner_than_asked() {
+    fn only_transient_failures_are_retried_and_no_sooner_than_asked() {
         let wait = |status, headers: &[(&str, &str)], message: &str| {
             let headers =
                 headers.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect();
-            judge(StatusCode::from_u16(status).unwrap(), &headers, &json!({"message": message}), 1000)
-                .retry_seconds(3)
+            classify_error(
+                StatusCode::from_u16(status).unwrap(),
+                &headers,
+                &json!({"message": message}),
+                1000,
+            )
+            .retry_seconds(3)
         };
         assert_eq!(wait(403, &[("x-ratelimit-remaining", "0"), ("x-ratelimit-reset", "1090")], ""), Some(90));
         assert_eq!(

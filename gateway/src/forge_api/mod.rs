@@ -1,4 +1,4 @@
-//! Does the tasks that the database has for a forge's API. Each may be attempted again, so each is safe to repeat.
+//! Runs the tasks in the `forge_tasks` table, which call a forge's API. Any task may be retried, so each is idempotent.
 
 mod client;
 mod pull_request;
@@ -20,16 +20,17 @@ use tokio::time::timeout;
 use crate::Gateway;
 use crate::credentials::Purpose;
 
-const AT_ONCE: usize = 8;
-/// Nothing announces that a task is due again.
-const POLL: Duration = Duration::from_secs(2);
-/// Less than the lease.
-const PATIENCE: Duration = Duration::from_secs(100);
+const MAX_CONCURRENT_TASKS: usize = 8;
+/// How often to poll for tasks. No notification is sent when a retry becomes due.
+const POLL_INTERVAL: Duration = Duration::from_secs(2);
+/// The time limit for one attempt. It is shorter than the task's lease, so that two replicas never run a task at once.
+const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(100);
 
+/// Leases and runs due tasks, until the future is dropped.
 pub async fn work(gateway: Arc<Gateway>) {
-    let (due, room) = (Notify::new(), Arc::new(Semaphore::new(AT_ONCE)));
+    let (due, permits) = (Notify::new(), Arc::new(Semaphore::new(MAX_CONCURRENT_TASKS)));
     let take_tasks = async {
-        while let Ok(place) = room.clone().acquire_owned().await {
+        while let Ok(permit) = permits.clone().acquire_owned().await {
             match gateway
                 .store
                 .next_task()
@@ -40,10 +41,10 @@ pub async fn work(gateway: Arc<Gateway>) {
                     let gateway = gateway.clone();
                     async move {
                         attempt(&gateway, &task).await;
-                        drop(place);
+                        drop(permit);
                     }
                 })),
-                _ => drop(timeout(POLL, due.notified()).await),
+                _ => drop(timeout(POLL_INTERVAL, due.notified()).await),
             }
         }
     };
@@ -54,8 +55,8 @@ pub async fn work(gateway: Arc<Gateway>) {
 }
 
 async fn attempt(gateway: &Gateway, task: &Task) {
-    let outcome = timeout(PATIENCE, perform(gateway, task)).await;
-    let attempt = match outcome.unwrap_or_else(|_| Err(Failure::passing("the forge took too long"))) {
+    let outcome = timeout(ATTEMPT_TIMEOUT, perform(gateway, task)).await;
+    let attempt = match outcome.unwrap_or_else(|_| Err(Failure::transient("the forge took too long"))) {
         Ok(pull_request) => Attempt { pull_request, ..Default::default() },
         Err(failure) => {
             let trouble = scrub(&failure.message);
@@ -67,7 +68,7 @@ async fn attempt(gateway: &Gateway, task: &Task) {
             }
         }
     };
-    gateway.tallies.called_forge(attempt.trouble.is_none());
+    gateway.metrics.record_forge_call(attempt.trouble.is_none());
     if let Err(error) = gateway.store.end_attempt(task, &attempt).await {
         tracing::warn!(task = %task.id, "the task will be attempted again: {error}");
     }
@@ -77,7 +78,7 @@ async fn perform(gateway: &Gateway, task: &Task) -> Result<Option<PullRequest>, 
     let repository = task
         .repository
         .as_ref()
-        .ok_or_else(|| Failure::passing("its Repository is gone, or is not ready"))?;
+        .ok_or_else(|| Failure::transient("its Repository is gone, or is not ready"))?;
     let purpose =
         if matches!(task.work, Work::PullRequest(_)) { Purpose::PullRequests } else { Purpose::Issues };
     let forge = Client::open(gateway, repository, purpose).await?;
@@ -89,6 +90,7 @@ async fn perform(gateway: &Gateway, task: &Task) -> Result<Option<PullRequest>, 
     Ok(None)
 }
 
+/// Posts a comment, unless an earlier attempt at this task already posted it.
 async fn post(forge: &Client<'_>, task: &Task, comment: &Comment) -> Result<(), Failure> {
     let path = format!("issues/{}/comments", comment.number);
     if task.attempt == 1

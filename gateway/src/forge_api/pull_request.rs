@@ -1,4 +1,4 @@
-//! Opens a branch's draft pull request, unless it has one.
+//! Opens a draft pull request for a branch, unless the branch already has one.
 
 use hangar_domain::forge::PullRequest;
 use hangar_store::gateway::{Proposal, Task};
@@ -7,14 +7,15 @@ use serde_json::{Value, json};
 use super::client::{Client, Failure, Kind};
 use super::text;
 
-/// They come newest first, and the one that is looked for is hours old at most.
+/// How many pages of closed pull requests to search. The forge lists the newest first, and one that an earlier attempt
+/// opened is at most a few hours old.
 const CLOSED_PAGES: usize = 4;
 
 pub async fn open(forge: &Client<'_>, task: &Task, proposal: &Proposal) -> Result<PullRequest, Failure> {
-    let mut found = of_branch(forge, proposal, "open", usize::MAX).await?.pop();
-    // An attempt whose answer was lost may have opened one, which someone has closed since.
+    let mut found = pulls_for_branch(forge, proposal, "open", usize::MAX).await?.pop();
+    // An earlier attempt whose response was lost may have opened a pull request that someone has since closed.
     if found.is_none() && task.attempt > 1 {
-        found = of_branch(forge, proposal, "closed", CLOSED_PAGES)
+        found = pulls_for_branch(forge, proposal, "closed", CLOSED_PAGES)
             .await?
             .into_iter()
             .find(|pull| text::is_from(task.id, pull));
@@ -23,33 +24,34 @@ pub async fn open(forge: &Client<'_>, task: &Task, proposal: &Proposal) -> Resul
         Some(pull) => pull,
         None => create(forge, task, proposal).await?,
     };
-    // It becomes a link in Hangar's pages.
+    // Accept only an HTTP or HTTPS URL, because it becomes a link in Hangar's pages.
     let url =
         pull["html_url"].as_str().filter(|url| url.starts_with("https://") || url.starts_with("http://"));
     let (number, url) = pull["number"]
         .as_u64()
         .zip(url)
-        .ok_or_else(|| Failure::passing("the forge's answer names no pull request"))?;
+        .ok_or_else(|| Failure::transient("the forge's answer names no pull request"))?;
     Ok(PullRequest { number, url: url.into() })
 }
 
 async fn create(forge: &Client<'_>, task: &Task, proposal: &Proposal) -> Result<Value, Failure> {
     let (title, body) = text::pull_request(task.id, proposal, forge.gateway.config.public_url.as_ref());
-    // To Gitea, a draft is a title.
+    // Gitea marks a pull request as a draft by a `WIP:` prefix in its title.
     let title = if forge.is_gitea() { format!("WIP: {title}") } else { title };
     let wanted =
         json!({"title": title, "body": body, "head": proposal.branch, "base": proposal.base, "draft": true});
     match forge.post("pulls", &wanted).await {
-        // Someone may have been faster.
+        // Someone else may have opened a pull request for the branch in the meantime.
         Err(failure) if matches!(failure.kind, Kind::Refused(_)) => {
-            of_branch(forge, proposal, "open", usize::MAX).await?.pop().ok_or(failure)
+            pulls_for_branch(forge, proposal, "open", usize::MAX).await?.pop().ok_or(failure)
         }
         outcome => outcome,
     }
 }
 
-/// A fork's branch can have the same name. Gitea ignores the filter.
-async fn of_branch(
+/// Lists the branch's pull requests in the given state. The results are filtered again here, because Gitea ignores the
+/// `head` parameter and a fork's branch can have the same name.
+async fn pulls_for_branch(
     forge: &Client<'_>,
     proposal: &Proposal,
     state: &str,

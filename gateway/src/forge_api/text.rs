@@ -1,4 +1,4 @@
-//! What Hangar writes on a forge.
+//! Builds the Markdown of the pull requests and comments that Hangar posts on a forge.
 
 use hangar_domain::forge::{MARK, fenced};
 use hangar_domain::ids::TaskId;
@@ -10,18 +10,21 @@ use pulldown_cmark::{Event, Tag};
 use serde_json::Value;
 use url::Url;
 
-/// Quoting can triple a text, and a whole body must fit GitHub's 65,536 characters.
+/// The limit on each quoted text. Quoting can triple a text's size, and a whole body must fit in GitHub's limit of
+/// 65,536 characters.
 const MAX_QUOTED_BYTES: usize = 9000;
 
+/// Builds the hidden HTML comment that starts everything a task posts, by which a retry recognizes the post.
 fn mark(task: TaskId) -> String {
     format!("{MARK}{task} -->")
 }
 
+/// True if `task` posted this comment or pull request.
 pub fn is_from(task: TaskId, posted: &Value) -> bool {
     posted["body"].as_str().is_some_and(|body| body.starts_with(&mark(task)))
 }
 
-/// Gives its title and its body.
+/// Returns the title and the body of a pull request.
 pub fn pull_request(task: TaskId, proposal: &Proposal, site: Option<&Url>) -> (String, String) {
     let link = link(&proposal.page, site);
     let Some(story) = &proposal.story else {
@@ -32,7 +35,7 @@ pub fn pull_request(task: TaskId, proposal: &Proposal, site: Option<&Url>) -> (S
     };
     let check = proposal.outcome.as_ref().map(|outcome| {
         let script = story.check.as_ref().map(|script| fenced(&truncate(script, 1000)));
-        format!("### Check\n\n{}\n\n{}", said(outcome), script.unwrap_or_default())
+        format!("### Check\n\n{}\n\n{}", status_sentence(outcome), script.unwrap_or_default())
     });
     let parts = [
         Some(mark(task)),
@@ -50,7 +53,7 @@ pub fn comment(task: TaskId, comment: &Comment, site: Option<&Url>) -> String {
     let summary = comment.summary.as_deref().filter(|text| !text.is_empty()).map(quoted);
     paragraphs([
         Some(mark(task)),
-        Some(said(&comment.news)),
+        Some(status_sentence(&comment.news)),
         summary,
         comment.page.as_ref().map(|page| link(page, site)),
     ])
@@ -67,23 +70,26 @@ fn link(page: &str, site: Option<&Url>) -> String {
     }
 }
 
-/// Hangar's own words, which may quote a program's.
-fn said(text: &str) -> String {
+/// Formats one of Hangar's own status messages as a sentence. The message may include a program's output, so it is
+/// quoted if it has several lines or active content.
+fn status_sentence(text: &str) -> String {
     let mut letters = text.chars();
     let sentence = String::from_iter(letters.next().into_iter().flat_map(char::to_uppercase).chain(letters));
-    if text.contains(['\n', '\r']) || is_active(text) { quoted(&sentence) } else { scrub(&sentence) }
+    if text.contains(['\n', '\r']) || has_active_content(text) { quoted(&sentence) } else { scrub(&sentence) }
 }
 
-/// No text can leave its quotation. One that would act when shown is shown as code.
+/// Formats untrusted text as a block quote that the text cannot break out of. Text with active content becomes a code
+/// block instead.
 fn quoted(text: &str) -> String {
     let text = truncate(&scrub(text), MAX_QUOTED_BYTES);
     let quotation: String =
         text.replace("\r\n", "\n").split(['\n', '\r']).map(|line| format!("> {line}\n")).collect();
-    if is_active(&quotation) { fenced(&text) } else { quotation.trim_end().to_owned() }
+    if has_active_content(&quotation) { fenced(&text) } else { quotation.trim_end().to_owned() }
 }
 
-/// An image makes its reader send a request, HTML can hide text, and a mention notifies someone or starts a bot.
-fn is_active(text: &str) -> bool {
+/// True if rendering the Markdown would have side effects: an image makes the reader's browser send a request, HTML can
+/// hide text, and a mention notifies someone or starts a bot.
+fn has_active_content(text: &str) -> bool {
     text.contains("![")
         || parse(text).any(|event| match event {
             Event::Html(_) | Event::InlineHtml(_) | Event::Start(Tag::Image { .. }) => true,
@@ -99,7 +105,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_quoted_text_stays_in_its_place_and_does_nothing() {
+    fn quoted_text_cannot_escape_its_quote_or_render_active_content() {
         assert_eq!(
             quoted("Uses `Vec<T>`\r\n```\ropen, a@example.com"),
             "> Uses `Vec<T>`\n> ```\n> open, a@example.com"

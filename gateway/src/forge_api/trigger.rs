@@ -1,4 +1,5 @@
-//! Checks with the forge what a webhook asks for. The server, which took the webhook, has no credential to do so.
+//! Verifies a webhook's request for a job against the forge's API. The server receives the webhook, but has no forge
+//! credential with which to verify it.
 
 use axum::http::StatusCode;
 use hangar_domain::brief::{Brief, Remark, clean_line, title};
@@ -10,14 +11,18 @@ use serde_json::Value;
 
 use super::client::{Client, Failure, Kind};
 
-/// Of one sender's, since several may have come before the first is looked at.
+/// How many of the sender's latest reviews to examine. Several may have arrived before the first webhook is processed.
 const RECENT_REVIEWS: usize = 3;
 
+/// One request for a job: an opened or labelled issue, a comment or a review.
 struct Request {
+    /// Identifies the request, so that a redelivered webhook starts no second job.
     key: String,
     comment: Option<String>,
 }
 
+/// Finds the requests behind a webhook, checks the sender's access, and has the database start or refuse a job for
+/// each.
 pub async fn decide(forge: &Client<'_>, task: &Task, trigger: &Trigger) -> Result<(), Failure> {
     let requests = match &trigger.deed {
         Deed::Opened => vec![Request { key: format!("issue:{}", trigger.number), comment: None }],
@@ -26,7 +31,7 @@ pub async fn decide(forge: &Client<'_>, task: &Task, trigger: &Trigger) -> Resul
         Deed::Reviewed => reviews(forge, trigger).await?,
     };
     for request in requests {
-        let mut ruling = rule(trigger, request, may_write(forge, &trigger.sender).await?);
+        let mut ruling = build_ruling(trigger, request, may_write(forge, &trigger.sender).await?);
         if ruling.may_write
             && trigger.on_pull
             && forge.get(&format!("pulls/{}", trigger.number)).await?["state"] != "open"
@@ -34,7 +39,7 @@ pub async fn decide(forge: &Client<'_>, task: &Task, trigger: &Trigger) -> Resul
             ruling.refusal = Some(Cause::new("PullRequestClosed", "the pull request is closed"));
         }
         if !forge.gateway.store.decide_trigger(task.id, &ruling).await? {
-            return Err(Failure::passing("another job is at work on that branch"));
+            return Err(Failure::transient("another job is at work on that branch"));
         }
     }
     Ok(())
@@ -49,7 +54,9 @@ async fn may_write(forge: &Client<'_>, sender: &str) -> Result<bool, Failure> {
     }
 }
 
-/// A webhook has no id for a label's adding, and Gitea's does not say which label changed. The issue's history does.
+/// Finds the latest event that added the Repository's issue label, and returns a request if the webhook's sender caused
+/// it. This reads the issue's history, because a webhook has no id for that event, and Gitea's webhook does not say
+/// which label changed.
 async fn labelling(forge: &Client<'_>, trigger: &Trigger) -> Result<Option<Request>, Failure> {
     let label = forge.repository.issue_label.as_deref().unwrap_or_default().to_lowercase();
     let (list, actor) = if forge.is_gitea() { ("timeline", "user") } else { ("events", "actor") };
@@ -60,7 +67,7 @@ async fn labelling(forge: &Client<'_>, trigger: &Trigger) -> Result<Option<Reque
     };
     let unlisted = || Failure {
         message: format!("issue {} shows no adding of the label {label}", trigger.number),
-        kind: Kind::LikelyLasting,
+        kind: Kind::LikelyPermanent,
     };
     let event =
         events.iter().filter(adds_it).max_by_key(|event| event["id"].as_u64()).ok_or_else(unlisted)?;
@@ -68,6 +75,7 @@ async fn labelling(forge: &Client<'_>, trigger: &Trigger) -> Result<Option<Reque
         .then(|| Request { key: format!("label:{}", event["id"]), comment: None }))
 }
 
+/// Returns a request for each of the sender's recent reviews that mentions the agent.
 async fn reviews(forge: &Client<'_>, trigger: &Trigger) -> Result<Vec<Request>, Failure> {
     let path = format!("pulls/{}/reviews", trigger.number);
     let mut reviews = forge.list(&path, &[], usize::MAX).await?;
@@ -78,15 +86,16 @@ async fn reviews(forge: &Client<'_>, trigger: &Trigger) -> Result<Vec<Request>, 
     let mut requests = Vec::new();
     for review in &reviews[reviews.len().saturating_sub(RECENT_REVIEWS)..] {
         let lines = forge.get(&format!("{path}/{}/comments", review["id"])).await?;
-        // A reply joins the review that it answers, and has a webhook of its own.
+        // Skip later replies. The forge lists a reply under the review that it answers, but sends a separate webhook
+        // for it.
         let is_part = |line: &&Value| {
             line["user"]["login"] == trigger.sender
-                && moment(&line["created_at"]) <= moment(&review["updated_at"])
+                && timestamp(&line["created_at"]) <= timestamp(&review["updated_at"])
         };
         let lines = lines.as_array().into_iter().flatten().filter(is_part);
-        let visible = |said: &Value| {
+        let visible = |item: &Value| {
             without_comments(
-                Some(text(&said["body"])).filter(|body| !body.starts_with(MARK)).unwrap_or_default(),
+                Some(text(&item["body"])).filter(|body| !body.starts_with(MARK)).unwrap_or_default(),
             )
         };
         let mut parts = vec![visible(review)];
@@ -104,11 +113,12 @@ fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
-fn moment(value: &Value) -> Option<jiff::Timestamp> {
+fn timestamp(value: &Value) -> Option<jiff::Timestamp> {
     text(value).parse().ok()
 }
 
-fn rule(trigger: &Trigger, request: Request, may_write: bool) -> Ruling {
+/// Builds what the database needs to decide on a request: the job's prompt and title, or the reason to refuse it.
+fn build_ruling(trigger: &Trigger, request: Request, may_write: bool) -> Ruling {
     let Trigger { sender, number, on_pull, body, .. } = trigger;
     let heading = clean_line(&trigger.title);
     let (prompt, background) = match &request.comment {

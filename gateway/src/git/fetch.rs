@@ -1,4 +1,5 @@
-//! The requests that change nothing. Their bodies pass through as they are, encoding and all.
+//! The read-only git requests: ref advertisements and fetches. A fetch's bodies are relayed unchanged, and keep their
+//! content encoding.
 
 use axum::body::Body;
 use axum::extract::RawQuery;
@@ -14,9 +15,10 @@ use super::wire::packet::MAX_PAYLOAD;
 use super::{Admitted, Caller};
 use crate::refusal::Refusal;
 
-/// Without it, a fetch silently drops from protocol version 2.
+/// This header must be forwarded, or a fetch silently falls back from protocol version 2 to version 0.
 const GIT_PROTOCOL: HeaderName = HeaderName::from_static("git-protocol");
 
+/// Serves `info/refs`, the list of refs that git requests before a fetch or a push.
 pub async fn advertise(
     caller: Caller,
     RawQuery(query): RawQuery,
@@ -26,7 +28,7 @@ pub async fn advertise(
         Some(UPLOAD_PACK) => {
             let admitted = caller.admit().await?;
             let request = admitted.forge.advertisement(UPLOAD_PACK);
-            relay(admitted, request.headers(only(&headers, [GIT_PROTOCOL, ACCEPT_ENCODING]))).await
+            relay(admitted, request.headers(select_headers(&headers, [GIT_PROTOCOL, ACCEPT_ENCODING]))).await
         }
         Some(RECEIVE_PACK) => {
             let refusal = match caller.admit().await {
@@ -43,17 +45,18 @@ pub async fn advertise(
 
 pub async fn upload_pack(caller: Caller, headers: HeaderMap, body: Body) -> Result<Response, Refusal> {
     let admitted = caller.admit().await?;
-    let headers = only(&headers, [GIT_PROTOCOL, ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_LENGTH]);
+    let headers = select_headers(&headers, [GIT_PROTOCOL, ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_LENGTH]);
     let request = admitted.forge.call(UPLOAD_PACK).headers(headers);
     relay(admitted, request.body(reqwest::Body::wrap_stream(body.into_data_stream()))).await
 }
 
 async fn relay(admitted: Admitted, request: reqwest::RequestBuilder) -> Result<Response, Refusal> {
     let upstream = admitted.forge.send(request).await?;
-    let headers = only(upstream.headers(), [CONTENT_TYPE, CONTENT_ENCODING, CACHE_CONTROL]);
+    let headers = select_headers(upstream.headers(), [CONTENT_TYPE, CONTENT_ENCODING, CACHE_CONTROL]);
     Ok((headers, admitted.slot.stream(upstream.bytes_stream())).into_response())
 }
 
+/// Relays the advertisement for a push, without the capabilities that the gateway does not support.
 async fn advertise_for_push(Admitted { forge, slot, .. }: Admitted) -> Result<Response, Refusal> {
     let mut upstream = forge.send(forge.advertisement(RECEIVE_PACK)).await?;
     let (mut unread, mut head) = (BytesMut::new(), Vec::new());
@@ -62,11 +65,12 @@ async fn advertise_for_push(Admitted { forge, slot, .. }: Admitted) -> Result<Re
         unread.extend_from_slice(&chunk.ok_or_else(unreadable_refs)?);
     }
     head.extend_from_slice(&unread);
-    let headers = only(upstream.headers(), [CONTENT_TYPE, CACHE_CONTROL]);
+    let headers = select_headers(upstream.headers(), [CONTENT_TYPE, CACHE_CONTROL]);
     let chunks = stream::iter([Ok(Bytes::from(head))]).chain(upstream.bytes_stream());
     Ok((headers, slot.stream(chunks)).into_response())
 }
 
-pub fn only<const N: usize>(headers: &HeaderMap, names: [HeaderName; N]) -> HeaderMap {
+/// Copies only the named headers.
+pub fn select_headers<const N: usize>(headers: &HeaderMap, names: [HeaderName; N]) -> HeaderMap {
     names.into_iter().filter_map(|name| Some((name.clone(), headers.get(name)?.clone()))).collect()
 }

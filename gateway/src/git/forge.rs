@@ -18,6 +18,7 @@ use crate::refusal::Refusal;
 pub const RECEIVE_PACK: &str = "git-receive-pack";
 pub const UPLOAD_PACK: &str = "git-upload-pack";
 
+/// A git client for one repository on a forge.
 pub struct Forge {
     http: reqwest::Client,
     address: ForgeAddress,
@@ -38,14 +39,16 @@ impl Forge {
         &self.address.url
     }
 
-    pub fn signed(&self, request: RequestBuilder) -> RequestBuilder {
+    /// Adds the forge's credential to a request.
+    pub fn authenticated(&self, request: RequestBuilder) -> RequestBuilder {
         request.basic_auth(&self.login.username, Some(&self.login.password))
     }
 
     fn request(&self, method: Method, path: &str) -> RequestBuilder {
-        self.signed(self.http.request(method, format!("{}/{path}", self.address.url)))
+        self.authenticated(self.http.request(method, format!("{}/{path}", self.address.url)))
     }
 
+    /// Starts a POST to a git service, `UPLOAD_PACK` or `RECEIVE_PACK`.
     pub fn call(&self, service: &str) -> RequestBuilder {
         self.request(Method::POST, service)
             .header(CONTENT_TYPE, format!("application/x-{service}-request"))
@@ -60,7 +63,8 @@ impl Forge {
         self.check(request.send().await.map_err(unreachable)?).await
     }
 
-    /// The forge's own errors never reach git: it would erase its token on a 401, and follow a redirect.
+    /// Turns any response other than a successful git response into a 502. The forge's own status must not reach git,
+    /// because git would erase its stored token on a 401, and would follow a redirect.
     pub async fn check(&self, response: Response) -> Result<Response, Refusal> {
         let ForgeAddress { url, credential } = &self.address;
         let header =
@@ -90,10 +94,10 @@ impl Forge {
             }
             _ => format!("the forge answered {status} for {url}"),
         };
-        Err(Refusal::bad_gateway(problem + &own_words(response).await.unwrap_or_default()))
+        Err(Refusal::bad_gateway(problem + &error_detail(response).await.unwrap_or_default()))
     }
 
-    /// Where those of `branches` that exist point now.
+    /// Returns the current tip of each of `branches` that exists on the forge.
     pub async fn tips(&self, branches: &[&BranchName]) -> Result<HashMap<BranchName, ObjectId>, Refusal> {
         let wanted: HashMap<_, _> =
             branches.iter().map(|branch| (branch.full_ref().into_bytes(), *branch)).collect();
@@ -115,8 +119,9 @@ impl Forge {
     }
 }
 
-/// What the forge says for people, such as that the repository is archived or over its quota.
-async fn own_words(mut response: Response) -> Option<String> {
+/// Extracts the human-readable message from a forge's error response, such as that the repository is archived or over
+/// its quota. The result is a suffix for the gateway's own message.
+async fn error_detail(mut response: Response) -> Option<String> {
     let is_plain = response.headers().get(CONTENT_TYPE)?.as_bytes().starts_with(b"text/plain");
     let start = response.chunk().await.ok()??;
     let words = match is_plain {
@@ -126,7 +131,7 @@ async fn own_words(mut response: Response) -> Option<String> {
     Some(format!("; it says: {}", hangar_domain::text::truncate(words.trim(), 300)))
 }
 
-/// A sign-in page also comes with a 200.
+/// True for the content types of git and Git LFS. The status is not enough, because a sign-in page is also a 200.
 fn is_git(content_type: &str) -> bool {
     ["application/x-git-", "application/vnd.git-lfs", "application/json"]
         .iter()

@@ -1,5 +1,6 @@
-//! Git LFS. The forge's links and headers are credentials, so the sandbox gets links to the gateway,
-//! which asks the forge again for each object and so keeps no state.
+//! Proxies Git LFS. The transfer links and headers that the forge returns are credentials, so the sandbox gets links to
+//! the gateway instead. The gateway asks the forge for a new link when each object is transferred, so it keeps no
+//! state.
 
 use std::collections::HashMap;
 
@@ -15,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use url::Url;
 
-use super::fetch::only;
+use super::fetch::select_headers;
 use super::forge::{Forge, unreachable};
 use super::{Admitted, Caller};
 use crate::refusal::Refusal;
@@ -42,8 +43,9 @@ struct Batch<T> {
     objects: Vec<T>,
 }
 
+/// The forge's answer for one object of a batch: the links for transferring the object, or an error.
 #[derive(Deserialize)]
-struct Offer {
+struct BatchEntry {
     #[serde(flatten)]
     object: Object,
     actions: Option<Actions>,
@@ -63,7 +65,7 @@ struct Link {
     header: Option<HashMap<String, String>>,
 }
 
-/// A refusal in the one form that git-lfs prints.
+/// A refusal as JSON with a `message` field, the only form of error that git-lfs prints.
 pub struct LfsRefusal(Refusal);
 
 impl From<Refusal> for LfsRefusal {
@@ -88,14 +90,14 @@ pub async fn batch(caller: Caller, headers: HeaderMap, body: Bytes) -> Result<Re
     };
     let batch: Batch<Object> = serde_json::from_slice(&body).map_err(|error| invalid(&error))?;
     let operation = batch.operation.ok_or_else(|| invalid(&"it names no operation"))?;
-    let (_admitted, offers) = negotiate(&caller, operation, &batch.objects).await?;
+    let (_admitted, entries) = request_batch(&caller, operation, &batch.objects).await?;
 
     let header = |name| headers.get(name).and_then(|value| value.to_str().ok());
     let base =
         format!("http://{}/git/{}.git/info/lfs/objects", header(HOST).unwrap_or_default(), caller.repository);
     let own_token: HashMap<_, _> =
         header(AUTHORIZATION).map(|token| ("Authorization", token)).into_iter().collect();
-    let relink = |Offer { object, actions, error }| {
+    let relink = |BatchEntry { object, actions, error }| {
         let link = json!({"href": format!("{base}/{}/{}", object.oid, object.size), "header": own_token});
         let mut entry = json!({"oid": object.oid, "size": object.size, "authenticated": true});
         match (error, operation, actions.unwrap_or_default()) {
@@ -110,7 +112,9 @@ pub async fn batch(caller: Caller, headers: HeaderMap, body: Bytes) -> Result<Re
         }
         entry
     };
-    Ok(lfs_json(&json!({"transfer": "basic", "objects": offers.into_iter().map(relink).collect::<Vec<_>>()})))
+    Ok(lfs_json(
+        &json!({"transfer": "basic", "objects": entries.into_iter().map(relink).collect::<Vec<_>>()}),
+    ))
 }
 
 pub async fn download(caller: Caller, Path(object): Path<Object>) -> Result<Response, LfsRefusal> {
@@ -118,15 +122,16 @@ pub async fn download(caller: Caller, Path(object): Path<Object>) -> Result<Resp
     let link = actions
         .download
         .ok_or_else(|| Refusal::new(StatusCode::NOT_FOUND, "the forge lacks this LFS object"))?;
-    let mut response = follow(&caller, &forge, Method::GET, &link).send().await.map_err(unreachable)?;
-    // Some forges redirect to a signed link at an object store, which needs no header of ours.
+    let mut response = link_request(&caller, &forge, Method::GET, &link).send().await.map_err(unreachable)?;
+    // Some forges redirect to a signed URL at an object store. That URL needs none of the gateway's headers.
     let target =
         response.headers().get(LOCATION).and_then(|target| link.href.join(target.to_str().ok()?).ok());
     if let Some(target) = target.filter(|_| response.status().is_redirection()) {
         response = caller.gateway.http.get(target).send().await.map_err(unreachable)?;
     }
     let response = succeeded(response)?;
-    Ok((only(response.headers(), [CONTENT_LENGTH]), slot.stream(response.bytes_stream())).into_response())
+    Ok((select_headers(response.headers(), [CONTENT_LENGTH]), slot.stream(response.bytes_stream()))
+        .into_response())
 }
 
 pub async fn upload(
@@ -136,8 +141,9 @@ pub async fn upload(
 ) -> Result<StatusCode, LfsRefusal> {
     let (admitted, actions) = actions_for(&caller, Operation::Upload, &object).await?;
     if let Some(link) = &actions.upload {
-        // The length also bounds what is sent.
-        let request = follow(&caller, &admitted.forge, Method::PUT, link).header(CONTENT_LENGTH, object.size);
+        // Content-Length also caps how many bytes are forwarded, so an upload cannot exceed its declared size.
+        let request =
+            link_request(&caller, &admitted.forge, Method::PUT, link).header(CONTENT_LENGTH, object.size);
         succeeded(
             request
                 .body(reqwest::Body::wrap_stream(body.into_data_stream()))
@@ -147,40 +153,42 @@ pub async fn upload(
         )?;
     }
     if let Some(link) = &actions.verify {
-        let request = with_json(follow(&caller, &admitted.forge, Method::POST, link), &json!(object));
+        let request = with_json(link_request(&caller, &admitted.forge, Method::POST, link), &json!(object));
         succeeded(request.send().await.map_err(unreachable)?)?;
     }
     Ok(StatusCode::OK)
 }
 
-async fn negotiate(
+/// Checks the caller's access and the limits, then sends a batch request to the forge.
+async fn request_batch(
     caller: &Caller,
     operation: Operation,
     objects: &[Object],
-) -> Result<(Admitted, Vec<Offer>), Refusal> {
+) -> Result<(Admitted, Vec<BatchEntry>), Refusal> {
     let admitted = caller.admit().await?;
     let limit = caller.gateway.config.max_push_mib;
-    let unfit = |why: String| Err(Refusal::new(StatusCode::UNPROCESSABLE_ENTITY, why));
+    let unprocessable = |why: String| Err(Refusal::new(StatusCode::UNPROCESSABLE_ENTITY, why));
     if operation == Operation::Upload && !admitted.writable {
         return Err(caller.read_only());
     } else if operation == Operation::Upload
         && objects.iter().any(|object| object.size > u64::from(limit) << 20)
     {
-        return unfit(format!("one LFS object may hold at most {limit} MiB"));
+        return unprocessable(format!("one LFS object may hold at most {limit} MiB"));
     } else if objects.len() > MAX_OBJECTS {
-        return unfit(format!("one LFS batch may name at most {MAX_OBJECTS} objects"));
+        return unprocessable(format!("one LFS batch may name at most {MAX_OBJECTS} objects"));
     } else if objects
         .iter()
         .any(|object| object.oid.len() != 64 || !object.oid.bytes().all(|digit| digit.is_ascii_hexdigit()))
     {
-        return unfit("an LFS object's id is 64 hexadecimal digits".into());
+        return unprocessable("an LFS object's id is 64 hexadecimal digits".into());
     }
     let forge = &admitted.forge;
     let url = forge.url().as_str();
     let endpoint = format!("{}.git/info/lfs/objects/batch", url.strip_suffix(".git").unwrap_or(url));
     let batch = json!({"operation": operation, "transfers": ["basic"], "objects": objects});
-    let response = forge.send(with_json(forge.signed(caller.gateway.http.post(endpoint)), &batch)).await?;
-    let answer: Batch<Offer> = response.json().await.map_err(unreachable)?;
+    let response =
+        forge.send(with_json(forge.authenticated(caller.gateway.http.post(endpoint)), &batch)).await?;
+    let answer: Batch<BatchEntry> = response.json().await.map_err(unreachable)?;
     Ok((admitted, answer.objects))
 }
 
@@ -189,15 +197,16 @@ async fn actions_for(
     operation: Operation,
     object: &Object,
 ) -> Result<(Admitted, Actions), Refusal> {
-    let (admitted, mut offers) = negotiate(caller, operation, std::slice::from_ref(object)).await?;
-    let offer = offers.pop().filter(|offer| offer.error.is_none());
-    let offer =
-        offer.ok_or_else(|| Refusal::new(StatusCode::NOT_FOUND, "the forge refused this LFS object"))?;
-    Ok((admitted, offer.actions.unwrap_or_default()))
+    let (admitted, mut entries) = request_batch(caller, operation, std::slice::from_ref(object)).await?;
+    let entry = entries.pop().filter(|entry| entry.error.is_none());
+    let entry =
+        entry.ok_or_else(|| Refusal::new(StatusCode::NOT_FOUND, "the forge refused this LFS object"))?;
+    Ok((admitted, entry.actions.unwrap_or_default()))
 }
 
-/// The forge's credential goes only below the repository's own URL, and only if the link brings none.
-fn follow(caller: &Caller, forge: &Forge, method: Method, link: &Link) -> RequestBuilder {
+/// Builds the request for an LFS link. The forge's credential is added only if the link is under the repository's own
+/// URL and has no Authorization header of its own.
+fn link_request(caller: &Caller, forge: &Forge, method: Method, link: &Link) -> RequestBuilder {
     let headers = || link.header.iter().flatten();
     let is_framing =
         |name: &str| ["content-length", "transfer-encoding"].contains(&&*name.to_ascii_lowercase());
@@ -206,15 +215,15 @@ fn follow(caller: &Caller, forge: &Forge, method: Method, link: &Link) -> Reques
         .fold(caller.gateway.http.request(method, link.href.clone()), |request, (name, value)| {
             request.header(name, value)
         });
-    // A signed link, with its query, does not parse as a repository's URL.
+    // A signed link has a query string, so it does not parse as a `RepositoryUrl` and never gets the credential.
     let below_repository = link
         .href
         .as_str()
         .replacen(".git/", "/", 1)
         .parse()
         .is_ok_and(|href: RepositoryUrl| href.is_under(forge.url()));
-    let brings_one = headers().any(|(name, _)| name.eq_ignore_ascii_case("authorization"));
-    if below_repository && !brings_one { forge.signed(request) } else { request }
+    let has_authorization = headers().any(|(name, _)| name.eq_ignore_ascii_case("authorization"));
+    if below_repository && !has_authorization { forge.authenticated(request) } else { request }
 }
 
 fn with_json(request: RequestBuilder, body: &Value) -> RequestBuilder {

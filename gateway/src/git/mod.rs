@@ -1,4 +1,5 @@
-//! Git's smart HTTP: two advertisements, two POSTs and Git LFS, at `/git/<Repository's name>.git`.
+//! Proxies git's smart HTTP protocol at `/git/<Repository's name>.git`: the ref advertisement and the POST for both
+//! fetch and push, and Git LFS.
 
 mod fetch;
 mod forge;
@@ -37,7 +38,7 @@ pub fn routes() -> Router<Arc<Gateway>> {
         .route("/git/{repository}/info/lfs/objects/{oid}/{size}", get(lfs::download).put(lfs::upload))
 }
 
-/// Who asks, and for which Repository. Nothing has been checked yet.
+/// A git request's token and the Repository that it names. Neither has been checked yet.
 struct Caller {
     gateway: Arc<Gateway>,
     token: TokenHash,
@@ -74,6 +75,8 @@ impl FromRequestParts<Arc<Gateway>> for Caller {
 }
 
 impl Caller {
+    /// Asks the database whether the caller may read the repository, then takes a request slot and gets the forge
+    /// login.
     async fn admit(&self) -> Result<Admitted, Refusal> {
         let access = self.gateway.store.git_access(&self.token, &self.repository).await??;
         let slot = self.gateway.slots.take(&access.at)?;
@@ -86,7 +89,8 @@ impl Caller {
         })
     }
 
-    /// Puts a push that never got as far as a decision into the audit log.
+    /// Writes an audit row for a push that was refused before the database could decide on it. A 503 is skipped,
+    /// because it means that the database is unreachable.
     async fn audit(&self, commands: &[PushCommand], refusal: &Refusal) {
         if refusal.status == StatusCode::SERVICE_UNAVAILABLE {
             return;

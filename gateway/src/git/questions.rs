@@ -1,4 +1,4 @@
-//! What the gateway asks a forge about its objects, in version 2 of git's fetch protocol.
+//! Queries a forge about the objects that it has, using version 2 of git's fetch protocol.
 
 use std::collections::HashSet;
 use std::time::Duration;
@@ -11,11 +11,11 @@ use super::wire::packet::{self, FLUSH, Packet, chomp};
 use crate::refusal::Refusal;
 
 const MAX_ANSWER_BYTES: usize = 32 * 1024 * 1024;
-const PATIENCE: Duration = Duration::from_secs(120);
+const QUERY_TIMEOUT: Duration = Duration::from_secs(120);
 
 impl Forge {
-    /// Those of the objects that it has.
-    pub async fn known(&self, ids: &[ObjectId]) -> Result<HashSet<ObjectId>, Refusal> {
+    /// Returns those of `ids` that the forge acknowledges having.
+    pub async fn known_objects(&self, ids: &[ObjectId]) -> Result<HashSet<ObjectId>, Refusal> {
         let Some(first) = ids.first() else { return Ok(HashSet::new()) };
         let lines = self
             .fetch(first.kind(), ["wait-for-done".into()].into_iter().chain(haves(ids)).collect())
@@ -29,7 +29,7 @@ impl Forge {
             .collect())
     }
 
-    /// A pack with the commits that `tip` has and none of `others` does.
+    /// Fetches a pack of the commits that are reachable from `tip` but not from any of `others`.
     pub async fn history(&self, tip: ObjectId, others: &[ObjectId]) -> Result<Bytes, Refusal> {
         let ask = async |filter: Option<&str>| {
             let options = ["no-progress", "ofs-delta"].into_iter().chain(filter).map(str::to_owned);
@@ -39,13 +39,14 @@ impl Forge {
             lines.first().filter(|line| chomp(line) == b"packfile").ok_or_else(unreadable)?;
             Ok(lines.iter().filter_map(|line| line.strip_prefix(b"\x01")).collect::<Vec<_>>().concat().into())
         };
-        // Not every forge takes a filter.
+        // Only the commits are needed, but not every forge supports filters, so retry without one.
         match ask(Some("filter tree:0")).await {
             Err(_) => ask(None).await,
             pack => pack,
         }
     }
 
+    /// Sends a `fetch` command, and returns the response's packet lines up to the first flush.
     async fn fetch(&self, hash: Kind, arguments: Vec<String>) -> Result<Vec<Bytes>, Refusal> {
         let mut body = Vec::new();
         packet::put(&mut body, &[b"command=fetch\n"]);
@@ -56,7 +57,9 @@ impl Forge {
         arguments.iter().for_each(|line| packet::put(&mut body, &[line.as_bytes(), b"\n"]));
         body.extend(FLUSH);
         let mut response = self
-            .send(self.call(UPLOAD_PACK).header("git-protocol", "version=2").timeout(PATIENCE).body(body))
+            .send(
+                self.call(UPLOAD_PACK).header("git-protocol", "version=2").timeout(QUERY_TIMEOUT).body(body),
+            )
             .await?;
         let (mut unread, mut lines, mut received) = (BytesMut::new(), Vec::new(), 0);
         while let Some(chunk) = response.chunk().await.map_err(unreachable)? {

@@ -1,24 +1,25 @@
-//! Reads the tokens off an answer, streamed or not.
+//! Reads the token usage from a model API response, whether or not the response is streamed.
 
 use hangar_domain::spending::Tokens;
 use serde_json::Value;
 
-/// For an answer that breaks off, or has no figures. It errs on the high side for English and for code.
+/// Used to estimate the tokens when a response is cut off or reports no usage. It overestimates for English and code.
 const BYTES_PER_TOKEN: usize = 3;
 const MAX_UNREAD_BYTES: usize = 32 * 1024 * 1024;
 
 #[derive(Default)]
 pub struct Meter {
     is_stream: bool,
-    /// The line in hand, or the whole of an answer that is not streamed.
+    /// The incomplete current line of a stream, or the whole body of a response that is not streamed.
     unread: Vec<u8>,
     tokens: Tokens,
     has_input: bool,
     has_output: bool,
+    /// How many bytes the model has generated, for estimating the output tokens.
     written_bytes: usize,
-    /// The one that answered.
+    /// The model that the response names, which may be a fallback and not the requested model.
     pub model: Option<String>,
-    /// The stream's last event has passed.
+    /// True once the stream's last event, `message_stop`, has been read.
     pub has_stopped: bool,
 }
 
@@ -46,8 +47,8 @@ impl Meter {
 
     fn event(&mut self, event: &Value) {
         match event["type"].as_str() {
-            Some("message_start") => self.note(&event["message"], false),
-            Some("message_delta") => self.note(event, true),
+            Some("message_start") => self.read_usage(&event["message"], false),
+            Some("message_delta") => self.read_usage(event, true),
             Some("message_stop") => self.has_stopped = true,
             Some("content_block_delta") => {
                 let texts = ["text", "partial_json", "thinking"].map(|field| event["delta"][field].as_str());
@@ -57,8 +58,9 @@ impl Meter {
         }
     }
 
-    /// Each figure is a running total.
-    fn note(&mut self, message: &Value, is_final: bool) {
+    /// Reads the model and the usage from a message. The API reports running totals, so this keeps the highest value of
+    /// each count and does not add them up.
+    fn read_usage(&mut self, message: &Value, is_final: bool) {
         let usage = &message["usage"];
         self.model = message["model"].as_str().map(Into::into).or(self.model.take());
         let Tokens { input, output, cache_read, cache_write, cache_write_long, web_searches } =
@@ -71,28 +73,30 @@ impl Meter {
             (cache_write_long, "/cache_creation/ephemeral_1h_input_tokens"),
             (web_searches, "/server_tool_use/web_search_requests"),
         ] {
-            let figure = |part: &Value| {
+            let count_in = |part: &Value| {
                 part.pointer(path).and_then(Value::as_u64).unwrap_or_default().min(u32::MAX.into())
             };
-            // The top figures leave out steps such as compaction.
-            let of_steps = usage["iterations"].as_array().into_iter().flatten().map(figure).sum();
-            *count = figure(usage).max(of_steps).max(*count);
+            // The top-level counts omit steps such as compaction, which only `iterations` lists.
+            let iterations_total = usage["iterations"].as_array().into_iter().flatten().map(count_in).sum();
+            *count = count_in(usage).max(iterations_total).max(*count);
         }
         self.has_input |= usage["input_tokens"].is_u64();
         self.has_output |= is_final && usage["output_tokens"].is_u64();
     }
 
+    /// Returns the usage. An input or output count that the response did not report is estimated from the size in
+    /// bytes.
     pub fn total(&mut self, request_bytes: usize) -> Tokens {
         if !self.is_stream {
             self.written_bytes = self.unread.len();
-            self.note(&serde_json::from_slice(&self.unread).unwrap_or_default(), true);
+            self.read_usage(&serde_json::from_slice(&self.unread).unwrap_or_default(), true);
         }
-        let guess = |is_known: bool, count: u64, bytes: usize| {
+        let or_estimate = |is_known: bool, count: u64, bytes: usize| {
             if is_known { count } else { count.max(bytes.div_ceil(BYTES_PER_TOKEN) as u64) }
         };
         Tokens {
-            input: guess(self.has_input, self.tokens.input, request_bytes),
-            output: guess(self.has_output, self.tokens.output, self.written_bytes),
+            input: or_estimate(self.has_input, self.tokens.input, request_bytes),
+            output: or_estimate(self.has_output, self.tokens.output, self.written_bytes),
             ..self.tokens
         }
     }

@@ -21,11 +21,12 @@ use crate::credentials::read_secret;
 use crate::refusal::Refusal;
 use crate::tallies::Guard;
 
-/// The model API's own limit.
+/// The model API's own limit on the size of a request.
 const MAX_REQUEST_BYTES: usize = 32 * 1024 * 1024;
-/// For all request bodies in hand.
+/// The memory budget for all the model request bodies that this replica holds at once.
 pub const MEMORY_MIB: usize = 256;
-const DECISION_LASTS: Duration = Duration::from_secs(1);
+/// If reading a request's body takes longer than this, access is checked again.
+const RECHECK_ACCESS_AFTER: Duration = Duration::from_secs(1);
 const PREFIX: &str = "/model";
 
 pub fn routes() -> Router<Arc<Gateway>> {
@@ -34,18 +35,18 @@ pub fn routes() -> Router<Arc<Gateway>> {
         .route("/model/v1/messages/count_tokens", post(handle))
 }
 
-/// Refusals take the API's own shape, which the CLI shows as the turn's error.
+/// Proxies a model request. A refusal uses the model API's error format, so that the CLI shows it as the turn's error.
 async fn handle(
     State(gateway): State<Arc<Gateway>>,
     agent: Result<Agent, Refusal>,
     request: Request,
 ) -> Response {
     proxy(&gateway, agent, request).await.unwrap_or_else(|Refusal { status, message }| {
-        let passing = status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS;
-        let kind = if passing { "api_error" } else { "invalid_request_error" };
+        let is_transient = status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS;
+        let kind = if is_transient { "api_error" } else { "invalid_request_error" };
         let error =
             json!({"type": "error", "error": {"type": kind, "message": format!("hangar: {message}")}});
-        (status, [("x-should-retry", passing.to_string())], Json(error)).into_response()
+        (status, [("x-should-retry", is_transient.to_string())], Json(error)).into_response()
     })
 }
 
@@ -60,7 +61,7 @@ async fn proxy(
         access
             .inspect_err(|cause| {
                 if cause.reason == "BudgetSpent" {
-                    gateway.tallies.refused(Guard::Budget)
+                    gateway.metrics.record_refusal(Guard::Budget)
                 }
             })
             .map_err(Refusal::from)
@@ -68,7 +69,7 @@ async fn proxy(
     let (mut access, admitted) = (admit().await?, Instant::now());
     let slot = gateway.slots.take(&access.at)?;
     let (parts, body) = request.into_parts();
-    // Under a mebibyte takes no share, so no sandbox can crowd out an ordinary request.
+    // A body under 1 MiB needs no permit, so a sandbox that exhausts the memory budget cannot block ordinary requests.
     let mebibytes = body.size_hint().upper().unwrap_or(u64::MAX).min(MAX_REQUEST_BYTES as u64) >> 20;
     let memory = gateway.model_memory.clone().try_acquire_many_owned(mebibytes as u32);
     let memory = memory.map_err(|_| {
@@ -77,8 +78,9 @@ async fn proxy(
     let body = axum::body::to_bytes(body, MAX_REQUEST_BYTES).await.map_err(|_| {
         Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, "a model request may hold at most 32 MiB")
     })?;
-    // A body that is held back must not carry the decision past the end of its dispatch or its budget.
-    if admitted.elapsed() > DECISION_LASTS {
+    // Check again after a slow upload. Otherwise a sandbox could delay the body, and use its access after the dispatch
+    // has ended or the budget is spent.
+    if admitted.elapsed() > RECHECK_ACCESS_AFTER {
         access = admit().await?;
     }
     let model = screen::check(&body, &access.settings)
@@ -104,6 +106,7 @@ async fn proxy(
     exchange.run(gateway.http.post(url).headers(headers).header(name, key).body(body), memory).await
 }
 
+/// Selects the headers to forward: those that start with `anthropic-`, and those listed in `also`.
 fn api_headers(all: &HeaderMap, also: &[&str]) -> HeaderMap {
     all.iter()
         .filter(|(name, _)| name.as_str().starts_with("anthropic-") || also.contains(&name.as_str()))

@@ -1,4 +1,5 @@
-//! One exchange with the model API. It outlives its client, since hanging up must not make a request free.
+//! Relays one request to the model API, and records its cost. The task keeps running after the client disconnects,
+//! because disconnecting must not make a request free.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,22 +15,24 @@ use tracing::Instrument;
 
 use super::api_headers;
 use super::meter::Meter;
-use super::screen::Asked;
+use super::screen::RequestedModel;
 use crate::Gateway;
 use crate::refusal::Refusal;
 use crate::slots::Slot;
 
+/// How many response chunks may queue for a slow client.
 const BACKLOG: usize = 64;
-/// In seconds. They outlast a restart of the database.
-const RECORD_PAUSES: [u64; 5] = [1, 4, 10, 30, 0];
+/// The delay after each failed attempt to record a cost. Together the delays outlast a restart of the database.
+const RECORD_RETRY_DELAYS_SECONDS: [u64; 5] = [1, 4, 10, 30, 0];
 
 type ToClient = mpsc::Sender<reqwest::Result<Bytes>>;
 
+/// One request to the model API, and its response.
 pub struct Exchange {
     pub gateway: Arc<Gateway>,
     pub at: AtWork,
-    /// None for a request that costs nothing.
-    pub model: Option<Asked>,
+    /// The model to charge for, or `None` for a free request (`count_tokens`).
+    pub model: Option<RequestedModel>,
     pub request_bytes: usize,
     pub _slot: Slot,
 }
@@ -70,9 +73,11 @@ impl Exchange {
             .is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream"));
         let (mut meter, model) =
             (Meter::new(is_stream), self.model.as_ref().filter(|_| upstream.status().is_success()));
-        // The end waits for the record, so that the next request's check sees it.
+        // Hold back the end of the response until the cost is recorded, so that the budget check of the client's next
+        // request includes that cost.
         let last = loop {
-            // Hanging up stops a stream's cost. Any other answer has been paid for.
+            // If the client disconnects, drop a stream, which stops its cost from growing. A response that is not
+            // streamed is already paid for, so keep reading it to get its usage.
             let next = tokio::select! {
                 biased;
                 next = upstream.chunk() => next.transpose(),
@@ -81,12 +86,13 @@ impl Exchange {
             let Some(Ok(mut chunk)) = next else { break next };
             meter.read(&chunk);
             if meter.has_stopped {
-                // A client takes no event before the blank line that ends it.
+                // Hold back the blank line that ends the last event. A client does not act on an event before that
+                // line.
                 let end = chunk.split_off(chunk.len().saturating_sub("\n\n".len()));
                 to_client.send_timeout(Ok(chunk), crate::CONNECT_TIMEOUT).await.ok();
                 break Some(Ok(end));
             }
-            // A client that does not read would keep the record back.
+            // The timeout keeps a client that stops reading from delaying the recording of the cost.
             if to_client.send_timeout(Ok(chunk), crate::CONNECT_TIMEOUT).await.is_err() && is_stream {
                 break None;
             }
@@ -94,7 +100,7 @@ impl Exchange {
         let has_more = meter.has_stopped;
         if let Some(model) = model {
             let tokens = meter.total(self.request_bytes);
-            // A fallback may have answered.
+            // A fallback model may have answered, so charge for the model that the response names, if that has a price.
             let name = meter
                 .model
                 .as_ref()
@@ -115,11 +121,12 @@ impl Exchange {
         }
     }
 
+    /// Records a request's tokens and cost in the metrics, the log and the database.
     async fn record(&self, model: &str, tokens: &Tokens) {
-        let Gateway { config, store, tallies, .. } = &*self.gateway;
+        let Gateway { config, store, metrics, .. } = &*self.gateway;
         let (listed_as, price) = config.model_prices.of(model);
         let cost = price.cost(tokens);
-        tallies.metered(listed_as, tokens, cost);
+        metrics.record_usage(listed_as, tokens, cost);
         tracing::info!(
             model,
             input = tokens.input + tokens.cache_read + tokens.cache_write,
@@ -127,7 +134,7 @@ impl Exchange {
             cost,
             "metered"
         );
-        for pause in RECORD_PAUSES {
+        for pause in RECORD_RETRY_DELAYS_SECONDS {
             match store.meter(&self.at, model, tokens, cost).await {
                 Ok(()) => return,
                 Err(error) => tracing::error!("a request's cost is not recorded yet: {error}"),

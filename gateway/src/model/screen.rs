@@ -1,5 +1,6 @@
-//! Refuses other models than the class allows, and what makes the provider contact a host, which no NetworkPolicy can stop.
-//! Derived parsers refuse a repeated key, so the provider cannot read a request in another way.
+//! Checks the body of a model request. It refuses models that the SandboxClass does not allow, and features that make
+//! the provider contact another host, which no NetworkPolicy can stop. Serde's derived parsers reject a duplicate key,
+//! so the provider cannot interpret such a request differently from the gateway.
 
 use hangar_domain::companion::SandboxSettings;
 use hangar_domain::spending::undated;
@@ -9,15 +10,15 @@ use serde::de::{IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
 #[derive(Debug, thiserror::Error)]
-pub enum Unfit {
+pub enum RequestError {
     #[error("this is not a Messages API request: {0}")]
-    Unreadable(#[from] serde_json::Error),
+    Malformed(#[from] serde_json::Error),
     #[error(
         "{0} would run at the provider, outside the sandbox's network policy, so it takes an entry in the SandboxClass's allowProviderTools"
     )]
     ProviderSide(String),
     #[error("the model {0} is not in the SandboxClass's allowModels")]
-    OtherModel(String),
+    ModelNotAllowed(String),
 }
 
 #[derive(Deserialize)]
@@ -25,7 +26,7 @@ struct Request {
     #[serde(default)]
     model: String,
     speed: Option<String>,
-    /// Models that may answer in its place.
+    /// The models that may answer instead of `model`.
     #[serde(default)]
     fallbacks: serde_json::Value,
     #[serde(default)]
@@ -39,33 +40,36 @@ struct Request {
     container: Option<IgnoredAny>,
 }
 
-/// A message, a content block, a block's source or a tool: only these fields matter in any of them.
+/// A message, a content block, a block's source or a tool. One type covers them all, because the check needs only these
+/// fields from any of them.
 #[derive(Deserialize)]
 struct Block {
     #[serde(rename = "type")]
     kind: Option<String>,
-    /// A tool's, if it asks one of its own.
+    /// Set on a tool that calls a model of its own.
     model: Option<String>,
     source: Option<Content>,
     #[serde(default)]
     content: Content,
 }
 
-/// Text, one block or a list of them. Text is skipped without being copied.
+/// A JSON value that is text, one block or a list of blocks. Text is skipped without being copied.
 #[derive(Default)]
 struct Content(Vec<Block>);
 
-pub struct Asked {
+/// The model and the speed that a request asks for, which together decide its price.
+pub struct RequestedModel {
     pub model: String,
     pub is_fast: bool,
 }
 
-pub fn check(body: &[u8], class: &SandboxSettings) -> Result<Asked, Unfit> {
+pub fn check(body: &[u8], class: &SandboxSettings) -> Result<RequestedModel, RequestError> {
     let request: Request = serde_json::from_slice(body)?;
     let is_listed = |name: &str, list: &[String]| {
         list.iter().any(|entry| entry == undated(name) || matches_pattern(name, entry))
     };
-    let shown = |name: &str| truncate(&hangar_domain::scrub::scrub(name), 200).replace(char::is_control, " ");
+    let sanitize =
+        |name: &str| truncate(&hangar_domain::scrub::scrub(name), 200).replace(char::is_control, " ");
     let fallbacks = match &request.fallbacks {
         serde_json::Value::Null => Vec::new(),
         serde_json::Value::Array(list) => {
@@ -82,7 +86,7 @@ pub fn check(body: &[u8], class: &SandboxSettings) -> Result<Asked, Unfit> {
     if let Some(other) =
         models.find(|model| !class.allow_models.is_empty() && !is_listed(model, &class.allow_models))
     {
-        return Err(Unfit::OtherModel(shown(other)));
+        return Err(RequestError::ModelNotAllowed(sanitize(other)));
     }
     let tools = request.tools.iter().filter_map(|tool| tool.kind.as_deref()).filter(|kind| *kind != "custom");
     let others = [
@@ -92,11 +96,12 @@ pub fn check(body: &[u8], class: &SandboxSettings) -> Result<Asked, Unfit> {
     ];
     let mut wanted = tools.chain(others.into_iter().filter(|(_, is_used)| *is_used).map(|(name, _)| name));
     if let Some(name) = wanted.find(|name| !is_listed(name, &class.allow_provider_tools)) {
-        return Err(Unfit::ProviderSide(shown(undated(name))));
+        return Err(RequestError::ProviderSide(sanitize(undated(name))));
     }
-    Ok(Asked { model: shown(&request.model), is_fast: request.speed.as_deref() == Some("fast") })
+    Ok(RequestedModel { model: sanitize(&request.model), is_fast: request.speed.as_deref() == Some("fast") })
 }
 
+/// True if any block, at any depth, asks the provider to fetch a URL.
 fn fetches_url(blocks: &[Block]) -> bool {
     blocks.iter().any(|block| {
         block.kind.as_deref() == Some("url")

@@ -1,4 +1,4 @@
-//! What a pack turned out to hold.
+//! The result of scanning a pack: its commits, its trees and the objects that contain secrets.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
@@ -8,9 +8,9 @@ use gix_object::{CommitRefIter, Kind, TreeRefIter};
 use hangar_domain::secrets::is_allowed;
 use tokio::sync::OwnedSemaphorePermit;
 
-use super::Gap;
+use super::ScanError;
 
-/// Trees that share subtrees can spell out more paths than there is time for.
+/// Limits the search for files' paths. Trees that share subtrees can describe exponentially many paths.
 const MAX_PATH_STEPS: usize = 100_000;
 
 struct Commit {
@@ -22,14 +22,17 @@ struct Commit {
 pub struct Contents {
     commits: HashMap<ObjectId, Commit>,
     trees: HashMap<ObjectId, Bytes>,
-    /// Each object that has a secret, with the kind of its first.
+    /// Each object that contains a secret (a "hit"), with the kind of the first secret found in it. The null id stands
+    /// for a delta that could not be applied.
     pub hits: BTreeMap<ObjectId, &'static str>,
-    pub gap: Option<Gap>,
-    pub(super) share: Vec<OwnedSemaphorePermit>,
+    /// Why the pack was not fully scanned, or `None` if it was.
+    pub scan_error: Option<ScanError>,
+    /// Permits from the shared memory pool, held for as long as these contents are in memory.
+    pub(super) permits: Vec<OwnedSemaphorePermit>,
 }
 
 impl Contents {
-    /// True if it is kept.
+    /// Stores a commit or a tree, and ignores other objects. Returns true if the object was newly stored.
     pub(super) fn add(&mut self, id: ObjectId, kind: Kind, data: &Bytes) -> bool {
         let commit = || CommitRefIter::from_bytes(data, id.kind());
         match kind {
@@ -49,7 +52,7 @@ impl Contents {
         self.commits.keys().copied()
     }
 
-    /// `tips` and their ancestors in the pack, with the first ones beyond it.
+    /// Returns `tips`, their ancestors in the pack, and those commits' direct parents outside the pack.
     pub fn ancestry(&self, tips: impl IntoIterator<Item = ObjectId>) -> HashSet<ObjectId> {
         let (mut seen, mut next) = (HashSet::new(), Vec::from_iter(tips));
         while let Some(id) = next.pop() {
@@ -60,7 +63,8 @@ impl Contents {
         seen
     }
 
-    /// In words and without the secrets. A file passes only if every path that it has is allowed.
+    /// Describes where each secret is and what kind it is, without revealing its value. A file is exempt only if every
+    /// path at which it appears matches `allow_paths`.
     pub fn findings(&self, allow_paths: &[String]) -> BTreeSet<String> {
         let (mut findings, containers) = (BTreeSet::new(), self.containers());
         let mut steps_left = MAX_PATH_STEPS;
@@ -82,11 +86,12 @@ impl Contents {
         findings
     }
 
-    /// For each hit, and each tree that leads to one, the trees that hold it and its name there.
+    /// Maps each hit, and each tree above a hit, to the trees that contain it and its name in each.
     fn containers(&self) -> HashMap<ObjectId, Vec<(ObjectId, String)>> {
         let (mut containers, mut wanted) =
             (HashMap::<_, Vec<_>>::new(), HashSet::<ObjectId>::from_iter(self.hits.keys().copied()));
-        // One pass for each level of folders. A table of every entry would take more memory than the trees do.
+        // Make one pass over the trees for each directory level, because an index of all their entries would take more
+        // memory than the trees themselves.
         for _ in 0..64 {
             let mut holders = HashSet::new();
             for (tree, data) in self.trees.iter().filter(|_| !wanted.is_empty()) {
@@ -106,6 +111,7 @@ impl Contents {
         containers
     }
 
+    /// Returns every path of `blob` in the pack's commits, or `None` if the paths cannot all be determined.
     fn paths(
         &self,
         blob: ObjectId,

@@ -1,7 +1,7 @@
-//! Git's deltas. gix-pack applies them only within a pack on disk.
+//! Applies git's deltas in memory. gix-pack can apply them only within a pack on disk.
 
-/// The size of its result, and its instructions.
-pub fn open(mut delta: &[u8]) -> Option<(usize, &[u8])> {
+/// Parses a delta's header. Returns the size of the object that the delta produces, and the delta's instructions.
+pub fn parse_header(mut delta: &[u8]) -> Option<(usize, &[u8])> {
     let mut size = || {
         let (digits, rest) = delta.split_at(delta.iter().take(9).position(|byte| *byte < 0x80)? + 1);
         delta = rest;

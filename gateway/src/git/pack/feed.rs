@@ -1,4 +1,4 @@
-//! A pack's bytes, as they arrive.
+//! A blocking reader over a pack's bytes, which fetches more chunks as they are needed.
 
 use std::io::{self, BufRead, Read};
 use std::time::{Duration, Instant};
@@ -14,7 +14,8 @@ pub struct Feed {
 }
 
 impl Feed {
-    /// `more` is called only when every byte so far has turned out to lie before the pack's trailer.
+    /// `more` supplies the next chunk. It is called only once all earlier bytes have been parsed as coming before the
+    /// pack's trailer, so the caller may then forward those bytes.
     pub fn new(first: Bytes, more: impl FnMut() -> Option<Bytes> + Send + 'static) -> Self {
         Self {
             current: first,
@@ -25,7 +26,8 @@ impl Feed {
         }
     }
 
-    pub(super) fn worked(&self) -> Duration {
+    /// Returns how long the scan has run, not counting the time spent waiting for chunks.
+    pub(super) fn busy_time(&self) -> Duration {
         self.started.elapsed().saturating_sub(self.waited)
     }
 }

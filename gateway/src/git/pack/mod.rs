@@ -1,4 +1,5 @@
-//! Reads a pack as it streams past, up to its trailer, for its commits, its trees and any secret.
+//! Scans a git pack while it streams to the forge, collecting its commits, its trees and any secrets. The scan stops
+//! before the pack's trailer.
 
 mod contents;
 mod delta;
@@ -24,9 +25,10 @@ use memory::{Memory, OVERHEAD};
 use tokio::sync::Semaphore;
 
 const MIB: usize = 1024 * 1024;
-/// A larger object is scanned piece by piece, and no delta can build on it.
+/// The largest object that is held in memory whole. A larger one is scanned in chunks, and cannot be a delta's base.
 const MAX_WHOLE_BYTES: usize = 32 * MIB;
-/// Longer than any secret.
+/// How far consecutive chunks of a large object overlap. This is longer than any secret, so that a secret that crosses
+/// a chunk boundary is still found.
 const OVERLAP_BYTES: usize = 16 * 1024;
 
 #[derive(Clone)]
@@ -42,9 +44,9 @@ impl ScanLimits {
     }
 }
 
-/// Why not all of a pack was read.
+/// Why a pack was not fully scanned.
 #[derive(Debug, PartialEq, thiserror::Error)]
-pub enum Gap {
+pub enum ScanError {
     #[error("{0}")]
     TooLarge(String),
     #[error("the gateway is busy with other large pushes; try again shortly")]
@@ -53,20 +55,20 @@ pub enum Gap {
     Damaged(String),
 }
 
-impl From<io::Error> for Gap {
+impl From<io::Error> for ScanError {
     fn from(error: io::Error) -> Self {
         Self::Damaged(error.to_string())
     }
 }
 
-/// It blocks.
+/// Scans a pack. This function blocks, so async code must call it through `spawn_blocking`.
 pub fn read(feed: Feed, hash: gix_hash::Kind, limits: &ScanLimits) -> Contents {
     let memory = Memory::new(limits.memory.clone());
     let mut reader = Reader { feed, hash, limits, memory, unpacked: 0, contents: Contents::default() };
-    if let Err(gap) = reader.all() {
-        reader.contents.gap = Some(gap);
+    if let Err(scan_error) = reader.all() {
+        reader.contents.scan_error = Some(scan_error);
     }
-    reader.contents.share = reader.memory.into_share();
+    reader.contents.permits = reader.memory.into_permits();
     reader.contents
 }
 
@@ -79,36 +81,37 @@ struct Reader<'a> {
     contents: Contents,
 }
 
-fn damaged(error: impl ToString) -> Gap {
-    Gap::Damaged(error.to_string())
+fn damaged(error: impl ToString) -> ScanError {
+    ScanError::Damaged(error.to_string())
 }
 
 impl Reader<'_> {
-    fn all(&mut self) -> Result<(), Gap> {
+    fn all(&mut self) -> Result<(), ScanError> {
         let mut header = [0; 12];
         self.feed.read_exact(&mut header)?;
         let (_, count) = gix_pack::data::header::decode(&header).map_err(damaged)?;
         (0..count).try_for_each(|_| self.entry())
     }
 
-    fn spend(&mut self, bytes: u64) -> Result<(), Gap> {
+    /// Adds `bytes` to the unpacked size, and fails if the scan is over its size limit or its time limit.
+    fn check_limits(&mut self, bytes: u64) -> Result<(), ScanError> {
         let ScanLimits { mebibytes, time, .. } = self.limits;
         self.unpacked = self.unpacked.saturating_add(bytes);
         if self.unpacked > u64::from(*mebibytes) << 20 {
-            return Err(Gap::TooLarge(format!("it unpacks to more than {mebibytes} MiB")));
-        } else if self.feed.worked() > *time {
-            return Err(Gap::TooLarge(format!("its scan takes more than {} seconds", time.as_secs())));
+            return Err(ScanError::TooLarge(format!("it unpacks to more than {mebibytes} MiB")));
+        } else if self.feed.busy_time() > *time {
+            return Err(ScanError::TooLarge(format!("its scan takes more than {} seconds", time.as_secs())));
         }
         Ok(())
     }
 
-    fn entry(&mut self) -> Result<(), Gap> {
+    fn entry(&mut self) -> Result<(), ScanError> {
         let offset = self.feed.position;
         let Entry { header, decompressed_size: size, .. } =
             Entry::from_read(&mut self.feed, offset, self.hash.len_in_bytes())?;
-        self.spend(size)?;
+        self.check_limits(size)?;
         if size > MAX_WHOLE_BYTES as u64 {
-            return self.in_pieces(header, size);
+            return self.scan_in_chunks(header, size);
         }
         let base = match header {
             Header::OfsDelta { base_distance } => offset.checked_sub(base_distance),
@@ -116,34 +119,35 @@ impl Reader<'_> {
             _ => None,
         };
         let base = base.and_then(|offset| self.memory.at(offset));
-        let in_hand = size as usize + base.as_ref().map_or(0, |(_, base)| base.len());
-        self.memory.make_room(in_hand)?;
+        let working_bytes = size as usize + base.as_ref().map_or(0, |(_, base)| base.len());
+        self.memory.make_room(working_bytes)?;
         let mut data = Vec::with_capacity(size as usize);
         ZlibDecoder::new(&mut self.feed).take(size + 1).read_to_end(&mut data)?;
         check_size(data.len() as u64, size)?;
         if let Some(kind) = header.as_kind() {
             return self.object(offset, kind, data.into());
         }
-        let (size, instructions) = delta::open(&data).ok_or_else(|| damaged("a delta has no sizes"))?;
-        if base.is_none() && self.memory.was_crowded {
-            return Err(Gap::Busy);
+        let (size, instructions) =
+            delta::parse_header(&data).ok_or_else(|| damaged("a delta has no sizes"))?;
+        if base.is_none() && self.memory.evicted_for_other_scans {
+            return Err(ScanError::Busy);
         }
         let Some((kind, base)) = base.filter(|_| size <= MAX_WHOLE_BYTES) else {
-            // What the delta itself adds can still be read.
+            // The delta cannot be applied, but the literal bytes that it inserts can still be scanned.
             self.note_hit(self.hash.null(), secrets::find(instructions));
-            self.contents.gap = Some(Gap::TooLarge(
+            self.contents.scan_error = Some(ScanError::TooLarge(
                 "a delta builds on an object that is over 32 MiB, far back or not in the pack".into(),
             ));
             return Ok(());
         };
-        self.spend(size as u64)?;
-        self.memory.make_room(in_hand + size)?;
+        self.check_limits(size as u64)?;
+        self.memory.make_room(working_bytes + size)?;
         let whole = delta::apply(&base, size, instructions)
             .ok_or_else(|| damaged("a delta does not fit its base"))?;
         self.object(offset, kind, whole.into())
     }
 
-    fn object(&mut self, offset: u64, kind: Kind, data: Bytes) -> Result<(), Gap> {
+    fn object(&mut self, offset: u64, kind: Kind, data: Bytes) -> Result<(), ScanError> {
         let id = gix_object::compute_hash(self.hash, kind, &data).map_err(damaged)?;
         self.note_hit(id, secrets::find(&data));
         if self.contents.add(id, kind, &data) {
@@ -153,9 +157,11 @@ impl Reader<'_> {
         Ok(())
     }
 
-    fn in_pieces(&mut self, header: Header, size: u64) -> Result<(), Gap> {
+    /// Scans an object that is too large to hold in memory, in overlapping chunks.
+    fn scan_in_chunks(&mut self, header: Header, size: u64) -> Result<(), ScanError> {
         if header != Header::Blob {
-            self.contents.gap = Some(Gap::TooLarge("a delta, a tree or a commit is over 32 MiB".into()));
+            self.contents.scan_error =
+                Some(ScanError::TooLarge("a delta, a tree or a commit is over 32 MiB".into()));
         }
         let (mut hasher, mut hit, mut length) = (gix_hash::hasher(self.hash), None, 0);
         hasher.update(&gix_object::encode::loose_header(header.as_kind().unwrap_or(Kind::Blob), size));
@@ -177,6 +183,6 @@ impl Reader<'_> {
     }
 }
 
-fn check_size(found: u64, declared: u64) -> Result<(), Gap> {
+fn check_size(found: u64, declared: u64) -> Result<(), ScanError> {
     (found == declared).then_some(()).ok_or_else(|| damaged("an object is not of the size that it declares"))
 }

@@ -1,4 +1,4 @@
-//! Real git makes the packs.
+//! Tests of the pack scanner, on packs that the real git creates.
 #![allow(clippy::disallowed_types, reason = "git is the oracle")]
 
 use proptest::prelude::*;
@@ -8,6 +8,7 @@ use super::*;
 const PRELUDE: &str = r#"git init -q; git config user.name A; git config user.email a@example.com
     commit() { git add --all; git commit -q --allow-empty -m "${1:-x}"; }; key=AKIA$(printf Q%.0s $(seq 16))"#;
 
+/// Runs a shell script in a new repository, and returns the pack of `$revs`, which defaults to HEAD.
 fn pack(script: &str, options: &str) -> Bytes {
     let folder = tempfile::TempDir::new().unwrap();
     let script =
@@ -32,14 +33,14 @@ fn a_secret_is_found_in_a_delta_of_a_commit_that_a_later_one_undid() {
     let history = "mkdir -p a/b; { seq 900; echo ${key:0:19}; } >a/b/c; commit; sed -i s/AKIA/AKIAQ/ a/b/c; commit; sed -i s/AKIAQ/AKIA/ a/b/c; seq 9 >>a/b/c; commit";
     for options in ["", "--delta-base-offset"] {
         let contents = scan(pack(history, options), 1);
-        assert_eq!((&contents.gap, contents.commits().count()), (&None, 3));
+        assert_eq!((&contents.scan_error, contents.commits().count()), (&None, 3));
         assert_eq!(findings(&contents, &["a/bb"]), ["a/b/c holds an AWS access key"]);
         assert!(findings(&contents, &["a/b"]).is_empty());
     }
 }
 
 #[test]
-fn an_allowed_path_covers_no_copy_message_or_name() {
+fn an_allowed_path_does_not_exempt_a_copy_a_commit_message_or_a_file_name() {
     let contents = scan(
         pack("mkdir tests; echo $key >tests/key; cp -r tests src; touch tests/$key; commit $key", ""),
         1,
@@ -50,16 +51,22 @@ fn an_allowed_path_covers_no_copy_message_or_name() {
 }
 
 #[test]
-fn a_large_file_is_scanned_across_its_pieces_and_limits_leave_a_gap() {
+fn a_large_file_is_scanned_across_its_pieces_and_limits_give_a_scan_error() {
     let large = pack("{ head -c $((33 * 1048576 - 10)) /dev/zero; echo $key; } >large; commit", "");
     assert_eq!(findings(&scan(large.clone(), 64), &[]), ["large holds an AWS access key"]);
-    assert_eq!(scan(large, 32).gap, Some(Gap::TooLarge("it unpacks to more than 32 MiB".into())));
+    assert_eq!(
+        scan(large, 32).scan_error,
+        Some(ScanError::TooLarge("it unpacks to more than 32 MiB".into()))
+    );
     let thin = scan(pack("seq 900 >a; commit; echo $key >>a; commit; revs=$'HEAD\\n^HEAD~'", "--thin"), 1);
-    assert!(matches!(thin.gap, Some(Gap::TooLarge(_))) && thin.hits.len() == 1);
+    assert!(matches!(thin.scan_error, Some(ScanError::TooLarge(_))) && thin.hits.len() == 1);
 
     let (limits, medium) = (ScanLimits::new(64, 600), pack("head -c 3M /dev/zero >a; commit", ""));
     let _others = limits.memory.try_acquire_many(192).unwrap();
-    assert_eq!(read(Feed::new(medium, || None), gix_hash::Kind::Sha1, &limits).gap, Some(Gap::Busy));
+    assert_eq!(
+        read(Feed::new(medium, || None), gix_hash::Kind::Sha1, &limits).scan_error,
+        Some(ScanError::Busy)
+    );
 }
 
 #[test]
@@ -71,11 +78,11 @@ fn no_byte_of_the_trailer_is_passed_and_no_damage_panics() {
         let at = count.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
         Some(rest.slice(at..=at))
     });
-    assert_eq!(read(feed, gix_hash::Kind::Sha1, &ScanLimits::new(1, 600)).gap, None);
+    assert_eq!(read(feed, gix_hash::Kind::Sha1, &ScanLimits::new(1, 600)).scan_error, None);
     assert!(asked.load(std::sync::atomic::Ordering::Relaxed) - 1 <= whole.len() - 20);
 
     proptest!(|(at in 0..whole.len() - 20, byte: u8, noise: Vec<u8>)| {
-        prop_assert!(matches!(scan(whole.slice(..at), 1).gap, Some(Gap::Damaged(_))));
+        prop_assert!(matches!(scan(whole.slice(..at), 1).scan_error, Some(ScanError::Damaged(_))));
         let mut changed = whole.to_vec();
         changed[at] = byte;
         prop_assert!(scan(changed.into(), 1).hits.is_empty());

@@ -1,4 +1,4 @@
-//! Takes a claimed push to the forge, and records what became of each ref.
+//! Forwards a push that the database has authorized to the forge, and records the outcome for each ref.
 
 use std::time::Duration;
 
@@ -15,14 +15,15 @@ use tokio_util::sync::CancellationToken;
 use super::incoming::{Incoming, Stop};
 use super::inspection::Inspection;
 use super::pump::pump;
-use super::{ours, refuse_all};
+use super::{hangar_reason, refuse_all};
 use crate::git::forge::{Forge, RECEIVE_PACK, unreachable};
 use crate::git::wire::commands::Commands;
 use crate::git::wire::report::{RefStatus, Report, ReportReader};
 use crate::refusal::Refusal;
 
 const RENEW_EVERY: Duration = Duration::from_secs(1);
-/// Less than the lease that the database grants, so forwarding stops before another gateway steps in.
+/// How long forwarding continues without a successful renewal of the push's lease. This is shorter than the lease that
+/// the database grants, so forwarding stops before another replica may settle the push.
 const LEASE_TRUSTED_FOR: Duration = Duration::from_secs(6);
 
 pub struct Delivery<'a> {
@@ -31,7 +32,7 @@ pub struct Delivery<'a> {
     pub inspection: &'a Inspection<'a>,
     pub id: PushId,
     pub commands: &'a Commands,
-    /// One for each command, all of them branches.
+    /// The commands as the database authorized them, one for each of `commands`. All of them are for branches.
     pub claims: &'a [PushCommand],
     pub to_client: &'a mpsc::Sender<Bytes>,
 }
@@ -40,7 +41,7 @@ impl Delivery<'_> {
     pub async fn run(&self, incoming: &mut Incoming) -> Report {
         let revoked = CancellationToken::new();
         let deliver = async {
-            match self.clear_creations().await {
+            match self.check_creations().await {
                 Ok(()) => self.forward(incoming, &revoked).await,
                 Err(refusal) => refuse_all(self.commands, refusal),
             }
@@ -59,9 +60,11 @@ impl Delivery<'_> {
         })
     }
 
-    /// If the report is lost, a branch's existence is taken as proof that this push created it. Without
-    /// this check, claiming to create someone else's branch and breaking off would steal its record.
-    async fn clear_creations(&self) -> Result<(), Refusal> {
+    /// Checks that no branch that the push creates already exists on the forge, then marks the push as forwarded. If
+    /// the forge's report is lost, a branch's existence is taken as proof that this push created it. So without this
+    /// check, a sandbox could become the recorded creator of someone else's branch by claiming to create it and then
+    /// disconnecting.
+    async fn check_creations(&self) -> Result<(), Refusal> {
         let created: Vec<_> = self
             .branches()
             .filter(|(_, kind)| *kind == UpdateKind::Create)
@@ -82,6 +85,7 @@ impl Delivery<'_> {
         }
     }
 
+    /// Keeps renewing the push's lease, and cancels `revoked` if the database refuses or is unreachable for too long.
     async fn keep_lease(&self, revoked: &CancellationToken) {
         let mut renewed = Instant::now();
         loop {
@@ -95,6 +99,8 @@ impl Delivery<'_> {
         }
     }
 
+    /// Sends the push to the forge. A small push is inspected first and sent in one piece. A large push is streamed
+    /// while it is scanned.
     async fn forward(&self, incoming: &mut Incoming, revoked: &CancellationToken) -> Report {
         let (upstream, chunks) = channel(1);
         let is_small = incoming.is_all_buffered();
@@ -112,24 +118,27 @@ impl Delivery<'_> {
         }
         let body = reqwest::Body::wrap_stream(chunks.map(Ok::<_, std::convert::Infallible>));
         let mut stop = None;
-        // A stop ends the body cleanly, so the forge refuses the cut pack and says so: nothing stays unknown.
+        // If the pump stops early, the request body still ends cleanly. The forge then rejects the truncated pack and
+        // reports that, so no ref's outcome is left unknown.
         let upload = async { stop = pumping.await.err() };
         let mut report = alongside(self.exchange(body), upload).await;
         if let Some(stop) = stop {
-            // The trailer never left, so that much is known even if the forge did not answer.
+            // The pack's trailer was never sent, so every ref is known to be rejected even if the forge did not answer.
             if matches!(stop, Stop::Refused(_)) {
                 report.refs = refuse_all(self.commands, &stop).refs.into_iter().chain(report.refs).collect();
             }
             report.unpack_error = None;
             for status in report.refs.values_mut().filter(|status| **status != RefStatus::Accepted) {
-                *status = RefStatus::Rejected(ours(&stop));
+                *status = RefStatus::Rejected(hangar_reason(&stop));
             }
         }
         report
     }
 
+    /// Posts `body` to the forge and reads the report, relaying the messages of the forge's hooks to the client.
     async fn exchange(&self, body: reqwest::Body) -> Report {
         let mut reader = ReportReader::new(&self.commands.list, self.commands.capabilities.side_band);
+        // An error's boolean is true if the forge certainly did not process the push.
         let read = async {
             let response = match self.forge.call(RECEIVE_PACK).body(body).send().await {
                 Err(error) => return Err((error.is_connect(), unreachable(error))),
@@ -150,7 +159,7 @@ impl Delivery<'_> {
             Err((false, refusal)) => {
                 tracing::warn!(push = %self.id, "the forge's report is incomplete: {refusal}");
                 if reader.report.refs.len() < self.claims.len() {
-                    reader.report.unpack_error = Some(ours(refusal));
+                    reader.report.unpack_error = Some(hangar_reason(refusal));
                 }
             }
             Ok(()) => {}
@@ -170,7 +179,7 @@ impl Delivery<'_> {
     }
 }
 
-/// Runs `side` for as long as `main` takes, or until it ends by itself.
+/// Runs both futures concurrently, and returns the output of `main`. `side` is dropped if `main` finishes first.
 async fn alongside<T>(main: impl Future<Output = T>, side: impl Future<Output = ()>) -> T {
     let mut main = std::pin::pin!(main);
     tokio::select! {

@@ -1,4 +1,4 @@
-//! What a push carries: no secret, and no loss of anyone else's commits.
+//! Checks the contents of a push: it must contain no secret, and must not drop commits that the session did not push.
 
 use std::collections::HashSet;
 use std::time::Duration;
@@ -8,16 +8,18 @@ use hangar_domain::ids::PushId;
 
 use crate::Gateway;
 use crate::git::Admitted;
-use crate::git::pack::{self, Contents, Feed, Gap};
+use crate::git::pack::{self, Contents, Feed, ScanError};
 use crate::git::wire::commands::{Command, Commands};
 use crate::refusal::Refusal;
 use crate::tallies::Guard;
 
-/// Of a push's commits, and of its hits. A further commit does not count as the session's own.
-const MAX_ASKED: usize = 10_000;
-/// In milliseconds, after each try that fails.
-const ASK_PAUSES: [u64; 3] = [200, 1500, 0];
-const MAX_NAMED: usize = 3;
+/// The maximum number of a push's commits, and separately of its objects with secrets, that the gateway asks the forge
+/// about. A commit beyond this limit is not recorded as the session's own.
+const MAX_QUERIED_OBJECTS: usize = 10_000;
+/// The delay after each failed attempt to ask the forge which objects it has.
+const QUERY_RETRY_DELAYS_MS: [u64; 3] = [200, 1500, 0];
+/// How many findings a refusal's message lists.
+const MAX_LISTED_FINDINGS: usize = 3;
 
 pub struct Inspection<'a> {
     pub gateway: &'a Gateway,
@@ -27,22 +29,25 @@ pub struct Inspection<'a> {
 }
 
 impl Inspection<'_> {
-    pub async fn judge(&self, mut pack: Contents) -> Result<(), Refusal> {
+    /// Refuses a pack that has a secret, was not fully scanned (unless the Repository allows that) or would drop
+    /// someone else's commits. Otherwise records the pack's new commits as the session's own.
+    pub async fn check(&self, mut pack: Contents) -> Result<(), Refusal> {
         let policy = &self.admitted.scan;
-        let unscanned = match pack.gap.take() {
+        let unscanned = match pack.scan_error.take() {
             None => None,
-            Some(Gap::TooLarge(why)) => Some(why),
-            Some(gap) => return Err(Refusal::bad_gateway(gap)),
+            Some(ScanError::TooLarge(why)) => Some(why),
+            Some(scan_error) => return Err(Refusal::bad_gateway(scan_error)),
         };
-        // Git sends objects again when it cannot tell that the forge has them. With no answer, none is the session's own.
-        let commits: Vec<_> = pack.commits().take(MAX_ASKED).collect();
+        // Ask the forge which objects it already has, because git resends objects when it cannot tell. If the forge
+        // does not answer, no commit is recorded as the session's own.
+        let commits: Vec<_> = pack.commits().take(MAX_QUERIED_OBJECTS).collect();
         let asked = commits
             .iter()
-            .chain(pack.hits.keys().filter(|id| !id.is_null()).take(MAX_ASKED))
+            .chain(pack.hits.keys().filter(|id| !id.is_null()).take(MAX_QUERIED_OBJECTS))
             .copied()
             .collect::<Vec<_>>();
-        // Newer forges do not mention a commit whose child they have just confirmed.
-        let known = self.known(&asked).await.map(|known| pack.ancestry(known));
+        // Newer forges do not acknowledge a commit whose child they have just acknowledged, so add the ancestors.
+        let known = self.known_objects(&asked).await.map(|known| pack.ancestry(known));
         pack.hits.retain(|id, _| !known.as_ref().is_some_and(|known| known.contains(id)));
 
         if !pack.hits.is_empty() {
@@ -54,7 +59,7 @@ impl Inspection<'_> {
             if !findings.is_empty() {
                 let named = findings
                     .iter()
-                    .take(MAX_NAMED)
+                    .take(MAX_LISTED_FINDINGS)
                     .map(|finding| hangar_domain::text::tail(finding, 200))
                     .collect::<Vec<_>>()
                     .join(", ");
@@ -82,9 +87,10 @@ impl Inspection<'_> {
         Ok(())
     }
 
-    async fn known(&self, ids: &[ObjectId]) -> Option<HashSet<ObjectId>> {
-        for pause in ASK_PAUSES {
-            match self.admitted.forge.known(ids).await {
+    /// Asks the forge which of `ids` it has, with retries. Returns `None` if every attempt fails.
+    async fn known_objects(&self, ids: &[ObjectId]) -> Option<HashSet<ObjectId>> {
+        for pause in QUERY_RETRY_DELAYS_MS {
+            match self.admitted.forge.known_objects(ids).await {
                 Ok(known) => return Some(known),
                 Err(error) => tracing::warn!("cannot tell what is new in a push: {error}"),
             }
@@ -93,19 +99,21 @@ impl Inspection<'_> {
         None
     }
 
+    /// Refuses a force push or a deletion that would make a commit unreachable, unless this session pushed that commit.
     async fn check_history(&self, pack: &Contents) -> Result<(), Refusal> {
-        let mut elsewhere = None;
+        let mut other_tips = None;
         for Command { old, new, name } in self.commands.list.iter().filter(|command| !command.old.is_null()) {
             let kept = pack.ancestry([*new]);
             if kept.contains(old) {
                 continue;
             }
-            let elsewhere = match &elsewhere {
+            let other_tips = match &other_tips {
                 Some(tips) => tips,
-                None => elsewhere.insert(self.lasting_tips().await?),
+                None => other_tips.insert(self.durable_tips().await?),
             };
-            let dropped =
-                self.only_in(*old, kept.union(elsewhere).filter(|id| !id.is_null()).copied().collect()).await;
+            let dropped = self
+                .commits_only_in(*old, kept.union(other_tips).filter(|id| !id.is_null()).copied().collect())
+                .await;
             let dropped = dropped.map_err(|why| {
                 Refusal::bad_gateway(format!("cannot tell which commits this would drop: {why}"))
             })?;
@@ -122,38 +130,44 @@ impl Inspection<'_> {
         Ok(())
     }
 
-    /// A commit that one of these has is not lost.
-    async fn lasting_tips(&self) -> Result<HashSet<ObjectId>, Refusal> {
+    /// Returns the tips of the durable refs that this push does not change. A commit that is reachable from one of
+    /// those tips does not count as dropped.
+    async fn durable_tips(&self) -> Result<HashSet<ObjectId>, Refusal> {
         let (mut tips, pushed) = (
             HashSet::new(),
             HashSet::<&[u8]>::from_iter(self.commands.list.iter().map(|command| &*command.name)),
         );
         self.admitted
             .forge
-            .visit_refs(|name, id| tips.extend((is_lasting(name) && !pushed.contains(name)).then_some(id)))
+            .visit_refs(|name, id| {
+                tips.extend((is_durable_ref(name) && !pushed.contains(name)).then_some(id))
+            })
             .await?;
         Ok(tips)
     }
 
-    async fn only_in(&self, tip: ObjectId, others: Vec<ObjectId>) -> Result<Vec<String>, Refusal> {
+    /// Asks the forge for the commits that are reachable from `tip` but not from any of `others`.
+    async fn commits_only_in(&self, tip: ObjectId, others: Vec<ObjectId>) -> Result<Vec<String>, Refusal> {
         let (bytes, limits) =
             (self.admitted.forge.history(tip, &others).await?, self.gateway.scan_limits.clone());
         let reading =
             tokio::task::spawn_blocking(move || pack::read(Feed::new(bytes, || None), tip.kind(), &limits));
         match reading.await.map_err(Refusal::bad_gateway)? {
-            Contents { gap: Some(gap), .. } => Err(Refusal::bad_gateway(gap)),
+            Contents { scan_error: Some(scan_error), .. } => Err(Refusal::bad_gateway(scan_error)),
             contents => Ok(contents.commits().map(|id| id.to_string()).collect()),
         }
     }
 
     fn refuse(&self, guard: Guard, why: String) -> Refusal {
-        self.gateway.tallies.refused(guard);
+        self.gateway.metrics.record_refusal(guard);
         Refusal::bad_gateway(why)
     }
 }
 
-/// A pull request's ref follows its branch, and a sandbox could delete a side branch in another push at the same time.
-fn is_lasting(name: &[u8]) -> bool {
+/// True for a ref that can be relied on to keep its commits: a tag, or any branch except a side branch under `hangar/`.
+/// A sandbox could delete a side branch in a concurrent push. A pull request's ref does not count either, because it
+/// moves with its branch.
+fn is_durable_ref(name: &[u8]) -> bool {
     let under = |prefixes: &[&str]| prefixes.iter().any(|prefix| name.starts_with(prefix.as_bytes()));
     under(&["refs/tags/", "refs/heads/hangar/session/", "refs/heads/hangar/job/"])
         || (under(&["refs/heads/"]) && !under(&["refs/heads/hangar/"]))

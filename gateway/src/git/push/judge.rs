@@ -1,4 +1,4 @@
-//! The gateway's own decisions about a push. Whose branch is whose is decided in the database.
+//! The decisions about a push that the gateway makes by itself. The database decides who may push to which branch.
 
 use gix_hash::ObjectId;
 use hangar_domain::branch::{BranchName, HEADS};
@@ -7,6 +7,7 @@ use hangar_store::gateway::{Intent, Outcome, PushCommand, UpdateKind};
 
 use crate::git::wire::commands::Command;
 
+/// Converts a parsed command for the database, classified as a branch's creation, update or deletion, or as refused.
 pub fn read_intent(command: &Command) -> PushCommand {
     PushCommand {
         name: String::from_utf8_lossy(&command.name).into_owned(),
@@ -24,7 +25,7 @@ fn intent(command: &Command) -> Result<Intent, Cause> {
     })?;
     let branch = BranchName::exact(name).map_err(|error| Cause::new("InvalidBranch", error))?;
     let kind = match (command.old.is_null(), command.new.is_null()) {
-        // A forge would delete the branch, wherever it points.
+        // If both ids are zero, a forge would delete the branch regardless of where it points.
         (true, true) => return Err(Cause::new("NothingToDelete", "there is no such branch to delete")),
         (false, true) => UpdateKind::Delete,
         (true, false) => UpdateKind::Create,
@@ -33,8 +34,8 @@ fn intent(command: &Command) -> Result<Intent, Cause> {
     Ok(Intent::Branch { branch, kind })
 }
 
-/// What became of a forwarded update whose report was lost, given where its branch points now.
-/// `None` means that the forge may still apply it.
+/// Infers the outcome of a forwarded update whose report was lost, from its branch's current tip. `None` means that the
+/// forge may still apply the update. `overdue` is true once the time allowed for that has passed.
 pub fn infer_outcome(old: &str, new: &str, tip: Option<&ObjectId>, overdue: bool) -> Option<Outcome> {
     let points_at = |id: &str| tip.map_or(id.bytes().all(|digit| digit == b'0'), |tip| *tip == id);
     if points_at(new) {

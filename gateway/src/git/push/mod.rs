@@ -1,5 +1,5 @@
-//! A push: read its commands, have the database decide and claim them, inspect and forward, record, and only then
-//! answer.
+//! Handles a push. The gateway parses the commands, has the database authorize them and record them as pending (the
+//! "claim"), inspects the pack while forwarding it, and records the outcome. Only then does it answer git.
 
 mod delivery;
 mod incoming;
@@ -29,13 +29,14 @@ use super::wire::report::{RefStatus, Report};
 use super::{Admitted, Caller};
 use crate::refusal::Refusal;
 
-/// Messages from the forge's hooks that may wait for a slow client. Further ones are dropped.
+/// How many messages from the forge's hooks may queue for a slow client. Further messages are dropped.
 const RELAY_BACKLOG: usize = 256;
 
 pub async fn receive_pack(caller: Caller, headers: HeaderMap, body: Body) -> Result<Response, Refusal> {
-    // A refusal waits for the commands where it can, so that it can take the form that git prints.
-    let (admitted, explanation) = match caller.admit().await {
-        Err(refusal) => match caller.gateway.explanations.clone().try_acquire_owned() {
+    // If access is refused, still read the commands when possible, so that the refusal can be sent as a per-ref report,
+    // which is the form that git prints.
+    let (admitted, refusal_permit) = match caller.admit().await {
+        Err(refusal) => match caller.gateway.refused_push_permits.clone().try_acquire_owned() {
             Ok(permit) if refusal.status != StatusCode::UNAUTHORIZED => (Err(refusal), Some(permit)),
             _ => {
                 caller.audit(&[], &refusal).await;
@@ -45,43 +46,43 @@ pub async fn receive_pack(caller: Caller, headers: HeaderMap, body: Body) -> Res
         admitted => (admitted, None),
     };
     let mut incoming = Incoming::new(body, caller.gateway.config.max_push_mib);
-    let (commands, flaw) = if headers.get(CONTENT_ENCODING).is_some_and(|encoding| encoding != "identity") {
+    let (commands, error) = if headers.get(CONTENT_ENCODING).is_some_and(|encoding| encoding != "identity") {
         (
             Commands::default(),
             Some(Refusal::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "a push must not be encoded")),
         )
     } else {
-        let (commands, flaw) = incoming.commands().await;
-        (commands, flaw.map(|flaw| Refusal::new(StatusCode::BAD_REQUEST, flaw)))
+        let (commands, error) = incoming.commands().await;
+        (commands, error.map(|error| Refusal::new(StatusCode::BAD_REQUEST, error)))
     };
     let claims: Vec<_> = commands.list.iter().map(judge::read_intent).collect();
-    match &flaw {
-        Some(flaw) => caller.audit(&claims, flaw).await,
+    match &error {
+        Some(error) => caller.audit(&claims, error).await,
         // Git probes with an empty push before a large one.
         None if claims.is_empty() => return Ok(reply(Body::empty())),
         None => {}
     }
-    if let Some(flaw) = flaw.as_ref().filter(|_| !commands.capabilities.report) {
-        return Err(flaw.clone());
+    if let Some(error) = error.as_ref().filter(|_| !commands.capabilities.report) {
+        return Err(error.clone());
     }
 
     let (to_client, mut chunks) = mpsc::channel(RELAY_BACKLOG);
     let tracker = caller.gateway.in_flight.clone();
     let work = async move {
-        let _held = explanation;
-        // Room for the report is kept from the start, so no client can hold this task up by not reading.
-        let place = to_client.try_reserve();
-        let report = match flaw {
-            Some(flaw) => unreadable(&commands, &flaw),
+        let _held = refusal_permit;
+        // Reserve channel capacity for the report first, so that a client that stops reading cannot block this task.
+        let report_permit = to_client.try_reserve();
+        let report = match error {
+            Some(error) => malformed_push_report(&commands, &error),
             None => decide(&caller, &admitted, &commands, &claims, &mut incoming, &to_client).await,
         };
         let accepted = report.refs.values().filter(|status| **status == RefStatus::Accepted).count();
-        caller.gateway.tallies.pushed(accepted == claims.len());
+        caller.gateway.metrics.record_push(accepted == claims.len());
         tracing::info!(refs = claims.len(), accepted, "pushed");
-        // Git reads no answer until it has sent everything.
+        // Git does not read the response until it has sent the whole request.
         incoming.drain().await;
-        if let Ok(place) = place {
-            place.send(report.encode(&commands.list, commands.capabilities.side_band));
+        if let Ok(report_permit) = report_permit {
+            report_permit.send(report.encode(&commands.list, commands.capabilities.side_band));
         }
     };
     tracker.spawn(work.in_current_span());
@@ -89,6 +90,7 @@ pub async fn receive_pack(caller: Caller, headers: HeaderMap, body: Body) -> Res
     Ok(reply(Body::from_stream(chunks)))
 }
 
+/// Asks the database to authorize the push, delivers the push if it is allowed, and returns the report for git.
 async fn decide(
     caller: &Caller,
     admitted: &Result<Admitted, Refusal>,
@@ -116,22 +118,23 @@ async fn decide(
         Ok(Ok(())) => {
             Delivery { store, forge, inspection, id, commands, claims, to_client }.run(incoming).await
         }
-        Ok(Err(causes)) => Report::refusing(&commands.list, causes.iter().map(ours)),
+        Ok(Err(causes)) => Report::refusing(&commands.list, causes.iter().map(hangar_reason)),
         Err(error) => refuse_all(commands, Refusal::from(error)),
     }
 }
 
-/// Not every ref may have been read, so the reason also goes where git prints it for the whole push.
-fn unreadable(commands: &Commands, flaw: &Refusal) -> Report {
-    Report { unpack_error: Some(ours(flaw)), ..refuse_all(commands, flaw) }
+/// Builds the report for a push whose commands could not be parsed. Some refs may be missing from `commands`, so the
+/// reason is also given as the unpack error, which git prints for the push as a whole.
+fn malformed_push_report(commands: &Commands, error: &Refusal) -> Report {
+    Report { unpack_error: Some(hangar_reason(error)), ..refuse_all(commands, error) }
 }
 
 fn refuse_all(commands: &Commands, reason: impl std::fmt::Display) -> Report {
-    Report::refusing(&commands.list, std::iter::repeat(ours(reason)))
+    Report::refusing(&commands.list, std::iter::repeat(hangar_reason(reason)))
 }
 
-/// Tells our reasons from the forge's.
-fn ours(reason: impl std::fmt::Display) -> String {
+/// Prefixes a reason with `hangar:`, so that a reader can tell the gateway's refusals from the forge's.
+fn hangar_reason(reason: impl std::fmt::Display) -> String {
     format!("hangar: {reason}")
 }
 

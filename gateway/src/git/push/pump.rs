@@ -1,4 +1,5 @@
-//! Passes a push on while it is scanned. A forge applies nothing without the pack's trailer, so that waits for the verdict.
+//! Streams a push to the forge while it is scanned. A forge applies nothing until it has the pack's trailer (the final
+//! checksum), so the gateway holds the trailer back until the inspection has passed.
 
 use bytes::Bytes;
 use futures::SinkExt;
@@ -9,14 +10,15 @@ use super::incoming::{Incoming, Stop};
 use super::inspection::Inspection;
 use crate::git::pack::{self, Contents, Feed};
 
-/// If the forge stops reading, this ends with no error, since its answer says why.
+/// Copies the push from `incoming` to `upstream`. Returns `Ok` if the forge stops reading, because the forge's response
+/// then says why.
 pub async fn pump(
     inspection: &Inspection<'_>,
     incoming: &mut Incoming,
     mut upstream: Sender<Bytes>,
 ) -> Result<(), Stop> {
-    let judge =
-        async |contents| inspection.judge(contents).await.map_err(|refusal| Stop::Refused(refusal.message));
+    let check =
+        async |contents| inspection.check(contents).await.map_err(|refusal| Stop::Refused(refusal.message));
     let head = Bytes::from(inspection.commands.encode());
     let Some(hash) = inspection
         .commands
@@ -25,30 +27,32 @@ pub async fn pump(
         .find(|command| !command.new.is_null())
         .map(|command| command.new.kind())
     else {
-        // With no pack to wait for, the forge acts on the commands at once.
-        judge(Contents::default()).await?;
+        // A push that only deletes refs has no pack, and the forge acts on its commands at once. So inspect it first.
+        check(Contents::default()).await?;
         upstream.send(head).await.ok();
         return Ok(());
     };
 
-    let ((ask, mut asked), (give, mut given)) = (mpsc::channel(1), mpsc::channel(1));
+    let ((demand_tx, mut demand_rx), (chunk_tx, mut chunk_rx)) = (mpsc::channel(1), mpsc::channel(1));
     let (mut held, limits) = (incoming.take_buffered(), inspection.gateway.scan_limits.clone());
-    let feed =
-        Feed::new(held.clone(), move || ask.blocking_send(()).ok().and_then(|()| given.blocking_recv()));
+    let feed = Feed::new(held.clone(), move || {
+        demand_tx.blocking_send(()).ok().and_then(|()| chunk_rx.blocking_recv())
+    });
     let reading = tokio::task::spawn_blocking(move || pack::read(feed, hash, &limits));
-    let mut is_heard = upstream.send(head).await.is_ok();
-    while is_heard
-        && asked.recv().await.is_some()
+    // The latest chunk stays in `held` until the scanner asks for another, which shows that it has none of the trailer.
+    let mut is_upstream_open = upstream.send(head).await.is_ok();
+    while is_upstream_open
+        && demand_rx.recv().await.is_some()
         && let Some(next) = incoming.receive().await?
     {
-        give.send(next.clone()).await.ok();
-        is_heard = upstream.send(std::mem::replace(&mut held, next)).await.is_ok();
+        chunk_tx.send(next.clone()).await.ok();
+        is_upstream_open = upstream.send(std::mem::replace(&mut held, next)).await.is_ok();
     }
-    drop((give, asked));
-    if !is_heard {
+    drop((chunk_tx, demand_rx));
+    if !is_upstream_open {
         return Ok(());
     }
-    judge(reading.await.map_err(|_| Stop::Refused("the pack cannot be read".into()))?).await?;
+    check(reading.await.map_err(|_| Stop::Refused("the pack cannot be read".into()))?).await?;
 
     let mut next = Some(held);
     while let Some(chunk) = next

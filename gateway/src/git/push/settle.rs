@@ -1,4 +1,5 @@
-//! Settles pushes whose report was lost, or whose gateway died, against the forge's refs.
+//! Determines the outcome of pushes whose report was lost or whose gateway replica died, by looking at the forge's
+//! refs.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,25 +12,27 @@ use crate::Gateway;
 use crate::git::forge::Forge;
 use crate::refusal::Refusal;
 
-const EVERY: Duration = Duration::from_secs(5);
-/// So that one silent forge does not hold up the others' pushes.
-const PATIENCE: Duration = Duration::from_secs(60);
-const AT_ONCE: usize = 8;
+const POLL_INTERVAL: Duration = Duration::from_secs(5);
+/// The time limit for settling one push, so that an unresponsive forge does not delay the pushes to other forges.
+const SETTLE_TIMEOUT: Duration = Duration::from_secs(60);
+const MAX_CONCURRENT_PUSHES: usize = 8;
 
 pub async fn settle_abandoned_pushes(gateway: Arc<Gateway>) {
     loop {
         match gateway.store.unsettled_pushes().await {
             Ok(pushes) => {
-                stream::iter(pushes).for_each_concurrent(AT_ONCE, |push| try_to_settle(&gateway, push)).await
+                stream::iter(pushes)
+                    .for_each_concurrent(MAX_CONCURRENT_PUSHES, |push| try_to_settle(&gateway, push))
+                    .await
             }
             Err(error) => tracing::warn!("cannot look for unsettled pushes: {error}"),
         }
-        tokio::time::sleep(EVERY).await;
+        tokio::time::sleep(POLL_INTERVAL).await;
     }
 }
 
 async fn try_to_settle(gateway: &Gateway, push: UnsettledPush) {
-    match tokio::time::timeout(PATIENCE, settle(gateway, &push)).await {
+    match tokio::time::timeout(SETTLE_TIMEOUT, settle(gateway, &push)).await {
         Ok(Ok(())) => {}
         Ok(Err(error)) => tracing::warn!(push = %push.id, "cannot settle the push yet: {error}"),
         Err(_) => tracing::warn!(push = %push.id, "cannot settle the push yet: the forge is silent"),

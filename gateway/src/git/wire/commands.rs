@@ -1,5 +1,5 @@
-//! The commands at the start of a push. Forges are lenient in ways that could hide a command from us,
-//! so this is strict, and what goes upstream is rebuilt from what it understood.
+//! Parses the commands at the start of a push. Forges parse leniently, in ways that could hide a command from the
+//! gateway. So this parser is strict, and the forge receives commands that are re-encoded from the parsed values.
 
 use std::collections::HashSet;
 
@@ -16,11 +16,11 @@ const MAX_REF_BYTES: usize = 1024;
 pub struct Command {
     pub old: ObjectId,
     pub new: ObjectId,
-    /// Not always UTF-8.
+    /// The ref's full name, which is not always valid UTF-8.
     pub name: Vec<u8>,
 }
 
-/// The capabilities that we understand. The forge hears of no others.
+/// The client's capabilities that the gateway understands. No others are forwarded to the forge.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Capabilities {
     pub report: bool,
@@ -65,14 +65,15 @@ pub enum BadCommands {
 
 #[derive(Default)]
 pub struct CommandReader {
-    /// What was understood so far, which after an error is still enough to word a refusal.
+    /// The commands parsed so far. After an error, they are still enough to build a refusal that git can print.
     pub commands: Commands,
     names: HashSet<Vec<u8>>,
     bytes: usize,
 }
 
 impl CommandReader {
-    /// Consumes whole packets. True once the commands have ended: what is left in `buffer` is the pack.
+    /// Consumes whole packets from `buffer`. Returns true once the commands have ended, and `buffer` then holds the
+    /// start of the pack.
     pub fn read(&mut self, buffer: &mut BytesMut) -> Result<bool, BadCommands> {
         while let Some(packet) = packet::take(buffer)? {
             let Packet::Data(line) = packet else { return Ok(true) };
@@ -115,22 +116,22 @@ impl CommandReader {
 
     fn read_capabilities(&mut self, list: &[u8]) -> Result<(), BadCommands> {
         let wanted = &mut self.commands.capabilities;
-        let mut objection = None;
+        let mut unsupported = None;
         for capability in packet::capabilities(list) {
             match capability {
-                // A version 1 report is also a valid version 2 report.
+                // The gateway always writes a version 1 report, which is also a valid version 2 report.
                 (b"report-status" | b"report-status-v2", _) => wanted.report = true,
                 (b"side-band-64k", _) => wanted.side_band = true,
                 (b"quiet", _) => wanted.quiet = true,
                 (b"atomic", _) => wanted.atomic = true,
                 (b"object-format", b"sha1") => wanted.object_format = Some(Kind::Sha1),
                 (b"object-format", b"sha256") => wanted.object_format = Some(Kind::Sha256),
-                (b"object-format", _) => objection = Some(BadCommands::ObjectFormat),
-                (b"push-options", _) => objection = Some(BadCommands::Options),
+                (b"object-format", _) => unsupported = Some(BadCommands::ObjectFormat),
+                (b"push-options", _) => unsupported = Some(BadCommands::Options),
                 _ => {}
             }
         }
-        objection.or((!wanted.report).then_some(BadCommands::NoReport)).map_or(Ok(()), Err)
+        unsupported.or((!wanted.report).then_some(BadCommands::NoReport)).map_or(Ok(()), Err)
     }
 }
 

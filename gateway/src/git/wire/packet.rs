@@ -1,4 +1,4 @@
-//! Packet lines.
+//! Reads and writes pkt-lines, the length-prefixed packets of git's wire protocol.
 
 use bytes::{Buf, Bytes, BytesMut};
 use gix_packetline::PacketLineRef;
@@ -7,7 +7,7 @@ use gix_packetline::decode::{Stream, streaming};
 
 pub const FLUSH: &[u8] = b"0000";
 const EMPTY: &[u8] = b"0004";
-/// What fits in one packet beside a side-band's number.
+/// The largest payload that fits in one packet after the byte with the side-band's number.
 pub const MAX_PAYLOAD: usize = 65515;
 
 #[derive(Debug, PartialEq)]
@@ -22,7 +22,7 @@ pub struct BadFraming;
 
 /// Takes one whole packet off the front of `buffer`, if it holds one.
 pub fn take(buffer: &mut BytesMut) -> Result<Option<Packet>, BadFraming> {
-    // Git never sends this and gix refuses it, but other servers use it to keep a connection alive.
+    // Git never sends an empty packet and gix rejects one, but other servers send it as a keep-alive.
     if buffer.starts_with(EMPTY) {
         buffer.advance(EMPTY.len());
         return Ok(Some(Packet::Data(Bytes::new())));
@@ -42,7 +42,7 @@ pub fn put(out: &mut Vec<u8>, parts: &[&[u8]]) {
     encode::data_to_write(&parts.concat(), out).expect("callers bound what goes into a packet");
 }
 
-/// A line's final newline is optional.
+/// Strips a line's trailing newline, which the protocol makes optional.
 pub fn chomp(line: &[u8]) -> &[u8] {
     line.strip_suffix(b"\n").unwrap_or(line)
 }
@@ -52,7 +52,7 @@ pub fn split_once(line: &[u8], separator: u8) -> Option<(&[u8], &[u8])> {
     Some((&line[..at], &line[at + 1..]))
 }
 
-/// Each capability as a name and a value, which is empty for a plain one.
+/// Splits a capability list into names and values. The value is empty for a capability that has no `=`.
 pub fn capabilities(list: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
     list.split(u8::is_ascii_whitespace)
         .filter(|word| !word.is_empty())

@@ -1,4 +1,4 @@
-//! What must hold for any bytes at all. The property tests and the fuzzers share these checks.
+//! Invariants of the parsers that must hold for any input. The property tests and the fuzzers share these checks.
 
 use bytes::BytesMut;
 use gix_hash::{Kind, ObjectId};
@@ -6,7 +6,7 @@ use gix_hash::{Kind, ObjectId};
 use super::commands::{BadCommands, Command, CommandReader, Commands};
 use super::report::{RefStatus, Report, ReportReader};
 
-/// The commands, and either what follows them or what is wrong.
+/// Parses `input` in chunks. Returns the commands, and either the bytes that follow them or the parse error.
 pub fn read_commands(input: &[u8], chunk_size: usize) -> (Commands, Result<Vec<u8>, BadCommands>) {
     let (mut reader, mut buffer) = (CommandReader::default(), BytesMut::new());
     let mut chunks = input.chunks(chunk_size);
@@ -17,17 +17,17 @@ pub fn read_commands(input: &[u8], chunk_size: usize) -> (Commands, Result<Vec<u
             }
             (Ok(false), Some(chunk)) => buffer.extend_from_slice(chunk),
             (Ok(false), None) => break Err(BadCommands::Truncated),
-            (Err(flaw), _) => break Err(flaw),
+            (Err(error), _) => break Err(error),
         }
     };
     (reader.commands, rest)
 }
 
-/// The report, and whether its framing was sound.
+/// Parses `input` in chunks. Returns the report, and whether its framing was valid.
 pub fn read_report(asked: &[Command], side_band: bool, input: &[u8], chunk_size: usize) -> (Report, bool) {
     let mut reader = ReportReader::new(asked, side_band);
-    let sound = input.chunks(chunk_size).all(|chunk| reader.read(chunk).is_ok());
-    (reader.report, sound)
+    let is_well_framed = input.chunks(chunk_size).all(|chunk| reader.read(chunk).is_ok());
+    (reader.report, is_well_framed)
 }
 
 pub fn creations_of(names: &[&str]) -> Vec<Command> {
@@ -56,16 +56,17 @@ pub fn check_commands(input: &[u8]) {
 pub fn check_report(input: &[u8]) {
     let asked = creations_of(&["a", "refs/heads/b"]);
     for side_band in [false, true] {
-        let (report, sound) = read_report(&asked, side_band, input, usize::MAX);
+        let (report, is_well_framed) = read_report(&asked, side_band, input, usize::MAX);
         assert_eq!(
             read_report(&asked, side_band, input, 1 + input.len() % 7),
-            (report.clone(), sound),
+            (report.clone(), is_well_framed),
             "chunking matters"
         );
         assert!(report.refs.keys().all(|name| asked.iter().any(|command| command.name == *name)));
 
-        let (told, sound) = read_report(&asked, side_band, &report.encode(&asked, side_band), usize::MAX);
-        assert!(sound && told.refs.len() == asked.len(), "git would miss a ref");
+        let (told, is_well_framed) =
+            read_report(&asked, side_band, &report.encode(&asked, side_band), usize::MAX);
+        assert!(is_well_framed && told.refs.len() == asked.len(), "git would miss a ref");
         for Command { name, .. } in &asked {
             let accepted = |report: &Report| report.refs.get(name) == Some(&RefStatus::Accepted);
             assert_eq!(accepted(&told), accepted(&report), "git would be told something else");

@@ -1,4 +1,4 @@
-//! The reply to a push: reading the forge's, and writing ours.
+//! The status report that answers a push. This module parses the forge's report, and encodes the gateway's for git.
 
 use std::collections::HashMap;
 
@@ -24,17 +24,18 @@ pub enum RefStatus {
 pub struct Report {
     /// Why the push as a whole failed.
     pub unpack_error: Option<String>,
-    /// A ref that is missing here may or may not have changed.
+    /// The status of each ref. The outcome of a ref that is missing here is unknown: it may or may not have changed.
     pub refs: HashMap<Vec<u8>, RefStatus>,
 }
 
 pub struct ReportReader {
-    /// As much as has been read. It holds only refs that were asked about.
+    /// The report as parsed so far. It holds only refs that the push named.
     pub report: Report,
     asked: std::collections::HashSet<Vec<u8>>,
     side_band: bool,
+    /// The bytes of a side-band packet that is not yet complete.
     outer: BytesMut,
-    /// The data band, joined: some forges split a line across packets.
+    /// The unparsed bytes of the data band, concatenated because some forges split a line across packets.
     inner: BytesMut,
 }
 
@@ -44,7 +45,8 @@ impl ReportReader {
         Self { report: Report::default(), asked, side_band, outer: BytesMut::new(), inner: BytesMut::new() }
     }
 
-    /// Returns the packets to pass on to the client at once: hooks' messages and signs of life.
+    /// Parses a chunk of the forge's response. Returns the packets to relay to the client at once: messages from hooks,
+    /// and keep-alives.
     pub fn read(&mut self, chunk: &[u8]) -> Result<Bytes, BadFraming> {
         let mut relay = Vec::new();
         if !self.side_band {
@@ -57,7 +59,7 @@ impl ReportReader {
             match &payload[..] {
                 [] | [1..=3] => relay.extend(KEEP_ALIVE),
                 [DATA_BAND, data @ ..] => self.read_lines(data)?,
-                // Git would stop reading at a fatal message, and so miss our report.
+                // Relay a fatal error (band 3) as an ordinary message, or git would stop reading and miss the report.
                 [2 | 3, message @ ..] => packet::put(&mut relay, &[&[MESSAGE_BAND], message]),
                 _ => return Err(BadFraming),
             }
@@ -79,7 +81,7 @@ impl ReportReader {
         let text = |bytes| truncate(&String::from_utf8_lossy(bytes), MAX_REASON_BYTES);
         match split_once(line, b' ') {
             Some((b"unpack", result)) if result != b"ok" => self.report.unpack_error = Some(text(result)),
-            // If a ref gets both answers, it changed.
+            // If the forge reports both `ok` and `ng` for a ref, `ok` wins, because the ref did change.
             Some((b"ok", name)) if self.asked.contains(name) => {
                 self.report.refs.insert(name.to_vec(), RefStatus::Accepted);
             }
@@ -98,14 +100,14 @@ impl ReportReader {
 }
 
 impl Report {
-    /// One reason for each command, in order.
+    /// Builds a report that rejects every command. `reasons` gives one reason for each command, in order.
     pub fn refusing(commands: &[Command], reasons: impl IntoIterator<Item = String>) -> Self {
         let names = commands.iter().map(|command| command.name.clone());
         Self { unpack_error: None, refs: names.zip(reasons.into_iter().map(RefStatus::Rejected)).collect() }
     }
 
-    /// Every command gets a line. A refusal is a 200 with `ng`, since git hides the body of a 403 and
-    /// then prints "Everything up-to-date".
+    /// Encodes the report, with a line for every command. A refusal is sent as an HTTP 200 with `ng` lines, because git
+    /// hides the body of a 403 and then prints "Everything up-to-date".
     pub fn encode(&self, commands: &[Command], side_band: bool) -> Bytes {
         let one_line = |text: &str| truncate(text, MAX_REASON_BYTES).replace(char::is_control, " ");
         let mut lines = Vec::new();

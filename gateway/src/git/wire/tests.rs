@@ -39,7 +39,7 @@ fn what_is_forwarded_is_rebuilt_and_the_pack_is_found_by_framing() {
 fn each_leniency_of_a_forge_is_refused() {
     let first = create("a\0report-status");
     let many = (0..MAX_REFS).map(|number| create(&number.to_string()));
-    for (input, flaw) in [
+    for (input, error) in [
         (section([create("a")]), BadCommands::NoReport),
         (section([&first, &create("a")]), BadCommands::Duplicate),
         (section([&first, &create("b\0atomic")]), BadCommands::Line),
@@ -55,7 +55,7 @@ fn each_leniency_of_a_forge_is_refused() {
         ([packet(&first), b"0001".to_vec()].concat(), BadCommands::Framing(super::packet::BadFraming)),
         (packet(&first), BadCommands::Truncated),
     ] {
-        assert_eq!(read_commands(&input, 4096).1, Err(flaw));
+        assert_eq!(read_commands(&input, 4096).1, Err(error));
     }
 }
 
@@ -75,8 +75,8 @@ fn a_report_is_joined_across_packets_and_messages_pass_at_once() {
 
 #[test]
 fn an_unreadable_report_decides_nothing() {
-    let (report, sound) = read_report(&creations_of(&["a"]), true, b"<html>Bad Gateway", 4);
-    assert!(!sound && report.refs.is_empty());
+    let (report, is_well_framed) = read_report(&creations_of(&["a"]), true, b"<html>Bad Gateway", 4);
+    assert!(!is_well_framed && report.refs.is_empty());
 }
 
 #[test]
@@ -111,7 +111,7 @@ fn the_fuzzers_fixtures_pass() {
     }
 }
 
-/// Nearly valid input reaches deeper than random bytes do.
+/// Overwrites up to two bytes of a valid input. Nearly valid input reaches more of a parser than random bytes do.
 fn damaged(valid: impl Strategy<Value = Vec<u8>>) -> impl Strategy<Value = Vec<u8>> {
     (valid, prop::collection::vec(any::<(prop::sample::Index, u8)>(), 0..3)).prop_map(
         |(mut bytes, damage)| {
