@@ -10,49 +10,54 @@ use url::Url;
 
 #[derive(clap::Args)]
 pub struct Config {
-    /// Postgres, as hangar_operator.
+    /// The Postgres URL for the role hangar_operator.
     #[arg(long, env = "HANGAR_DATABASE_URL", hide_env_values = true)]
     pub database_url: String,
-    /// Where the resources and the sandboxes live.
+    /// The namespace that holds Hangar's resources and the sandbox pods.
     #[arg(long, env = "HANGAR_SANDBOX_NAMESPACE")]
     pub namespace: String,
     /// This replica's name in the Lease that elects the leader.
     #[arg(long, env = "HOSTNAME")]
     pub identity: String,
-    /// For probes and metrics.
+    /// The address on which to serve health probes and metrics.
     #[arg(long, env = "HANGAR_OPS_LISTEN", default_value = "0.0.0.0:9090")]
     pub ops_listen: SocketAddr,
-    /// JSON: what the chart's values say about sandboxes and credentials.
+    /// The chart's settings for sandboxes and credentials, as JSON.
     #[arg(long, env = "HANGAR_INSTALL", value_parser = json::<Install>)]
     pub install: Install,
 }
 
-/// All that the planner knows about the install.
+/// The install-wide settings that the planner uses. The chart builds them in templates/_install.tpl.
 #[derive(Clone, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Install {
     pub gateway_url: Url,
-    /// The authority of its certificate, as PEM, if it has one. It is read from this file at the start.
+    /// The PEM certificate of the gateway's CA, if the gateway uses TLS. The JSON gives a file's path, and the file
+    /// is read once at startup.
     #[serde(default, rename = "gatewayCaFile", deserialize_with = "read_file")]
     pub gateway_ca: Option<String>,
+    /// The gateway port that a sandbox must fail to reach, to prove that its NetworkPolicy is enforced.
     pub canary_port: u16,
+    /// The URL of the server's companion API.
     pub companion_url: Url,
-    /// Where people reach the server.
+    /// The URL at which people reach the server.
     pub public_url: Option<Url>,
     pub credentials: Credentials,
-    /// Fills in what a SandboxClass leaves out.
+    /// Defaults for the fields that a SandboxClass omits.
     pub defaults: SandboxClassSpec,
     #[serde(default)]
     pub pod_annotations: BTreeMap<String, String>,
     pub image_pull_policy: String,
     pub image_pull_secrets: Vec<String>,
-    /// Supplies the companion and the CLI to a sandbox of any other image.
+    /// The image that contains the companion and the CLI. They are copied from it into sandboxes that use another
+    /// image.
     pub companion_image: String,
-    /// From a pod's creation to the end of its clone.
+    /// How long a sandbox may take to start, from the creation of its pod to the end of its clone.
     pub start_timeout: jiff::SignedDuration,
     pub capacity: Capacity,
-    /// How long a finished Dispatch that the operator made is kept.
+    /// How long to keep a finished Dispatch that the operator created to mirror a web request.
     pub keep_dispatches: jiff::SignedDuration,
+    /// True if agents may run even when the cluster does not enforce NetworkPolicy.
     pub isolation_waived: bool,
 }
 

@@ -1,4 +1,4 @@
-//! What the chart's Jobs run.
+//! The subcommands that the chart's Jobs run: migration, retention and creation of the database Secret.
 
 use hangar_domain::token::random_password;
 use hangar_store::migrate::{self, Roster, ServiceUrls};
@@ -11,22 +11,22 @@ use crate::config::json;
 
 #[derive(clap::Args)]
 pub struct Migrate {
-    /// Postgres, as the database's owner, who must not be a superuser.
+    /// The Postgres URL for the database's owner, who must not be a superuser.
     #[arg(long, env = "HANGAR_MIGRATE_URL", hide_env_values = true)]
     url: String,
-    /// The server's URL. If its role is absent, it is made with this URL's password.
+    /// The server's Postgres URL. If its role does not exist, it is created with this URL's password.
     #[arg(long, env = "HANGAR_APP_DATABASE_URL", hide_env_values = true)]
     app_url: String,
-    /// The same for the gateway.
+    /// The gateway's Postgres URL. If its role does not exist, it is created with this URL's password.
     #[arg(long, env = "HANGAR_GATEWAY_DATABASE_URL", hide_env_values = true)]
     gateway_url: String,
-    /// The same for the operator.
+    /// The operator's Postgres URL. If its role does not exist, it is created with this URL's password.
     #[arg(long, env = "HANGAR_OPERATOR_DATABASE_URL", hide_env_values = true)]
     operator_url: String,
-    /// The same for the retention sweep.
+    /// The retention sweep's Postgres URL. If its role does not exist, it is created with this URL's password.
     #[arg(long, env = "HANGAR_RETENTION_DATABASE_URL", hide_env_values = true)]
     retention_url: String,
-    /// JSON: {"admins": [ADDRESS…], "members": [ADDRESS…]}.
+    /// The roster, as JSON: {"admins": [ADDRESS…], "members": [ADDRESS…]}.
     #[arg(long, env = "HANGAR_ROSTER", value_parser = json::<Roster>)]
     roster: Roster,
 }
@@ -47,13 +47,13 @@ impl Migrate {
 
 #[derive(clap::Args)]
 pub struct Sweep {
-    /// Postgres, as hangar_retention.
+    /// The Postgres URL for the role hangar_retention.
     #[arg(long, env = "HANGAR_DATABASE_URL", hide_env_values = true)]
     database_url: String,
-    /// How long messages are kept. Zero is for ever.
+    /// How many days to keep messages. Zero keeps them forever.
     #[arg(long)]
     message_days: u16,
-    /// The same for console events.
+    /// How many days to keep console events. Zero keeps them forever.
     #[arg(long)]
     console_days: u16,
 }
@@ -66,13 +66,13 @@ impl Sweep {
     }
 }
 
-/// Passwords are made here and not in a template, so that two renders of the chart are identical.
+/// The passwords are generated here instead of in a template, so that two renders of the chart are identical.
 #[derive(clap::Args)]
 pub struct CreateSecret {
-    /// The Secret's name, in the pod's own namespace.
+    /// The name of the Secret to create, in this pod's namespace.
     #[arg(long)]
     name: String,
-    /// The database's Service.
+    /// The host name of the database's Service.
     #[arg(long)]
     host: String,
 }

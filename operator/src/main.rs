@@ -1,4 +1,5 @@
-//! Hangar's operator: observe, plan (pure), apply. It has no forge or model credential.
+//! Hangar's operator. `run` observes the cluster and the database, asks the pure functions in `plan` what to do, and
+//! applies the answer. The operator has no forge or model credential.
 
 mod config;
 mod install;
@@ -14,13 +15,13 @@ use clap::Parser;
 enum Command {
     /// Runs the controllers.
     Run(Box<config::Config>),
-    /// Makes the service roles, migrates the database and sets the roster.
+    /// Creates the services' database roles, migrates the database and sets the roster.
     Migrate(install::Migrate),
     /// Removes old messages and console events.
     Sweep(install::Sweep),
-    /// Starts a sandbox's pod, and fails unless the cluster isolates it.
+    /// Starts a sandbox pod, and fails unless the cluster isolates it from the network.
     CheckIsolation(Box<self_test::Check>),
-    /// Makes the bundled database's Secret, unless it exists.
+    /// Creates the bundled database's Secret, unless it already exists.
     CreateSecret(install::CreateSecret),
 }
 

@@ -1,4 +1,4 @@
-//! What `helm test` runs.
+//! The check that `helm test` runs: starts a sandbox pod and verifies that its network is isolated.
 
 use anyhow::Context;
 use hangar_crds::SandboxClass;
@@ -10,18 +10,18 @@ use kube::runtime::wait::await_condition;
 use kube::{Api, Client, ResourceExt};
 
 use crate::config::{Install, json};
-use crate::plan::pod::{self, Launch, Tenant};
+use crate::plan::pod::{self, Launch, PodOwner};
 use crate::plan::{class, pod_health};
 use crate::run::service_addresses;
 
-const PATIENCE: jiff::SignedDuration = jiff::SignedDuration::from_mins(4);
+const TIMEOUT: jiff::SignedDuration = jiff::SignedDuration::from_mins(4);
 
 #[derive(clap::Args)]
 pub struct Check {
-    /// Where the sandboxes live.
+    /// The namespace that holds the sandbox pods.
     #[arg(long, env = "HANGAR_SANDBOX_NAMESPACE")]
     namespace: String,
-    /// As for the controllers.
+    /// The chart's settings for sandboxes and credentials, as JSON.
     #[arg(long, env = "HANGAR_INSTALL", value_parser = json::<Install>)]
     install: Install,
 }
@@ -36,7 +36,7 @@ impl Check {
         let (class, hosts) = (class::resolve(&owner.spec, install)?.spec, service_addresses(install).await?);
         let launch = Launch {
             id: SandboxId::random(),
-            tenant: Tenant::Pool(&owner),
+            pod_owner: PodOwner::Pool(&owner),
             class: &class,
             install,
             hosts: &hosts,
@@ -51,12 +51,12 @@ impl Check {
         let ended = await_condition(pods.clone(), &name, |pod: Option<&Pod>| {
             matches!(phase(pod), Some("Succeeded" | "Failed"))
         });
-        tokio::time::timeout(PATIENCE.unsigned_abs(), ended).await.ok();
+        tokio::time::timeout(TIMEOUT.unsigned_abs(), ended).await.ok();
         let pod = pods.get(&name).await?;
         pods.delete(&name, &DeleteParams::default()).await?;
         if phase(Some(&pod)) != Some("Succeeded") {
-            return Err(pod_health::death(Some(&pod), Timestamp::now())
-                .unwrap_or_else(|| pod_health::overdue(Some(&pod), PATIENCE))
+            return Err(pod_health::termination_cause(Some(&pod), Timestamp::now())
+                .unwrap_or_else(|| pod_health::start_timeout_cause(Some(&pod), TIMEOUT))
                 .into());
         }
         tracing::info!("a sandbox reaches the gateway, and neither the canary port nor the Kubernetes API");

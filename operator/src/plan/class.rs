@@ -1,4 +1,4 @@
-//! A SandboxClass, with the chart's values filling its gaps.
+//! Validates a SandboxClass and fills in its omitted fields from the chart's defaults.
 
 use hangar_crds::{SandboxClass, SandboxClassSpec};
 use hangar_domain::companion::SandboxSettings;
@@ -9,20 +9,22 @@ use sha2::{Digest, Sha256};
 
 use crate::config::Install;
 
-/// The companion sets these itself.
+/// Environment variables that a SandboxClass may not set, because Hangar sets them itself.
 const RESERVED_ENV: [&str; 4] = ["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_BASE_URL", "HOME"];
 
+/// A valid SandboxClass with the chart's defaults applied.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Blueprint {
-    /// What shapes the pod.
+pub struct ResolvedClass {
+    /// The fields that go into the pod's spec.
     pub spec: SandboxClassSpec,
-    /// What the companion is told when it joins.
+    /// The settings that are sent to the companion when it joins a session.
     pub settings: SandboxSettings,
-    /// A digest of all that shapes the sandbox. A warm one is given out only while it matches.
+    /// A hash of the sandbox's configuration. A session gets a warm sandbox only if their hashes match.
     pub recipe: String,
 }
 
-pub fn find(name: &str, class: Option<&SandboxClass>, install: &Install) -> Result<Blueprint, Cause> {
+/// Resolves the class that a Repository names. The class `default` does not need to exist as a resource.
+pub fn find(name: &str, class: Option<&SandboxClass>, install: &Install) -> Result<ResolvedClass, Cause> {
     let resolved = match class {
         Some(class) => resolve(&class.spec, install),
         None if name == SandboxClass::DEFAULT => resolve(&SandboxClassSpec::default(), install),
@@ -36,7 +38,7 @@ pub fn find(name: &str, class: Option<&SandboxClass>, install: &Install) -> Resu
     })
 }
 
-pub fn resolve(class: &SandboxClassSpec, install: &Install) -> Result<Blueprint, Cause> {
+pub fn resolve(class: &SandboxClassSpec, install: &Install) -> Result<ResolvedClass, Cause> {
     let (class, defaults) = (class.clone(), install.defaults.clone());
     let text = |own: Option<String>, default: Option<String>| {
         [own, default].into_iter().flatten().map(|text| text.trim().to_owned()).find(|text| !text.is_empty())
@@ -84,7 +86,7 @@ pub fn resolve(class: &SandboxClassSpec, install: &Install) -> Result<Blueprint,
         tolerations: class.tolerations.or(defaults.tolerations),
         ..Default::default()
     };
-    let ingredients = json!([
+    let hash_input = json!([
         spec,
         settings,
         install.companion_image,
@@ -93,11 +95,11 @@ pub fn resolve(class: &SandboxClassSpec, install: &Install) -> Result<Blueprint,
         install.gateway_ca,
         install.pod_annotations
     ]);
-    Ok(Blueprint { spec, settings, recipe: hex::encode(Sha256::digest(ingredients.to_string())) })
+    Ok(ResolvedClass { spec, settings, recipe: hex::encode(Sha256::digest(hash_input.to_string())) })
 }
 
-/// The message of the class's Ready condition, or the cause against it.
-pub fn verdict(class: &SandboxClassSpec, install: &Install) -> Result<String, Cause> {
+/// Returns the message for the class's Ready condition, or the reason that the class is invalid.
+pub fn readiness(class: &SandboxClassSpec, install: &Install) -> Result<String, Cause> {
     resolve(class, install).map(|_| "new sandboxes can use it".into())
 }
 
@@ -112,10 +114,10 @@ mod tests {
     fn a_class_overrides_the_charts_values_field_by_field() {
         let class =
             from_value(json!({"dispatchTimeout": "1h30m", "env": [{"name": "CI", "value": "0"}]})).unwrap();
-        let blueprint = resolve(&class, &install()).unwrap();
-        assert_eq!(blueprint.spec.image.unwrap(), "companion:1");
-        assert_eq!(blueprint.settings.dispatch_timeout_seconds, 5400);
-        assert_eq!(blueprint.settings.env["CI"], "0");
+        let resolved = resolve(&class, &install()).unwrap();
+        assert_eq!(resolved.spec.image.unwrap(), "companion:1");
+        assert_eq!(resolved.settings.dispatch_timeout_seconds, 5400);
+        assert_eq!(resolved.settings.env["CI"], "0");
     }
 
     #[test]
@@ -125,14 +127,14 @@ mod tests {
     }
 
     #[test]
-    fn the_verdict_names_what_is_wrong() {
-        let verdict = |spec| verdict(&from_value(spec).unwrap(), &install());
+    fn readiness_names_what_is_wrong() {
+        let readiness = |spec| readiness(&from_value(spec).unwrap(), &install());
         assert_eq!(
-            verdict(json!({"env": [{"name": "ANTHROPIC_BASE_URL"}]})).unwrap_err().reason,
+            readiness(json!({"env": [{"name": "ANTHROPIC_BASE_URL"}]})).unwrap_err().reason,
             "ReservedEnv"
         );
-        assert_eq!(verdict(json!({"dispatchTimeout": "0s"})).unwrap_err().reason, "InvalidDuration");
-        assert!(verdict(json!({"idleTimeout": "0s"})).is_ok());
-        assert_eq!(verdict(json!({"allowHosts": ["example.org/path"]})).unwrap_err().reason, "InvalidHost");
+        assert_eq!(readiness(json!({"dispatchTimeout": "0s"})).unwrap_err().reason, "InvalidDuration");
+        assert!(readiness(json!({"idleTimeout": "0s"})).is_ok());
+        assert_eq!(readiness(json!({"allowHosts": ["example.org/path"]})).unwrap_err().reason, "InvalidHost");
     }
 }

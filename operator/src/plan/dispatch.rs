@@ -1,4 +1,4 @@
-//! What to do about one Dispatch.
+//! Plans the next step for one Dispatch.
 
 use std::sync::Arc;
 
@@ -12,24 +12,25 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 
 use super::conditions::{COMPLETE, Conditions, READY, find, time};
-use super::{Plan, RARELY, SOON, job, repository, row_lost};
+use super::{LONG_RECHECK, Plan, SHORT_RECHECK, job, repository, row_lost};
 
-/// Statuses live in etcd. The database has the whole reply.
+/// The reply is truncated in the status, because statuses are stored in etcd. The database has the whole reply.
 const MAX_REPLY_BYTES: usize = 16 * 1024;
 
 pub struct Observed<'a> {
     pub dispatch: &'a Dispatch,
     pub row: Option<&'a DispatchRow>,
     pub session: Option<&'a Session>,
-    /// A job's.
+    /// The Repository of a job. `None` for a turn.
     pub repository: Option<&'a Repository>,
+    /// The status of a job's sandbox, from the session planner. `None` for a turn.
     pub sandbox: Option<&'a SessionStatus>,
     /// The unfinished Dispatches that name the same Session.
     pub siblings: &'a [Arc<Dispatch>],
-    /// Why the database has just refused it.
+    /// Why the database refused to register the Dispatch earlier in this reconcile.
     pub refusal: Option<&'a Cause>,
-    /// The database has just refused to tie it to the request that it names.
-    pub disowned: bool,
+    /// True if the database refused, earlier in this reconcile, to link the Dispatch to the row in `spec.request`.
+    pub adoption_refused: bool,
     pub now: Timestamp,
 }
 
@@ -37,6 +38,7 @@ pub struct Observed<'a> {
 pub enum Step {
     Register(NewDispatch),
     RegisterJob(NewJob),
+    /// Links a Dispatch that mirrors a web request to that request's existing row.
     Adopt(DispatchId),
     Cancel(DispatchId),
 }
@@ -51,7 +53,7 @@ fn is_registered(dispatch: &Dispatch) -> bool {
     dispatch.status.as_ref().is_some_and(|status| status.id.is_some())
 }
 
-/// For a Dispatch that is not finished: a finished one is never touched again.
+/// Plans for an unfinished Dispatch. A finished Dispatch is never planned again.
 pub fn plan(observed: &Observed<'_>) -> DispatchPlan {
     let dispatch = observed.dispatch;
     match observed.row {
@@ -63,7 +65,7 @@ pub fn plan(observed: &Observed<'_>) -> DispatchPlan {
         }
         None if is_registered(dispatch) => report(observed, DispatchPhase::Failed, &row_lost()),
         None if let Some(request) = &dispatch.spec.request => match request.parse() {
-            Ok(id) if !observed.disowned => Plan::Do(Step::Adopt(DispatchId(id))),
+            Ok(id) if !observed.adoption_refused => Plan::Do(Step::Adopt(DispatchId(id))),
             _ => report(observed, DispatchPhase::Failed, &row_lost()),
         },
         None if dispatch.spec.cancel => report(
@@ -77,6 +79,7 @@ pub fn plan(observed: &Observed<'_>) -> DispatchPlan {
     }
 }
 
+/// Plans for a new Dispatch that has no database row. `Err` says why it is refused.
 fn unregistered(observed: &Observed<'_>) -> Result<DispatchPlan, Cause> {
     let spec = &observed.dispatch.spec;
     let person = optional(&spec.person, "InvalidPerson")?;
@@ -102,10 +105,12 @@ fn unregistered(observed: &Observed<'_>) -> Result<DispatchPlan, Cause> {
     if status.phase == SessionPhase::Refused {
         return Err(Cause::new(
             "SessionRefused",
-            format!("the Session {name} was refused: {}", session_news(session)),
+            format!("the Session {name} was refused: {}", session_ready_message(session)),
         ));
     }
-    let is_ahead = |other: &Arc<Dispatch>| !is_registered(other) && place(other) < place(observed.dispatch);
+    let is_ahead = |other: &Arc<Dispatch>| {
+        !is_registered(other) && creation_order(other) < creation_order(observed.dispatch)
+    };
     match status.id.and_then(|id| id.parse().ok()) {
         Some(id) if !observed.siblings.iter().any(is_ahead) => {
             Ok(Plan::Do(Step::Register(NewDispatch { session: SessionId(id), person, brief })))
@@ -114,9 +119,10 @@ fn unregistered(observed: &Observed<'_>) -> Result<DispatchPlan, Cause> {
     }
 }
 
-/// Creation times have whole seconds, so the resource version at creation breaks ties. Writing a status
-/// changes that version, which is why the status keeps it.
-fn place(dispatch: &Dispatch) -> (Option<Timestamp>, Option<i64>) {
+/// Returns a sort key that orders Dispatches by creation. Creation times have only whole seconds, so the resource
+/// version at creation breaks ties. Writing a status changes the resource version, so the original is saved in
+/// `status.order`.
+fn creation_order(dispatch: &Dispatch) -> (Option<Timestamp>, Option<i64>) {
     let kept = dispatch.status.as_ref().and_then(|status| status.order);
     (
         dispatch.creation_timestamp().map(|time| time.0),
@@ -124,11 +130,12 @@ fn place(dispatch: &Dispatch) -> (Option<Timestamp>, Option<i64>) {
     )
 }
 
-fn session_news(session: &Session) -> &str {
+fn session_ready_message(session: &Session) -> &str {
     let ready = session.status.as_ref().and_then(|status| find(&status.conditions, READY));
     ready.map_or("it is new", |ready| &ready.message)
 }
 
+/// Explains what a queued turn is waiting for.
 fn waiting(session: Option<&Session>) -> Cause {
     let is_ready = |session: &Session| {
         matches!(
@@ -137,9 +144,10 @@ fn waiting(session: Option<&Session>) -> Cause {
         )
     };
     match session.filter(|session| !is_ready(session)) {
-        Some(session) => {
-            Cause::new("SessionNotReady", format!("waiting for its Session: {}", session_news(session)))
-        }
+        Some(session) => Cause::new(
+            "SessionNotReady",
+            format!("waiting for its Session: {}", session_ready_message(session)),
+        ),
         None => Cause::new("Queued", "waiting for its turn"),
     }
 }
@@ -160,14 +168,15 @@ fn report(observed: &Observed<'_>, phase: DispatchPhase, cause: &Cause) -> Dispa
         generation: dispatch.metadata.generation,
         now: observed.now,
     };
-    // A message can quote the agent, and what is said in a room stays out of etcd.
+    // A finished mirror's message is redacted, because it can quote the agent and a room's content must stay out of
+    // etcd.
     let is_mirror = dispatch.spec.request.is_some();
-    let withheld = Cause::new(&cause.reason, "asked on the web, where the details are");
-    let cause = if is_mirror && row.is_some() && phase.is_final() { &withheld } else { cause };
+    let redacted = Cause::new(&cause.reason, "asked on the web, where the details are");
+    let cause = if is_mirror && row.is_some() && phase.is_final() { &redacted } else { cause };
     let status = DispatchStatus {
         phase,
         id: row.map(|row| row.id.to_string()).or(previous.id.clone()),
-        order: place(dispatch).1.filter(|_| row.is_none() && !phase.is_final()),
+        order: creation_order(dispatch).1.filter(|_| row.is_none() && !phase.is_final()),
         reply: row
             .and_then(|row| row.reply.as_deref().filter(|_| !is_mirror))
             .map(|reply| truncate(reply, MAX_REPLY_BYTES)),
@@ -184,7 +193,7 @@ fn report(observed: &Observed<'_>, phase: DispatchPhase, cause: &Cause) -> Dispa
             .map(time),
         conditions: vec![conditions.make(COMPLETE, Some(phase.is_final()), cause)],
     };
-    Plan::Report(status, if row.is_some() { SOON } else { RARELY })
+    Plan::Report(status, if row.is_some() { SHORT_RECHECK } else { LONG_RECHECK })
 }
 
 #[cfg(test)]
@@ -219,7 +228,7 @@ mod tests {
             sandbox: None,
             siblings: &siblings,
             refusal: None,
-            disowned: false,
+            adoption_refused: false,
             now: now(),
         }) {
             Plan::Do(Step::Register(_)) => "register".into(),
@@ -231,7 +240,7 @@ mod tests {
     }
 
     #[test]
-    fn it_waits_for_its_session_and_shares_its_refusal() {
+    fn a_turn_waits_for_its_session_and_is_refused_with_it() {
         let with = |phase| outcome(json!({}), phase, &[], None);
         assert_eq!(with(None), "Queued: SessionNotFound");
         assert_eq!(with(Some("Pending")), "Queued: SessionNotReady");
@@ -240,7 +249,7 @@ mod tests {
     }
 
     #[test]
-    fn what_can_never_run_ends_without_waiting() {
+    fn a_dispatch_that_can_never_run_ends_without_waiting() {
         let of = |changes| outcome(changes, None, &[], None);
         assert_eq!(of(json!({"spec": {"prompt": "\u{200b}"}})), "Refused: InvalidPrompt");
         assert_eq!(

@@ -8,6 +8,7 @@ pub fn now() -> Timestamp {
     "2030-01-01T00:00:00.5Z".parse().unwrap()
 }
 
+/// Merges `changes` into `base`, recursing into objects.
 pub fn merged(mut base: Value, changes: Value) -> Value {
     match changes {
         Value::Object(fields) => {

@@ -1,4 +1,4 @@
-//! A job is a Dispatch with a sandbox of its own, which is planned as a session's is.
+//! Helpers for jobs. A job is a Dispatch with its own sandbox, and the session planner manages that sandbox.
 
 use hangar_crds::{Dispatch, DispatchSpec, Session, SessionSpec, SessionStatus};
 use hangar_domain::brief::Brief;
@@ -20,13 +20,14 @@ pub fn request(spec: &DispatchSpec, person: Option<Email>, brief: Brief) -> Resu
     })
 }
 
-/// It is never stored. It has the Dispatch's name and UID, by which the row and the pod are found.
+/// Wraps a job in an in-memory Session, for the session planner. The Session has the Dispatch's name and UID, which
+/// identify the job's database row and pod. Returns `None` if the Dispatch is not a job.
 pub fn as_session(dispatch: &Dispatch) -> Option<Session> {
     let spec = SessionSpec { repository: dispatch.spec.repository.clone()?, ..Default::default() };
     Some(Session { metadata: dispatch.metadata.clone(), spec, status: None })
 }
 
-/// What a queued job waits for.
+/// Explains what a queued job is waiting for, given the status of its sandbox.
 pub fn waiting(sandbox: &SessionStatus) -> Cause {
     match find(&sandbox.conditions, READY) {
         Some(ready) if matches!(sandbox.phase, SessionPhase::Pending | SessionPhase::Starting) => {

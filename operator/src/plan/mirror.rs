@@ -1,4 +1,4 @@
-//! The resources that show, in kubectl, what was asked for on the web.
+//! Builds mirrors: the Sessions and Dispatches that make requests from the web visible in kubectl.
 
 use std::time::Duration;
 
@@ -34,7 +34,7 @@ pub fn job(row: WebJob) -> Dispatch {
     Dispatch::new(&row.name, spec)
 }
 
-/// It carries no prompt, and goes when its Session does.
+/// Builds the mirror of a turn. It contains no prompt, and its Session owns it, so it is deleted with the Session.
 pub fn dispatch(row: WebDispatch) -> Dispatch {
     let session = Some(row.session.name.clone());
     let spec =
@@ -50,8 +50,8 @@ pub fn dispatch(row: WebDispatch) -> Dispatch {
     dispatch
 }
 
-/// How much longer a finished Dispatch stays. One that someone else made stays for good, or GitOps would
-/// make it again and so run it again.
+/// Returns how much longer to keep a finished mirror. Returns `None` for a Dispatch that the operator did not create:
+/// if that were deleted, a GitOps tool would recreate it and it would run again.
 pub fn time_left(dispatch: &Dispatch, keep: SignedDuration, now: Timestamp) -> Option<Duration> {
     dispatch.spec.request.as_ref()?;
     let age = now.duration_since(dispatch.status.as_ref()?.finished_at.as_ref()?.0);

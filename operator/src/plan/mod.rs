@@ -1,4 +1,4 @@
-//! Every decision the operator makes, as functions from what it observed to what it should do.
+//! The planner: pure functions that take what the operator observed and return what it should do next.
 
 pub mod class;
 pub mod conditions;
@@ -17,18 +17,21 @@ use std::time::Duration;
 
 use hangar_domain::outcome::Cause;
 
-/// Behind the database's notifications and the watches, in case one is lost.
-pub const SOON: Duration = Duration::from_secs(15);
-pub const RARELY: Duration = Duration::from_secs(300);
+/// How often to recheck a resource that is changing. Database notifications and Kubernetes watches normally trigger a
+/// reconcile sooner, so this is a fallback in case one is lost.
+pub const SHORT_RECHECK: Duration = Duration::from_secs(15);
+/// How often to recheck a resource that is not expected to change.
+pub const LONG_RECHECK: Duration = Duration::from_secs(300);
 
 #[derive(Debug, PartialEq)]
 pub enum Plan<Step, Status> {
-    /// Do this, then observe and plan again.
+    /// Apply this step, then observe and plan again.
     Do(Step),
-    /// Nothing is left to do but to say how things stand, and to look again after a while.
+    /// No step is left. Write this status, and recheck the resource after this delay.
     Report(Status, Duration),
 }
 
+/// The cause reported for a resource that should have a database row but has none.
 fn row_lost() -> Cause {
     Cause::new(
         "RecordLost",

@@ -1,4 +1,4 @@
-//! The sandbox's pod and its Secret.
+//! Builds a sandbox's pod and the Secret that holds its token.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -15,36 +15,38 @@ use serde_json::{Value, json};
 
 use crate::config::Install;
 
-/// The chart's NetworkPolicy opens its two ports to pods with this label.
+/// Selects sandbox pods. The chart's NetworkPolicy lets pods with this label reach the gateway and the server's
+/// companion port.
 pub const SELECTOR: &str = "app.kubernetes.io/name=hangar-sandbox";
 const POOL_LABEL: &str = "hangar.dev/pool";
 const USER: i64 = 1000;
 /// Time for the companion to commit and push when its pod is evicted.
 const GRACE_SECONDS: i64 = 60;
 
-/// Where an init container leaves the companion and the CLI, for an image that lacks them.
+/// The folder into which an init container copies the companion and the CLI, for an image that lacks them.
 const TOOLS: &str = "/hangar";
 
-/// Whose a pod is.
+/// The resource that owns a sandbox pod. A warm pod is owned by its SandboxClass until a session or job takes it.
 #[derive(Clone, Copy)]
-pub enum Tenant<'a> {
+pub enum PodOwner<'a> {
     Session { session: &'a Session, branch: &'a str },
     Job { dispatch: &'a Dispatch, branch: &'a str },
     Pool(&'a SandboxClass),
 }
 
+/// Everything needed to build one sandbox pod.
 pub struct Launch<'a> {
     pub id: SandboxId,
-    pub tenant: Tenant<'a>,
+    pub pod_owner: PodOwner<'a>,
     pub class: &'a SandboxClassSpec,
     pub install: &'a Install,
-    /// A sandbox has no DNS, so it is told where the gateway and the server are.
+    /// The addresses of the gateway and the server. They go into `hostAliases`, because a sandbox has no DNS.
     pub hosts: &'a [(String, IpAddr)],
 }
 
-impl Tenant<'_> {
-    /// A piece of its name that is valid wherever Kubernetes takes 63 characters.
-    fn stem(self) -> String {
+impl PodOwner<'_> {
+    /// The owner's name, shortened so that it is valid as a label value and as the start of a 63-character pod name.
+    fn name_prefix(self) -> String {
         let name = match self {
             Self::Session { session, .. } => session.name_any(),
             Self::Job { dispatch, .. } => dispatch.name_any(),
@@ -54,36 +56,36 @@ impl Tenant<'_> {
     }
 
     fn metadata(self) -> Value {
-        let working = |label: &str, branch: &str, person: &Option<String>, owner| {
+        let branch_metadata = |label: &str, branch: &str, person: &Option<String>, owner| {
             json!({
-                "labels": {label: self.stem()},
+                "labels": {label: self.name_prefix()},
                 "annotations": {"hangar.dev/branch": branch, "hangar.dev/person": person.as_deref().unwrap_or_default()},
                 "ownerReferences": Vec::from_iter(owner),
             })
         };
         match self {
             Self::Session { session, branch } => {
-                working("hangar.dev/session", branch, &session.spec.person, session.owner_ref(&()))
+                branch_metadata("hangar.dev/session", branch, &session.spec.person, session.owner_ref(&()))
             }
             Self::Job { dispatch, branch } => {
-                working("hangar.dev/job", branch, &dispatch.spec.person, dispatch.owner_ref(&()))
+                branch_metadata("hangar.dev/job", branch, &dispatch.spec.person, dispatch.owner_ref(&()))
             }
             Self::Pool(class) => json!({
-                "labels": {POOL_LABEL: self.stem()},
+                "labels": {POOL_LABEL: self.name_prefix()},
                 "ownerReferences": Vec::from_iter(class.owner_ref(&())),
             }),
         }
     }
 
-    /// The merge patch that takes a pod out of its pool.
-    pub fn takeover(self) -> Value {
+    /// The merge patch that moves a warm pod from its pool to this owner.
+    pub fn takeover_patch(self) -> Value {
         let mut metadata = self.metadata();
         metadata["labels"][POOL_LABEL] = Value::Null;
         json!({"metadata": metadata})
     }
 }
 
-/// A pod that no live sandbox accounts for, and that is not on its way out.
+/// Returns the name of a stray pod: one that belongs to no live sandbox and is not already being deleted.
 pub fn stray(pods: &[Pod], is_live: impl Fn(&String) -> bool) -> Option<String> {
     pods.iter()
         .filter(|pod| pod.metadata.deletion_timestamp.is_none())
@@ -100,9 +102,9 @@ pub fn is_owned(pod: &Pod, owner: &impl ResourceExt) -> bool {
 }
 
 pub fn pod(launch: &Launch<'_>) -> serde_json::Result<Pod> {
-    let Launch { id, tenant, class, install, .. } = launch;
-    let name = format!("{}-{}", tenant.stem(), id.short());
-    let mut metadata = tenant.metadata();
+    let Launch { id, pod_owner, class, install, .. } = launch;
+    let name = format!("{}-{}", pod_owner.name_prefix(), id.short());
+    let mut metadata = pod_owner.metadata();
     metadata["name"] = json!(name);
     metadata["labels"]["app.kubernetes.io/name"] = json!("hangar-sandbox");
     for (name, value) in &install.pod_annotations {
@@ -110,13 +112,17 @@ pub fn pod(launch: &Launch<'_>) -> serde_json::Result<Pod> {
     }
     metadata["annotations"]["hangar.dev/sandbox"] = json!(id);
 
-    let is_ours = class.image.as_ref() == Some(&install.companion_image);
+    let is_companion_image = class.image.as_ref() == Some(&install.companion_image);
     let mut folders = vec![("workspace", "/workspace"), ("home", "/home/agent"), ("tmp", "/tmp")];
-    folders.extend((!is_ours).then_some(("tools", TOOLS)));
+    folders.extend((!is_companion_image).then_some(("tools", TOOLS)));
     let mount =
         |(name, path): &(&str, &str)| json!({"name": name, "mountPath": path, "readOnly": *path == TOOLS});
-    let confined = json!({"allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true, "capabilities": {"drop": ["ALL"]}});
-    let supply_tools = json!({
+    let security_context = json!({
+        "allowPrivilegeEscalation": false,
+        "readOnlyRootFilesystem": true,
+        "capabilities": {"drop": ["ALL"]},
+    });
+    let copy_tools = json!({
         "name": "tools",
         "image": install.companion_image,
         "imagePullPolicy": install.image_pull_policy,
@@ -124,12 +130,12 @@ pub fn pod(launch: &Launch<'_>) -> serde_json::Result<Pod> {
         "resources": resources(class),
         "volumeMounts": [{"name": "tools", "mountPath": TOOLS}],
         "terminationMessagePolicy": "FallbackToLogsOnError",
-        "securityContext": confined,
+        "securityContext": security_context,
     });
     serde_json::from_value(json!({
         "metadata": metadata,
         "spec": {
-            // A restarted container would run a turn twice.
+            // Restarting the container would run a turn twice.
             "restartPolicy": "Never",
             "terminationGracePeriodSeconds": GRACE_SECONDS,
             "automountServiceAccountToken": false,
@@ -148,13 +154,13 @@ pub fn pod(launch: &Launch<'_>) -> serde_json::Result<Pod> {
                 "seccompProfile": {"type": "RuntimeDefault"},
             },
             "volumes": Vec::from_iter(folders.iter().map(|(name, _)| json!({"name": name, "emptyDir": {}}))),
-            "initContainers": Vec::from_iter((!is_ours).then_some(supply_tools)),
+            "initContainers": Vec::from_iter((!is_companion_image).then_some(copy_tools)),
             "containers": [{
                 "name": "sandbox",
                 "image": class.image,
                 "imagePullPolicy": install.image_pull_policy,
                 // Whatever entry point the image has, the companion must be PID 1.
-                "command": [format!("{}/hangar-companion", if is_ours { "/usr/local/bin" } else { TOOLS })],
+                "command": [format!("{}/hangar-companion", if is_companion_image { "/usr/local/bin" } else { TOOLS })],
                 "env": [
                     {"name": "HOME", "value": "/home/agent"},
                     {"name": "HANGAR_URL", "value": install.companion_url},
@@ -166,13 +172,13 @@ pub fn pod(launch: &Launch<'_>) -> serde_json::Result<Pod> {
                 "resources": resources(class),
                 "volumeMounts": Vec::from_iter(folders.iter().map(mount)),
                 "terminationMessagePolicy": "FallbackToLogsOnError",
-                "securityContext": confined,
+                "securityContext": security_context,
             }],
         },
     }))
 }
 
-/// The same pod, which only reports on its isolation.
+/// Turns a sandbox pod into one that only checks its network isolation and exits. It needs no token.
 pub fn into_probe(mut pod: Pod) -> Pod {
     for container in pod.spec.iter_mut().flat_map(|spec| &mut spec.containers) {
         container.args = Some(vec!["--check-isolation".into(), "--token=none".into()]);
@@ -194,14 +200,16 @@ fn resources(class: &SandboxClassSpec) -> Value {
     json!({"requests": quantities(resources.requests), "limits": quantities(resources.limits)})
 }
 
+/// Describes why the API server refused to create the pod.
 pub fn refusal(pod: &Pod, message: &str) -> Cause {
-    // Without the pod's name, which differs at each try, the status stays as it is.
+    // The pod's name differs on each attempt. Removing it from the message keeps the status from changing on every
+    // retry.
     let why = message.replace(&format!(" \"{}\"", pod.name_any()), "");
     let reason = if why.contains("exceeded quota") { "QuotaExceeded" } else { "PodRefused" };
     Cause::new(reason, format!("Kubernetes refused the sandbox's pod: {why}"))
 }
 
-/// Owned by the pod, so it goes when the pod does.
+/// Builds the Secret that holds the companion's token. The pod owns it, so it is garbage-collected with the pod.
 pub fn secret(pod: &Pod, token: &CompanionToken) -> Secret {
     Secret {
         metadata: ObjectMeta {
@@ -229,7 +237,7 @@ mod tests {
         let (id, install) = (SandboxId::random(), install());
         let pod = pod(&Launch {
             id,
-            tenant: Tenant::Session { session: &session, branch: "x" },
+            pod_owner: PodOwner::Session { session: &session, branch: "x" },
             class: &class,
             install: &install,
             hosts: &[],

@@ -1,42 +1,45 @@
-//! A pod's trouble, in plain words.
+//! Turns a sandbox pod's status into a readable reason for why it ended or cannot start.
 
 use hangar_domain::outcome::Cause;
 use hangar_domain::text::tail;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::{ContainerState, Pod};
 
-/// That of the container which is furthest behind, since one that supplies the tools runs first.
-fn container(pod: &Pod) -> Option<&ContainerState> {
+/// Returns the state of the init container that copies the tools, until it has succeeded. After that, or if there is
+/// none, returns the state of the sandbox container.
+fn container_state(pod: &Pod) -> Option<&ContainerState> {
     let status = pod.status.as_ref()?;
     let succeeded =
         |state: &&ContainerState| state.terminated.as_ref().is_some_and(|exit| exit.exit_code == 0);
-    let mut first = status.init_container_statuses.iter().flatten().filter_map(|found| found.state.as_ref());
-    first
+    let mut init_states =
+        status.init_container_statuses.iter().flatten().filter_map(|found| found.state.as_ref());
+    init_states
         .find(|state| !succeeded(state))
         .or_else(|| status.container_statuses.as_ref()?.first()?.state.as_ref())
 }
 
-/// Why the sandbox is over, if it is.
-pub fn death(pod: Option<&Pod>, now: Timestamp) -> Option<Cause> {
+/// Returns why the sandbox's pod has ended, or `None` if it has not.
+pub fn termination_cause(pod: Option<&Pod>, now: Timestamp) -> Option<Cause> {
     let deleted = || Cause::new("PodDeleted", "the sandbox's pod was deleted");
     let Some(pod) = pod else { return Some(deleted()) };
     let status = pod.status.clone().unwrap_or_default();
-    let exit = container(pod).and_then(|state| state.terminated.as_ref());
+    let exit = container_state(pod).and_then(|state| state.terminated.as_ref());
     let evicted = |why: &str| Cause::new("Evicted", format!("the sandbox's pod was evicted: {}", why.trim()));
     if let Some(grace_end) = &pod.metadata.deletion_timestamp {
         let disruption =
             status.conditions.iter().flatten().find(|c| c.type_ == "DisruptionTarget" && c.status == "True");
-        // Until then its companion needs its token, to save the turn's work.
+        // A terminating pod has not ended until its container exits or its grace period is over, because the
+        // companion still needs its token to save the turn's work.
         return (exit.is_some() || grace_end.0 <= now)
             .then(|| disruption.and_then(|found| found.message.as_deref()).map_or_else(deleted, evicted));
     }
-    // A node that evicts a pod says so only with its last phase.
+    // Waits for a final phase, because the kubelet reports an eviction only together with that phase.
     status.phase.filter(|phase| phase == "Failed" || phase == "Succeeded")?;
     if let Some(reason) = status.reason {
         return Some(evicted(&status.message.unwrap_or(reason)));
     }
     let exit = exit.cloned().unwrap_or_default();
-    // Some runtimes show a memory kill only as SIGKILL's exit code.
+    // Some runtimes report an out-of-memory kill only as exit code 137 (SIGKILL).
     Some(if exit.reason.as_deref() == Some("OOMKilled") || exit.exit_code == 137 {
         Cause::new(
             "OutOfMemory",
@@ -51,20 +54,20 @@ pub fn death(pod: Option<&Pod>, now: Timestamp) -> Option<Cause> {
     })
 }
 
-/// Why a sandbox that has had `limit` to start is given up.
-pub fn overdue(pod: Option<&Pod>, limit: SignedDuration) -> Cause {
+/// Explains why a sandbox did not start within `limit`, with the reason from Kubernetes if there is one.
+pub fn start_timeout_cause(pod: Option<&Pod>, limit: SignedDuration) -> Cause {
     let late = || Cause::new("StartTimeout", format!("the sandbox was not ready within {limit:#}"));
-    pod.and_then(obstacle).unwrap_or_else(late)
+    pod.and_then(start_blocker).unwrap_or_else(late)
 }
 
-/// What keeps the pod from starting, if Kubernetes says.
-pub fn obstacle(pod: &Pod) -> Option<Cause> {
+/// Returns what prevents the pod from starting, if its status gives a reason.
+pub fn start_blocker(pod: &Pod) -> Option<Cause> {
     let mut conditions = pod.status.as_ref()?.conditions.iter().flatten();
     if let Some(unscheduled) = conditions.find(|c| c.type_ == "PodScheduled" && c.status == "False") {
         let why = unscheduled.message.as_deref().unwrap_or_default();
         return Some(Cause::new("Unschedulable", format!("no node can take the sandbox's pod: {why}")));
     }
-    let waiting = container(pod)?.waiting.as_ref()?;
+    let waiting = container_state(pod)?.waiting.as_ref()?;
     let why = waiting.message.as_deref().unwrap_or_default();
     match waiting.reason.as_deref()? {
         "ContainerCreating" | "PodInitializing" => None,

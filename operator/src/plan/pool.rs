@@ -1,4 +1,4 @@
-//! What to do about one SandboxClass and its warm sandboxes.
+//! Plans the next step for one SandboxClass and its pool of warm sandboxes.
 
 use std::time::Duration;
 
@@ -9,20 +9,22 @@ use hangar_store::operator::{Pool, SandboxRow};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 
-use super::class::{self, Blueprint};
+use super::class::{self, ResolvedClass};
 use super::conditions::{Conditions, configuration_status};
-use super::{Plan, RARELY, SOON, pod, pod_health};
+use super::{LONG_RECHECK, Plan, SHORT_RECHECK, pod, pod_health};
 use crate::config::Install;
 
-/// So that a class whose pods all die does not make them in a loop.
+/// How long a pool waits before it replaces a failed sandbox, so that a broken class does not create pods in a tight
+/// loop.
 const PAUSE_AFTER_FAILURE_SECONDS: u64 = 60;
 
 pub struct Observed<'a> {
     pub class: &'a SandboxClass,
     pub pool: &'a Pool,
-    /// All that the class owns. If a waiting sandbox's is missing, the API server has confirmed that.
+    /// All pods that the class owns. If a waiting sandbox's pod is not here, the API server has confirmed that it is
+    /// gone.
     pub pods: &'a [Pod],
-    /// Why Kubernetes has just refused a pod for it.
+    /// Why a pod for this class could not be created earlier in this reconcile.
     pub pod_refusal: Option<&'a Cause>,
     pub install: &'a Install,
     pub now: Timestamp,
@@ -30,7 +32,7 @@ pub struct Observed<'a> {
 
 #[derive(Debug, PartialEq)]
 pub enum Step {
-    Start(Box<Blueprint>),
+    Start(Box<ResolvedClass>),
     End(SandboxId, Cause),
     DeletePod(String),
 }
@@ -44,34 +46,34 @@ pub fn plan(observed: &Observed<'_>) -> Plan<Step, ConfigurationStatus> {
     if let Some(stray) = pod::stray(observed.pods, is_live) {
         return Plan::Do(Step::DeletePod(stray));
     }
-    let blueprint = class::resolve(&class.spec, install).ok();
-    let asked = blueprint.as_ref().and(class.spec.warm).map_or(0, usize::from);
+    let resolved = class::resolve(&class.spec, install).ok();
+    let asked = resolved.as_ref().and(class.spec.warm).map_or(0, usize::from);
     let wanted = asked.min((install.capacity.per_install as usize).saturating_sub(pool.others));
-    for (place, sandbox) in pool.waiting.iter().enumerate() {
-        if place >= wanted || sandbox.recipe.as_ref() != blueprint.as_ref().map(|blueprint| &blueprint.recipe)
-        {
+    for (index, sandbox) in pool.waiting.iter().enumerate() {
+        if index >= wanted || sandbox.recipe.as_ref() != resolved.as_ref().map(|resolved| &resolved.recipe) {
             return Plan::Do(Step::End(sandbox.id, retired()));
         } else if let Some(cause) = failure(observed, sandbox) {
             return Plan::Do(Step::End(sandbox.id, cause));
         }
     }
-    let Some(blueprint) = blueprint.filter(|_| asked > 0) else {
-        return Plan::Report(status(observed, None), RARELY);
+    let Some(resolved) = resolved.filter(|_| asked > 0) else {
+        return Plan::Report(status(observed, None), LONG_RECHECK);
     };
     let recent = pool.failure.as_ref().filter(|failure| {
-        failure.recipe == blueprint.recipe && failure.age_seconds < PAUSE_AFTER_FAILURE_SECONDS
+        failure.recipe == resolved.recipe && failure.age_seconds < PAUSE_AFTER_FAILURE_SECONDS
     });
-    let hindrance = observed.pod_refusal.or(recent.map(|failure| &failure.cause));
-    // On the same node, a pod that starts would slow down the session whose sandbox it replaces.
-    if pool.waiting.len() + pool.just_given < wanted && hindrance.is_none() {
-        return Plan::Do(Step::Start(blueprint.into()));
+    let blocker = observed.pod_refusal.or(recent.map(|failure| &failure.cause));
+    // A sandbox that a session has just taken is not replaced at once, because a new pod on the same node would slow
+    // down that session's start.
+    if pool.waiting.len() + pool.just_given < wanted && blocker.is_none() {
+        return Plan::Do(Step::Start(resolved.into()));
     }
     let checked = pool.waiting.iter().filter(|sandbox| sandbox.isolation.is_some()).count();
     let count = format!("{checked} of {asked} warm sandboxes are waiting");
     if checked == asked {
-        return Plan::Report(status(observed, Some((true, Cause::new("Filled", count)))), RARELY);
+        return Plan::Report(status(observed, Some((true, Cause::new("Filled", count)))), LONG_RECHECK);
     }
-    let cause = match hindrance.cloned().or_else(|| observed.pods.iter().find_map(pod_health::obstacle)) {
+    let cause = match blocker.cloned().or_else(|| observed.pods.iter().find_map(pod_health::start_blocker)) {
         Some(cause) => Cause::new(&cause.reason, format!("{count}; {cause}")),
         None if checked == wanted => {
             Cause::new("AtCapacity", format!("{count}; the install has no room for more"))
@@ -80,7 +82,7 @@ pub fn plan(observed: &Observed<'_>) -> Plan<Step, ConfigurationStatus> {
     };
     Plan::Report(
         status(observed, Some((false, cause))),
-        if pool.just_given > 0 { Duration::from_secs(1) } else { SOON },
+        if pool.just_given > 0 { Duration::from_secs(1) } else { SHORT_RECHECK },
     )
 }
 
@@ -88,22 +90,29 @@ pub fn retired() -> Cause {
     Cause::new("Retired", "its pool no longer needs it")
 }
 
+/// Returns why a waiting sandbox has failed, if it has.
 fn failure(observed: &Observed<'_>, sandbox: &SandboxRow) -> Option<Cause> {
-    // One that is on its way out has nothing to save, and must not be given to anyone meanwhile.
+    // A terminating pod counts as gone. A warm sandbox has no work to save, and must not be given to a session while
+    // it terminates.
     let pod = pod::named(observed.pods, sandbox.pod_name.as_ref())
         .filter(|pod| pod.metadata.deletion_timestamp.is_none());
     let limit = observed.install.start_timeout;
     let is_late = sandbox.isolation.is_none() && sandbox.age_seconds >= limit.unsigned_abs().as_secs();
-    pod_health::death(pod, observed.now).or_else(|| is_late.then(|| pod_health::overdue(pod, limit)))
+    pod_health::termination_cause(pod, observed.now)
+        .or_else(|| is_late.then(|| pod_health::start_timeout_cause(pod, limit)))
 }
 
 fn status(observed: &Observed<'_>, warm: Option<(bool, Cause)>) -> ConfigurationStatus {
     let Observed { class, now, .. } = *observed;
     let (previous, generation) = (class.status.clone().unwrap_or_default(), class.metadata.generation);
-    let mut status =
-        configuration_status(Some(&previous), generation, class::verdict(&class.spec, observed.install), now);
+    let mut status = configuration_status(
+        Some(&previous),
+        generation,
+        class::readiness(&class.spec, observed.install),
+        now,
+    );
     let conditions = Conditions { previous: &previous.conditions, generation, now };
-    status.conditions.extend(warm.map(|(truth, cause)| conditions.make("Warm", Some(truth), &cause)));
+    status.conditions.extend(warm.map(|(value, cause)| conditions.make("Warm", Some(value), &cause)));
     status
 }
 
@@ -138,7 +147,7 @@ mod tests {
     }
 
     #[test]
-    fn it_fills_as_far_as_there_is_room() {
+    fn the_pool_fills_up_to_the_free_capacity() {
         let one = || json!({"warm": 1});
         assert_eq!(outcome(json!({}), json!({}), &[]), "Valid");
         assert_eq!(outcome(one(), json!({"others": 4}), &[]), "start");
@@ -154,7 +163,7 @@ mod tests {
     }
 
     #[test]
-    fn a_change_to_anything_but_its_size_rolls_it() {
+    fn any_change_but_the_pool_size_replaces_warm_sandboxes() {
         let after = |spec| outcome(spec, waiting(json!({})), &["pod"]);
         assert_eq!(after(json!({"warm": 2})), "start");
         assert_eq!(after(json!({"warm": 1, "model": "other"})), "end: Retired");
@@ -162,7 +171,7 @@ mod tests {
     }
 
     #[test]
-    fn a_pod_that_a_session_took_is_left_alone_and_one_that_no_row_knows_is_not() {
+    fn a_pod_that_a_session_took_is_kept_and_a_stray_pod_is_deleted() {
         assert_eq!(outcome(json!({}), json!({"given": ["taken"]}), &["taken", "stray"]), "delete stray");
     }
 

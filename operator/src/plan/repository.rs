@@ -1,4 +1,4 @@
-//! Whether a Repository can be used.
+//! Validates a Repository and converts it to its database row.
 
 use hangar_crds::{Access, CustomBranches, Forge, Mode, Repository, SecretScan, TooLarge};
 use hangar_domain::branch::HEADS;
@@ -10,8 +10,8 @@ use kube::ResourceExt;
 
 use super::conditions::{READY, find};
 
-/// The database's copy of the resource, or why it gets none.
-pub fn admit(repository: &Repository, credentials: &Credentials) -> Result<RepositoryRow, Cause> {
+/// Validates the Repository and returns its database row. `Err` says why it is invalid.
+pub fn validate(repository: &Repository, credentials: &Credentials) -> Result<RepositoryRow, Cause> {
     let spec = &repository.spec;
     let url = spec.url.parse().map_err(|error| Cause::new("InvalidUrl", error))?;
     let credential = spec.credential.trim();
@@ -68,8 +68,8 @@ fn scan_policy(scan: &SecretScan) -> ScanPolicy {
     }
 }
 
-/// An entry that is no address admits no one. To refuse the whole list for it would leave the repository's
-/// rooms as open as they were.
+/// Converts the access list, and skips entries that are not valid email addresses. Rejecting the whole list because
+/// of one bad entry would leave the previous, possibly wider, access to the repository's rooms in force.
 pub fn access_list(access: &Access) -> AccessList {
     AccessList {
         people: access.people.iter().filter_map(|address| address.parse().ok()).collect(),
@@ -77,7 +77,8 @@ pub fn access_list(access: &Access) -> AccessList {
     }
 }
 
-/// A pattern that could match nothing would protect nothing, in silence.
+/// Normalizes a `protectedBranches` pattern. A pattern that cannot match any branch is rejected, because it would
+/// silently protect nothing.
 fn pattern(text: &str) -> Result<String, Cause> {
     let text = text.trim();
     let text = text.strip_prefix(HEADS).unwrap_or(text);
@@ -91,6 +92,7 @@ fn pattern(text: &str) -> Result<String, Cause> {
     }
 }
 
+/// Normalizes a `sparsePaths` entry, which must be a plain folder inside the repository.
 fn folder(text: &str) -> Result<String, Cause> {
     let text = text.trim();
     let parts = text.strip_suffix("/**").unwrap_or(text).split('/').filter(|part| !["", "."].contains(part));
@@ -108,7 +110,7 @@ fn folder(text: &str) -> Result<String, Cause> {
     Ok(parts.join("/"))
 }
 
-/// The Repository, once its status shows that the database has this very version of it.
+/// Returns the Repository if its current generation is Ready, which means that the database has this version of it.
 pub fn usable<'a>(name: &str, repository: Option<&'a Repository>) -> Result<&'a Repository, Cause> {
     let repository = repository.ok_or_else(|| {
         Cause::new(
@@ -133,7 +135,7 @@ mod tests {
     use crate::plan::fixtures::{install, repository};
 
     #[test]
-    fn typed_forms_mean_the_clean_ones() {
+    fn loosely_written_fields_are_normalized() {
         let typed = json!({
             "url": " https://git.example.com/acme/app.git/\n",
             "protectedBranches": ["refs/heads/release/*", "stable/"],
@@ -141,7 +143,7 @@ mod tests {
             "setup": "make\r\nmake test\r\n",
             "sparsePaths": ["./web/", "/libs/ui/**"],
         });
-        let row = admit(&repository(typed), &install().credentials).unwrap();
+        let row = validate(&repository(typed), &install().credentials).unwrap();
         assert_eq!(row.url.as_str(), "https://git.example.com/acme/app.git");
         assert_eq!(row.protected_branches, ["release/*", "stable/*"]);
         assert_eq!(json!(row.access), json!({"people": ["member1@example.com"], "groups": ["web"]}));
@@ -150,7 +152,7 @@ mod tests {
     }
 
     #[test]
-    fn what_cannot_be_honoured_is_not_ready() {
+    fn an_invalid_spec_is_not_ready() {
         for (spec, reason) in [
             (json!({"url": "git@git.example.com:acme/app.git"}), "InvalidUrl"),
             (json!({"url": "https://git.example.com/other/app.git"}), "CredentialOutOfScope"),
@@ -162,7 +164,7 @@ mod tests {
             (json!({"credential": "handed-out"}), "CredentialModeMismatch"),
             (json!({"issues": {"label": "agent"}}), "InvalidForge"),
         ] {
-            assert_eq!(admit(&repository(spec), &install().credentials).unwrap_err().reason, reason);
+            assert_eq!(validate(&repository(spec), &install().credentials).unwrap_err().reason, reason);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! One kind of object in the sandbox namespace: its API, its watched copy and its work queue.
+//! The API client, watch cache and work queue for one kind of object in the sandbox namespace.
 
 use std::fmt::Debug;
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -50,9 +50,9 @@ pub struct Cache<K: Watched> {
     queue: UnboundedSender<ObjectRef<K>>,
 }
 
-/// Keeps a [`Cache`] current.
+/// The watch that keeps a [`Cache`] up to date.
 pub struct Feed<K: Watched> {
-    /// One object that does not decode must not stop the watch.
+    /// Uses `DeserializeGuard` so that one object that cannot be decoded does not stop the watch.
     api: Api<DeserializeGuard<K>>,
     writer: Writer<K>,
     index: Arc<Mutex<Index<K>>>,
@@ -72,7 +72,8 @@ impl<K: Watched> Cache<K> {
         self.store.clone()
     }
 
-    pub async fn filled(&self) {
+    /// Waits until the watch has delivered its first complete listing.
+    pub async fn wait_until_synced(&self) {
         self.store.wait_until_ready().await.expect("the feed lives as long as the operator");
     }
 
@@ -80,34 +81,35 @@ impl<K: Watched> Cache<K> {
         self.store.get(&ObjectRef::new(name).within(&self.namespace))
     }
 
+    /// Returns the cached objects that are indexed under `key`.
     pub fn with_key(&self, key: Option<&str>) -> Vec<Arc<K>> {
         let index = lock(&self.index);
         key.into_iter().flat_map(|key| index.names(key)).filter_map(|name| self.get(name)).collect()
     }
 
-    /// It is no error if the object exists.
+    /// Creates the object. Succeeds if it already exists.
     pub async fn create(&self, object: &K) -> kube::Result<()> {
-        unless_code(409, self.api.create(&PostParams::default(), object).await)
+        ignore_status(409, self.api.create(&PostParams::default(), object).await)
     }
 
-    /// It is no error if the object is gone.
+    /// Deletes the object. Succeeds if it is already gone.
     pub async fn delete(&self, name: &str, how: DeleteParams) -> kube::Result<()> {
-        unless_code(404, self.api.delete(name, &how).await)
+        ignore_status(404, self.api.delete(name, &how).await)
     }
 
-    /// Never a later object of the same name.
+    /// Deletes the object only if its UID matches, so that a newer object with the same name is left alone.
     pub async fn delete_exactly(&self, object: &K) -> kube::Result<()> {
         let preconditions = Preconditions { uid: object.uid(), resource_version: None };
         self.delete(&object.name_any(), DeleteParams::default().preconditions(preconditions)).await
     }
 
-    /// It is no error if the object is gone.
+    /// Applies a merge patch. Succeeds if the object is gone.
     pub async fn patch(&self, name: &str, changes: &serde_json::Value) -> kube::Result<()> {
-        unless_code(404, self.api.patch(name, &PatchParams::default(), &Patch::Merge(changes)).await)
+        ignore_status(404, self.api.patch(name, &PatchParams::default(), &Patch::Merge(changes)).await)
     }
 
     pub fn enqueue(&self, name: &str) {
-        // The queue closes only at shutdown.
+        // Sending fails only after the queue has closed at shutdown, so the error is ignored.
         self.queue.unbounded_send(ObjectRef::new(name).within(&self.namespace)).ok();
     }
 
@@ -121,7 +123,7 @@ impl<K: Watched> Cache<K> {
 }
 
 impl<K: Watched> Feed<K> {
-    /// Calls `changed` for each object that is added, changed or deleted, once the cache shows it.
+    /// Runs the watch. Calls `changed` for each object that is added, changed or deleted, after updating the cache.
     pub async fn follow(mut self, labels: &str, changed: impl Fn(&K)) {
         let mut events =
             watcher(self.api, watcher::Config::default().labels(labels)).default_backoff().boxed();
@@ -156,15 +158,17 @@ fn lock<K>(index: &Mutex<Index<K>>) -> MutexGuard<'_, Index<K>> {
     index.lock().expect("a panic ends the operator")
 }
 
-fn unless_code<T>(harmless: u16, result: kube::Result<T>) -> kube::Result<()> {
+/// Treats an API error with the HTTP status `harmless` as success.
+fn ignore_status<T>(harmless: u16, result: kube::Result<T>) -> kube::Result<()> {
     match result {
         Err(kube::Error::Api(status)) if status.code == harmless => Ok(()),
         other => other.map(drop),
     }
 }
 
+/// Unwraps a watch event. Logs and drops an event whose object could not be decoded.
 fn decoded<K: Watched>(event: Event<DeserializeGuard<K>>) -> Option<Event<K>> {
-    let open = |guard: DeserializeGuard<K>| {
+    let decode = |guard: DeserializeGuard<K>| {
         let name = guard.name_any();
         let mut object =
             guard.0.inspect_err(|error| tracing::error!(name, "ignoring an object: {error}")).ok()?;
@@ -172,9 +176,9 @@ fn decoded<K: Watched>(event: Event<DeserializeGuard<K>>) -> Option<Event<K>> {
         Some(object)
     };
     Some(match event {
-        Event::Apply(guard) => Event::Apply(open(guard)?),
-        Event::Delete(guard) => Event::Delete(open(guard)?),
-        Event::InitApply(guard) => Event::InitApply(open(guard)?),
+        Event::Apply(guard) => Event::Apply(decode(guard)?),
+        Event::Delete(guard) => Event::Delete(decode(guard)?),
+        Event::InitApply(guard) => Event::InitApply(decode(guard)?),
         Event::Init => Event::Init,
         Event::InitDone => Event::InitDone,
     })

@@ -1,4 +1,4 @@
-//! Passes over Repositories and SandboxClasses.
+//! Reconciles Repositories and SandboxClasses.
 
 use std::sync::Arc;
 
@@ -11,29 +11,30 @@ use kube::runtime::controller::Action;
 use super::publish::publish;
 use super::{Error, Operator, RETRY, STEPS_PER_PASS, sweep};
 use crate::plan::conditions::configuration_status;
-use crate::plan::pod::Tenant;
+use crate::plan::pod::PodOwner;
 use crate::plan::pool::{Observed, Step, plan};
-use crate::plan::{Plan, RARELY, repository};
+use crate::plan::{LONG_RECHECK, Plan, repository};
 
 pub async fn reconcile_repository(object: Arc<Repository>, operator: Arc<Operator>) -> Result<Action, Error> {
     if object.metadata.deletion_timestamp.is_some() {
         return Ok(Action::await_change());
     }
-    let admitted = repository::admit(&object, &operator.install.credentials);
-    match &admitted {
+    let validated = repository::validate(&object, &operator.install.credentials);
+    match &validated {
         Ok(row) => operator.store.put_repository(row).await?,
         Err(_) => {
+            // An invalid Repository's rooms still exist, so its access list must still be applied.
             if let (Ok(url), Some(access)) = (object.spec.url.parse(), &object.spec.access) {
                 operator.store.put_access(&object.name_any(), &url, &repository::access_list(access)).await?;
             }
             operator.store.drop_repository(&object.name_any()).await?;
         }
     }
-    let verdict = admitted.map(|_| "sessions and jobs can use it".into());
+    let readiness = validated.map(|_| "sessions and jobs can use it".into());
     let status =
-        configuration_status(object.status.as_ref(), object.metadata.generation, verdict, Timestamp::now());
+        configuration_status(object.status.as_ref(), object.metadata.generation, readiness, Timestamp::now());
     publish(&operator, &operator.repositories, &object, status).await?;
-    Ok(Action::requeue(RARELY))
+    Ok(Action::requeue(LONG_RECHECK))
 }
 
 pub async fn reconcile_class(class: Arc<SandboxClass>, operator: Arc<Operator>) -> Result<Action, Error> {
@@ -55,10 +56,10 @@ pub async fn reconcile_class(class: Arc<SandboxClass>, operator: Arc<Operator>) 
             now: Timestamp::now(),
         };
         match plan(&observed) {
-            Plan::Do(Step::Start(blueprint)) => {
-                let destination = Destination::Pool { class: &name, recipe: &blueprint.recipe };
+            Plan::Do(Step::Start(resolved)) => {
+                let destination = Destination::Pool { class: &name, recipe: &resolved.recipe };
                 pod_refusal =
-                    operator.start_sandbox(Tenant::Pool(&class), destination, &blueprint).await?.err();
+                    operator.start_sandbox(PodOwner::Pool(&class), destination, &resolved).await?.err();
             }
             Plan::Do(Step::End(sandbox, cause)) => operator.store.end_warm(sandbox, &cause).await?,
             Plan::Do(Step::DeletePod(stray)) => {

@@ -1,4 +1,4 @@
-//! A pass over one Dispatch.
+//! Reconciles one Dispatch.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -22,12 +22,12 @@ pub async fn reconcile(dispatch: Arc<Dispatch>, operator: Arc<Operator>) -> Resu
     let session = session_name.and_then(|name| operator.sessions.get(name));
     let siblings = operator.unfinished_turns(session_name);
     let repository = dispatch.spec.repository.as_ref().and_then(|name| operator.repositories.get(name));
-    let (mut refusal, mut disowned) = (None, false);
+    let (mut refusal, mut adoption_refused) = (None, false);
     for _ in 0..STEPS_PER_PASS {
         let row = operator.store.dispatch(&key.uid).await?;
         hangar_service::concerns(None, row.as_ref().map(|row| row.id));
         let sandbox = match row.as_ref().and_then(|_| job::as_session(&dispatch)) {
-            Some(job) => session::tend(&operator, &job, Some(&dispatch)).await?,
+            Some(job) => session::apply_steps(&operator, &job, Some(&dispatch)).await?,
             None => None,
         };
         let observed = Observed {
@@ -38,7 +38,7 @@ pub async fn reconcile(dispatch: Arc<Dispatch>, operator: Arc<Operator>) -> Resu
             session: session.as_deref(),
             siblings: &siblings,
             refusal: refusal.as_ref(),
-            disowned,
+            adoption_refused,
             now: Timestamp::now(),
         };
         match plan(&observed) {
@@ -46,13 +46,13 @@ pub async fn reconcile(dispatch: Arc<Dispatch>, operator: Arc<Operator>) -> Resu
                 refusal = operator.store.register_dispatch(&key, &new).await?.err()
             }
             Plan::Do(Step::RegisterJob(new)) => {
-                // What was deleted a moment ago must let go of its branch first.
+                // Sweeps first, so that a Session or job that was just deleted releases its branch.
                 if new.branch.is_some() {
                     sweep::once(&operator).await?;
                 }
                 refusal = operator.store.register_job(&key, &new).await?.err();
             }
-            Plan::Do(Step::Adopt(id)) => disowned = !operator.store.adopt_dispatch(id, &key).await?,
+            Plan::Do(Step::Adopt(id)) => adoption_refused = !operator.store.adopt_dispatch(id, &key).await?,
             Plan::Do(Step::Cancel(id)) => operator.store.cancel_dispatch(id).await?,
             Plan::Report(status, recheck) => {
                 publish(&operator, &operator.dispatches, &dispatch, status).await?;
@@ -64,6 +64,7 @@ pub async fn reconcile(dispatch: Arc<Dispatch>, operator: Arc<Operator>) -> Resu
     Ok(Action::requeue(RETRY))
 }
 
+/// Cleans up after a finished Dispatch: deletes a job's leftover pod, and deletes a mirror once it has expired.
 async fn expire(dispatch: &Dispatch, operator: &Operator) -> Result<Action, Error> {
     if dispatch.spec.repository.is_some()
         && let Some(left_over) = pod::stray(&operator.pods_of(dispatch), |_| false)
@@ -71,7 +72,7 @@ async fn expire(dispatch: &Dispatch, operator: &Operator) -> Result<Action, Erro
         operator.delete_pod(&left_over).await?;
     }
     match mirror::time_left(dispatch, operator.install.keep_dispatches, Timestamp::now()) {
-        // The controller's timers do not reach years ahead.
+        // The delay is capped, because the controller's timers cannot be set years ahead.
         Some(left) if !left.is_zero() => return Ok(Action::requeue(left.min(Duration::from_hours(24)))),
         Some(_) => operator.dispatches.delete_exactly(dispatch).await?,
         None => {}

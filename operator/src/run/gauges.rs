@@ -1,17 +1,17 @@
-//! The install's state as metrics. Only the leader has them.
+//! Exports install-wide gauges for dispatches, sandboxes and waiting times. Only the leader exports them.
 
 use hangar_service::{Gauges, Metrics};
 
 use super::{Error, Operator};
 
-pub struct Dials {
+pub struct InstallGauges {
     unfinished: Gauges,
     ended: Gauges,
     sandboxes: Gauges,
     oldest: Gauges,
 }
 
-impl Dials {
+impl InstallGauges {
     pub fn new(metrics: &Metrics) -> Self {
         Self {
             unfinished: metrics.gauges("dispatches", "Dispatches that have not ended"),

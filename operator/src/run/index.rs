@@ -1,15 +1,15 @@
-//! Finds a cache's objects by something other than their name, without going through them all.
+//! A secondary index, which finds cached objects by a key other than their name without scanning them all.
 
 use std::collections::BTreeSet;
 
 use kube::ResourceExt;
 
-/// What an object is to be found by.
+/// A function that returns the keys under which to index an object.
 pub type Keys<K> = fn(&K) -> Vec<String>;
 
 pub struct Index<K> {
     keys: Keys<K>,
-    /// Key and name.
+    /// Pairs of a key and an object's name.
     entries: BTreeSet<(String, String)>,
 }
 

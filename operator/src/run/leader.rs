@@ -1,4 +1,4 @@
-//! Of several replicas, only the one that holds the Lease acts.
+//! Leader election: only the replica that holds the Lease runs the controllers.
 
 use std::time::Duration;
 
@@ -11,11 +11,11 @@ use tokio_util::sync::CancellationToken;
 use crate::config::Config;
 
 const NAME: &str = "hangar-operator";
-const TERM_SECONDS: u64 = 15;
-/// It is renewed when this much of its term is left.
+const LEASE_SECONDS: u64 = 15;
+/// The Lease is renewed when it has this many seconds left.
 const RENEW_SECONDS: u64 = 12;
 
-/// Runs `work` once this replica leads. Losing the lead is an error, so that the process starts afresh.
+/// Runs `work` once this replica is the leader. Losing the Lease returns an error, so that the process restarts.
 pub async fn lead(
     client: &Client,
     config: &Config,
@@ -26,7 +26,7 @@ pub async fn lead(
         .with_namespace(&config.namespace)
         .with_identity(&config.identity);
     let (mut leads, renewals) =
-        manager.with_duration(TERM_SECONDS).with_grace(RENEW_SECONDS).build().await?.watch().await;
+        manager.with_duration(LEASE_SECONDS).with_grace(RENEW_SECONDS).build().await?.watch().await;
     let term = async {
         if shutdown.run_until_cancelled(leads.wait_for(|leads| *leads)).await.transpose()?.is_none() {
             return Ok(());
@@ -39,20 +39,23 @@ pub async fn lead(
     };
     tokio::select! {
         outcome = term => outcome?,
-        () = cut_off(Api::namespaced(client.clone(), &config.namespace)) => anyhow::bail!("cannot read the Lease {NAME}"),
+        () = lease_unreachable(Api::namespaced(client.clone(), &config.namespace)) => {
+            anyhow::bail!("cannot read the Lease {NAME}")
+        }
     }
-    // This gives the Lease up.
+    // Dropping the receiver releases the Lease.
     drop(leads);
     renewals.await??;
     Ok(())
 }
 
-/// A leader that cannot reach Kubernetes would not hear of its successor, and could still write to the database.
-async fn cut_off(leases: Api<Lease>) {
+/// Returns once the Lease has been unreadable for `RENEW_SECONDS`. A leader that cannot reach Kubernetes must stop:
+/// it would not learn that another replica had taken over, and could still write to the database.
+async fn lease_unreachable(leases: Api<Lease>) {
     let mut last_answer = Instant::now();
-    let patience = Duration::from_secs(RENEW_SECONDS);
-    while let Ok(answer) = timeout_at(last_answer + patience, async {
-        sleep(patience / 6).await;
+    let max_silence = Duration::from_secs(RENEW_SECONDS);
+    while let Ok(answer) = timeout_at(last_answer + max_silence, async {
+        sleep(max_silence / 6).await;
         leases.get(NAME).await
     })
     .await

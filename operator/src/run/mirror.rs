@@ -1,11 +1,12 @@
-//! Makes a resource for each row that has none. The resource's own pass then ties the two together.
+//! Creates a Session or Dispatch for each web request that has no resource yet. Reconciling the new resource then
+//! links it to the request's row.
 
 use super::{Error, Operator};
 use crate::plan::mirror;
 
 pub async fn once(operator: &Operator) -> Result<(), Error> {
     let unmirrored = operator.store.unmirrored().await?;
-    // One that Kubernetes refuses must not hold up the rest.
+    // Continues after an error, so that one resource that Kubernetes refuses does not block the others.
     let mut outcome = Ok(());
     for row in unmirrored.sessions {
         outcome = operator.sessions.create(&mirror::session(row)).await.and(outcome);

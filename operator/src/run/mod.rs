@@ -1,4 +1,5 @@
-//! Observes and applies. It decides nothing.
+//! The controllers. They read Kubernetes and the database, and apply the steps that `plan` returns. The decisions are
+//! all made in `plan`.
 
 mod cache;
 mod configuration;
@@ -34,7 +35,7 @@ use crate::config::{Config, Install};
 
 const RETRY: Duration = Duration::from_secs(3);
 const RECONCILES_AT_ONCE: u16 = 8;
-/// A pass that needs more steps than this goes to the back of the queue.
+/// The most steps that one reconcile applies. A resource that needs more is requeued.
 const STEPS_PER_PASS: usize = 8;
 
 #[derive(Debug, thiserror::Error)]
@@ -66,11 +67,12 @@ struct Operator {
 pub async fn controllers(config: Config) -> anyhow::Result<()> {
     let service = Service::start(config.ops_listen).await?;
     let (client, store) = (Client::try_default().await?, OperatorStore::connect(&config.database_url).await?);
-    // A standby is ready too, or a rolling update would wait for ever.
+    // A standby replica also reports ready. Otherwise a rolling update would wait forever for the new pod.
     service.set_ready();
     leader::lead(&client, &config, &service.shutdown, operate(&config, &service, client.clone(), store)).await
 }
 
+/// Runs the watches, the controllers and the periodic tasks. Only the leader calls this.
 async fn operate(
     config: &Config,
     service: &Service,
@@ -82,7 +84,7 @@ async fn operate(
     let (classes, class_feed, class_queue) = Cache::new(&client, namespace, |_| Vec::new());
     let (sessions, session_feed, session_queue) = Cache::new(&client, namespace, |_| Vec::new());
     let (dispatches, dispatch_feed, dispatch_queue) =
-        Cache::new(&client, namespace, triggers::awaited_session);
+        Cache::new(&client, namespace, triggers::session_index_keys);
     let (pods, pod_feed, _) = Cache::new(&client, namespace, pods::owner_uids);
     let operator = &Arc::new(Operator {
         install: config.install.clone(),
@@ -110,32 +112,38 @@ async fn operate(
         )
     };
     let work = async {
-        // A half-filled cache would make things look absent.
+        // Waits for every cache's first listing, because a partly filled cache would make objects look deleted.
         let Operator { repositories, classes, sessions, dispatches, pods, .. } = &**operator;
         tokio::join!(
-            repositories.filled(),
-            classes.filled(),
-            sessions.filled(),
-            dispatches.filled(),
-            pods.filled()
+            repositories.wait_until_synced(),
+            classes.wait_until_synced(),
+            sessions.wait_until_synced(),
+            dispatches.wait_until_synced(),
+            pods.wait_until_synced()
         );
         let controllers = async {
             tokio::join!(
-                control(
+                run_controller(
                     operator,
                     "Repository",
                     repositories,
                     repository_queue,
                     configuration::reconcile_repository
                 ),
-                control(operator, "SandboxClass", classes, class_queue, configuration::reconcile_class),
-                control(operator, "Session", sessions, session_queue, session::reconcile),
-                control(operator, "Dispatch", dispatches, dispatch_queue, dispatch::reconcile),
+                run_controller(
+                    operator,
+                    "SandboxClass",
+                    classes,
+                    class_queue,
+                    configuration::reconcile_class
+                ),
+                run_controller(operator, "Session", sessions, session_queue, session::reconcile),
+                run_controller(operator, "Dispatch", dispatches, dispatch_queue, dispatch::reconcile),
             )
         };
-        let (dials, never_due) = (gauges::Dials::new(&service.metrics), Notify::new());
+        let (install_gauges, never_due) = (gauges::InstallGauges::new(&service.metrics), Notify::new());
         tokio::select! {
-            never = repeat("measuring", &never_due, || dials.refresh(operator)) => never,
+            never = repeat("measuring", &never_due, || install_gauges.refresh(operator)) => never,
             never = repeat("sweep", &operator.sweep_due, || sweep::once(operator)) => never,
             never = repeat("mirroring", &operator.mirror_due, || mirror::once(operator)) => never,
             _ = controllers => {}
@@ -148,8 +156,8 @@ async fn operate(
     }
 }
 
-/// Reconciles what is queued until shutdown, and then finishes the passes that have begun.
-async fn control<K: cache::Watched, Pass>(
+/// Reconciles queued objects of one kind until shutdown, then finishes the reconciles that are in progress.
+async fn run_controller<K: cache::Watched, Pass>(
     operator: &Arc<Operator>,
     kind: &'static str,
     cache: &Cache<K>,
@@ -167,7 +175,7 @@ async fn control<K: cache::Watched, Pass>(
             session = Empty,
             dispatch = Empty
         );
-        let noted = reconcile(object, context).inspect(|outcome| {
+        let counted = reconcile(object, context).inspect(|outcome| {
             operator
                 .reconciles
                 .add(&[("kind", kind), ("result", if outcome.is_ok() { "ok" } else { "error" })], 1.0);
@@ -175,7 +183,7 @@ async fn control<K: cache::Watched, Pass>(
                 tracing::warn!("will try again: {error}");
             }
         });
-        Box::pin(noted.instrument(span))
+        Box::pin(counted.instrument(span))
     };
     let queue =
         queue.map(Ok::<_, std::convert::Infallible>).take_until(operator.service.shutdown.cancelled());
@@ -185,17 +193,20 @@ async fn control<K: cache::Watched, Pass>(
         .await;
 }
 
-/// Does a chore whenever it is due, and now and then in case a hint was lost.
-async fn repeat<Chore: Future<Output = Result<(), Error>>>(
+/// Runs a task whenever `due` is notified, and also periodically in case a notification was lost.
+async fn repeat<Task: Future<Output = Result<(), Error>>>(
     name: &str,
     due: &Notify,
-    chore: impl Fn() -> Chore,
+    task: impl Fn() -> Task,
 ) -> ! {
     loop {
-        let outcome = chore().await.inspect_err(|error| tracing::warn!("the {name} will try again: {error}"));
-        tokio::time::timeout(if outcome.is_ok() { crate::plan::SOON } else { RETRY }, due.notified())
-            .await
-            .ok();
+        let outcome = task().await.inspect_err(|error| tracing::warn!("the {name} will try again: {error}"));
+        tokio::time::timeout(
+            if outcome.is_ok() { crate::plan::SHORT_RECHECK } else { RETRY },
+            due.notified(),
+        )
+        .await
+        .ok();
     }
 }
 

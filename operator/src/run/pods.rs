@@ -1,4 +1,4 @@
-//! Makes, finds and removes sandbox pods, for sessions and pools alike.
+//! Creates, finds and deletes sandbox pods, for both sessions and warm pools.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -14,8 +14,8 @@ use kube::api::{DeleteParams, PostParams};
 use url::Url;
 
 use super::{Error, Operator};
-use crate::plan::class::Blueprint;
-use crate::plan::pod::{self, Launch, Tenant};
+use crate::plan::class::ResolvedClass;
+use crate::plan::pod::{self, Launch, PodOwner};
 
 pub fn owner_uids(pod: &Pod) -> Vec<String> {
     pod.owner_references().iter().map(|owner| owner.uid.clone()).collect()
@@ -26,7 +26,8 @@ impl Operator {
         self.pods.with_key(owner.uid().as_deref()).into_iter().map(Arc::unwrap_or_clone).collect()
     }
 
-    /// A new pod, or one that is changing hands, may not be among `pods` yet.
+    /// Fetches the sandbox's pod from the API server if it is missing from `pods`. The cache may not yet list a pod
+    /// that is new or has just changed owner.
     pub async fn confirm_pod(&self, sandbox: &SandboxRow, pods: &mut Vec<Pod>) -> Result<(), Error> {
         if let Some(name) = &sandbox.pod_name
             && pod::named(pods, Some(name)).is_none()
@@ -36,13 +37,13 @@ impl Operator {
         Ok(())
     }
 
-    /// Pod, then row, then Secret. A crash in between leaves a stray pod, which is deleted, or a pod that
-    /// cannot start, which times out; never a token that no row knows.
+    /// Creates the pod, then the database row, then the Secret. A crash between these steps leaves either a stray
+    /// pod, which is deleted, or a pod that cannot start, which times out. It never leaves a token that has no row.
     pub async fn start_sandbox(
         &self,
-        tenant: Tenant<'_>,
+        pod_owner: PodOwner<'_>,
         destination: Destination<'_>,
-        blueprint: &Blueprint,
+        resolved: &ResolvedClass,
     ) -> Result<Decision<()>, Error> {
         let install = &self.install;
         let hosts = match service_addresses(install).await {
@@ -50,7 +51,7 @@ impl Operator {
             Err(cause) => return Ok(Err(cause)),
         };
         let id = SandboxId::random();
-        let pod = pod::pod(&Launch { id, tenant, class: &blueprint.spec, install, hosts: &hosts })?;
+        let pod = pod::pod(&Launch { id, pod_owner, class: &resolved.spec, install, hosts: &hosts })?;
         let pod = match self.pods.api.create(&PostParams::default(), &pod).await {
             Err(kube::Error::Api(status)) if matches!(status.code, 400 | 403 | 422) => {
                 return Ok(Err(pod::refusal(&pod, &status.message)));
@@ -59,7 +60,7 @@ impl Operator {
         };
         tracing::info!(pod = pod.name_any(), "made a sandbox");
         let (token, pod_name) = (&CompanionToken::generate(), &pod.name_any());
-        let sandbox = NewSandbox { id, destination, pod_name, token, settings: &blueprint.settings };
+        let sandbox = NewSandbox { id, destination, pod_name, token, settings: &resolved.settings };
         if self.store.add_sandbox(&sandbox).await?
             && let Err(error) = self.secrets.create(&PostParams::default(), &pod::secret(&pod, token)).await
         {
@@ -70,12 +71,13 @@ impl Operator {
         Ok(Ok(()))
     }
 
-    /// Its token is revoked by now, so there is nothing left for it to save.
+    /// Deletes a pod with a one-second grace period. Its token is already revoked, so it could not save any work.
     pub async fn delete_pod(&self, name: &str) -> Result<(), Error> {
         Ok(self.pods.delete(name, DeleteParams::default().grace_period(1)).await?)
     }
 }
 
+/// Resolves the host names of the gateway and the server, for a sandbox's `hostAliases`.
 pub async fn service_addresses(install: &crate::config::Install) -> Result<[(String, IpAddr); 2], Cause> {
     tokio::try_join!(address_of(&install.gateway_url), address_of(&install.companion_url)).map(Into::into)
 }

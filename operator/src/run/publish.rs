@@ -1,4 +1,4 @@
-//! Writes a status if it differs, and an Event if its main condition has news.
+//! Writes a resource's status if it has changed, and emits an Event if the reason of its main condition has changed.
 
 use hangar_crds::{ConfigurationStatus, DispatchStatus, SessionStatus};
 use hangar_domain::outcome::{DispatchPhase, SessionPhase};
@@ -12,13 +12,14 @@ use kube::runtime::events::{Event, EventType};
 use super::cache::{Cache, Watched};
 use super::{Error, Operator};
 
-/// Kubernetes' limit.
+/// The longest note that Kubernetes accepts in an Event.
 const MAX_NOTE_BYTES: usize = 1024;
 
 pub trait Status: PartialEq {
-    /// The main one comes first.
+    /// The status's conditions, with the main condition first.
     fn conditions(&self) -> &[Condition];
-    fn is_bad_news(&self) -> bool;
+    /// True if an Event for this status should have the type Warning.
+    fn is_warning(&self) -> bool;
 }
 
 impl Status for ConfigurationStatus {
@@ -26,7 +27,7 @@ impl Status for ConfigurationStatus {
         &self.conditions
     }
 
-    fn is_bad_news(&self) -> bool {
+    fn is_warning(&self) -> bool {
         self.conditions.first().is_some_and(|ready| ready.status == "False")
     }
 }
@@ -36,7 +37,7 @@ impl Status for SessionStatus {
         &self.conditions
     }
 
-    fn is_bad_news(&self) -> bool {
+    fn is_warning(&self) -> bool {
         match self.phase {
             SessionPhase::Pending | SessionPhase::Refused | SessionPhase::Failed => true,
             SessionPhase::Starting => self.conditions.first().is_some_and(|ready| ready.reason != "Starting"),
@@ -50,7 +51,7 @@ impl Status for DispatchStatus {
         &self.conditions
     }
 
-    fn is_bad_news(&self) -> bool {
+    fn is_warning(&self) -> bool {
         matches!(self.phase, DispatchPhase::Failed | DispatchPhase::Refused)
     }
 }
@@ -70,7 +71,7 @@ where
     let old_reason = object.status().and_then(|old| old.conditions().first()).map(|main| &main.reason);
     let event =
         status.conditions().first().filter(|main| Some(&main.reason) != old_reason).map(|main| Event {
-            type_: if status.is_bad_news() { EventType::Warning } else { EventType::Normal },
+            type_: if status.is_warning() { EventType::Warning } else { EventType::Normal },
             reason: main.reason.clone(),
             note: Some(truncate(&main.message, MAX_NOTE_BYTES)),
             action: "Reconcile".into(),
@@ -80,7 +81,7 @@ where
     *updated.status_mut() = Some(status);
     match cache.api.replace_status(&object.name_any(), &PostParams::default(), &updated).await {
         Ok(_) => {}
-        // The object has changed or gone, and the watch will say so.
+        // The object was changed or deleted. The watch will report that, so there is no need to retry here.
         Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => return Ok(()),
         Err(error) => return Err(error.into()),
     }

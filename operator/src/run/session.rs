@@ -1,4 +1,4 @@
-//! A pass over one Session, or over the sandbox of a job.
+//! Reconciles one Session, or the sandbox of one job.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,15 +14,15 @@ use kube::runtime::controller::Action;
 use super::publish::publish;
 use super::{Error, Operator, RETRY, STEPS_PER_PASS, key, sweep};
 use crate::plan::Plan;
-use crate::plan::class::Blueprint;
-use crate::plan::pod::Tenant;
+use crate::plan::class::ResolvedClass;
+use crate::plan::pod::PodOwner;
 use crate::plan::session::{Observed, Step, live_sandbox, plan};
 
 pub async fn reconcile(session: Arc<Session>, operator: Arc<Operator>) -> Result<Action, Error> {
     if session.metadata.deletion_timestamp.is_some() {
         return Ok(Action::await_change());
     }
-    let Some((status, recheck)) = tend(&operator, &session, None).await? else {
+    let Some((status, recheck)) = apply_steps(&operator, &session, None).await? else {
         return Ok(Action::requeue(RETRY));
     };
     publish(&operator, &operator.sessions, &session, status).await?;
@@ -30,12 +30,13 @@ pub async fn reconcile(session: Arc<Session>, operator: Arc<Operator>) -> Result
     Ok(Action::requeue(recheck))
 }
 
-fn tenant<'a>(session: &'a Session, job: Option<&'a Dispatch>, branch: &'a str) -> Tenant<'a> {
-    job.map_or(Tenant::Session { session, branch }, |dispatch| Tenant::Job { dispatch, branch })
+fn pod_owner<'a>(session: &'a Session, job: Option<&'a Dispatch>, branch: &'a str) -> PodOwner<'a> {
+    job.map_or(PodOwner::Session { session, branch }, |dispatch| PodOwner::Job { dispatch, branch })
 }
 
-/// Takes steps until only the status is left, and gives that with when to look again.
-pub async fn tend(
+/// Applies planned steps until only the status is left, and returns that status with the delay until the next check.
+/// Returns `None` if the Session was deleted or the step limit was reached.
+pub async fn apply_steps(
     operator: &Operator,
     session: &Session,
     job: Option<&Dispatch>,
@@ -45,7 +46,7 @@ pub async fn tend(
     let class =
         repository.as_ref().and_then(|repository| operator.classes.get(&repository.spec.sandbox_class));
     let mut pods = operator.pods_of(session);
-    let (mut pod_refusal, mut disowned) = (None, false);
+    let (mut pod_refusal, mut adoption_refused) = (None, false);
     for _ in 0..STEPS_PER_PASS {
         let row = operator.store.session(&key.uid).await?;
         hangar_service::concerns(row.as_ref().map(|row| row.id), None);
@@ -59,29 +60,29 @@ pub async fn tend(
             class: class.as_deref(),
             pods: &pods,
             pod_refusal: pod_refusal.as_ref(),
-            disowned,
+            adoption_refused,
             install: &operator.install,
             now: Timestamp::now(),
         };
         match plan(&observed) {
             Plan::Do(Step::Register(new)) => {
-                // A Session that was deleted a moment ago must let go of its branch first.
+                // Sweeps first, so that a Session or job that was just deleted releases its branch.
                 if new.branch.is_some() {
                     sweep::once(operator).await?;
                 }
                 operator.store.register_session(&key, &new).await?;
             }
-            Plan::Do(Step::Adopt(id)) => disowned = !operator.store.adopt_session(id, &key).await?,
+            Plan::Do(Step::Adopt(id)) => adoption_refused = !operator.store.adopt_session(id, &key).await?,
             Plan::Do(Step::DeleteSession) => {
                 operator.sessions.delete_exactly(session).await?;
                 return Ok(None);
             }
-            Plan::Do(Step::Launch { session: id, branch, class, blueprint }) => {
+            Plan::Do(Step::Launch { session: id, branch, class, resolved }) => {
                 pod_refusal =
-                    launch(operator, tenant(session, job, &branch), id, &class, &blueprint).await?.err();
+                    launch(operator, pod_owner(session, job, &branch), id, &class, &resolved).await?.err();
             }
             Plan::Do(Step::TakeOverPod { pod: name, branch }) => {
-                operator.pods.patch(&name, &tenant(session, job, &branch).takeover()).await?;
+                operator.pods.patch(&name, &pod_owner(session, job, &branch).takeover_patch()).await?;
                 pods.retain(|pod| pod.name_any() != name);
             }
             Plan::Do(Step::Suspend(sandbox, cause)) => operator.store.suspend(sandbox, &cause).await?,
@@ -99,18 +100,19 @@ pub async fn tend(
     Ok(None)
 }
 
+/// Asks the database for capacity, then takes a warm sandbox or starts a new one.
 async fn launch(
     operator: &Operator,
-    tenant: Tenant<'_>,
+    pod_owner: PodOwner<'_>,
     session: SessionId,
     class: &str,
-    blueprint: &Blueprint,
+    resolved: &ResolvedClass,
 ) -> Result<Decision<()>, Error> {
     let place = operator.store.ask_for_place(session, operator.install.capacity).await?;
-    if place.is_err() || operator.store.take_warm(session, class, &blueprint.recipe).await? {
+    if place.is_err() || operator.store.take_warm(session, class, &resolved.recipe).await? {
         return Ok(place);
     }
-    let started = operator.start_sandbox(tenant, Destination::Session(session), blueprint).await?;
+    let started = operator.start_sandbox(pod_owner, Destination::Session(session), resolved).await?;
     if started.is_err() {
         operator.store.leave_line(session).await?;
     }

@@ -1,4 +1,5 @@
-//! Ends the rows whose resource is gone. It takes the place of finalizers, which would block an uninstall.
+//! Closes, cancels or removes database rows whose Kubernetes resource has been deleted. This sweep replaces
+//! finalizers, which would block an uninstall.
 
 use hangar_domain::ids::SessionId;
 use hangar_domain::outcome::Cause;
@@ -42,7 +43,7 @@ pub async fn once(operator: &Operator) -> Result<(), Error> {
     for name in inventory.repositories {
         if is_gone(&operator.repositories, &name, None).await? {
             operator.store.drop_repository(&name).await?;
-            // If it has been made again meanwhile, this puts it back.
+            // If the Repository was recreated in the meantime, reconciling it restores the row.
             operator.repositories.enqueue(&name);
         }
     }
@@ -58,7 +59,7 @@ async fn close_if_gone<K: Watched>(
     let ResourceKey { name, uid } = &row.resource;
     if is_gone(cache, name, Some(uid)).await? {
         operator.store.close_session(row.id, &cause).await?;
-        // Garbage collection does this too, unless the deletion orphaned the pod.
+        // Kubernetes garbage collection also deletes the pod, unless the owner was deleted with `--cascade=orphan`.
         if let Some(pod) = operator.store.session(uid).await?.and_then(|row| row.sandbox?.pod_name) {
             operator.delete_pod(&pod).await?;
         }
@@ -66,19 +67,21 @@ async fn close_if_gone<K: Watched>(
     Ok(())
 }
 
-/// Also called after a pass, which may have made a row for an object that was deleted meanwhile.
+/// Requests a sweep if the object has been deleted. Called on watch events, and also after a reconcile, which may
+/// have created a row for an object that was deleted in the meantime.
 pub fn if_deleted<K: Watched>(operator: &Operator, cache: &Cache<K>, object: &K) {
-    if !cache.get(&object.name_any()).is_some_and(|current| stands(&*current, object.uid().as_ref())) {
+    if !cache.get(&object.name_any()).is_some_and(|current| is_current(&*current, object.uid().as_ref())) {
         operator.sweep_due.notify_one();
     }
 }
 
-fn stands<K: Watched>(object: &K, uid: Option<&String>) -> bool {
+/// True if the object is not being deleted and, when `uid` is given, has that UID.
+fn is_current<K: Watched>(object: &K, uid: Option<&String>) -> bool {
     object.meta().deletion_timestamp.is_none() && uid.is_none_or(|uid| object.uid().as_ref() == Some(uid))
 }
 
-/// The cache may lag, so only the API server's word counts for absence.
+/// True if the object has been deleted or replaced. The cache may lag, so the API server must confirm this.
 async fn is_gone<K: Watched>(cache: &Cache<K>, name: &str, uid: Option<&String>) -> Result<bool, Error> {
-    Ok(!cache.get(name).is_some_and(|object| stands(&*object, uid))
-        && !cache.api.get_opt(name).await?.is_some_and(|object| stands(&object, uid)))
+    Ok(!cache.get(name).is_some_and(|object| is_current(&*object, uid))
+        && !cache.api.get_opt(name).await?.is_some_and(|object| is_current(&object, uid)))
 }

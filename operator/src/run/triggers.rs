@@ -1,4 +1,4 @@
-//! Which change calls for which pass.
+//! Decides which resources to reconcile when a Kubernetes object or a database row changes.
 
 use std::sync::Arc;
 
@@ -21,7 +21,8 @@ fn is_waiting_job(dispatch: &Dispatch) -> bool {
         && dispatch.status.as_ref().is_none_or(|status| status.phase == DispatchPhase::Queued)
 }
 
-pub fn awaited_session(dispatch: &Dispatch) -> Vec<String> {
+/// The index keys of a Dispatch: the name of its Session, for as long as the Dispatch is unfinished.
+pub fn session_index_keys(dispatch: &Dispatch) -> Vec<String> {
     Vec::from_iter(dispatch.spec.session.clone().filter(|_| !is_finished(dispatch)))
 }
 
@@ -47,7 +48,7 @@ impl Operator {
 
     pub fn dispatch_changed(&self, dispatch: &Dispatch) {
         self.reconcile_or_sweep(&self.dispatches, dispatch);
-        // The next in line may have been waiting for this one to register.
+        // A later turn of the same Session may have been waiting for this one to be registered.
         self.enqueue_turns(dispatch.spec.session.as_deref());
     }
 

@@ -1,4 +1,4 @@
-//! What to do about one Session.
+//! Plans the next step for one Session.
 
 mod running;
 mod status;
@@ -15,48 +15,51 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use status::{report, report_trouble};
 
-use super::class::{self, Blueprint};
-use super::{Plan, RARELY, pod, repository, row_lost};
+use super::class::{self, ResolvedClass};
+use super::{LONG_RECHECK, Plan, pod, repository, row_lost};
 use crate::config::Install;
 
 pub struct Observed<'a> {
     pub session: &'a Session,
     pub row: Option<&'a SessionRow>,
     pub repository: Option<&'a Repository>,
-    /// The Repository's.
+    /// The SandboxClass that the Repository names.
     pub class: Option<&'a SandboxClass>,
-    /// All that the Session owns. If the live sandbox's is missing, the API server has confirmed that.
+    /// All pods that the Session owns. If the live sandbox's pod is not here, the API server has confirmed that it is
+    /// gone.
     pub pods: &'a [Pod],
-    /// Why it has just been refused a place, or a pod.
+    /// Why a launch failed earlier in this reconcile: there was no capacity, or the pod could not be created.
     pub pod_refusal: Option<&'a Cause>,
-    /// The database has just refused to tie it to the request that it names.
-    pub disowned: bool,
+    /// True if the database refused, earlier in this reconcile, to link the Session to the row in `spec.request`.
+    pub adoption_refused: bool,
     pub install: &'a Install,
     pub now: Timestamp,
 }
 
 #[derive(Debug, PartialEq)]
 pub enum Step {
+    /// Creates the database row for a new Session.
     Register(NewSession),
+    /// Links a Session that mirrors a web request to that request's existing row.
     Adopt(SessionId),
-    /// Only ever for a Session that the operator made itself.
+    /// Deletes a closed Session. Used only for Sessions that the operator created.
     DeleteSession,
-    /// If there is room, takes a warm sandbox of that class or else starts one.
+    /// If there is capacity, takes a warm sandbox of this class, or starts a new sandbox if none is waiting.
     Launch {
         session: SessionId,
         branch: String,
         class: String,
-        blueprint: Box<Blueprint>,
+        resolved: Box<ResolvedClass>,
     },
-    /// Its sandbox came from a pool, which still owns the pod.
+    /// Makes the Session the owner of a pod that it took from a warm pool.
     TakeOverPod {
         pod: String,
         branch: String,
     },
     Suspend(SandboxId, Cause),
-    /// For the room.
+    /// Records or clears the problem that is blocking the session, so that its room can show it.
     NoteTrouble(SessionId, Option<Cause>),
-    /// Revokes its tokens. Its pod is a stray from then on.
+    /// Ends the sandbox and revokes its tokens. A later step deletes its pod as a stray.
     EndSandbox(SandboxId, Cause),
     DeletePod(String),
 }
@@ -85,15 +88,18 @@ pub fn live_sandbox(row: &SessionRow) -> Option<&SandboxRow> {
     row.sandbox.as_ref().filter(|sandbox| sandbox.ended.is_none())
 }
 
+/// Plans for a Session that has no database row.
 fn unregistered(observed: &Observed<'_>) -> SessionPlan {
     let Session { spec, status, .. } = observed.session;
     match status {
-        Some(status) if status.phase == SessionPhase::Refused => return Plan::Report(status.clone(), RARELY),
+        Some(status) if status.phase == SessionPhase::Refused => {
+            return Plan::Report(status.clone(), LONG_RECHECK);
+        }
         Some(status) if status.id.is_some() => return report(observed, SessionPhase::Failed, &row_lost()),
         _ => {}
     }
     match spec.request.as_ref().map(|id| id.parse()) {
-        Some(Ok(id)) if !observed.disowned => return Plan::Do(Step::Adopt(SessionId(id))),
+        Some(Ok(id)) if !observed.adoption_refused => return Plan::Do(Step::Adopt(SessionId(id))),
         Some(_) => return report(observed, SessionPhase::Failed, &row_lost()),
         None => {}
     }
@@ -126,7 +132,8 @@ fn offline(companion: &CompanionRow) -> Cause {
     )
 }
 
-/// After a failure, only new work starts a new sandbox, so a broken one cannot loop.
+/// Plans for an open session with no live sandbox. After a failure, only a new dispatch starts another sandbox, so
+/// that a broken sandbox is not restarted in a loop.
 fn without_sandbox(observed: &Observed<'_>, row: &SessionRow) -> SessionPlan {
     let ended = row.sandbox.as_ref().and_then(|sandbox| sandbox.ended.as_ref());
     if let Some(companion) = row.companion.as_ref().filter(|companion| !companion.online) {
@@ -152,6 +159,7 @@ fn without_sandbox(observed: &Observed<'_>, row: &SessionRow) -> SessionPlan {
         .map_or_else(|cause| report_trouble(observed, SessionPhase::Pending, &cause), Plan::Do)
 }
 
+/// Returns the step that launches a sandbox, or the reason that the session must wait.
 fn launch(observed: &Observed<'_>, row: &SessionRow) -> Result<Step, Cause> {
     let name = &observed.session.spec.repository;
     let spec = &repository::usable(name, observed.repository)?.spec;
@@ -165,11 +173,11 @@ fn launch(observed: &Observed<'_>, row: &SessionRow) -> Result<Step, Cause> {
     if let Some(cause) = observed.pod_refusal {
         return Err(cause.clone());
     }
-    let blueprint = class::find(&spec.sandbox_class, observed.class, observed.install)?.into();
+    let resolved = class::find(&spec.sandbox_class, observed.class, observed.install)?.into();
     Ok(Step::Launch {
         session: row.id,
         branch: row.branch.clone(),
         class: spec.sandbox_class.clone(),
-        blueprint,
+        resolved,
     })
 }

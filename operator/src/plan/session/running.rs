@@ -1,4 +1,4 @@
-//! What to do about a Session that has a sandbox.
+//! Plans the next step for a Session that has a live sandbox.
 
 use std::time::Duration;
 
@@ -12,7 +12,8 @@ use super::status::{report, report_trouble};
 use super::{Observed, SessionPlan, Step, offline, suspended};
 use crate::plan::{Plan, pod, pod_health};
 
-/// How long a companion may take to claim a turn, or to save and report one that is past its deadline.
+/// How long a companion may take to claim a turn, or to save and report a turn that is past its deadline. A companion
+/// on a developer's machine may also be offline for this long before its sandbox is ended.
 const GRACE_SECONDS: u64 = 600;
 
 pub fn plan(
@@ -22,11 +23,11 @@ pub fn plan(
     pod: Option<&Pod>,
 ) -> SessionPlan {
     let end = |cause| Plan::Do(Step::EndSandbox(sandbox.id, cause));
-    let death = match &row.companion {
+    let termination_cause = match &row.companion {
         Some(companion) => (companion.silent_seconds > Some(GRACE_SECONDS)).then(|| offline(companion)),
-        None => pod_health::death(pod, observed.now),
+        None => pod_health::termination_cause(pod, observed.now),
     };
-    if let Some(cause) = death {
+    if let Some(cause) = termination_cause {
         return end(cause);
     }
     if let Some(pod) = pod.filter(|pod| !pod::is_owned(pod, observed.session)) {
@@ -56,13 +57,13 @@ pub fn plan(
 }
 
 fn starting(observed: &Observed<'_>, sandbox: &SandboxRow, pod: Option<&Pod>) -> SessionPlan {
-    // The companion keeps setup's own deadline. This is for one that has gone silent.
+    // The companion enforces the setup timeout itself. This limit catches a companion that has stopped responding.
     let for_setup = if sandbox.in_setup { sandbox.settings.setup_timeout_seconds } else { 0 };
     let limit = observed.install.start_timeout + SignedDuration::from_secs(for_setup.cast_signed());
     if sandbox.age_seconds >= limit.unsigned_abs().as_secs() {
-        return Plan::Do(Step::EndSandbox(sandbox.id, pod_health::overdue(pod, limit)));
-    } else if let Some(obstacle) = pod.and_then(pod_health::obstacle) {
-        return report_trouble(observed, SessionPhase::Starting, &obstacle);
+        return Plan::Do(Step::EndSandbox(sandbox.id, pod_health::start_timeout_cause(pod, limit)));
+    } else if let Some(start_blocker) = pod.and_then(pod_health::start_blocker) {
+        return report_trouble(observed, SessionPhase::Starting, &start_blocker);
     }
     let doing = match sandbox.isolation {
         None => "starting its pod",

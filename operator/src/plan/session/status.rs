@@ -1,4 +1,4 @@
-//! A Session's status, from its row and its phase.
+//! Builds a Session's status from its database row and its phase.
 
 use hangar_crds::{Mode, SessionStatus};
 use hangar_domain::outcome::{Cause, SessionPhase};
@@ -6,17 +6,20 @@ use hangar_store::operator::{Isolation, SessionState};
 
 use super::{Observed, SessionPlan, Step, live_sandbox};
 use crate::plan::conditions::{Conditions, READY};
-use crate::plan::{Plan, RARELY, SOON};
+use crate::plan::{LONG_RECHECK, Plan, SHORT_RECHECK};
 
+/// Reports the status, after clearing any problem that is recorded in the session's row.
 pub fn report(observed: &Observed<'_>, phase: SessionPhase, cause: &Cause) -> SessionPlan {
     note(observed, None).unwrap_or_else(|| status(observed, phase, cause))
 }
 
-/// For what the room cannot learn from the database alone.
+/// Reports the status, after recording `cause` in the session's row. Used for problems that only the operator can
+/// see, so that the room can show them.
 pub fn report_trouble(observed: &Observed<'_>, phase: SessionPhase, cause: &Cause) -> SessionPlan {
     note(observed, Some(cause)).unwrap_or_else(|| status(observed, phase, cause))
 }
 
+/// Returns a step that updates the problem recorded in an open session's row, if it differs from `trouble`.
 fn note(observed: &Observed<'_>, trouble: Option<&Cause>) -> Option<SessionPlan> {
     let row =
         observed.row.filter(|row| row.state == SessionState::Open && row.trouble.as_ref() != trouble)?;
@@ -61,14 +64,14 @@ fn status(observed: &Observed<'_>, phase: SessionPhase, cause: &Cause) -> Sessio
             conditions.make("Isolated", isolated, &finding),
         ],
     };
-    let in_motion = matches!(phase, SessionPhase::Pending | SessionPhase::Starting | SessionPhase::Working);
-    // Nothing announces that a companion has gone silent.
+    let is_changing = matches!(phase, SessionPhase::Pending | SessionPhase::Starting | SessionPhase::Working);
+    // No notification is sent when a companion goes offline, so its session is rechecked often.
     let is_online = row.and_then(|row| row.companion.as_ref()).is_some_and(|companion| companion.online);
-    Plan::Report(status, if in_motion || is_online { SOON } else { RARELY })
+    Plan::Report(status, if is_changing || is_online { SHORT_RECHECK } else { LONG_RECHECK })
 }
 
 fn isolation(found: Option<Isolation>) -> (Option<bool>, Cause) {
-    let (truth, reason, message) = match found {
+    let (value, reason, message) = match found {
         None => (None, "NotChecked", "no sandbox has checked its network yet"),
         Some(Isolation::Enforced) => {
             (Some(true), "CanaryBlocked", "the gateway answers, and the canary port does not")
@@ -85,5 +88,5 @@ fn isolation(found: Option<Isolation>) -> (Option<bool>, Cause) {
             (Some(false), "NotIsolated", "the canary port answered: NetworkPolicy is not enforced")
         }
     };
-    (truth, Cause::new(reason, message))
+    (value, Cause::new(reason, message))
 }

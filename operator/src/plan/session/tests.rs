@@ -44,13 +44,14 @@ impl World {
             class: None,
             pods: &self.pods,
             pod_refusal: self.pod_refusal.as_ref(),
-            disowned: false,
+            adoption_refused: false,
             install: &install(),
             now,
         })
     }
 
-    /// Also checks that planning again, later, changes nothing.
+    /// Summarizes the plan as a string. If the plan is a status, also checks that planning again later gives the same
+    /// status.
     fn outcome(mut self) -> String {
         match self.plan_at(now()) {
             Plan::Do(Step::Register(_)) => "register".into(),
@@ -182,7 +183,7 @@ fn only_a_session_that_the_operator_made_is_deleted_when_it_closes() {
 }
 
 #[test]
-fn a_warm_pod_becomes_its_sessions_own() {
+fn a_session_takes_ownership_of_its_warm_pod() {
     assert_eq!(
         World::with_sandbox(json!({}), json!({"metadata": {"ownerReferences": []}})).outcome(),
         "take over"
