@@ -8,7 +8,7 @@ use crate::{NAME, immutable};
 
 const ADVICE: &str = "create another Dispatch";
 
-/// What is asked, of which session, and by whom.
+/// The prompt, the session or repository to run it in, and the person who asks.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, CustomResource, KubeSchema)]
 #[kube(
     group = "hangar.dev",
@@ -48,77 +48,82 @@ const ADVICE: &str = "create another Dispatch";
 )]
 #[serde(rename_all = "camelCase")]
 pub struct DispatchSpec {
-    /// The Session in which this is a turn. The dispatch waits until it exists. Turns run one at a time,
-    /// in the order in which they were created.
+    /// The name of the Session in which to run this dispatch as a turn. The dispatch waits until that Session exists.
+    /// A session's turns run one at a time, in the order in which they were created.
     #[schemars(length(max = 253), regex(pattern = NAME))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub session: Option<String>,
-    /// The Repository of a job, which is a dispatch with no session.
+    /// The name of the Repository on which to run this dispatch as a job. A job has no session, so set either this
+    /// field or `session`.
     #[schemars(length(max = 253), regex(pattern = NAME))]
     pub repository: Option<String>,
-    /// A job's branch. If absent, a new one under `hangar/job/`.
+    /// The branch that a job works on. If absent, the job gets a new branch under `hangar/job/`.
     #[schemars(length(max = 255))]
     pub branch: Option<String>,
-    /// For admins: give a job its branch although it is someone else's.
+    /// For admins: lets a job use `branch` even if that branch belongs to someone else.
     #[serde(default)]
     pub take_branch: bool,
-    /// The email address of whoever asks. They become the author of the turn's commits.
+    /// The email address of the person who makes the request. That person is the author of the turn's commits.
     #[schemars(length(max = 320))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub person: Option<String>,
-    /// The request, up to 128 KiB.
+    /// The request to the agent, up to 128 KiB.
     #[schemars(length(min = 1, max = 131072))]
     pub prompt: Option<String>,
-    /// Stops the dispatch. A turn's work so far is committed and pushed, and a job's is not.
+    /// Set to true to stop the dispatch. A cancelled turn's work so far is committed and pushed. A cancelled job's
+    /// work is not.
     #[serde(default)]
     pub cancel: bool,
-    /// Set by the operator, and by no one else, on a resource that mirrors a request made on the web.
+    /// The id of the web request that this resource mirrors. Only the operator may set this field.
     #[schemars(length(max = 36))]
     pub request: Option<String>,
 }
 
-/// What Hangar has observed.
+/// The state of the dispatch, as Hangar last observed it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct DispatchStatus {
-    /// Every phase but `Queued` and `Running` is final.
+    /// The dispatch's progress. Every phase except `Queued` and `Running` is final.
     #[serde(default)]
     pub phase: DispatchPhase,
     /// The dispatch's id in Hangar's database and audit log.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub id: Option<String>,
-    /// Its place among dispatches created in the same second, kept while it waits for its session.
+    /// Orders dispatches that were created in the same second. Set only while the dispatch is waiting to be recorded
+    /// in the database, for example until its Session exists.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub order: Option<i64>,
-    /// The agent's answer, cut at 16 KiB. Absent for a request made on the web.
+    /// The agent's answer, truncated to 16 KiB. Absent for a request made on the web.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reply: Option<String>,
-    /// The branch that it works on.
+    /// The branch that the dispatch works on.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub branch: Option<String>,
-    /// The branch's tip on the forge when the turn ended. Absent if nothing has been pushed yet.
+    /// The commit at the tip of the branch on the forge when the turn ended. Absent if nothing has been pushed yet.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub commit: Option<String>,
-    /// `Direct` if its sandbox holds the forge's token.
+    /// `Direct` if the Repository is in direct mode, in which the sandbox holds the forge's token. Otherwise absent.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mode: Option<String>,
-    /// The address of its branch's pull request.
+    /// The URL of the branch's pull request.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pull_request: Option<String>,
-    /// What happened to the branch outside Hangar before this turn: `FastForwarded`, `AlreadyIncluded`,
+    /// How the branch was changed outside Hangar before this turn. The reason is `FastForwarded`, `AlreadyIncluded`,
     /// `Diverged` or `Deleted`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub outside_change: Option<Cause>,
-    /// What the turn used, as the gateway metered it. Where it did not, as the CLI reports it.
+    /// The turn's token usage and cost, as metered by the gateway. If the gateway did not meter the turn, these are
+    /// the figures that the Claude Code CLI reported.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub usage: Option<DispatchUsage>,
-    /// When a sandbox claimed it.
+    /// When a sandbox claimed the dispatch and began to run it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub started_at: Option<Time>,
-    /// When it reached a final phase.
+    /// When the dispatch reached a final phase.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub finished_at: Option<Time>,
-    /// `Complete` turns true at any end. Its message says how it ended, or what it waits for.
+    /// `Complete` becomes true when the dispatch ends, whether or not it succeeded. Its message says how the dispatch
+    /// ended, or what it is waiting for.
     #[serde(default)]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
@@ -127,7 +132,7 @@ pub struct DispatchStatus {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct DispatchUsage {
-    /// Tokens sent, apart from those read from or written to the prompt cache.
+    /// Input tokens, excluding those read from or written to the prompt cache.
     pub input_tokens: i64,
     /// Tokens that the model wrote.
     pub output_tokens: i64,
@@ -135,7 +140,7 @@ pub struct DispatchUsage {
     pub cache_read_input_tokens: i64,
     /// Tokens written to the prompt cache.
     pub cache_creation_input_tokens: i64,
-    /// In US dollars, as a decimal.
+    /// The cost in US dollars, as a decimal string.
     pub cost_usd: String,
 }
 

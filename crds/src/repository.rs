@@ -32,63 +32,66 @@ use crate::{ConfigurationStatus, NAME, immutable};
 #[x_kube(validation = immutable("url", "create another Repository"))]
 #[serde(rename_all = "camelCase")]
 pub struct RepositorySpec {
-    /// The HTTPS or HTTP address to clone from, with no user name or password in it.
+    /// The HTTPS or HTTP URL to clone from. It must not contain a user name or a password.
     #[schemars(length(min = 1, max = 2048))]
     pub url: String,
-    /// Which forge serves the repository. `Plain` has no pull requests and no issues.
+    /// The kind of forge that hosts the repository. `Plain` is any git server, without pull requests or issues.
     #[serde(default)]
     pub forge: Forge,
-    /// A name from the chart's `credentials` value, whose `urlPrefix` must cover `url`.
+    /// The name of an entry in the chart's `credentials` value. `url` must be at or under that entry's `urlPrefix`.
     #[schemars(length(min = 1, max = 63))]
     pub credential: String,
     /// The branch that sessions start from. No sandbox may push to it.
     #[serde(default = "main")]
     #[schemars(length(min = 1, max = 255))]
     pub default_branch: String,
-    /// Other branches that no sandbox may push to. `*` matches any run of characters, slashes too, and
-    /// `?` any one. Letter case is ignored.
+    /// Patterns for other branches that no sandbox may push to. `*` matches any sequence of characters, including
+    /// slashes, and `?` matches any one character. Matching ignores case.
     #[serde(default)]
     #[schemars(length(max = 256))]
     pub protected_branches: Vec<String>,
-    /// Who may name a session's branch.
+    /// Who may choose a session's branch name instead of getting a generated one.
     #[serde(default)]
     pub custom_branches: CustomBranches,
-    /// The people and groups who may use the repository and see its sessions, admins no more than others.
-    /// If absent, the whole roster.
+    /// The people and groups who may use the repository and see its sessions. Admins are not exempt from this list.
+    /// If absent, everyone on the roster has access.
     pub access: Option<Access>,
-    /// In `Direct` mode sandboxes hold the forge's token, and no rule of Hangar's binds their pushes. It takes a
-    /// credential that the chart's values mark as `direct`.
+    /// How sandboxes reach the forge. In `Gateway` mode the gateway holds the forge's token and checks every push. In
+    /// `Direct` mode sandboxes hold the token, and Hangar enforces no rules on their pushes. `Direct` requires a
+    /// credential that is marked `direct` in the chart's values.
     #[serde(default)]
     pub mode: Mode,
-    /// The SandboxClass of its sessions. If no SandboxClass is named `default`, that name means the
-    /// chart's `sandbox` values.
+    /// The name of the SandboxClass for this repository's sandboxes. If no SandboxClass named `default` exists,
+    /// `default` means the chart's `sandbox.defaults`.
     #[serde(default = "default_class")]
     #[schemars(length(max = 253), regex(pattern = NAME))]
     pub sandbox_class: String,
     /// A bash command that runs in each new sandbox, after the checkout and before the agent.
     #[schemars(length(max = 65536))]
     pub setup: Option<String>,
-    /// Makes the clone a partial one, which fetches the rest on use: `blob:none`, `blob:limit=1m` or `tree:0`.
+    /// A filter for a partial clone, which fetches the omitted objects on demand: `blob:none`, `blob:limit=1m` or
+    /// `tree:0`.
     #[schemars(length(max = 32), regex(pattern = r"^(blob:none|blob:limit=[0-9]+[kmgKMG]?|tree:[0-9]+)$"))]
     pub clone_filter: Option<String>,
-    /// Folders to check out, besides the files at the top. If absent, all.
+    /// The folders to include in a sparse checkout, in addition to the top-level files. If absent, everything is
+    /// checked out.
     #[serde(default)]
     #[schemars(length(max = 256), inner(length(max = 1024)))]
     pub sparse_paths: Vec<String>,
-    /// A bash command that a job must pass. Sessions do not run it.
+    /// A bash command that must succeed for a job to succeed. Sessions do not run it.
     #[schemars(length(max = 65536))]
     pub check: Option<String>,
-    /// How many tries a job's agent gets to pass `check`, the first among them.
+    /// How many attempts a job's agent gets to pass `check`, including the first.
     #[serde(default = "default_tries")]
     #[schemars(range(min = 1, max = 10))]
     pub check_tries: u8,
-    /// Lets people with write access start jobs from the forge's issues. It takes a webhook.
+    /// Lets people with write access to the repository start jobs from issues on the forge. Requires a webhook.
     pub issues: Option<Issues>,
-    /// How the gateway looks for secrets in its pushes.
+    /// Settings for the gateway's scan for secrets in pushes to this repository.
     pub secret_scan: Option<SecretScan>,
-    /// Limits on its spending, in place of those in the chart's `model.budgets`.
+    /// Spending limits for this repository. They override the chart's `model.budgets`.
     pub budget: Option<Budget>,
-    /// Other Repositories that its sandboxes may fetch, such as submodules.
+    /// The names of other Repositories that this repository's sandboxes may fetch, such as its submodules.
     #[serde(default)]
     #[schemars(length(max = 256))]
     pub also_read: Vec<String>,
@@ -104,7 +107,7 @@ fn default_class() -> String {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Issues {
-    /// Adding this label to an issue starts a job, as a mention of @claude does.
+    /// Adding this label to an issue starts a job. Mentioning @claude also starts one.
     #[serde(default = "default_label")]
     #[schemars(length(min = 1, max = 255))]
     pub label: String,
@@ -113,12 +116,12 @@ pub struct Issues {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct SecretScan {
-    /// Files and folders that may hold what looks like a secret, such as `tests/fixtures` or `*.example`. `*` also
-    /// matches slashes.
+    /// Files and folders that may contain text that looks like a secret, such as `tests/fixtures` or `*.example`. `*`
+    /// also matches slashes.
     #[serde(default)]
     #[schemars(length(max = 256), inner(length(max = 1024)))]
     pub allow_paths: Vec<String>,
-    /// What becomes of a push that is too large to scan. One that is allowed is audited.
+    /// Whether to refuse or allow a push that is too large to scan. An allowed push is recorded in the audit log.
     #[serde(default)]
     pub too_large: TooLarge,
 }
@@ -133,10 +136,10 @@ pub enum TooLarge {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Budget {
-    /// US dollars for one dispatch.
+    /// The spending limit for one dispatch, in US dollars.
     #[schemars(range(min = 0.000001))]
     pub per_dispatch: Option<f64>,
-    /// US dollars for all work on the repository in one day, in UTC.
+    /// The spending limit for all work on the repository in one UTC day, in US dollars.
     #[schemars(range(min = 0.000001))]
     pub per_day: Option<f64>,
 }
@@ -165,11 +168,11 @@ pub enum Mode {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Access {
-    /// Email addresses.
+    /// The email addresses of the people who have access.
     #[serde(default)]
     #[schemars(inner(regex(pattern = r"^\s*[^@<>\s]+@[^@<>\s]+\s*$")))]
     pub people: Vec<String>,
-    /// Groups at the identity provider, spelt as it spells them.
+    /// The groups that have access, spelt exactly as the identity provider spells them.
     #[serde(default)]
     pub groups: Vec<String>,
 }

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{ConfigurationStatus, DURATION};
 
-/// How sandboxes are run. A field left out takes the chart's `sandbox` value. Changes apply to new
-/// sandboxes.
+/// How sandboxes are run. An omitted field takes its value from the chart's `sandbox.defaults`. Changes apply only to
+/// new sandboxes.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, CustomResource, KubeSchema)]
 #[kube(
     group = "hangar.dev",
@@ -36,50 +36,55 @@ use crate::{ConfigurationStatus, DURATION};
 )]
 #[serde(rename_all = "camelCase")]
 pub struct SandboxClassSpec {
-    /// The sandbox's image: any with glibc, bash and git. Hangar adds the companion and the CLI, and runs
-    /// them as user 1000 with a read-only root.
+    /// The sandbox's container image. Any image with glibc, bash and git works. Hangar adds its companion program and
+    /// the Claude Code CLI, and runs them as user 1000 with a read-only root filesystem.
     pub image: Option<String>,
-    /// The sandbox's CPU and memory.
+    /// The sandbox's CPU and memory requests and limits.
     pub resources: Option<Resources>,
-    /// Room for the checkout, the home folder and /tmp together, such as `20Gi`. It is reserved on the node,
-    /// and a sandbox that uses more is evicted.
+    /// The total disk space for the checkout, the home folder and /tmp, such as `20Gi`. The space is reserved on the
+    /// node, and a sandbox that uses more is evicted.
     #[schemars(length(max = 32), regex(pattern = r"^[0-9]+(\.[0-9]+)?[MGT]i?$"))]
     pub disk_size: Option<String>,
-    /// A stronger runtime, such as gVisor or Kata.
+    /// The RuntimeClass for the sandbox's pod. Use it for stronger isolation, such as gVisor or Kata.
     pub runtime_class_name: Option<String>,
     /// Labels that the sandbox's node must have.
     pub node_selector: Option<BTreeMap<String, String>>,
     /// Node taints that the sandbox tolerates.
     pub tolerations: Option<Vec<Toleration>>,
-    /// Literal values for `setup` and the agent, added to the chart's. The agent can read them.
+    /// Environment variables for the Repository's `setup` command and the agent, in addition to those in the chart's
+    /// `sandbox.defaults`. The values are literal, and the agent can read them.
     #[serde(default)]
     #[schemars(length(max = 256))]
     pub env: Vec<EnvVar>,
-    /// The model that the CLI asks for. If absent, the CLI's own default.
+    /// The model that the Claude Code CLI requests. If absent, the CLI uses its own default.
     pub model: Option<String>,
-    /// How many started sandboxes to keep waiting. Each is given to one session, once.
+    /// How many sandboxes to start in advance and keep waiting for sessions. Each is given to one session and never
+    /// reused.
     #[schemars(range(max = 1000))]
     pub warm: Option<u16>,
-    /// How long a session may idle before it gives up its pod. `0s` is for ever.
+    /// How long a session may be idle before it is suspended and its pod is deleted. `0s` turns the timeout off.
     #[schemars(length(max = 32), regex(pattern = DURATION))]
     pub idle_timeout: Option<String>,
     /// How long one turn may run, such as `90s`, `45m` or `1h30m`.
     #[schemars(length(max = 32), regex(pattern = DURATION))]
     pub dispatch_timeout: Option<String>,
-    /// How long a Repository's `setup` may run.
+    /// How long a Repository's `setup` command may run.
     #[schemars(length(max = 32), regex(pattern = DURATION))]
     pub setup_timeout: Option<String>,
-    /// Hosts that a sandbox may reach through the gateway, besides the chart's: `example.org` or `*.example.org`, on
-    /// ports 80 and 443, or either with `:PORT`. The agent can send them whatever it can read.
+    /// Hosts that a sandbox may reach through the gateway, in addition to those in the chart's `sandbox.defaults`.
+    /// `example.org` or `*.example.org` allows ports 80 and 443. Add `:PORT` to either form to name the port. The
+    /// agent can send these hosts anything that it can read.
     #[serde(default)]
     #[schemars(length(max = 256))]
     pub allow_hosts: Vec<String>,
-    /// The models that a sandbox may ask for, such as `claude-sonnet-*`. If neither this nor the chart has any, all.
+    /// The models that a sandbox may request, such as `claude-sonnet-*`. A non-empty list replaces the one in the
+    /// chart's `sandbox.defaults`. If both are empty, every model is allowed.
     #[serde(default)]
     #[schemars(length(max = 256))]
     pub allow_models: Vec<String>,
-    /// What may run at the provider, past the network policy: a tool such as `web_search` or `web_fetch`, or
-    /// `mcp_servers`, `container` or `url_sources`. It takes the place of the chart's list.
+    /// The features that a request may run at the model provider, where the network policy does not apply: a tool
+    /// such as `web_search` or `web_fetch`, or `mcp_servers`, `container` or `url_sources`. A non-empty list replaces
+    /// the one in the chart's `sandbox.defaults`.
     #[serde(default)]
     #[schemars(length(max = 256))]
     pub allow_provider_tools: Vec<String>,
@@ -91,20 +96,21 @@ impl SandboxClass {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Resources {
-    /// What the scheduler reserves, as for any container.
+    /// The resources that the scheduler reserves for the sandbox, as for any container.
     #[serde(default)]
     pub requests: BTreeMap<String, IntOrString>,
-    /// What the sandbox may not exceed.
+    /// The resource limits that the sandbox may not exceed.
     #[serde(default)]
     pub limits: BTreeMap<String, IntOrString>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct EnvVar {
-    /// Names that start with `HANGAR_`, and those that point the CLI at the gateway, are refused.
+    /// The variable's name. Hangar refuses names that it sets itself: `HOME`, those that start with `HANGAR_`, and
+    /// those that point the Claude Code CLI at the gateway.
     #[schemars(length(max = 256), regex(pattern = r"^[A-Za-z_][A-Za-z0-9_]*$"))]
     pub name: String,
-    /// Used as it stands: `$(NAME)` is not expanded.
+    /// The variable's literal value. `$(NAME)` is not expanded.
     #[serde(default)]
     #[schemars(length(max = 65536))]
     pub value: String,

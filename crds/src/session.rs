@@ -8,7 +8,7 @@ use crate::{NAME, immutable};
 
 const ADVICE: &str = "create another Session";
 
-/// What the session works on, and for whom.
+/// The repository and branch that the session works on, and the person it belongs to.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, CustomResource, KubeSchema)]
 #[kube(
     group = "hangar.dev",
@@ -41,34 +41,36 @@ const ADVICE: &str = "create another Session";
 )]
 #[serde(rename_all = "camelCase")]
 pub struct SessionSpec {
-    /// The name of a Repository. The session waits until it exists.
+    /// The name of the Repository to work on. The session waits until that Repository exists.
     #[schemars(length(max = 253), regex(pattern = NAME))]
     pub repository: String,
-    /// The email address of someone on the roster. If absent, the session and its branches are nobody's.
+    /// The email address of the session's owner, who must be on the roster. If absent, the session and its branches
+    /// have no owner.
     #[schemars(length(max = 320))]
     pub person: Option<String>,
-    /// The branch to start or continue. If absent, a new one under `hangar/session/`.
+    /// The branch to create or continue. If absent, the session gets a new branch under `hangar/session/`.
     #[schemars(length(max = 255))]
     pub branch: Option<String>,
-    /// Where a new branch starts. If absent, the Repository's default branch.
+    /// The branch that a new branch is created from. Defaults to the Repository's default branch.
     #[schemars(length(max = 255))]
     pub base_branch: Option<String>,
-    /// For admins: use the branch although someone else's sandbox created, pushed to or holds it.
+    /// For admins: lets the session use `branch` even if someone else's sandbox created it, pushed to it or holds it.
     #[serde(default)]
     pub take_branch: bool,
-    /// Runs the session with no sandbox, on the machine of this companion: the person's own, or one that
-    /// allows them.
+    /// The name of a companion on a developer's own machine. The session runs on that machine, with no sandbox. The
+    /// companion must belong to `person`, or its owner must have allowed `person` to use it.
     #[schemars(length(max = 253))]
     pub companion: Option<String>,
-    /// Give up the pod whenever there is no work, and keep the branch and the conversation.
+    /// If true, the session's pod is deleted whenever the session has no work. The branch and the conversation are
+    /// kept.
     #[serde(default)]
     pub suspend: bool,
-    /// Set by the operator, and by no one else, on a resource that mirrors a request made on the web.
+    /// The id of the web request that this resource mirrors. Only the operator may set this field.
     #[schemars(length(max = 36))]
     pub request: Option<String>,
 }
 
-/// What Hangar has observed.
+/// The state of the session, as Hangar last observed it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct SessionStatus {
@@ -81,24 +83,24 @@ pub struct SessionStatus {
     /// The branch that the session holds.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub branch: Option<String>,
-    /// The sandbox's pod, while there is one.
+    /// The name of the sandbox's pod, while the session has one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pod: Option<String>,
-    /// The session's room, if the chart's `server.publicUrl` is set.
+    /// The URL of the session's room. Present only if the chart's `server.publicUrl` is set.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub url: Option<String>,
-    /// `Direct` if its sandbox holds the forge's token.
+    /// `Direct` if the Repository is in direct mode, in which the sandbox holds the forge's token. Otherwise absent.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mode: Option<String>,
-    /// The address of its branch's pull request.
+    /// The URL of the branch's pull request.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pull_request: Option<String>,
-    /// What happened to the branch outside Hangar before the latest turn: `FastForwarded`, `AlreadyIncluded`,
-    /// `Diverged` or `Deleted`.
+    /// How the branch was changed outside Hangar before the latest turn. The reason is `FastForwarded`,
+    /// `AlreadyIncluded`, `Diverged` or `Deleted`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub outside_change: Option<Cause>,
-    /// `Admitted`: it holds its branch. `Isolated`: its sandbox passed the network check. `Ready`: its
-    /// sandbox takes dispatches.
+    /// `Admitted` is true while the session holds its branch. `Isolated` is true if its sandbox passed the network
+    /// isolation check. `Ready` is true while its sandbox accepts dispatches.
     #[serde(default)]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,

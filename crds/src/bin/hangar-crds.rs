@@ -1,4 +1,5 @@
-//! `hangar-crds FOLDER [VALUES PAGES]` writes the custom resource definitions there, and the reference pages.
+//! `hangar-crds FOLDER [VALUES PAGES]` writes the CustomResourceDefinitions to FOLDER. Given the chart's values file
+//! and a second folder, it also writes the reference pages there.
 
 use std::fs;
 use std::path::PathBuf;
