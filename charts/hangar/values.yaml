@@ -1,55 +1,60 @@
-# These comments become docs/reference/values.md, by `make crds`.
+# `make crds` generates docs/reference/values.md from these comments.
 
 image:
-  # Required: where `make images` pushed, such as `registry.example.com/hangar`.
+  # Required. The registry that `make images` pushed to, such as `registry.example.com/hangar`.
   registry: ""
-  # Defaults to the chart's appVersion.
+  # The tag of Hangar's images. Defaults to the chart's appVersion.
   tag: ""
-  # For Hangar's own pods and for sandboxes.
+  # The image pull policy for Hangar's own pods and for sandboxes.
   pullPolicy: IfNotPresent
-  # Names of Secrets, which must exist in the release's namespace and in the sandbox namespace.
+  # Names of image pull Secrets. Each must exist in both the release's namespace and the sandbox namespace.
   pullSecrets: []
 
-# An upgrade applies only what changed here, so it undoes nothing that an admin did. Removing someone ends their
-# sign-ins, tokens and sessions.
+# The people who may sign in. An upgrade applies only the entries that changed, so it does not undo changes that an
+# admin made on the web. Removing someone ends their sign-ins, tokens and sessions.
 roster:
   # Email addresses of the first admins.
   admins: []
-  # Email addresses of anyone else to admit.
+  # Email addresses of the other people who may sign in.
   members: []
 
-# Forge credentials by name, such as `acme: {urlPrefix: "https://github.com/acme/", secretName: forge-token}`.
-# A Repository names one. Secrets are in the release's namespace, and are read on use.
-# - `urlPrefix`: the only URLs that it is sent to.
-# - `secretName`, `secretKey` (`token`): the token, or a GitHub App's private key.
-# - `username` (`x-access-token`): what git sends with it.
-# - `githubApp`: `{appId: 123456}`, for an app.
-# - `apiUrl`: the forge's API, where that does not follow from the address.
-# - `webhookSecretName`, `webhookSecretKey` (`secret`): turns on `/api/webhooks/NAME`.
-# - `direct`: if true, sandboxes get it, and only Repositories in direct mode may name it.
+# Forge credentials by name, such as `acme: {urlPrefix: "https://github.com/acme/", secretName: forge-token}`. Each
+# Repository names the credential that it uses. The Secrets must be in the release's namespace, and are read on each
+# use. Each entry has these fields, with defaults in parentheses:
+# - `urlPrefix`: the credential is sent only to URLs under this prefix.
+# - `secretName`, `secretKey` (`token`): the Secret and key that hold the token, or a GitHub App's private key.
+# - `username` (`x-access-token`): the user name that git sends with the token.
+# - `githubApp`: set to `{appId: 123456}` to authenticate as a GitHub App.
+# - `apiUrl`: the URL of the forge's API, if it cannot be derived from the repository's URL.
+# - `webhookSecretName`, `webhookSecretKey` (`secret`): the Secret and key that hold the webhook secret. Setting them
+# turns on `/api/webhooks/NAME`.
+# - `direct`: if true, sandboxes are given the credential, and only Repositories in direct mode may use it.
 credentials: {}
 
 model:
-  # The model API, or your own gateway in front of it. Any path is kept.
+  # The URL of the model API, or of your own gateway in front of it. A path in the URL is kept as a prefix.
   url: https://api.anthropic.com
-  # A Secret in the release's namespace with the API key.
+  # The name of a Secret in the release's namespace that holds the model API key.
   secretName: ""
-  # The key's name in that Secret.
+  # The key under which the Secret `model.secretName` holds the API key.
   secretKey: key
-  # The header that carries the key, and after a colon any word that goes before it: `Authorization: Bearer`.
+  # The HTTP header that carries the API key. To put a scheme before the key, add it after a colon:
+  # `Authorization: Bearer`.
   authHeader: x-api-key
-  # In US dollars. A day is one in UTC. Set one to null for no limit. A Repository's `budget` outranks the first and last.
+  # Spending limits in US dollars. Days are in UTC. Set a limit to null to remove it. A Repository's `budget`
+  # overrides `perDispatch` and `perRepositoryPerDay`.
   budgets:
-    # One turn, or one job.
+    # The limit for one turn or one job.
     perDispatch: 50
-    # All that one person asks for.
+    # The daily limit for all work that one person requests.
     perPersonPerDay: 300
-    # All work on one repository, that with no person too.
+    # The daily limit for all work on one repository, including work that names no person.
     perRepositoryPerDay: 1000
-  # US dollars for a million tokens, by the model's name less its date. Check them against what you pay. `cacheRead`
-  # defaults to 0.1 times `input`, and `cacheWrite` to 1.25 times. A request in fast mode is priced as `NAME:fast`.
+  # Prices in US dollars per million tokens, by model name without its date suffix. Check them against what you pay.
+  # `cacheRead` defaults to 0.1 times `input`, and `cacheWrite` to 1.25 times `input`. A request in fast mode uses the
+  # entry `NAME:fast`.
   prices:
-    # Any model that is not listed.
+    # The price of any model that is not listed.
     unknown: {input: 15, output: 75}
     "unknown:fast": {input: 30, output: 150}
     claude-fable-5: {input: 10, output: 50}
@@ -68,105 +73,114 @@ model:
     claude-sonnet-5-5: {input: 2, output: 10, cacheRead: 0.1}
 
 sandbox:
-  # Holds the Repositories, SandboxClasses, Sessions, Dispatches and sandbox pods, and nothing else.
-  # All of its traffic is denied by default.
+  # The namespace for Repositories, SandboxClasses, Sessions, Dispatches and sandbox pods. Put nothing else in it. All
+  # network traffic in it is denied by default.
   namespace: hangar-sandboxes
-  # If you make it yourself, label it `pod-security.kubernetes.io/enforce: restricted`.
+  # Whether the chart creates the sandbox namespace. If you create it yourself, label it
+  # `pod-security.kubernetes.io/enforce: restricted`.
   createNamespace: true
-  # From a pod's creation to the end of its clone.
+  # How long a sandbox may take to start, from the creation of its pod to the end of its clone.
   startTimeout: 15m
-  # Sandboxes at once. Work beyond these waits in order. Warm sandboxes fill only the room that is left.
+  # Limits on the number of sandboxes that run at once. Work beyond a limit waits in a queue. Warm sandboxes use only
+  # the capacity that is left over.
   limits:
-    # For everyone together.
+    # The limit for the whole install.
     perInstall: 100
-    # All work with no person counts as one person's.
+    # The limit for each person. All work that names no person shares one such limit.
     perPerson: 20
-  # On a cluster that ignores NetworkPolicy, no agent runs unless this is true.
+  # Set to true to let agents run on a cluster that does not enforce NetworkPolicy. Otherwise no agent runs on such a
+  # cluster.
   runAgentsWithoutNetworkIsolation: false
-  # On every sandbox pod. These keep a node autoscaler from ending a turn.
+  # Annotations for every sandbox pod. The defaults stop node autoscalers from evicting a pod during a turn.
   podAnnotations:
     cluster-autoscaler.kubernetes.io/safe-to-evict: "false"
     karpenter.sh/do-not-disrupt: "true"
-  # What a SandboxClass leaves out: any field of its spec but `warm`. The image defaults to hangar-companion.
+  # Defaults for the fields that a SandboxClass omits. Any field of its spec except `warm` can be set here. `image`
+  # defaults to the hangar-companion image.
   defaults:
     dispatchTimeout: 60m
     setupTimeout: 10m
     idleTimeout: 30m
     resources: {requests: {cpu: 250m, memory: 512Mi}, limits: {memory: 4Gi}}
 
-# How Kubernetes users relate to people. A user may name only themselves in `spec.person`, unless RBAC
-# lets them `impersonate` the resource `people` in the group hangar.dev.
+# Maps Kubernetes users to people on the roster. A user may name only themselves in `spec.person`, unless RBAC lets
+# them `impersonate` the resource `people` in the API group hangar.dev.
 kubernetesUsers:
   # RBAC subjects who may create Sessions and Dispatches, and so run code in a sandbox.
   subjects: []
-  # A user's name, less this prefix, is taken for their email address.
+  # A prefix to strip from a Kubernetes user name. The rest of the name is taken as the user's email address.
   namePrefix: ""
-  # User names that are not addresses, each with the person it stands for.
+  # Maps Kubernetes user names that are not email addresses to the email addresses of their people.
   people: {}
 
 database:
-  # A Secret with `migrate-url`, `app-url`, `gateway-url`, `operator-url` and `retention-url`, for a Postgres of your own.
-  # With none, the chart runs one.
+  # To use your own Postgres, the name of a Secret with the keys `migrate-url`, `app-url`, `gateway-url`,
+  # `operator-url` and `retention-url`. If empty, the chart runs a bundled Postgres.
   existingSecret: ""
-  # For a Postgres of your own, unless a URL has its own `sslmode`.
+  # The `sslmode` for connections to your own Postgres. An `sslmode` in a connection URL overrides it.
   sslMode: verify-full
-  # A ConfigMap whose `ca.crt` has signed that Postgres's certificate.
+  # The name of a ConfigMap whose `ca.crt` is the CA that signed the certificate of your own Postgres.
   caConfigMap: ""
-  # One pod, with no backups of its own and no TLS.
+  # The bundled Postgres. It is a single pod, with no backups of its own and no TLS.
   bundled:
     image: postgres:17-bookworm
     storage: 10Gi
-    # Defaults to the cluster's default class.
+    # The StorageClass of the database's volume. Defaults to the cluster's default class.
     storageClassName: ""
     resources: {requests: {cpu: 100m, memory: 256Mi}}
 
 server:
-  # Each of the three services gets a disruption budget once it has more than one.
+  # The number of server pods. The server, the gateway and the operator each get a PodDisruptionBudget when they have
+  # more than one replica.
   replicas: 1
-  # Where people reach it, such as `https://hangar.example.com`. Sign-in, the two routes below, and links from resources
-  # and pull requests need it.
+  # The URL at which people reach the server, such as `https://hangar.example.com`. Required for sign-in, for
+  # `server.ingress` and `server.httpRoute`, and for links from resources and pull requests.
   publicUrl: ""
   # An Ingress for the host of `publicUrl`.
   ingress:
     enabled: false
     className: ""
     annotations: {}
-    # Its certificate. With none, the controller's default applies.
+    # The name of the Secret with the Ingress's TLS certificate. If empty, the ingress controller uses its default
+    # certificate.
     tlsSecretName: ""
   # A Gateway API route for the host of `publicUrl`.
   httpRoute:
-    # Turns it on. Name a listener that has TLS: `[{name: public, namespace: gateways, sectionName: https}]`.
+    # The Gateways to attach the route to. Setting this creates the route. Name a listener that has TLS:
+    # `[{name: public, namespace: gateways, sectionName: https}]`.
     parentRefs: []
     annotations: {}
-  # OpenID Connect. Register the client with the redirect URI `PUBLIC-URL/auth/callback`.
+  # Sign-in with OpenID Connect. Register the client with the redirect URI `PUBLIC-URL/auth/callback`.
   oidc:
     issuer: ""
     clientId: ""
-    # A Secret in the release's namespace with the client's secret. A public client has none.
+    # The name of a Secret in the release's namespace that holds the client secret. Leave it empty for a public
+    # client.
     secretName: ""
     secretKey: client-secret
-    # Besides openid. Many providers also need `groups` before they tell of any.
+    # Scopes to request in addition to `openid`. Many providers report a person's groups only if you add `groups`.
     scopes: [email, profile]
     groupsClaim: groups
-    # People in these groups are admitted when they sign in.
+    # People in these groups are added to the roster when they sign in.
     groups:
       admins: []
       members: []
-    # Only for a provider that never sends `email_verified`, and lets no one choose their own address.
+    # Treats every email address as verified. Set it only if the provider never sends `email_verified` and does not
+    # let people choose their own address.
     assumeEmailVerified: false
-    # A ConfigMap whose `ca.crt` the server trusts besides the public authorities.
+    # The name of a ConfigMap whose `ca.crt` the server trusts in addition to the public CAs.
     caConfigMap: ""
-  # For each person, across all replicas.
+  # Rate limits for each person, counted across all replicas.
   rateLimits:
     messagesPerMinute: 300
     dispatchesPerMinute: 60
     signInsPerMinute: 120
-  # Set to `anyone-can-sign-in-as-anyone` for a sign-in with no password, behind something that already
-  # authenticates. The web port then listens on the pod's loopback, for `kubectl port-forward`.
+  # Set to `anyone-can-sign-in-as-anyone` to allow sign-in with no password. Use it only behind something that already
+  # authenticates people. The web port then listens only on the pod's loopback interface, for `kubectl port-forward`.
   trustedLogin: ""
-  # Opens that port to the network too.
+  # With `server.trustedLogin`, makes the web port listen on the network too, not only on loopback.
   trustedLoginBeyondLoopback: false
-  # For the web port.
+  # The Service for the web port.
   service:
     type: ClusterIP
     nodePort: null
@@ -175,87 +189,94 @@ server:
 gateway:
   replicas: 1
   tls:
-    # Turns on TLS between sandboxes and the gateway. The Secret has `tls.crt`, `tls.key` and `ca.crt`, for the name
-    # `RELEASE-gateway.NAMESPACE.svc`, where a release without `hangar` in its name gets `-hangar` added.
+    # The name of a Secret that turns on TLS between sandboxes and the gateway. It must have `tls.crt`, `tls.key` and
+    # `ca.crt`. The certificate must be valid for `RELEASE-gateway.NAMESPACE.svc`, where RELEASE is the release's
+    # name, followed by `-hangar` if that name does not contain `hangar`.
     secretName: ""
-  # A ConfigMap whose `ca.crt` the gateway trusts besides the public authorities.
+  # The name of a ConfigMap whose `ca.crt` the gateway trusts in addition to the public CAs.
   caConfigMap: ""
   # An outbound HTTP proxy for the forge, the model API and allowed hosts.
   proxy:
     url: ""
-    # The hosts that bypass it, with commas between them.
+    # A comma-separated list of hosts that bypass the proxy.
     noProxy: ""
-  # Where a SandboxClass's `allowHosts` may resolve to. Private, loopback and link-local addresses are refused.
+  # Restricts the addresses that the hosts in a SandboxClass's `allowHosts` may resolve to. Private, loopback and
+  # link-local addresses are refused by default.
   egress:
     # Private networks to allow, such as a package mirror's.
     allowNetworks: []
-    # Public ones to refuse. Name your pods', Services' and nodes' ranges here if they are not private.
+    # Public networks to refuse. List your pod, Service and node ranges here if they are not private.
     denyNetworks: []
-    # Open at once, at each gateway replica.
+    # How many connections to allowed hosts one sandbox may have open at once, per gateway replica.
     maxConnectionsPerSandbox: 256
-  # For one push, and for one LFS object.
+  # The maximum size of one push, and of one Git LFS object.
   maxPushMiB: 2048
-  # A push that unpacks to more is too large to scan for secrets.
+  # A push that unpacks to more than this size counts as too large to scan for secrets.
   maxScanMiB: 2048
-  # So is one whose scan takes longer.
+  # A push whose scan for secrets takes longer than this counts as too large to scan.
   maxScanSeconds: 120
-  # Git and model requests at once, at each replica.
+  # How many git and model requests one sandbox may have in flight at once, per gateway replica.
   maxRequestsPerSandbox: 64
-  # How long the forge may take to apply a push whose report was lost.
+  # How long the gateway waits for a push to appear on the forge when the forge's response was lost. If the branch has
+  # not moved by then, the push is recorded as rejected.
   settleAfterSeconds: 600
   resources: {requests: {cpu: 50m, memory: 128Mi}, limits: {memory: 1Gi}}
 
 operator:
-  # One leads, and the others stand by.
+  # The number of operator pods. One is the leader, and the others are on standby.
   replicas: 1
-  # For the Dispatch resources that mirror the web. Their history stays in Postgres.
+  # How long to keep a finished Dispatch resource that mirrors a request made on the web. Its history stays in
+  # Postgres after the resource is deleted.
   keepFinishedDispatches: 24h
   resources: {requests: {cpu: 50m, memory: 64Mi}, limits: {memory: 512Mi}}
 
-# For all of Hangar's own pods, and not for sandboxes.
+# Settings for all of Hangar's own pods. They do not apply to sandboxes.
 pods:
-  # On the three services' pods.
+  # Annotations for the server, gateway and operator pods.
   annotations: {}
   nodeSelector: {}
   tolerations: []
   affinity: {}
   priorityClassName: ""
 
-# Each service admits only its own traffic. These narrow that further, in the form of a NetworkPolicy.
+# The chart gives each service a NetworkPolicy that admits traffic only to the ports that it serves. These values
+# restrict the traffic further, and use NetworkPolicy syntax.
 networkPolicy:
-  # Peers that may reach the web port, such as your ingress controller. With none, any.
+  # Peers that may reach the web port, such as your ingress controller. If empty, any peer may.
   webFrom: []
-  # Peers that may reach the metrics. With none, any.
+  # Peers that may reach the metrics port. If empty, any peer may.
   metricsFrom: []
-  # Egress rules. A service that has some may reach only those, DNS and the bundled Postgres.
+  # Egress rules for each service. A service that has rules may reach only what they allow, DNS and the bundled
+  # Postgres.
   egress:
-    # It needs the identity provider.
+    # The server needs to reach the identity provider.
     server: []
-    # It needs the forges, the model API and allowed hosts.
+    # The gateway needs to reach the forges, the model API and the allowed hosts.
     gateway: []
-    # It needs the Kubernetes API.
+    # The operator needs to reach the Kubernetes API.
     operator: []
 
 monitoring:
-  # A ServiceMonitor, for the Prometheus Operator.
+  # Creates a ServiceMonitor for the Prometheus Operator.
   serviceMonitor: false
-  # A PrometheusRule.
+  # Creates a PrometheusRule with Hangar's alerts.
   alerts: false
-  # On both, so that your Prometheus selects them.
+  # Labels for the ServiceMonitor and the PrometheusRule, so that your Prometheus selects them.
   labels: {}
-  # A ConfigMap that Grafana's sidecar loads.
+  # Creates a ConfigMap with a dashboard, for Grafana's sidecar to load.
   dashboard: false
 
-# A CronJob removes what is older than this, for good. Zero keeps for ever.
+# A CronJob permanently deletes data that is older than these numbers of days. Zero keeps the data forever.
 retention:
-  # Also each dispatch's prompt, brief and reply.
+  # How many days to keep messages, and each dispatch's prompt, brief and reply.
   messageDays: 0
+  # How many days to keep console events, `setup` output and the checkpoints of closed sessions.
   consoleDays: 0
   schedule: "17 3 * * *"
 
 crds:
-  # Turn this off for a second install in one cluster.
+  # Whether the chart installs the CRDs. Turn this off for a second install in the same cluster.
   install: true
 
-# A filter such as `debug` or `info,kube=warn`.
+# The services' log filter, such as `debug` or `info,kube=warn`.
 logLevel: info

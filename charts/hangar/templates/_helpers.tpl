@@ -1,9 +1,9 @@
-{{/* Short enough for the longest suffix to fit in a Job's or StatefulSet's name. */}}
+{{/* The prefix of object names, truncated so that the longest suffix still fits in a Job's or StatefulSet's name. */}}
 {{- define "hangar.name" -}}
 {{- ternary .Release.Name (printf "%s-hangar" .Release.Name) (contains "hangar" .Release.Name) | trunc 40 | trimSuffix "-" -}}
 {{- end -}}
 
-{{/* The next four take (list $ COMPONENT). */}}
+{{/* hangar.selector, hangar.metadata, hangar.image and hangar.host each take (list $ COMPONENT). */}}
 {{- define "hangar.selector" -}}
 app.kubernetes.io/name: hangar
 app.kubernetes.io/instance: {{ (first .).Release.Name | quote }}
@@ -31,14 +31,14 @@ labels:
 {{ .Values.database.existingSecret | default (printf "%s-database" (include "hangar.name" .)) }}
 {{- end -}}
 
-{{/* (list $ VARIABLE KEY) */}}
+{{/* An environment variable from a key of the database Secret. Takes (list $ VARIABLE KEY). */}}
 {{- define "hangar.databaseEnv" -}}
 - name: {{ index . 1 }}
   valueFrom:
     secretKeyRef: {name: {{ include "hangar.databaseSecret" (first .) | quote }}, key: {{ last . }}}
 {{- end -}}
 
-{{/* The next three give a pod the TLS settings for a Postgres of your own. */}}
+{{/* hangar.databaseTlsEnv, hangar.mounts and hangar.volumes give a pod the TLS settings for an external Postgres. */}}
 {{- define "hangar.databaseTlsEnv" -}}
 - {name: PGSSLMODE, value: {{ ternary "disable" (default "verify-full" .Values.database.sslMode) (not .Values.database.existingSecret) }}}
 {{- if .Values.database.caConfigMap }}
@@ -50,7 +50,7 @@ labels:
 volumeMounts: [{name: secrets, mountPath: /etc/hangar, readOnly: true}]
 {{- end -}}
 
-{{/* The caller may add sources. */}}
+{{/* The projected volume that is mounted at /etc/hangar. The caller may append more sources. */}}
 {{- define "hangar.volumes" -}}
 volumes:
   - name: secrets
@@ -63,12 +63,12 @@ volumes:
         {{- end }}
 {{- end -}}
 
-{{/* A value as JSON in a variable, where Kubernetes would expand a single dollar sign. */}}
+{{/* Encodes a value as JSON for an environment variable. Doubles dollar signs, which Kubernetes would expand. */}}
 {{- define "hangar.json" -}}
 {{ toJson . | replace "$" "$$" | quote }}
 {{- end -}}
 
-{{/* (list $ USER-ID) */}}
+{{/* The pod spec fields that all of Hangar's own pods share. Takes (list $ USER-ID). */}}
 {{- define "hangar.pod" -}}
 enableServiceLinks: false
 securityContext:
@@ -99,7 +99,7 @@ securityContext:
   capabilities: {drop: [ALL]}
 {{- end -}}
 
-{{/* A service's Deployment up to its pod's spec, which the caller continues: (list $ COMPONENT) */}}
+{{/* The start of a service's Deployment. The caller appends the rest of the pod spec. Takes (list $ COMPONENT). */}}
 {{- define "hangar.deployment" -}}
 {{- $root := first . -}}
 apiVersion: apps/v1
@@ -129,7 +129,8 @@ spec:
       {{- include "hangar.pod" (list $root 65532) | nindent 6 }}
 {{- end -}}
 
-{{/* A service's container up to its env, which the caller may continue: (list $ COMPONENT URL-KEY) */}}
+{{/* A service's container. It ends with env, so the caller may append variables. Takes (list $ COMPONENT URL-KEY),
+where URL-KEY is the service's key in the database Secret. */}}
 {{- define "hangar.service" -}}
 {{- $root := first . -}}
 {{- $component := index . 1 -}}
@@ -139,7 +140,7 @@ image: {{ include "hangar.image" (list $root $component) }}
 resources: {{ toJson (get $root.Values $component).resources }}
 {{ include "hangar.mounts" $root }}
 {{- if ne $component "operator" }}
-# New connections keep coming until the Service has dropped the pod.
+# Delays shutdown, because new connections keep arriving until the pod is removed from the Service.
 lifecycle: {preStop: {sleep: {seconds: 3}}}
 {{- end }}
 livenessProbe:

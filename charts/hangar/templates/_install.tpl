@@ -1,4 +1,4 @@
-{{/* All that the operator knows about the install. */}}
+{{/* The environment variables with the operator's install-wide settings (Install in operator/src/config.rs). */}}
 {{- define "hangar.installEnv" -}}
 {{- $tls := .Values.gateway.tls.secretName }}
 {{- $defaults := merge (deepCopy .Values.sandbox.defaults) (dict "image" (include "hangar.image" (list . "companion"))) }}
@@ -22,7 +22,7 @@
 - {name: HANGAR_INSTALL, value: {{ include "hangar.json" $install }}}
 {{- end -}}
 
-{{/* Of the gateway's Secret, only the authority. */}}
+{{/* The operator's volumes. From the gateway's TLS Secret they mount only the CA certificate, not the private key. */}}
 {{- define "hangar.installVolumes" -}}
 {{ include "hangar.volumes" . }}
         {{- with .Values.gateway.tls.secretName }}

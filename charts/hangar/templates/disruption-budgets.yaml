@@ -1,4 +1,4 @@
-{{- /* With one replica, a budget would either block a drain or do nothing. */}}
+{{- /* A service with one replica gets no disruption budget, which would either block node drains or do nothing. */}}
 {{- range $component := list "server" "gateway" "operator" }}
 {{- if gt (int (get $.Values $component).replicas) 1 }}
 ---

@@ -13,7 +13,7 @@ spec:
 ---
 {{ include "hangar.deployment" $me }}
       automountServiceAccountToken: false
-      # For the pushes and model answers in flight.
+      # Gives pushes and model responses that are in flight time to finish.
       terminationGracePeriodSeconds: 300
       containers:
         - ports:
@@ -52,7 +52,8 @@ spec:
             - {name: NO_PROXY, value: {{ quote $gateway.proxy.noProxy }}}
             {{- end }}
       {{- include "hangar.volumes" . | nindent 6 }}
-              # A Secret that is missing fails the requests that need it, with its name, and no others.
+              # The credential Secrets are optional mounts. A missing one fails only the requests that need it, with
+              # an error that names it.
               {{- range $name, $credential := .Values.credentials }}
               {{- if not (regexMatch "^[A-Za-z0-9][-_A-Za-z0-9]{0,62}$" $name) }}
               {{- fail (printf "credentials.%s: a name takes letters, digits, - and _" $name) }}

@@ -1,5 +1,6 @@
-{{- /* No hook: under --wait, one would run before the bundled database or after the services that need it.
-A Job cannot change, so its name follows what it runs. */ -}}
+{{- /* This Job is not a Helm hook. A pre-install hook would run before the bundled database exists, and with --wait a
+post-install hook would wait for the services, which need the migration first.
+A Job is immutable, so its name includes a hash of the revision, the chart's version and the values. */ -}}
 {{- $run := list .Release.Revision .Chart.Version .Values | toJson | sha256sum | trunc 8 }}
 apiVersion: batch/v1
 kind: Job
@@ -9,7 +10,8 @@ metadata:
   labels:
     {{- include "hangar.selector" (list . "migrate") | nindent 4 }}
   annotations:
-    # Argo CD knows no revisions. Without this, values that are changed back would find their Job done.
+    # Argo CD has no release revisions, so reverting to earlier values gives this Job an earlier name. These options
+    # make Argo CD run the Job again instead of treating it as done.
     argocd.argoproj.io/sync-options: Force=true,Replace=true
 spec:
   template:

@@ -1,6 +1,7 @@
 {{- $policy := .Values.networkPolicy }}
 {{- $sandboxes := list (dict "namespaceSelector" (dict "matchLabels" (dict "kubernetes.io/metadata.name" .Values.sandbox.namespace))) }}
-{{- /* Policies only add up, so no other can shield the canary, on 8082: only a sandbox's own egress rules do. */}}
+{{- /* The canary port, 8082, is open to all. NetworkPolicies are additive, so no other ingress policy can close it.
+If a sandbox cannot reach that port, its own egress rules must therefore be in force. */}}
 {{- $ports := dict
   "gateway" (dict "8080" $sandboxes "8082" list "9090" $policy.metricsFrom)
   "server" (dict "8080" $policy.webFrom "8081" $sandboxes "9090" $policy.metricsFrom)

@@ -15,7 +15,7 @@ rules:
   - apiGroups: [hangar.dev]
     resources: [repositories/status, sandboxclasses/status, sessions/status, dispatches/status]
     verbs: [update]
-  # To mirror what people ask for on the web, in their names.
+  # The next two rules let the operator create resources that mirror web requests, in the requester's name.
   - apiGroups: [hangar.dev]
     resources: [sessions, dispatches]
     verbs: [create, delete]
@@ -25,7 +25,7 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, list, watch, create, patch, delete]
-  # It cannot read a token back.
+  # The operator creates the sandboxes' token Secrets, but cannot read them back.
   - apiGroups: [""]
     resources: [secrets]
     verbs: [create]

@@ -1,4 +1,5 @@
-{{- /* The Secret is made once by a Job and belongs to no release: like the volume, it outlives an uninstall. */ -}}
+{{- /* A Job creates the bundled database's Secret once. The Secret is not part of the release, so it survives an
+uninstall, as the database's volume does. */ -}}
 {{- if not .Values.database.existingSecret }}
 {{- $me := list . "create-secret" }}
 {{- $name := printf "%s-create-secret" (include "hangar.name" .) }}

@@ -48,7 +48,7 @@ spec:
   hostnames: [{{ quote $host }}]
   rules:
     - backendRefs: [{name: {{ $service }}, port: 8080}]
-      # A room's stream has no end.
+      # Turns the timeout off, because a room's event stream stays open indefinitely.
       timeouts: {request: 0s}
 {{- end }}
 {{- end }}

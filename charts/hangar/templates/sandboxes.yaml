@@ -10,7 +10,7 @@ metadata:
   labels:
     pod-security.kubernetes.io/enforce: restricted
   annotations:
-    # It holds what people have written.
+    # The namespace is kept on uninstall, because it holds resources that users created.
     helm.sh/resource-policy: keep
 {{- end }}
 ---
@@ -20,7 +20,7 @@ metadata:
   name: deny-all
   namespace: {{ quote $namespace }}
   annotations:
-    # Sandboxes can outlive an uninstall, and must stay shut in.
+    # This policy is kept on uninstall, because sandboxes can outlive the release and must stay isolated.
     helm.sh/resource-policy: keep
 spec:
   podSelector: {}

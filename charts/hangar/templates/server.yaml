@@ -17,7 +17,7 @@ spec:
       nodePort: {{ . }}
       {{- end }}
 ---
-# Apart from the one above, so that exposing that does not expose this.
+# The companion port has its own Service, so that exposing the web Service does not also expose this port.
 apiVersion: v1
 kind: Service
 metadata:

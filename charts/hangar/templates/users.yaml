@@ -30,7 +30,7 @@ spec:
   failurePolicy: Fail
   matchConstraints:
     resourceRules:
-      # These fields cannot change later.
+      # Checking CREATE is enough, because spec.person and spec.request are immutable.
       - {apiGroups: [hangar.dev], apiVersions: ["*"], operations: [CREATE], resources: [sessions, dispatches]}
   variables:
     - name: user
