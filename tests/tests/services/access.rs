@@ -1,4 +1,4 @@
-//! A Repository's access list.
+//! Tests that a Repository's access list hides the repository and its work from everyone else.
 
 use hangar_tests::web::text;
 use hangar_tests::{ADMIN, MEMBER1, MEMBER2, assert_contains};
@@ -8,7 +8,7 @@ use crate::catalog::RELATIONS;
 use crate::harness::World;
 
 #[tokio::test]
-async fn outside_the_list_a_repository_and_its_work_do_not_exist_even_once_it_is_deleted() {
+async fn a_restricted_repository_and_its_work_are_hidden_from_outsiders_even_after_it_is_deleted() {
     let world = World::new().await;
     let sandbox = world.sandbox(MEMBER1, "topic").await;
     let (insider, outsider) = (world.caller(MEMBER1).await, world.caller(MEMBER2).await);
@@ -57,7 +57,7 @@ async fn outside_the_list_a_repository_and_its_work_do_not_exist_even_once_it_is
 }
 
 #[tokio::test]
-async fn also_read_reaches_only_what_its_people_may_use_and_then_closes_the_room_to_others() {
+async fn an_also_read_fetch_needs_access_for_every_asker_and_then_hides_the_room_from_outsiders() {
     let world = World::new().await;
     world.restrict("library", &[MEMBER1], &[]).await;
     let fetch = format!("git ls-remote {}", world.gateway.git("library"));

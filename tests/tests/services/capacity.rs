@@ -1,4 +1,4 @@
-//! The line for sandboxes, and the pools of them.
+//! Tests the queue of sessions that wait for sandbox capacity, and the pools of warm sandboxes.
 
 use hangar_domain::companion::SandboxSettings;
 use hangar_domain::ids::{SandboxId, SessionId};
@@ -17,44 +17,46 @@ async fn open(world: &World, person: &str) -> SessionId {
     world.open(person, "").await.unwrap().id
 }
 
-async fn ask(world: &World, session: SessionId) -> String {
+/// Asks for capacity for a session. Returns "admitted", or the message that says why the session must wait.
+async fn request_capacity(world: &World, session: SessionId) -> String {
     let place = world.operator.ask_for_place(session, LIMITS).await.unwrap();
     place.map_or_else(|cause| cause.message, |()| "admitted".into())
 }
 
 #[tokio::test]
-async fn the_oldest_goes_first_and_someone_at_their_own_limit_holds_up_no_one() {
+async fn the_oldest_session_is_admitted_first_and_a_person_at_their_limit_blocks_no_one() {
     let world = World::new().await;
     let mut sessions = Vec::new();
     for person in [MEMBER1, MEMBER1, MEMBER2, ADMIN, ""] {
         sessions.push(open(&world, person).await);
     }
     let [first, greedy, second, third, fourth] = sessions[..] else { unreachable!() };
-    assert_eq!(ask(&world, first).await, "admitted");
-    assert_contains(ask(&world, greedy).await, "member1@example.com is at the limit of 1");
-    assert_eq!(ask(&world, second).await, "admitted");
-    assert_contains(ask(&world, fourth).await, "number 1 in line");
-    assert_contains(ask(&world, third).await, "number 1 in line");
-    assert_contains(ask(&world, fourth).await, "number 2 in line");
+    assert_eq!(request_capacity(&world, first).await, "admitted");
+    assert_contains(request_capacity(&world, greedy).await, "member1@example.com is at the limit of 1");
+    assert_eq!(request_capacity(&world, second).await, "admitted");
+    assert_contains(request_capacity(&world, fourth).await, "number 1 in line");
+    assert_contains(request_capacity(&world, third).await, "number 1 in line");
+    assert_contains(request_capacity(&world, fourth).await, "number 2 in line");
 
     world.operator.close_session(second, &Cause::new("Closed", "done")).await.unwrap();
-    assert_contains(ask(&world, fourth).await, "in line");
-    assert_eq!(ask(&world, third).await, "admitted");
+    assert_contains(request_capacity(&world, fourth).await, "in line");
+    assert_eq!(request_capacity(&world, third).await, "admitted");
 }
 
 #[tokio::test]
-async fn sessions_that_ask_at_once_never_pass_the_limit() {
+async fn concurrent_admissions_never_exceed_the_limit() {
     let world = World::new().await;
     let mut sessions = Vec::new();
     for person in [MEMBER1, MEMBER2, ADMIN, ""].repeat(3) {
         sessions.push(open(&world, person).await);
     }
-    let answers = futures::future::join_all(sessions.iter().map(|session| ask(&world, *session))).await;
+    let answers =
+        futures::future::join_all(sessions.iter().map(|session| request_capacity(&world, *session))).await;
     assert_eq!(answers.iter().filter(|answer| *answer == "admitted").count(), 2, "{answers:?}");
 }
 
 #[tokio::test]
-async fn a_warm_sandbox_is_given_once_and_only_when_checked_and_reaches_nothing_before() {
+async fn a_warm_sandbox_is_assigned_once_after_its_isolation_check_and_has_no_access_until_then() {
     let world = World::new().await;
     let (token, settings) = (&CompanionToken::generate(), &SandboxSettings::default());
     let destination = Destination::Pool { class: "small", recipe: "new" };

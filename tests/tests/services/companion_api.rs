@@ -1,4 +1,4 @@
-//! What a companion's token can and cannot do.
+//! Tests the server's companion API: what a companion's token can and cannot do.
 
 use std::time::{Duration, Instant};
 
@@ -10,12 +10,13 @@ use serde_json::{Value, json};
 
 use crate::harness::{Sandbox, World};
 
+/// Queues a turn in the sandbox's session, and returns the dispatch's id.
 async fn queue(world: &World, sandbox: &Sandbox, prompt: &str) -> String {
     let path = format!("/api/sessions/{}/dispatches", sandbox.session);
     text(&world.caller(MEMBER1).await.create(&path, json!({"prompt": prompt})).await["id"]).into()
 }
 
-fn report(reply: &str) -> Value {
+fn success_report(reply: &str) -> Value {
     json!({"phase": "Succeeded", "cause": {"reason": "Succeeded", "message": ""}, "reply": reply})
 }
 
@@ -31,7 +32,7 @@ async fn a_waiting_claim_is_woken_and_turns_come_one_at_a_time_in_order() {
     assert!(turn["id"] == first && started.elapsed() < Duration::from_secs(20), "{turn}");
     let second = queue(&world, &sandbox, "two").await;
     assert_eq!(sandbox.call("claim", json!(null)).await.1, turn);
-    sandbox.call(&format!("dispatches/{first}/finish"), report("done")).await;
+    sandbox.call(&format!("dispatches/{first}/finish"), success_report("done")).await;
     assert_eq!(sandbox.call("claim", json!(null)).await.1["id"], second);
 }
 
@@ -45,7 +46,7 @@ async fn repeated_reports_change_nothing_and_other_tokens_reach_nothing() {
     let batch = json!({"first_number": 0, "events": [{"kind": "text", "text": "a\0b"}, {"kind": "notice", "text": "c"}]});
 
     assert_eq!(other.call(&events, batch.clone()).await.1["reason"], "NotClaimed");
-    assert_eq!(other.call(&finish, report("forged")).await.1["reason"], "NotClaimed");
+    assert_eq!(other.call(&finish, success_report("forged")).await.1["reason"], "NotClaimed");
     let as_agent =
         mine.request(reqwest::Method::POST, format!("{}/companion/v1/claim", world.server.url(8081)));
     assert_eq!(as_agent.send().await.unwrap().status(), 401);
@@ -53,7 +54,7 @@ async fn repeated_reports_change_nothing_and_other_tokens_reach_nothing() {
         assert_eq!(mine.call(&events, batch.clone()).await, (200, json!({"cancel": false})));
     }
     for reply in ["first\0", "second"] {
-        assert_eq!(mine.call(&finish, report(reply)).await.0, 200);
+        assert_eq!(mine.call(&finish, success_report(reply)).await.0, 200);
     }
     let caller = world.caller(MEMBER1).await;
     assert_eq!(caller.get(&format!("/api/dispatches/{id}")).await["reply"], "first\u{fffd}");
@@ -141,7 +142,7 @@ async fn a_checkpoint_reaches_only_its_sessions_next_sandbox_and_goes_when_the_s
 }
 
 #[tokio::test]
-async fn a_waiting_turn_outlasts_two_pods_lost_while_starting_and_no_broken_setup() {
+async fn a_queued_turn_survives_two_pods_lost_at_startup_but_not_a_third_or_a_failed_setup() {
     let world = World::new().await;
     for (reasons, expected) in [
         (&["SetupFailed"][..], "Failed"),

@@ -1,4 +1,4 @@
-//! How the gateway reaches a forge, and where a credential may go.
+//! Tests how the gateway connects and authenticates to a forge, and where it may send a credential.
 
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Arc, Mutex};
@@ -45,7 +45,8 @@ async fn a_token_rotates_without_a_restart_and_the_forges_errors_are_explained()
     assert!(!world.gateway.log().contains("rotated") && !world.gateway.log().contains(TOKEN));
 }
 
-/// Tunnels every CONNECT to `target`, and notes what was asked for.
+/// Starts an HTTP proxy that tunnels every CONNECT to `target`, and records each request's head in `asked`. Returns the
+/// proxy's URL.
 pub async fn connect_proxy(target: String, asked: Arc<Mutex<Vec<String>>>) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
@@ -119,8 +120,9 @@ async fn over_https(world: World) {
     assert_contains(&asked.lock().unwrap()[0], "CONNECT forge.invalid:443");
 }
 
-/// The GitHub double: the two calls of GitHub's REST API that mint an installation token.
-async fn github(
+/// Starts a double of the two GitHub REST calls that mint an installation token, and returns its URL. New tokens last
+/// for `minutes`, and each request for a token is recorded in `minted`.
+async fn start_github_app_api(
     world: &World,
     public_key: &str,
     minutes: Arc<AtomicI64>,
@@ -170,7 +172,7 @@ async fn a_github_apps_tokens_are_scoped_reused_and_refreshed() {
     let new_key = async || world.laptop.run("openssl genrsa -traditional 2048 | tee key.pem").await;
     let (wrong_key, key) = (new_key().await, new_key().await);
     let (minutes, minted) = (Arc::new(AtomicI64::new(60)), Arc::<Mutex<Vec<Value>>>::default());
-    let api = github(
+    let api = start_github_app_api(
         &world,
         &world.laptop.run("openssl rsa -in key.pem -pubout").await,
         minutes.clone(),
@@ -203,7 +205,8 @@ async fn a_github_apps_tokens_are_scoped_reused_and_refreshed() {
     agent.run("git -c protocol.version=0 ls-remote; git -c protocol.version=0 ls-remote").await;
     assert_eq!(minted.lock().unwrap().len(), 4, "a revoked token is replaced, and so is one about to expire");
 
-    // The other gateway has no app, and must not take the task.
+    // Stop the first gateway by replacing it. It has no GitHub App configured, so it must not lease the task that opens
+    // the pull request.
     world.gateway = gateway;
     world
         .operator
@@ -221,8 +224,8 @@ async fn a_github_apps_tokens_are_scoped_reused_and_refreshed() {
 #[tokio::test]
 async fn an_lfs_link_gets_the_credential_only_below_its_repository() {
     let world = World::new().await;
-    let says_login = async |headers: HeaderMap| headers.contains_key("authorization").to_string();
-    let store = serve(Router::new().fallback(says_login)).await;
+    let reports_authorization = async |headers: HeaderMap| headers.contains_key("authorization").to_string();
+    let store = serve(Router::new().fallback(reports_authorization)).await;
     let link = Arc::new(Mutex::new(String::new()));
     let (offered, signed) = (link.clone(), format!("{store}/object?signature=x"));
     let batch = async move |Json(mut batch): Json<Value>| {
@@ -231,13 +234,13 @@ async fn an_lfs_link_gets_the_credential_only_below_its_repository() {
     };
     let routes = Router::new().route("/acme/library.git/info/lfs/objects/batch", post(batch));
     let routes = routes.route("/acme/library.git/moved", get(axum::response::Redirect::temporary(&signed)));
-    let forge = serve(routes.fallback(says_login)).await;
+    let forge = serve(routes.fallback(reports_authorization)).await;
     put_library(&world, &format!("{forge}/acme/library")).await;
     let gateway = world
         .another_gateway(&[("HANGAR_CREDENTIALS", json!({"acme": {"urlPrefix": forge}}).to_string())])
         .await;
     let sandbox = world.joined(MEMBER1, "topic").await;
-    for (href, gets_it) in [
+    for (href, gets_credential) in [
         (format!("{forge}/acme/library.git/info/lfs/x"), true),
         (format!("{forge}/acme/library.git/moved"), false),
         (format!("{forge}/other/x"), false),
@@ -246,6 +249,6 @@ async fn an_lfs_link_gets_the_credential_only_below_its_repository() {
         link.lock().unwrap().clone_from(&href);
         let url = format!("{}/info/lfs/objects/{}/1", gateway.git("library"), "a".repeat(64));
         let answer = sandbox.request(reqwest::Method::GET, url).send().await.unwrap().text().await.unwrap();
-        assert_eq!(answer, gets_it.to_string(), "{href}");
+        assert_eq!(answer, gets_credential.to_string(), "{href}");
     }
 }

@@ -1,4 +1,4 @@
-//! The gateway as a proxy, with curl as its client.
+//! Tests the gateway as an HTTP proxy for a sandbox's outbound traffic, with curl as the client.
 
 use std::sync::Arc;
 
@@ -15,7 +15,7 @@ use crate::harness::backend::TOKEN;
 use crate::harness::program::{Program, fresh_address};
 use crate::harness::{Sandbox, World};
 
-async fn allowing(world: &World, hosts: &[&str]) -> Sandbox {
+async fn sandbox_allowing(world: &World, hosts: &[&str]) -> Sandbox {
     let settings = SandboxSettings {
         allow_hosts: hosts.iter().map(|host| host.parse().unwrap()).collect(),
         ..Default::default()
@@ -25,13 +25,15 @@ async fn allowing(world: &World, hosts: &[&str]) -> Sandbox {
     sandbox
 }
 
+/// Runs curl in the sandbox with the gateway as its proxy, and returns the output whether or not curl succeeds.
 async fn curl(sandbox: &Sandbox, gateway: &Program, arguments: &str) -> String {
     let proxy = format!("http://sandbox:{}@{}:8080", sandbox.token.agent_token().expose(), gateway.address);
     sandbox.shell.run(&format!("curl -sS -x {proxy} {arguments} 2>&1 || true")).await
 }
 
-/// Apart from the forge's address. It answers with what it was sent.
-async fn echo() -> String {
+/// Starts a server that echoes a request's headers and body, and returns its address. Its IP address differs from the
+/// forge's, so the gateway does not take it for the forge.
+async fn echo_server() -> String {
     let listener = tokio::net::TcpListener::bind((fresh_address(), 0)).await.unwrap();
     let address = listener.local_addr().unwrap().to_string();
     let answer = async |headers: HeaderMap, body: String| format!("echo {headers:?} {body}");
@@ -40,11 +42,11 @@ async fn echo() -> String {
 }
 
 #[tokio::test]
-async fn a_host_must_be_listed_and_its_address_allowed_and_no_forge_is_either() {
-    let (world, listed, unlisted) = (World::new().await, echo().await, echo().await);
+async fn the_proxy_needs_a_listed_host_in_an_allowed_network_and_refuses_a_listed_forge() {
+    let (world, listed, unlisted) = (World::new().await, echo_server().await, echo_server().await);
     let forge = world.backend.url.trim_start_matches("http://");
     let alias = forge.replace("127.0.0.1", "localhost");
-    let sandbox = allowing(&world, &[&listed, forge, &alias]).await;
+    let sandbox = sandbox_allowing(&world, &[&listed, forge, &alias]).await;
     assert_contains(curl(&sandbox, &world.gateway, &listed).await, "gateway.egress.allowNetworks");
 
     let gateway = world.another_gateway(&[("HANGAR_ALLOW_NETWORKS", "127.0.0.0/8, ::1".into())]).await;
@@ -79,20 +81,21 @@ async fn a_host_must_be_listed_and_its_address_allowed_and_no_forge_is_either() 
 #[tokio::test]
 async fn a_tunnel_goes_through_the_gateways_own_proxy() {
     let (world, asked) = (World::new().await, Arc::default());
-    let gateway =
-        world.another_gateway(&[("ALL_PROXY", connect_proxy(echo().await, Arc::clone(&asked)).await)]).await;
-    let sandbox = allowing(&world, &["*.packages.invalid"]).await;
+    let gateway = world
+        .another_gateway(&[("ALL_PROXY", connect_proxy(echo_server().await, Arc::clone(&asked)).await)])
+        .await;
+    let sandbox = sandbox_allowing(&world, &["*.packages.invalid"]).await;
     assert_contains(curl(&sandbox, &gateway, "--proxytunnel other.invalid").await, "403");
     assert_contains(curl(&sandbox, &gateway, "--proxytunnel A.packages.invalid").await, "echo");
     assert_contains(&asked.lock().unwrap()[0], "CONNECT a.packages.invalid:80");
 }
 
 #[tokio::test]
-async fn the_token_and_the_tunnel_take_both_direct_mode_and_a_marked_credential() {
-    let (world, elsewhere) = (World::new().await, echo().await);
+async fn direct_forge_access_needs_both_direct_mode_and_a_credential_marked_direct() {
+    let (world, elsewhere) = (World::new().await, echo_server().await);
     let marked = json!({"acme": {"urlPrefix": world.backend.url, "direct": true}}).to_string();
     let marked = world.another_gateway(&[("HANGAR_CREDENTIALS", marked)]).await;
-    let sandbox = allowing(&world, &[]).await;
+    let sandbox = sandbox_allowing(&world, &[]).await;
     for (direct, gateway, is_open) in
         [(false, &marked, false), (true, &world.gateway, false), (true, &marked, true)]
     {

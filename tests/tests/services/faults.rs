@@ -1,4 +1,5 @@
-//! No unrecorded creation: each fault, at each step of a push.
+//! Tests that no branch is created without a creator record or a pending claim, whichever fault happens at whichever
+//! step of a push.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,7 +14,8 @@ use crate::harness::backend::Mishap;
 use crate::harness::program::Program;
 use crate::harness::{World, ZERO};
 
-/// `sending` is before the claim. The others are the forge's steps, in order.
+/// The steps of a push, in order. During `sending` the client is still uploading, and the gateway has not recorded its
+/// claim. The others are the forge's steps, which `Backend::pause_at` describes.
 const STEPS: [&str; 5] = ["sending", "listing", "receiving", "checking", "reporting"];
 
 #[derive(Clone, Copy, Debug)]
@@ -23,8 +25,9 @@ enum Fault {
     CutPostgres,
 }
 
-/// A gateway whose link to Postgres is up while the switch is true.
-async fn gateway_on_a_switch(world: &World) -> (Program, Arc<watch::Sender<bool>>) {
+/// Starts a gateway that reaches Postgres through a relay. Sending `false` on the returned channel cuts the link, and
+/// `true` restores it.
+async fn gateway_with_database_switch(world: &World) -> (Program, Arc<watch::Sender<bool>>) {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = world.database.url_at("hangar_gateway", &listener.local_addr().unwrap().to_string());
     let switch = Arc::new(watch::Sender::new(true));
@@ -47,12 +50,14 @@ async fn gateway_on_a_switch(world: &World) -> (Program, Arc<watch::Sender<bool>
     (world.another_gateway(&[("HANGAR_DATABASE_URL", url)]).await, switch)
 }
 
-async fn strike(fault: Fault, step: &str) {
+/// Injects `fault` at one step of a push that creates a branch. Checks that the records agree with the forge, both
+/// straight afterwards and once another gateway has settled the claim.
+async fn push_with_fault(fault: Fault, step: &str) {
     let mut world = World::new().await;
     let sandbox = world.sandbox(MEMBER1, "topic").await;
-    // Nothing settles a claim until the test has looked.
+    // Kill the default gateway, so that it cannot settle the pending claim before the test has inspected it.
     world.gateway.kill();
-    let (mut gateway, postgres) = gateway_on_a_switch(&world).await;
+    let (mut gateway, postgres) = gateway_with_database_switch(&world).await;
     let size = if step == "receiving" { "30M" } else { "1K" };
     let head =
         sandbox.shell.run(&format!("head -c {size} /dev/urandom >file; commit a; git rev-parse HEAD")).await;
@@ -119,25 +124,25 @@ async fn strike(fault: Fault, step: &str) {
 }
 
 #[tokio::test]
-async fn a_killed_gateway_loses_no_creation() {
-    futures::future::join_all(STEPS.map(|step| strike(Fault::KillGateway, step))).await;
+async fn killing_the_gateway_leaves_no_branch_unrecorded() {
+    futures::future::join_all(STEPS.map(|step| push_with_fault(Fault::KillGateway, step))).await;
 }
 
 #[tokio::test]
-async fn a_dropped_client_loses_no_creation() {
-    futures::future::join_all(STEPS.map(|step| strike(Fault::DropClient, step))).await;
+async fn a_client_disconnect_leaves_no_branch_unrecorded() {
+    futures::future::join_all(STEPS.map(|step| push_with_fault(Fault::DropClient, step))).await;
 }
 
 #[tokio::test]
-async fn a_cut_database_loses_no_creation() {
-    futures::future::join_all(STEPS.map(|step| strike(Fault::CutPostgres, step))).await;
+async fn losing_the_database_leaves_no_branch_unrecorded() {
+    futures::future::join_all(STEPS.map(|step| push_with_fault(Fault::CutPostgres, step))).await;
 }
 
 #[tokio::test]
 async fn with_postgres_down_a_push_is_refused_and_says_so() {
     let world = World::new().await;
     let sandbox = world.sandbox(MEMBER1, "topic").await;
-    let (gateway, postgres) = gateway_on_a_switch(&world).await;
+    let (gateway, postgres) = gateway_with_database_switch(&world).await;
     let head = sandbox.shell.run("commit a; git rev-parse HEAD").await;
     let push = format!("git push {} topic", gateway.git("app"));
     postgres.send_replace(false);
@@ -171,12 +176,13 @@ async fn a_later_refusal_does_not_release_an_unsettled_claim() {
     eventually_equal(&format!("topic {MEMBER1}"), async || world.records().await).await;
 }
 
+/// The kind and outcome of every ref update so far, one to a line, oldest first.
 async fn outcomes(world: &World) -> String {
     world.database.read("SELECT kind, outcome FROM ref_updates ORDER BY id").await
 }
 
 #[tokio::test]
-async fn a_forge_that_applies_a_push_and_then_fails_is_asked_again() {
+async fn a_push_that_the_forge_applies_before_failing_is_settled_as_accepted() {
     let world = World::new().await;
     let agent = world.sandbox(MEMBER1, "topic").await.shell;
     let mut expected = Vec::new();
@@ -199,7 +205,7 @@ async fn a_lost_push_is_not_credited_with_what_its_retry_did() {
     let agent = world.sandbox(MEMBER1, "topic").await.shell;
     let push = "git push origin HEAD:hangar/x";
     let mut expected = Vec::new();
-    // The update also shows that the session has kept its right to the branch.
+    // The updates also show that the session keeps its right to push to the branch after an unknown outcome.
     for (kind, retry_is_lost_too) in [("create", false), ("update", false), ("update", true)] {
         *world.backend.mishap.lock().unwrap() = Some(Mishap::BeforeApplying);
         agent.fail(&format!("commit a; {push}")).await;
@@ -214,7 +220,7 @@ async fn a_lost_push_is_not_credited_with_what_its_retry_did() {
 }
 
 #[tokio::test]
-async fn a_creation_that_stays_unknown_counts_against_others_and_gives_no_right() {
+async fn a_creation_with_an_unknown_outcome_blocks_others_but_grants_no_right_to_push() {
     let mut world = World::new().await;
     world.gateway = world.another_gateway(&[("HANGAR_SETTLE_AFTER_SECONDS", "600".into())]).await;
     world.sandbox(MEMBER2, "two").await.shell.run("git push -q origin HEAD:hangar/old").await;
@@ -261,13 +267,13 @@ async fn taking_a_branch_waits_for_a_push_whose_gateway_died() {
             .await;
         outcomes(&world).await
     };
-    let forge_goes_on = async {
+    let resume_forge = async {
         tokio::time::sleep(Duration::from_secs(2)).await;
         world.backend.resume();
         eventually_equal("true", async || world.tip("topic").await.is_some().to_string()).await;
         world.another_gateway(&[]).await
     };
-    assert_eq!(tokio::join!(take, forge_goes_on).0, "create accepted");
+    assert_eq!(tokio::join!(take, resume_forge).0, "create accepted");
 }
 
 #[tokio::test]

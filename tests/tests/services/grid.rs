@@ -1,4 +1,5 @@
-//! Every route of the web port, tried by every kind of actor, against a committed grid.
+//! The authorization matrix: calls every route of the web port as every kind of actor, and compares the statuses with
+//! the committed `grid.txt`.
 
 use hangar_tests::web::{Caller, text};
 use hangar_tests::{ADMIN, MEMBER1, MEMBER2, unique};
@@ -7,10 +8,15 @@ use serde_json::{Value, json};
 
 use crate::harness::World;
 
+/// A member of the fixture's private room.
 const GUEST: &str = "member3@example.com";
+/// The person whom the requests add to and remove from a room or the roster.
 const SPARE: &str = "member4@example.com";
+/// A person who is removed from the roster after signing in.
 const LEAVER: &str = "member5@example.com";
+/// A person who is on the roster but not on the repository's access list.
 const BARRED: &str = "member6@example.com";
+/// The grid's columns. [`fixture`] shows how each actor authenticates.
 const ACTORS: [&str; 11] = [
     "nobody",
     "companion",
@@ -25,7 +31,8 @@ const ACTORS: [&str; 11] = [
     "admin",
 ];
 
-/// Member 1 owns the private room, the session and the token. Each actor gets a set of their own to break.
+/// An actor, and the ids of the objects that its requests name. Member 1 owns the objects. Each actor gets a fresh set,
+/// since its requests may change or delete them.
 struct Fixture {
     caller: Caller,
     private: String,
@@ -81,6 +88,7 @@ async fn fixture(world: &World, actor: &str) -> Fixture {
     }
 }
 
+/// A valid request body for a route.
 fn body(path: &str) -> Value {
     match path.rsplit('/').next().unwrap() {
         "login" | "roster" | "members" => json!({"email": SPARE}),
@@ -96,6 +104,8 @@ fn body(path: &str) -> Value {
     }
 }
 
+/// Sends the request for one `METHOD PATH` row of the grid, and returns the status. Also checks the response's content
+/// security policy.
 async fn attempt(fixture: &Fixture, row: &str) -> u16 {
     let (method, pattern) = row.split_once(' ').unwrap();
     let kind = pattern.split("/{id}").next().unwrap().rsplit('/').next().unwrap();
@@ -107,7 +117,7 @@ async fn attempt(fixture: &Fixture, row: &str) -> u16 {
         "companions" => &fixture.companion,
         _ => &fixture.token,
     };
-    let fillings = [
+    let substitutions = [
         ("{private}", &*fixture.private),
         ("{shared}", &fixture.shared),
         ("{id}", id),
@@ -117,7 +127,9 @@ async fn attempt(fixture: &Fixture, row: &str) -> u16 {
         ("{credential}", "acme"),
         ("/search", "/search?q=hello"),
     ];
-    let path = fillings.iter().fold(pattern.to_owned(), |path, (blank, value)| path.replace(blank, value));
+    let path = substitutions
+        .iter()
+        .fold(pattern.to_owned(), |path, (placeholder, value)| path.replace(placeholder, value));
     let request = fixture.caller.request(method.parse().unwrap(), &path);
     let request =
         if method == Method::POST || method == Method::PUT { request.json(&body(pattern)) } else { request };
@@ -136,7 +148,7 @@ async fn each_actor_gets_what_the_committed_grid_says_on_every_route() {
         .iter()
         .flat_map(|route| ["rooms/{private}", "rooms/{shared}"].map(|room| route.replace("rooms/{id}", room)))
         .collect();
-    // Whatever destroys a fixture goes last.
+    // Requests that delete part of the fixture, or sign the actor out, go last.
     rows.sort_by_key(|row| {
         (row.contains("logout"), row.starts_with("DELETE"), row.contains("roster/"), row.clone())
     });

@@ -1,4 +1,4 @@
-//! A sandbox may rewrite its own commits, and drop no one else's.
+//! Tests that a sandbox may rewrite its own commits, but cannot drop anyone else's.
 
 use hangar_tests::{MEMBER1, assert_contains};
 
@@ -20,11 +20,13 @@ async fn a_colleagues_commit_survives_a_forced_push_and_a_delete() {
         let refusal = format!("would drop the commit {theirs:.12}");
         assert_contains(agent.fail("commit c; git push -f origin topic").await, &refusal);
 
-        // Its own commits above theirs may be rewritten, and with an empty pack only the forge knows the ancestry.
+        // The agent may rewrite its own commits on top of the colleague's. The rewinds after that send an empty pack,
+        // so the gateway has to ask the forge for the ancestry.
         agent.run("git fetch -q; git rebase -q origin/topic; git push -q origin topic; git commit -q --amend -m d; git push -qf origin topic").await;
         assert_contains(agent.fail("git push -f origin HEAD~2:topic").await, &refusal);
         agent.run("git push -qf origin HEAD~:topic; git push -qf origin HEAD~:hangar/side").await;
-        // A copy on a branch that it could delete next keeps nothing safe.
+        // The colleague's commit is also on `hangar/side`. That copy does not count, since the agent could delete the
+        // side branch next.
         assert_contains(agent.fail("git push -f origin origin/main:topic").await, &refusal);
         assert_contains(agent.fail("git push -f origin :hangar/side origin/main:topic").await, &refusal);
         agent.run("git push -q origin :hangar/side; git push -q origin topic:hangar/side").await;

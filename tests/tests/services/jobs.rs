@@ -1,4 +1,4 @@
-//! A job's hold, its delivery grant, and who sees it.
+//! Tests a job's hold on its branch, its delivery grant, and who may see the job.
 
 use hangar_tests::web::text;
 use hangar_tests::{ADMIN, MEMBER1, MEMBER2, assert_contains};
@@ -6,7 +6,9 @@ use serde_json::{Value, json};
 
 use crate::harness::{Forge, World, ZERO, commands};
 
-fn on(branch: &str) -> Value {
+/// The body of a request for a job on `branch`. The repository's name is untidy on purpose, to test that the server
+/// normalizes it.
+fn job_on_branch(branch: &str) -> Value {
     json!({"repository": " App", "prompt": "Mend it.", "branch": branch})
 }
 
@@ -14,7 +16,8 @@ fn on(branch: &str) -> Value {
 async fn a_grant_is_good_for_one_ref_one_commit_one_use_and_ten_minutes() {
     let world = World::on(Forge::Gitea).await;
     let member = world.caller(MEMBER1).await;
-    let sandbox = world.start_job(text(&member.create("/api/jobs", on("topic")).await["id"])).await;
+    let sandbox =
+        world.start_job(text(&member.create("/api/jobs", job_on_branch("topic")).await["id"])).await;
     let shell = &sandbox.shell;
     let commit = shell.run("commit a; commit b; git rev-parse HEAD").await;
     assert_contains(shell.fail("git push origin HEAD:topic").await, "may fetch app but not push");
@@ -57,14 +60,14 @@ async fn a_grant_is_good_for_one_ref_one_commit_one_use_and_ten_minutes() {
 async fn a_job_holds_its_branch_from_submission_to_its_end_and_its_person_continues_it() {
     let world = World::new().await;
     let (member, other) = (world.caller(MEMBER1).await, world.caller(MEMBER2).await);
-    let job = member.create("/api/jobs", on("topic")).await;
+    let job = member.create("/api/jobs", job_on_branch("topic")).await;
     let (id, refusal) = (text(&job["id"]), async |path: &str, body| {
         text(&other.post(path, body).await.1["reason"]).to_owned()
     });
     let continuation = format!("/api/jobs/{id}/session");
     assert_contains(world.open(MEMBER2, "topic").await.unwrap_err(), "is held by the job");
-    assert_eq!(refusal("/api/jobs", on("topic/x")).await, "BranchBlocked");
-    assert_eq!(refusal("/api/jobs", on("main")).await, "BranchProtected");
+    assert_eq!(refusal("/api/jobs", job_on_branch("topic/x")).await, "BranchBlocked");
+    assert_eq!(refusal("/api/jobs", job_on_branch("main")).await, "BranchProtected");
     assert_eq!(refusal(&continuation, json!({})).await, "JobNotEnded");
     assert_eq!(
         refusal(&format!("/api/sessions/{id}/dispatches"), json!({"prompt": "more"})).await,
@@ -77,14 +80,14 @@ async fn a_job_holds_its_branch_from_submission_to_its_end_and_its_person_contin
         ended["phase"] == "Succeeded" && ended["session_id"].is_null() && ended["pull_request"].is_null(),
         "{ended}"
     );
-    assert_eq!(refusal("/api/jobs", on("topic")).await, "BranchCreatedByAnother");
+    assert_eq!(refusal("/api/jobs", job_on_branch("topic")).await, "BranchCreatedByAnother");
     assert_eq!(refusal(&continuation, json!({})).await, "NotAnAdmin");
     let session = member.create(&continuation, json!({})).await;
     assert_eq!(session["branch"], "topic");
     assert_eq!(member.create(&continuation, json!({})).await["id"], session["id"]);
     assert_eq!(member.items("/api/sessions").await.len(), 1);
 
-    let unnamed = member.create("/api/jobs", on("")).await;
+    let unnamed = member.create("/api/jobs", job_on_branch("")).await;
     assert!(text(&unnamed["branch"]).starts_with("hangar/job/"));
     member.post(&format!("/api/dispatches/{}/cancel", text(&unnamed["id"])), json!({})).await;
     assert_eq!(world.database.read("SELECT branch FROM holds").await, "topic");

@@ -1,4 +1,4 @@
-//! Limits on rate, size and age.
+//! Tests rate limits, size limits and the retention sweep.
 
 use std::time::Duration;
 
@@ -21,11 +21,13 @@ async fn rate_limits_are_per_person_hold_across_replicas_and_say_how_long_to_wai
     .map(|(name, limit)| (name, limit.to_string()));
     let servers = [world.another_server(&limits).await, world.another_server(&limits).await];
     let session = world.open(MEMBER1, "").await.unwrap().id;
-    let (hasty, calm) = (world.caller(MEMBER1).await, world.caller(MEMBER2).await.at(&servers[0].url(8080)));
-    let room = calm.room_of(session).await;
+    let (heavy_user, other_user) =
+        (world.caller(MEMBER1).await, world.caller(MEMBER2).await.at(&servers[0].url(8080)));
+    let room = other_user.room_of(session).await;
     let messages = format!("{room}/messages");
 
-    // Gives the seconds to wait.
+    // Sends three requests more than the limit at once, spread over both replicas, and checks that exactly `limit`
+    // succeed. Returns a refusal's Retry-After, in seconds.
     let burst = async |caller: &Caller, path: &str, body: Value, limit: usize| {
         let send = |turn: usize| {
             caller.at(&servers[turn % 2].url(8080)).request(Method::POST, path).json(&body).send()
@@ -43,20 +45,21 @@ async fn rate_limits_are_per_person_hold_across_replicas_and_say_how_long_to_wai
         assert!((1..=60 / limit as u64 + 1).contains(&wait), "{wait}");
         wait
     };
-    let wait = burst(&hasty, &messages, json!({"body": "x"}), 12).await;
-    let opening = hasty.at(&servers[0].url(8080)).post("/api/sessions", json!({"repository": "app"})).await;
+    let wait = burst(&heavy_user, &messages, json!({"body": "x"}), 12).await;
+    let opening =
+        heavy_user.at(&servers[0].url(8080)).post("/api/sessions", json!({"repository": "app"})).await;
     assert_contains(&opening.1["detail"], "12 messages a minute");
-    calm.say(&room, "mine").await;
+    other_user.say(&room, "mine").await;
     tokio::time::sleep(Duration::from_secs(wait)).await;
-    hasty.at(&servers[0].url(8080)).say(&room, "again").await;
+    heavy_user.at(&servers[0].url(8080)).say(&room, "again").await;
 
-    burst(&calm, &format!("/api/sessions/{session}/dispatches"), json!({"prompt": "x"}), 3).await;
+    burst(&other_user, &format!("/api/sessions/{session}/dispatches"), json!({"prompt": "x"}), 3).await;
     assert_contains(
-        &calm.post(&messages, json!({"body": "@claude more"})).await.1["detail"],
+        &other_user.post(&messages, json!({"body": "@claude more"})).await.1["detail"],
         "3 dispatches a minute",
     );
-    assert!(!calm.transcript(&room).await.concat().contains("more"));
-    burst(&calm, "/api/login", json!({"email": ADMIN}), 4).await;
+    assert!(!other_user.transcript(&room).await.concat().contains("more"));
+    burst(&other_user, "/api/login", json!({"email": ADMIN}), 4).await;
 }
 
 #[tokio::test]
@@ -84,7 +87,7 @@ async fn what_is_too_large_is_refused_with_its_limit() {
 }
 
 #[tokio::test]
-async fn the_sweep_removes_what_is_old_with_its_copies_and_keeps_the_record() {
+async fn the_sweep_removes_old_messages_and_prompts_but_keeps_who_asked() {
     let world = World::new().await;
     let (sandbox, admin) = (world.joined(MEMBER1, "topic").await, world.caller(ADMIN).await);
     let room = admin.room_of(sandbox.session).await;

@@ -1,4 +1,4 @@
-//! Who may use a companion on a person's own machine, and what its token reaches.
+//! Tests who may use a companion that runs on a person's own machine, and what that companion's token can reach.
 
 use hangar_domain::ids::ProcessId;
 use hangar_domain::token::CompanionToken;
@@ -9,10 +9,12 @@ use serde_json::{Value, json};
 
 use crate::harness::World;
 
+/// A companion that member 1 has registered, with one session assigned to it.
 struct Laptop {
     owner: Caller,
-    /// Bears the companion's token.
+    /// A caller that authenticates with the companion's token, as the companion program does.
     program: Caller,
+    /// The companion's path in the web API.
     path: String,
     session: Value,
     room: String,
@@ -32,6 +34,7 @@ async fn laptop(world: &World) -> Laptop {
 }
 
 impl Laptop {
+    /// Attaches the companion to a session. Returns a caller with the token for that session, or the refusal's reason.
     async fn attach(&self, session: &Value) -> Result<Caller, Value> {
         let token = CompanionToken::generate();
         let wanted = json!({"session": session, "token": token.expose()});
@@ -75,7 +78,7 @@ async fn only_those_allowed_may_dispatch_and_only_their_words_reach_the_brief() 
 }
 
 #[tokio::test]
-async fn its_token_takes_up_only_its_own_sessions_and_opens_no_gateway() {
+async fn a_local_companion_attaches_only_to_its_own_sessions_and_cannot_use_the_gateway() {
     let world = World::new().await;
     let (laptop, elsewhere) = (laptop(&world).await, world.open(MEMBER1, "").await.unwrap().id);
     assert_eq!(laptop.attach(&json!(elsewhere)).await.err().unwrap(), "NotWanted");

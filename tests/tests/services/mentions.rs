@@ -1,4 +1,4 @@
-//! From a mention of the agent to its reply, with the test as the companion.
+//! Tests the path from an `@claude` mention to the agent's reply, with the test acting as the companion.
 
 use hangar_tests::web::text;
 use hangar_tests::{MEMBER1, MEMBER2, assert_contains};
@@ -48,7 +48,7 @@ async fn a_mention_queues_a_turn_with_context_and_the_next_waits_for_it() {
 }
 
 #[tokio::test]
-async fn where_nothing_can_run_the_room_is_told_why() {
+async fn a_mention_that_cannot_run_gets_an_explanation_in_the_room() {
     let world = World::new().await;
     let caller = world.caller(MEMBER1).await;
     let tied = caller.create("/api/rooms", json!({"name": "tied", "repository": "App"})).await;

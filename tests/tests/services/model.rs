@@ -1,4 +1,4 @@
-//! The model proxy, in front of the scripted model.
+//! Tests the gateway's model proxy, with the scripted model as its upstream.
 
 use hangar_tests::{MEMBER1, assert_contains, setting};
 use serde_json::{Value, json};

@@ -1,4 +1,4 @@
-//! What people do with git every day, against both forges.
+//! Tests that everyday git operations work through the gateway, against `git http-backend` and Gitea.
 
 use hangar_tests::{MEMBER1, MEMBER2, assert_contains, setting};
 use reqwest::Method;
@@ -67,7 +67,7 @@ async fn an_empty_repository_in_either_object_format() {
 async fn thousands_of_refs() {
     for forge in FORGES {
         let world = World::on(forge).await;
-        // Written in place, since Gitea would run a hook for each of them.
+        // The refs are written straight into the forge's repository, since Gitea would run a hook for each pushed ref.
         let folder = match forge {
             Forge::HttpBackend => world.backend.folder("app").display().to_string(),
             Forge::Gitea => world
@@ -76,7 +76,7 @@ async fn thousands_of_refs() {
                 .as_str()
                 .replace(&setting("FORGE_URL"), &(setting("STACK_STATE") + "/gitea/data/gitea-repositories")),
         };
-        // Forty different commits make git compress its request.
+        // Wanting forty different commits makes the clone's request large enough for git to compress it.
         let history =
             "for n in $(seq 40); do git commit -q --allow-empty -m $n; done; git push -q origin main";
         let refs = "git rev-list main | awk '{ for (n = 0; n < 120; n++) print $1, \"refs/heads/many/\" NR \"-\" n }'";

@@ -1,4 +1,4 @@
-//! What a sandbox may push, and what is recorded of it.
+//! Tests what a sandbox may push, and what Hangar records about each push.
 
 use hangar_domain::outcome::Cause;
 use hangar_store::operator::RepositoryRow;
@@ -173,7 +173,7 @@ async fn a_record_outlives_its_branch_and_its_repository_resource_until_a_new_cr
 }
 
 #[tokio::test]
-async fn a_token_opens_only_its_repositories_routes_and_lifetime() {
+async fn an_agent_token_works_only_for_its_repositories_on_known_routes_while_its_session_is_open() {
     let world = World::new().await;
     for name in ["library", "secret"] {
         let url = world.backend.create_repository(name, "sha1").await;
@@ -203,13 +203,14 @@ async fn a_token_opens_only_its_repositories_routes_and_lifetime() {
         world.database.read("SELECT repository, person FROM audit_log WHERE action = 'push.refused'").await,
         format!("library {MEMBER1}")
     );
-    let unasked = sandbox.request(Method::POST, format!("{}/git-receive-pack", gateway.git("library")));
-    let unasked = unasked
+    let unadvertised_push =
+        sandbox.request(Method::POST, format!("{}/git-receive-pack", gateway.git("library")));
+    let unadvertised_push = unadvertised_push
         .body(commands(&[format!("{ZERO} {} refs/heads/topic", "a".repeat(40))]))
         .send()
         .await
         .unwrap();
-    assert_contains(unasked.text().await.unwrap(), "may push only to app");
+    assert_contains(unadvertised_push.text().await.unwrap(), "may push only to app");
     for (path, status) in [
         ("HEAD", 404),
         ("objects/info/packs", 404),
@@ -238,7 +239,7 @@ async fn a_token_opens_only_its_repositories_routes_and_lifetime() {
 }
 
 #[tokio::test]
-async fn no_push_of_the_loser_lands_after_a_branch_is_taken() {
+async fn no_push_by_the_previous_holder_lands_after_a_branch_is_taken() {
     for (step, branch) in [("receiving", "topic"), ("checking", "topic"), ("receiving", "hangar/side")] {
         let world = World::new().await;
         let loser = world.sandbox(MEMBER1, "topic").await.shell;
@@ -253,15 +254,16 @@ async fn no_push_of_the_loser_lands_after_a_branch_is_taken() {
                 admin.create("/api/sessions", wanted).await;
                 world.tip(branch).await
             };
-            let forge_goes_on = async {
+            let resume_forge = async {
                 tokio::time::sleep(std::time::Duration::from_secs(4)).await;
                 world.backend.resume();
             };
-            tokio::join!(answered, forge_goes_on).0
+            tokio::join!(answered, resume_forge).0
         };
         let push = format!("git push origin HEAD:{branch}");
         let (pushed, tip_when_answered) = tokio::join!(loser.attempt(&push), take);
-        // One that was still on its way is cut off. One that the forge has whole lands before the answer.
+        // A push that is still uploading is cut off. A push that the forge has fully received lands before the API
+        // answers the request to take the branch.
         match step {
             "receiving" => assert_contains(pushed.unwrap_err(), "its session has closed"),
             _ => drop(pushed.unwrap()),
@@ -297,13 +299,13 @@ async fn past_a_limit_git_prints_the_limit() {
 
     world.backend.pause_at("checking");
     let list = format!("git ls-remote {url} main");
-    let crowd = async {
+    let concurrent_requests = async {
         world.backend.paused().await;
         assert_contains(agent.fail(&list).await, "limit of 1 requests at once");
         other.run(&list).await;
         world.backend.resume();
     };
     let push = format!("git push {url} HEAD^:refs/heads/hangar/slow");
-    tokio::join!(agent.run(&push), crowd);
+    tokio::join!(agent.run(&push), concurrent_requests);
     agent.run(&list).await;
 }

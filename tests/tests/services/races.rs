@@ -1,4 +1,5 @@
-//! Holds and creations under contention, across two servers and two gateways.
+//! Tests that only one of many concurrent attempts to hold or create a branch wins, across two servers and two
+//! gateways.
 
 use futures::future::join_all;
 use hangar_tests::web::Caller;
@@ -10,7 +11,9 @@ use crate::harness::{World, ZERO};
 const ATTEMPTS: usize = 50;
 const ROUNDS: usize = 100;
 
-/// In turn, a round is all sessions being opened, all sandboxes pushing, or half of each.
+/// Runs rounds of concurrent attempts on a branch, and checks that each round has one winner. The rounds cycle through
+/// three kinds: every attempt opens a session, every attempt pushes, or half do each. `name` maps the numbers of the
+/// round and the attempt to the branch's name.
 async fn race(name: impl Fn(usize, usize) -> String) {
     let world = World::new().await;
     let generous = [("HANGAR_MESSAGES_PER_MINUTE", (ATTEMPTS * ROUNDS).to_string())];

@@ -1,4 +1,4 @@
-//! Private rooms, and what people do in any room.
+//! Tests a private room's membership, and the history, reactions and search of any room.
 
 use hangar_tests::web::text;
 use hangar_tests::{ADMIN, MEMBER1, MEMBER2, assert_contains};

@@ -1,4 +1,4 @@
-//! Joining and leaving the roster, and personal tokens.
+//! Tests adding people to the roster and removing them from it, and personal API tokens.
 
 use hangar_tests::web::text;
 use hangar_tests::{ADMIN, MEMBER1, MEMBER2, assert_contains};

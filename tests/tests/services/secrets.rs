@@ -1,4 +1,4 @@
-//! Secrets are stopped at the push.
+//! Tests that the gateway refuses a push that contains a secret.
 
 use hangar_store::gateway::ScanPolicy;
 use hangar_store::operator::RepositoryRow;
@@ -6,6 +6,7 @@ use hangar_tests::{ADMIN, MEMBER1, assert_contains};
 
 use crate::harness::{Forge, World, ZERO};
 
+/// A shell command that prints a string shaped like a GitHub token.
 const LEAK: &str = "echo token=ghp_$(printf Zq7%.0s $(seq 12))";
 
 async fn set_policy(world: &World, allow_paths: &[&str], allow_too_large: bool) {
@@ -15,7 +16,7 @@ async fn set_policy(world: &World, allow_paths: &[&str], allow_too_large: bool) 
 }
 
 #[tokio::test]
-async fn a_hit_names_the_file_and_the_kind_and_never_the_value_whatever_the_pushs_size() {
+async fn a_refusal_names_the_file_and_the_kind_of_secret_but_not_its_value_in_small_and_large_pushes() {
     for forge in [Forge::HttpBackend, Forge::Gitea] {
         let world = World::on(forge).await;
         let sandbox = world.sandbox(MEMBER1, "topic").await;
@@ -49,7 +50,7 @@ async fn a_hit_names_the_file_and_the_kind_and_never_the_value_whatever_the_push
 }
 
 #[tokio::test]
-async fn bytes_after_the_trailer_do_not_bring_it_to_the_forge_before_the_verdict() {
+async fn padding_after_a_pack_does_not_get_its_trailer_to_the_forge_before_the_scan_ends() {
     let world = World::new().await;
     let sandbox = world.sandbox(MEMBER1, "topic").await;
     let head = sandbox
@@ -63,12 +64,12 @@ async fn bytes_after_the_trailer_do_not_bring_it_to_the_forge_before_the_verdict
 }
 
 #[tokio::test]
-async fn what_the_forge_has_already_is_no_hit_when_git_sends_it_again() {
+async fn a_secret_that_the_forge_already_has_does_not_block_a_push_that_resends_it() {
     for forge in [Forge::HttpBackend, Forge::Gitea] {
         let world = World::on(forge).await;
         world.laptop.run(&format!("{LEAK} >old; commit a; git push -q origin main")).await;
         let agent = world.sandbox(MEMBER1, "topic").await.shell;
-        // The agent now knows none of the forge's tips, and so sends all of history.
+        // After this push the agent has none of the forge's branch tips, so its next push sends the whole history.
         world.laptop.run("commit b; git push -q origin main").await;
         assert_contains(agent.run("commit c; git push --progress origin topic 2>&1").await, "Total 13");
     }

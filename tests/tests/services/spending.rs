@@ -1,4 +1,4 @@
-//! Metering and budgets, in front of a model API that answers with known figures.
+//! Tests metering and budgets, against a mock model API that reports fixed token counts.
 
 use axum::body::Body;
 use axum::http::HeaderMap;
@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 use crate::harness::backend::serve;
 use crate::harness::{Sandbox, World};
 
-/// At the prices below, a whole answer costs a dollar.
+/// The mock model API's handler. At the prices in [`metered_world`], a complete response costs one dollar.
 async fn answer(headers: HeaderMap, Json(request): Json<Value>) -> impl IntoResponse {
     assert!(headers["authorization"] == "Bearer model-key" && !headers.contains_key("x-api-key"));
     let usage = json!({"input_tokens": 250_000, "output_tokens": 50_000});
@@ -34,7 +34,8 @@ async fn answer(headers: HeaderMap, Json(request): Json<Value>) -> impl IntoResp
     }
 }
 
-async fn metered(budgets: Value) -> World {
+/// Starts an install whose gateway has these budgets and uses the mock model API.
+async fn metered_world(budgets: Value) -> World {
     let (mut world, api) =
         (World::new().await, serve(Router::new().route("/company/v1/messages", post(answer))).await);
     std::fs::write(world.secrets.path().join("model"), "model-key\n").unwrap();
@@ -48,7 +49,7 @@ async fn metered(budgets: Value) -> World {
     world
 }
 
-/// Ends the running turn, if any, and starts one for that person.
+/// Finishes the running turn, if there is one, and starts a turn that `person` asked for.
 async fn next_turn(world: &World, sandbox: &Sandbox, person: &str) -> Value {
     let caller = world.caller(person).await;
     let turn = caller
@@ -69,6 +70,7 @@ async fn send(world: &World, sandbox: &Sandbox, request: Value) -> reqwest::Resp
         .unwrap()
 }
 
+/// Sends a model request as the agent, and returns `STATUS BODY`.
 async fn ask(world: &World, sandbox: &Sandbox, model: &str, stream: bool) -> String {
     let response = send(world, sandbox, json!({"model": model, "stream": stream})).await;
     format!("{} {}", response.status().as_u16(), response.text().await.unwrap())
@@ -76,7 +78,8 @@ async fn ask(world: &World, sandbox: &Sandbox, model: &str, stream: bool) -> Str
 
 #[tokio::test]
 async fn each_budget_stops_its_own_work_with_402_and_the_next_day_starts_afresh() {
-    let world = metered(json!({"perDispatch": 2, "perPersonPerDay": 3, "perRepositoryPerDay": 100})).await;
+    let world =
+        metered_world(json!({"perDispatch": 2, "perPersonPerDay": 3, "perRepositoryPerDay": 100})).await;
     let sandbox = world.joined(MEMBER1, "topic").await;
     let spend = async |dollars: usize| {
         for stream in [true, false].into_iter().take(dollars) {
@@ -129,7 +132,7 @@ async fn each_budget_stops_its_own_work_with_402_and_the_next_day_starts_afresh(
 
 #[tokio::test]
 async fn an_unknown_model_and_an_answer_cut_short_still_count() {
-    let world = metered(json!({"perDispatch": 8})).await;
+    let world = metered_world(json!({"perDispatch": 8})).await;
     let sandbox = world.joined(MEMBER1, "topic").await;
     let turn = next_turn(&world, &sandbox, MEMBER1).await;
     send(&world, &sandbox, json!({"model": "small", "stream": true, "metadata": "endless"}))
@@ -160,8 +163,8 @@ async fn an_unknown_model_and_an_answer_cut_short_still_count() {
 }
 
 #[tokio::test]
-async fn a_class_names_its_models_and_what_may_run_at_the_provider() {
-    let world = metered(json!({})).await;
+async fn a_sandbox_class_restricts_models_and_provider_side_tools() {
+    let world = metered_world(json!({})).await;
     let settings = SandboxSettings {
         allow_models: vec!["sm*".into()],
         allow_provider_tools: vec!["web_search".into()],

@@ -1,4 +1,4 @@
-//! A room's events, across replicas and reconnections.
+//! Tests a room's event stream, across server replicas and reconnections.
 
 use hangar_tests::events::Events;
 use hangar_tests::web::text;
@@ -48,7 +48,7 @@ async fn a_reader_that_hops_between_replicas_misses_and_repeats_nothing() {
 }
 
 #[tokio::test]
-async fn a_turn_shows_as_it_goes() {
+async fn a_turns_progress_is_streamed_to_the_room() {
     let world = World::new().await;
     let (sandbox, caller) = (world.joined(MEMBER1, "topic").await, world.caller(MEMBER2).await);
     let room = caller.room_of(sandbox.session).await;
@@ -68,7 +68,7 @@ async fn a_turn_shows_as_it_goes() {
 }
 
 #[tokio::test]
-async fn who_is_present_and_typing_shows_on_other_replicas_and_lapses() {
+async fn presence_and_typing_show_on_other_replicas_and_expire() {
     let world = World::new().await;
     let other = world.another_server(&[]).await;
     let (watcher, visitor) = (world.caller(MEMBER1).await, world.caller(MEMBER2).await.at(&other.url(8080)));
@@ -117,7 +117,7 @@ async fn a_stream_ends_as_soon_as_its_reader_may_not_read() {
 }
 
 #[tokio::test]
-async fn streams_that_are_read_for_together_each_get_only_their_own_persons_view() {
+async fn streams_that_share_a_database_read_each_get_only_their_own_persons_view() {
     let world = World::new().await;
     let owner = world.caller(MEMBER1).await;
     let room = owner.create("/api/rooms", json!({"name": "plans", "repository": "app"})).await;
@@ -130,7 +130,8 @@ async fn streams_that_are_read_for_together_each_get_only_their_own_persons_view
     for email in [MEMBER1, MEMBER2, ADMIN].repeat(6) {
         streams.push((email, Events::open(&world.caller(email).await, &room, None).await));
     }
-    // Sets every stream at one number, and then ends a membership with no event that would part them.
+    // Bring every stream to the same event number, so that they can share reads. Then remove the admin from the room
+    // with plain SQL, since the API would add an event that moves the streams apart.
     owner.say(&room, "level").await;
     for (_, events) in &mut streams {
         events.until("message").await;
@@ -149,7 +150,7 @@ async fn streams_that_are_read_for_together_each_get_only_their_own_persons_view
         }
         let mut seen = String::new();
         while !seen.contains("\"over\"") {
-            // What is hidden leaves gaps in the numbers.
+            // Events hidden from this reader leave gaps in the numbers, so turn off the check for consecutive ids.
             events.last = None;
             let (kind, data) = events.next().await.unwrap();
             assert!(kind != "room" || (data["role"] == "owner") == (email == MEMBER1), "{email} got {data}");

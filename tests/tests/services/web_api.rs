@@ -1,4 +1,4 @@
-//! Signing in, who may do what, and the lists.
+//! Tests the web API: signing in, who may do what, error messages, and the list endpoints.
 
 use hangar_store::operator::RepositoryRow;
 use hangar_tests::web::{Caller, text};
@@ -44,7 +44,7 @@ async fn trusted_login_takes_exact_settings_and_admits_only_the_roster() {
 }
 
 #[tokio::test]
-async fn anyone_dispatches_and_cancels_but_only_its_person_or_an_admin_closes() {
+async fn anyone_may_dispatch_and_cancel_but_only_the_owner_or_an_admin_may_close_a_session() {
     let world = World::new().await;
     let (owner, colleague, admin) =
         (world.caller(MEMBER1).await, world.caller(MEMBER2).await, world.caller(ADMIN).await);

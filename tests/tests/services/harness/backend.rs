@@ -1,4 +1,5 @@
-//! A web server for the real `git http-backend`, which checks credentials as a forge does.
+//! A small forge: a web server in front of the real `git http-backend`. It checks credentials, and a test can make it
+//! pause or fail in the middle of a push.
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -19,25 +20,28 @@ use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::process::Command;
 
+/// The password that a new backend accepts, for fetching from and pushing to every repository.
 pub const TOKEN: &str = "forge-token";
 
 #[derive(Clone)]
 pub struct Backend {
     pub url: String,
     root: Arc<TempDir>,
-    /// Each password, with the start of the paths that it opens and whether it may push.
+    /// Maps each accepted password to the path prefix that it gives access to, and to whether it may push.
     pub passwords: Arc<Mutex<HashMap<String, (String, bool)>>>,
+    /// A failure to inject into the next push.
     pub mishap: Arc<Mutex<Option<Mishap>>>,
 }
 
-/// Answers the next push with a 504, as a forge's front end does when it loses patience.
+/// Makes the backend answer a push with a 504, as a forge's reverse proxy does on a timeout. The variant says whether
+/// the push is applied first.
 #[derive(Clone, Copy)]
 pub enum Mishap {
     BeforeApplying,
     AfterApplying,
 }
 
-/// Serves on loopback for as long as the test's runtime lasts.
+/// Serves `routes` on a free loopback port until the test's runtime ends, and returns the base URL.
 pub async fn serve(routes: Router) -> String {
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
@@ -58,10 +62,12 @@ impl Backend {
         Self { url: serve(Router::new().fallback(handle).with_state(backend.clone())).await, ..backend }
     }
 
+    /// The folder of a bare repository.
     pub fn folder(&self, name: &str) -> PathBuf {
         self.root.path().join(format!("acme/{name}.git"))
     }
 
+    /// Creates an empty repository, and returns its URL.
     pub async fn create_repository(&self, name: &str, object_format: &str) -> String {
         let arguments = ["init", "-q", "--bare", "-b", "main", "--object-format", object_format];
         assert!(Command::new("git").args(arguments).arg(self.folder(name)).status().await.unwrap().success());
@@ -71,9 +77,11 @@ impl Backend {
         format!("{}/acme/{name}.git", self.url)
     }
 
+    /// Installs a shell script as one of a repository's git hooks.
     pub fn hook(&self, repository: &str, name: &str, script: &str) {
         let path = self.folder(repository).join("hooks").join(name);
-        // Written by a child, since a file that this process has open cannot be run by a fork of it.
+        // A child process writes the file. If this process had it open for writing, another test's fork could inherit
+        // the descriptor, and running the hook would fail with "text file busy".
         let write = r#"mkdir -p "${1%/*}"; printf '#!/bin/sh\n%s\n' "$2" >"$1"; chmod +x "$1""#;
         assert!(
             std::process::Command::new("sh")
@@ -86,7 +94,9 @@ impl Backend {
         );
     }
 
-    /// Makes the next push to `app` wait at one step: `listing`, `receiving`, `checking` or `reporting`.
+    /// Makes the next push to `app` wait at one step until [`Self::resume`] is called. The steps, in order, are:
+    /// `listing` (before the refs are advertised), `receiving` (before the request's body is read), `checking` (in the
+    /// pre-receive hook) and `reporting` (after the refs are updated, and before the client is told).
     pub fn pause_at(&self, step: &str) {
         self.hook("app", "pre-receive", &self.wait_script("checking"));
         self.hook(
@@ -97,6 +107,7 @@ impl Backend {
         std::fs::write(self.root.path().join(step), "").unwrap();
     }
 
+    /// A shell script that blocks until [`Self::resume`] is called, if a pause was requested at `step`.
     fn wait_script(&self, step: &str) -> String {
         let root = self.root.path().display();
         format!(
@@ -104,6 +115,7 @@ impl Backend {
         )
     }
 
+    /// Waits until a push has reached the step given to [`Self::pause_at`].
     pub async fn paused(&self) {
         eventually(async || {
             std::fs::read(self.root.path().join("paused")).map_err(|_| "no push has paused".into())
@@ -115,7 +127,7 @@ impl Backend {
         std::fs::remove_file(self.root.path().join("paused")).unwrap();
     }
 
-    async fn pass(&self, step: &str) {
+    async fn wait_if_pause_requested(&self, step: &str) {
         if self.root.path().join(step).exists() {
             Command::new("sh").args(["-c", &self.wait_script(step)]).status().await.unwrap();
         }
@@ -137,10 +149,12 @@ async fn handle(State(backend): State<Backend>, request: Request) -> Response {
     if !grant.is_some_and(|(prefix, may_push)| uri.path().starts_with(&prefix) && (may_push || !pushing)) {
         return (StatusCode::UNAUTHORIZED, [("www-authenticate", "Basic")]).into_response();
     }
-    // Like a forge, it carries on when its client goes away.
+    // The work runs in its own task so that, as on a real forge, it continues if the client disconnects.
     tokio::spawn(async move {
         if pushing {
-            backend.pass(if uri.query().is_some() { "listing" } else { "receiving" }).await;
+            backend
+                .wait_if_pause_requested(if uri.query().is_some() { "listing" } else { "receiving" })
+                .await;
         }
         let mishap = backend.mishap.lock().unwrap().take_if(|_| pushing && uri.query().is_none());
         match mishap {
@@ -156,6 +170,7 @@ async fn handle(State(backend): State<Backend>, request: Request) -> Response {
     .unwrap()
 }
 
+/// Runs `git http-backend` as a CGI program for one request, and streams its response.
 async fn cgi(backend: &Backend, request: Request) -> Response {
     let (parts, body) = request.into_parts();
     let headers = [
@@ -189,7 +204,8 @@ async fn cgi(backend: &Backend, request: Request) -> Response {
             && input.write_all(&chunk).await.is_ok()
         {}
     });
-    // Once it has an answer's headers, nginx sends no more of the request.
+    // Read a whole push before answering. The benchmarks put nginx in front of this server, and nginx stops sending a
+    // request's body once it has the response's headers.
     if parts.uri.path().ends_with("receive-pack") {
         feeding.await.unwrap();
     }

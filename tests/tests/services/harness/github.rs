@@ -1,5 +1,6 @@
-//! The GitHub double's pull requests, comments, issue events and permissions, after GitHub's REST documentation.
-//! It lies where GitHub Enterprise Server's API does, and its pages hold two items.
+//! A test double for GitHub's API: pull requests, comments, issue events and permissions, written from GitHub's REST
+//! documentation. It is served under `/api/v3`, like GitHub Enterprise Server's API. A page holds only two items, so
+//! that tests exercise paging.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -16,13 +17,17 @@ use super::backend::{TOKEN, serve};
 
 const PAGE_SIZE: usize = 2;
 
+/// The double's state, which tests read and change directly.
 #[derive(Default)]
 pub struct Records {
-    /// By their paths, such as `pulls` and `issues/1/comments`.
+    /// The items of each collection, keyed by its path, such as `pulls` or `issues/1/comments`.
     pub lists: HashMap<String, Vec<Value>>,
+    /// Each collaborator's permission level, keyed by login.
     pub permissions: HashMap<String, &'static str>,
-    /// Each answers one POST in place of the real answer. With `true`, the POST still takes effect.
+    /// Responses to inject: each replaces the real response to one POST. If its flag is true, the POST still takes
+    /// effect.
     pub mishaps: VecDeque<(bool, Response)>,
+    /// The arrival time of every request.
     pub requests: Vec<Instant>,
 }
 
@@ -30,7 +35,7 @@ pub struct Records {
 pub struct GitHub(Arc<Mutex<Records>>);
 
 impl GitHub {
-    /// Also gives its address.
+    /// Starts the double, and returns it with the base URL of its API.
     pub async fn start() -> (Self, String) {
         let github = Self::default();
         let routes =
@@ -51,6 +56,7 @@ impl GitHub {
     }
 }
 
+/// An error response in GitHub's format.
 pub fn error(status: u16, message: &str) -> Response {
     (StatusCode::from_u16(status).unwrap(), Json(json!({"message": message}))).into_response()
 }

@@ -1,4 +1,5 @@
-//! An install without Kubernetes. The test takes the operator's part.
+//! The service tests' harness: a Hangar install without Kubernetes. The server and the gateway run as real processes,
+//! and the test itself does the work of the operator and the companion.
 
 pub mod backend;
 pub mod database;
@@ -18,23 +19,31 @@ pub use sandbox::{Sandbox, ZERO, commands};
 use serde_json::json;
 use tempfile::TempDir;
 
+/// The environment variable and value that turn on trusted login, which needs only an email address.
 pub const TRUSTED: (&str, &str) = ("HANGAR_TRUSTED_LOGIN", "anyone-can-sign-in-as-anyone");
 
+/// Which git server hosts the test's repository.
 #[derive(Clone, Copy, Debug)]
 pub enum Forge {
+    /// `git http-backend` behind the harness's own web server, which a test can pause or make fail.
     HttpBackend,
+    /// The test stack's real Gitea.
     Gitea,
 }
 
+/// One test's private install: a database, a server, a gateway, and a repository named `app` on a forge.
 pub struct World {
     pub database: Database,
+    /// The operator's connection to the database, through which the test acts as the operator.
     pub operator: OperatorStore,
     pub backend: Backend,
     pub server: Program,
     pub gateway: Program,
-    /// A clone of `app` that reaches the forge without the gateway.
+    /// A developer's clone of `app`, which reaches the forge directly instead of through the gateway.
     pub laptop: Shell,
+    /// The settings with which the Repository `app` was first stored.
     pub app: RepositoryRow,
+    /// The folder from which the gateway reads the forge credential and the model key.
     pub secrets: TempDir,
 }
 
@@ -43,12 +52,14 @@ impl World {
         Self::on(Forge::HttpBackend).await
     }
 
+    /// Starts an install whose repository is on `forge` and has two commits on `main`.
     pub async fn on(forge: Forge) -> Self {
         let world = Self::empty(forge, "sha1").await;
         world.laptop.run("commit first; commit second; git push -q origin main").await;
         world
     }
 
+    /// Starts an install whose repository has no commits. `object_format` is `sha1` or `sha256`.
     pub async fn empty(forge: Forge, object_format: &str) -> Self {
         let (database, backend, secrets) =
             (Database::new().await, Backend::start().await, TempDir::new().unwrap());
@@ -94,21 +105,24 @@ impl World {
         world
     }
 
+    /// Writes the secret of the forge credential `acme`, which running gateways pick up without a restart.
     pub fn set_secret(&self, secret: &str) {
         std::fs::create_dir_all(self.secrets.path().join("acme")).unwrap();
         std::fs::write(self.secrets.path().join("acme/secret"), secret).unwrap();
     }
 
+    /// Starts another gateway replica on the same database. `env` adds to or overrides the usual settings.
     pub async fn another_gateway(&self, env: &[(&str, String)]) -> Program {
         start_gateway(&self.database, &self.secrets, self.app.url.as_str(), env).await
     }
 
+    /// Starts another server replica on the same database. `env` adds to or overrides the usual settings.
     pub async fn another_server(&self, env: &[(&str, String)]) -> Program {
         let usual = [("HANGAR_DATABASE_URL", self.database.url("hangar_app")), (TRUSTED.0, TRUSTED.1.into())];
         Program::start("hangar-server", &[&usual, env].concat()).await
     }
 
-    /// Gives `app`, or a twin of it by another name, an access list.
+    /// Stores a Repository called `name`, with the settings of `app` and this access list.
     pub async fn restrict(&self, name: &str, people: &[&str], groups: &[&str]) {
         let people = people.iter().map(|email| email.parse().unwrap()).collect();
         let access =
@@ -119,11 +133,14 @@ impl World {
             .unwrap();
     }
 
+    /// Signs a person in to the web API.
     pub async fn caller(&self, email: &str) -> Caller {
         Caller::sign_in(&self.server.url(8080), email).await
     }
 
-    /// Opens a session as the operator does for a resource.
+    /// Opens a session on `app`, as the operator does for a Session resource. `Err` is the reason for a refusal.
+    ///
+    /// An empty `person` opens a session with no person, and an empty `branch` lets Hangar generate the name.
     pub async fn open(&self, person: &str, branch: &str) -> Result<SessionRow, Cause> {
         let resource = ResourceKey { name: unique("session"), uid: unique("uid") };
         let session = NewSession {
@@ -139,11 +156,13 @@ impl World {
         row.cause.clone().map_or(Ok(row), Err)
     }
 
+    /// The commit that a branch points at on the forge, or `None` if the branch does not exist.
     pub async fn tip(&self, branch: &str) -> Option<String> {
         let listed = self.laptop.run("git ls-remote origin").await;
         listed.lines().find_map(|line| Some(line.strip_suffix(&format!("\trefs/heads/{branch}"))?.to_owned()))
     }
 
+    /// The creator records, one `BRANCH EMAIL` line each, sorted by branch.
     pub async fn records(&self) -> String {
         self.database.read("SELECT branch, email_of(person_id) FROM creator_records ORDER BY branch").await
     }

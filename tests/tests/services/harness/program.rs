@@ -1,4 +1,4 @@
-//! One of Hangar's programs, listening on a loopback address of its own.
+//! Runs one of Hangar's services as a child process, on a loopback address of its own.
 
 use std::net::Ipv4Addr;
 use std::path::Path;
@@ -8,18 +8,21 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use hangar_tests::eventually;
 use tempfile::NamedTempFile;
 
+/// A running service. Dropping it kills the process and, if the test is failing, prints the end of its log.
 pub struct Program {
     pub address: Ipv4Addr,
     child: Child,
     log: NamedTempFile,
 }
 
+/// A loopback address that no other test uses, so that every process can listen on the usual ports.
 pub fn fresh_address() -> Ipv4Addr {
     static NEXT: AtomicU32 = AtomicU32::new(1);
     Ipv4Addr::from(0x7f01_0000 + NEXT.fetch_add(1, Ordering::Relaxed))
 }
 
 impl Program {
+    /// Starts the binary called `name` without waiting for it to be ready.
     pub fn spawn(name: &str, env: &[(&str, String)]) -> Self {
         let (address, log) = (fresh_address(), NamedTempFile::new().unwrap());
         let ports = [("", 8080), ("COMPANION_", 8081), ("CANARY_", 8082), ("OPS_", 9090)];
@@ -34,6 +37,7 @@ impl Program {
         Self { address, child: command.spawn().unwrap(), log }
     }
 
+    /// Starts the binary called `name`, and waits until it is ready.
     pub async fn start(name: &str, env: &[(&str, String)]) -> Self {
         let program = Self::spawn(name, env);
         program.logs(r#""message":"ready""#).await;
@@ -48,6 +52,7 @@ impl Program {
         std::fs::read_to_string(self.log.path()).unwrap()
     }
 
+    /// Waits until the log contains `text`.
     pub async fn logs(&self, text: &str) {
         eventually(async || {
             if self.log().contains(text) { Ok(()) } else { Err(format!("no {text} in: {}", self.log())) }
@@ -61,6 +66,7 @@ impl Program {
             / 1024
     }
 
+    /// Sends SIGTERM, which starts a graceful shutdown.
     pub fn ask_to_stop(&self) {
         assert!(
             Command::new("bash")
@@ -71,6 +77,7 @@ impl Program {
         );
     }
 
+    /// Whether the process exited successfully, or `None` if it is still running.
     pub fn has_ended_well(&mut self) -> Option<bool> {
         self.child.try_wait().unwrap().map(|status| status.success())
     }
