@@ -1,4 +1,5 @@
-//! Every row of the table in docs/branches.md, through a Session resource and through the web API.
+//! Tests every row of the table "Opening a session on a named branch" in docs/branches.md, once through a Session
+//! resource and once through the web API.
 
 use hangar_tests::web::text;
 use hangar_tests::{ADMIN, MEMBER1, MEMBER2, assert_contains};
@@ -7,15 +8,17 @@ use serde_json::{Value, json};
 
 use crate::scene::{Scene, caller, condition};
 
+/// How a test opens its sessions.
 #[derive(Clone, Copy, PartialEq)]
-enum Door {
+enum Interface {
     Kubectl,
     Web,
 }
 
+/// A repository on which the table's rows are tried, through one interface.
 struct Table {
     scene: Scene,
-    door: Door,
+    interface: Interface,
     repository: String,
 }
 
@@ -25,9 +28,10 @@ struct Opened {
 }
 
 impl Table {
-    /// `wanted` has the API's field names. No person can only come through kubectl.
+    /// Tries to open a session. `wanted` uses the web API's field names, and `Err` holds a refusal's reason and
+    /// message. A session with no person always goes through kubectl, since the web API cannot open one.
     async fn attempt(&self, person: &str, mut wanted: Value) -> Result<Opened, (String, String)> {
-        if self.door == Door::Web && !person.is_empty() {
+        if self.interface == Interface::Web && !person.is_empty() {
             wanted["repository"] = json!(self.repository);
             let (status, answer) = caller(person).await.post("/api/sessions", wanted).await;
             if status == 201 {
@@ -72,7 +76,7 @@ impl Table {
         );
     }
 
-    /// Opens a session, has its agent run a command, and closes it.
+    /// Opens a session, has its agent run a command, and closes the session. Returns the command's output.
     async fn work(&self, person: &str, wanted: Value, command: &str) -> String {
         let session = self.open(person, wanted).await;
         let reply = self.scene.reply(&session.resource, command).await;
@@ -84,7 +88,9 @@ impl Table {
         caller(ADMIN).await.items(&format!("/api/audit?action={action}&repository={}", self.repository)).await
     }
 
-    async fn refused(&self, person: &str, wanted: Value, reason: &str, words: &str) {
+    /// Asserts that opening the session is refused for `reason`, with `words` in the message, and that the refusal is
+    /// audited.
+    async fn assert_refused(&self, person: &str, wanted: Value, reason: &str, words: &str) {
         let before = self.audit("session.branch_refused").await.len();
         let (found, message) = self
             .attempt(person, wanted.clone())
@@ -107,13 +113,13 @@ fn taking(branch: &str) -> Value {
     json!({"branch": branch, "take_branch": true})
 }
 
-async fn every_row(door: Door) {
+async fn every_row(interface: Interface) {
     let scene = Scene::new().await;
     let seed = "git push -q origin main main:laptop main:by-member main:by-admin main:by-nobody main:release/1 main:hangar/job/old";
     let repository = scene
         .repository(seed, json!({"customBranches": "Members", "protectedBranches": ["release/*"]}))
         .await;
-    let table = Table { scene, door, repository };
+    let table = Table { scene, interface, repository };
     tokio::join!(
         table.work(MEMBER1, on("created"), "echo planted >file"),
         table.work("", on("nobodys"), "touch file"),
@@ -123,10 +129,12 @@ async fn every_row(door: Door) {
     );
 
     let by_member1 = "by a sandbox of member1@example.com; an admin can take it";
-    table.refused(MEMBER2, on("created"), "BranchCreatedByAnother", by_member1).await;
-    table.refused(ADMIN, on("created"), "BranchCreatedByAnother", by_member1).await;
+    table.assert_refused(MEMBER2, on("created"), "BranchCreatedByAnother", by_member1).await;
+    table.assert_refused(ADMIN, on("created"), "BranchCreatedByAnother", by_member1).await;
     for person in [MEMBER1, ADMIN, ""] {
-        table.refused(person, on("nobodys"), "BranchCreatedByAnother", "a sandbox with no person").await;
+        table
+            .assert_refused(person, on("nobodys"), "BranchCreatedByAnother", "a sandbox with no person")
+            .await;
     }
     assert_eq!(table.work(MEMBER1, on("created"), "cat file").await, "planted");
     for (person, branch) in
@@ -134,22 +142,27 @@ async fn every_row(door: Door) {
     {
         table.close(table.open(person, on(branch)).await).await;
     }
-    table.refused(MEMBER2, on("by-member"), "BranchPushedByAnother", by_member1).await;
-    table.refused(MEMBER2, on("by-nobody"), "BranchPushedByAnother", "no person").await;
+    table.assert_refused(MEMBER2, on("by-member"), "BranchPushedByAnother", by_member1).await;
+    table.assert_refused(MEMBER2, on("by-nobody"), "BranchPushedByAnother", "no person").await;
 
     let holder = table.open(MEMBER1, on("held/a")).await;
     let held = format!("held by the session {} (member1@example.com)", holder.resource);
-    table.refused(MEMBER2, on("held/a"), "BranchHeld", &held).await;
+    table.assert_refused(MEMBER2, on("held/a"), "BranchHeld", &held).await;
     table
-        .refused(MEMBER1, on("held/a"), "BranchHeld", "an admin can close that session, or take the branch")
+        .assert_refused(
+            MEMBER1,
+            on("held/a"),
+            "BranchHeld",
+            "an admin can close that session, or take the branch",
+        )
         .await;
     for colliding in ["held", "held/a/b", "Held/A"] {
-        table.refused(MEMBER2, on(colliding), "BranchBlocked", &held).await;
+        table.assert_refused(MEMBER2, on(colliding), "BranchBlocked", &held).await;
     }
 
     table.scene.turn(&holder.resource, "git push -q origin HEAD:refs/heads/hangar/side").await;
     table
-        .refused(
+        .assert_refused(
             ADMIN,
             taking("hangar/side/b"),
             "BranchBlocked",
@@ -158,7 +171,7 @@ async fn every_row(door: Door) {
         .await;
 
     for branch in ["held/a", "absent"] {
-        table.refused(MEMBER2, taking(branch), "NotAnAdmin", "only an admin").await;
+        table.assert_refused(MEMBER2, taking(branch), "NotAnAdmin", "only an admin").await;
     }
     for (branch, reason) in [
         ("main", "BranchProtected"),
@@ -167,12 +180,12 @@ async fn every_row(door: Door) {
         ("hangar/session/guess", "BranchReserved"),
         ("hangar", "BranchReserved"),
     ] {
-        table.refused(MEMBER1, on(branch), reason, branch).await;
-        table.refused(ADMIN, taking(branch), reason, branch).await;
+        table.assert_refused(MEMBER1, on(branch), reason, branch).await;
+        table.assert_refused(ADMIN, taking(branch), reason, branch).await;
     }
 
     table
-        .refused(
+        .assert_refused(
             MEMBER2,
             json!({"base_branch": "created"}),
             "BranchCreatedByAnother",
@@ -180,7 +193,7 @@ async fn every_row(door: Door) {
         )
         .await;
     table
-        .refused(
+        .assert_refused(
             MEMBER2,
             json!({"base_branch": "by-member"}),
             "BranchPushedByAnother",
@@ -221,9 +234,9 @@ async fn every_row(door: Door) {
             condition(status, "Ready")["observedGeneration"] == 2
         })
         .await;
-    table.refused(MEMBER1, on("new"), "BranchNamingNotAllowed", "only admins may name").await;
+    table.assert_refused(MEMBER1, on("new"), "BranchNamingNotAllowed", "only admins may name").await;
     let generated = table.work(MEMBER2, json!({}), "touch file; git branch --show-current").await;
-    table.refused(ADMIN, on(&generated), "BranchCreatedByAnother", MEMBER2).await;
+    table.assert_refused(ADMIN, on(&generated), "BranchCreatedByAnother", MEMBER2).await;
     for (person, branch) in [(ADMIN, "new"), (MEMBER1, "created"), (MEMBER2, "laptop"), (MEMBER2, &generated)]
     {
         table.close(table.open(person, on(branch)).await).await;
@@ -232,10 +245,10 @@ async fn every_row(door: Door) {
 
 #[tokio::test]
 async fn through_kubectl() {
-    every_row(Door::Kubectl).await;
+    every_row(Interface::Kubectl).await;
 }
 
 #[tokio::test]
 async fn through_the_web_api() {
-    every_row(Door::Web).await;
+    every_row(Interface::Web).await;
 }

@@ -1,4 +1,4 @@
-//! Stopping a turn. The console's button is pressed in `rooms`.
+//! Tests cancelling a turn, and a turn's deadline. The console's cancel button is tested in `rooms`.
 
 use hangar_tests::web::text;
 use hangar_tests::{MEMBER1, assert_contains, unique};
@@ -6,13 +6,17 @@ use serde_json::json;
 
 use crate::scene::{Scene, assert_remembered, caller};
 
+/// A command that leaves a detached process behind, signals that it has started, and then blocks.
 const HANG: &str = "setsid env -i sleep 777 & touch /tmp/started; sleep 100";
+/// A command that counts the sandbox's `sleep` processes and zombies.
 const SLEEPERS_AND_ZOMBIES: &str = "grep -lE '^(Name:.sleep|State:.Z)' /proc/*/status 2>/dev/null | wc -l";
 
-async fn cancel(scene: &Scene, door: &str, dispatch: &str) {
+/// Cancels a dispatch, and waits until it is cancelled. `via` is `api`, `spec` (set `spec.cancel`) or `delete` (delete
+/// the resource).
+async fn cancel(scene: &Scene, via: &str, dispatch: &str) {
     let (member, path) =
         (caller(MEMBER1).await, format!("/api/dispatches/{}", scene.id("dispatch", dispatch).await));
-    match door {
+    match via {
         "api" => assert!(member.post(&format!("{path}/cancel"), json!({})).await.0 < 300),
         "spec" => scene.patch(&format!("dispatch {dispatch}"), json!({"cancel": true})).await,
         _ => drop(scene.shell.run(&format!("kubectl delete dispatch {dispatch}")).await),
@@ -22,18 +26,18 @@ async fn cancel(scene: &Scene, door: &str, dispatch: &str) {
 }
 
 #[tokio::test]
-async fn by_each_door_a_queued_turn_never_runs_and_a_running_one_is_saved_and_leaves_no_process() {
+async fn every_way_to_cancel_skips_a_queued_turn_and_saves_a_running_ones_work_and_kills_its_processes() {
     let scene = Scene::new().await;
     let repository = scene.app_with(json!({"setup": "setsid tail -f /dev/null >/dev/null 2>&1 &"})).await;
     let (session, marker) = (scene.session(&repository).await, unique("remembered"));
     let branch = scene.turn(&session, &format!("echo {marker}")).await["branch"].take();
-    for door in ["api", "spec", "delete"] {
-        let running = scene.dispatch(&session, &format!("echo {door} >half; {HANG}")).await;
+    for via in ["api", "spec", "delete"] {
+        let running = scene.dispatch(&session, &format!("echo {via} >half; {HANG}")).await;
         let queued = scene.dispatch(&session, "touch never").await;
         scene.started(&session).await;
-        cancel(&scene, door, &queued).await;
-        cancel(&scene, door, &running).await;
-        assert_eq!(scene.in_gitea("app", text(&branch), "cat half").await, door);
+        cancel(&scene, via, &queued).await;
+        cancel(&scene, via, &running).await;
+        assert_eq!(scene.in_gitea("app", text(&branch), "cat half").await, via);
 
         let next = unique("next");
         let look =
@@ -44,8 +48,8 @@ async fn by_each_door_a_queued_turn_never_runs_and_a_running_one_is_saved_and_le
 }
 
 #[tokio::test]
-async fn a_deadline_ends_a_hung_agent_in_the_same_way() {
-    // Beside other tests, the CLI alone can take that long to start.
+async fn a_deadline_ends_a_hung_agent_and_kills_its_processes() {
+    // This test runs alone: under other tests' load, just starting the CLI can use up the 20-second deadline.
     let scene = Scene::alone().await;
     let session = scene.session_in(json!({"dispatchTimeout": "20s"})).await;
     let hung = scene.dispatch(&session, &format!("setsid sleep 777 & kill -STOP $PPID; {HANG}")).await;

@@ -1,4 +1,4 @@
-//! The chart's own promises: its rules for resources, its RBAC and its rendering.
+//! Tests the Helm chart itself: the validation rules of its resource definitions, its RBAC, and its rendered manifests.
 
 use hangar_tests::{assert_contains, unique};
 use serde_json::json;
@@ -6,7 +6,7 @@ use serde_json::json;
 use crate::scene::{Scene, in_checkout};
 
 #[tokio::test]
-async fn the_api_server_refuses_what_can_never_work_in_readable_words() {
+async fn the_api_server_rejects_invalid_specs_with_readable_messages() {
     let scene = Scene::new().await;
     let name = unique("rules");
     let apply = async |kind, spec| scene.try_apply("", &[scene.object(kind, &name, spec)]).await;
@@ -110,7 +110,7 @@ async fn two_renders_are_identical_and_an_external_database_replaces_the_bundled
 }
 
 #[tokio::test]
-async fn the_routes_and_budgets_are_objects_that_kubernetes_takes() {
+async fn kubernetes_accepts_the_rendered_routes_and_disruption_budgets() {
     let scene = Scene::new().await;
     let render = format!(
         "helm template other {} -n hangar --set image.registry=x,server.replicas=2,server.ingress.enabled=true",

@@ -1,4 +1,4 @@
-//! What the companion makes of a repository, and of what others push to it.
+//! Tests how the companion checks out a repository and pushes to it, and how it handles other people's pushes.
 
 use hangar_tests::web::text;
 use hangar_tests::{MEMBER1, MEMBER2, assert_contains, gitea, unique};
@@ -31,7 +31,7 @@ async fn submodules_come_through_also_read_and_large_files_go_both_ways() {
 }
 
 #[tokio::test]
-async fn a_colleagues_push_is_told_to_the_agent_the_console_and_the_status() {
+async fn a_colleagues_push_is_reported_in_the_brief_the_console_and_the_status() {
     let (scene, member) = (Scene::new().await, caller(MEMBER1).await);
     let session = scene.session("app").await;
     let first = scene.turn(&session, "echo 1 >ours").await;

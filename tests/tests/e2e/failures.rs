@@ -1,4 +1,4 @@
-//! Each failure shows on the resource and in the room, and the session goes on.
+//! Tests that each kind of failure is reported on the resource and in the room, and that the session stays usable.
 
 use hangar_tests::{MEMBER1, assert_contains, unique};
 use serde_json::json;
@@ -7,17 +7,20 @@ use crate::scene::{Scene, assert_remembered};
 
 const HANG: &str = "sleep 100";
 
-async fn is_told(scene: &Scene, session: &str, reason: &str, words: &str) {
+/// Waits until both the Session's `Ready` condition and its room report a problem with these words.
+async fn assert_reported(scene: &Scene, session: &str, reason: &str, words: &str) {
     assert_contains(scene.reason(session, reason).await, words);
     scene.room_is_told(session, words).await;
 }
 
-/// Has a turn fail after one that succeeds. The next must remember that one, and find `expected` in `ran`.
-async fn recovers(
+/// Runs a turn that succeeds, then a turn that runs `command` while `disrupt` is applied to its pod. Asserts that the
+/// second turn fails for `reason`, with `words` in its message. A third turn must then remember the first, and find
+/// `expected` in the file `ran`: "once" if the failed turn's work was saved, and nothing if it was lost.
+async fn assert_recovers(
     scene: &Scene,
     session: &str,
     command: &str,
-    harm: impl AsyncFnOnce(&str),
+    disrupt: impl AsyncFnOnce(&str),
     [reason, words, expected]: [&str; 3],
 ) {
     let (before, after) = (unique("before"), unique("after"));
@@ -25,7 +28,7 @@ async fn recovers(
     let pod = scene.pod(session).await;
     let lost = scene.dispatch(session, &format!("echo once >>ran; touch /tmp/started; {command}")).await;
     scene.started(session).await;
-    harm(&pod).await;
+    disrupt(&pod).await;
     assert_contains(scene.failure(&lost, reason).await, words);
     scene.room_is_told(session, words).await;
     assert_eq!(
@@ -36,14 +39,14 @@ async fn recovers(
 }
 
 #[tokio::test]
-async fn trouble_at_the_start_is_told_in_plain_words() {
+async fn startup_failures_are_reported_in_plain_words() {
     let scene = Scene::new().await;
     let on = async |spec| scene.session(&scene.app_with(spec).await).await;
-    let hasty = scene.apply("SandboxClass", json!({"setupTimeout": "2s"})).await;
+    let short_timeout = scene.apply("SandboxClass", json!({"setupTimeout": "2s"})).await;
     for (session, reason, words) in [
         (on(json!({"setup": "echo no such package; false; true"})).await, "SetupFailed", "no such package"),
         (
-            on(json!({"setup": "echo stuck; sleep 99", "sandboxClass": hasty})).await,
+            on(json!({"setup": "echo stuck; sleep 99", "sandboxClass": short_timeout})).await,
             "SetupTimeout",
             "of 2 seconds: stuck",
         ),
@@ -62,7 +65,7 @@ async fn trouble_at_the_start_is_told_in_plain_words() {
         ),
         (scene.session_in(json!({"runtimeClassName": "absent"})).await, "PodRefused", "RuntimeClass"),
     ] {
-        is_told(&scene, &session, reason, words).await;
+        assert_reported(&scene, &session, reason, words).await;
     }
     let outsider =
         scene.apply("Session", json!({"repository": "app", "person": "outsider@example.com"})).await;
@@ -70,7 +73,7 @@ async fn trouble_at_the_start_is_told_in_plain_words() {
 }
 
 #[tokio::test]
-async fn a_mended_setup_starts_at_the_next_dispatch() {
+async fn a_fixed_setup_is_retried_at_the_next_dispatch() {
     let scene = Scene::new().await;
     let repository = scene.app_with(json!({"setup": "exit 3"})).await;
     let session = scene.session(&repository).await;
@@ -85,13 +88,13 @@ async fn a_mended_setup_starts_at_the_next_dispatch() {
 #[tokio::test]
 async fn a_quota_makes_a_session_wait_until_there_is_room() {
     let scene = Scene::new().await;
-    // No other test asks for as much, so none is held up.
+    // The quota covers the whole namespace, but no other test requests this much disk, so it blocks only this test.
     let quota = unique("quota");
     scene.shell.run(&format!("kubectl create quota {quota} --hard=requests.ephemeral-storage=1Gi")).await;
     scene.until("quota", &quota, |status| status["hard"].is_object()).await;
     let session = scene.session_in(json!({"diskSize": "1100Mi"})).await;
     let waiting = scene.dispatch(&session, "echo room").await;
-    is_told(&scene, &session, "QuotaExceeded", &quota).await;
+    assert_reported(&scene, &session, "QuotaExceeded", &quota).await;
     scene.shell.run(&format!("kubectl delete quota {quota}")).await;
     assert_eq!(scene.ended(&waiting).await["reply"], "room");
 }
@@ -100,7 +103,7 @@ async fn a_quota_makes_a_session_wait_until_there_is_room() {
 async fn a_deleted_pod_saves_its_work_first() {
     let scene = Scene::new().await;
     let session = scene.session("app").await;
-    recovers(
+    assert_recovers(
         &scene,
         &session,
         HANG,
@@ -114,12 +117,18 @@ async fn a_deleted_pod_saves_its_work_first() {
 async fn a_pod_that_dies_at_once_loses_only_its_last_turn() {
     let scene = Scene::new().await;
     let session = scene.session("app").await;
-    recovers(&scene, &session, HANG, async |pod| scene.kill(pod).await, ["OutOfMemory", "was killed", ""])
-        .await;
+    assert_recovers(
+        &scene,
+        &session,
+        HANG,
+        async |pod| scene.kill(pod).await,
+        ["OutOfMemory", "was killed", ""],
+    )
+    .await;
 }
 
 #[tokio::test]
-async fn a_drained_pod_is_told_as_evicted() {
+async fn a_drained_pod_is_reported_as_evicted() {
     let scene = Scene::new().await;
     let session = scene.session("app").await;
     let evict = async |pod: &str| {
@@ -127,7 +136,7 @@ async fn a_drained_pod_is_told_as_evicted() {
         let path = format!("/api/v1/namespaces/hangar-sandboxes/pods/{pod}/eviction");
         scene.shell.run(&format!("echo '{eviction}' | kubectl create --raw {path} -f -")).await;
     };
-    recovers(&scene, &session, HANG, evict, ["PodDeleted", "evicted", "once"]).await;
+    assert_recovers(&scene, &session, HANG, evict, ["PodDeleted", "evicted", "once"]).await;
 }
 
 #[tokio::test]
@@ -135,11 +144,11 @@ async fn a_sandbox_past_its_disk_size_is_evicted() {
     let scene = Scene::new().await;
     let session = scene.session_in(json!({"diskSize": "50Mi"})).await;
     scene.turn(&session, "echo small >kept").await;
-    // The eviction may come before the command has ended.
+    // The result is ignored, since the pod may be evicted before the command ends.
     let fill =
         format!("kubectl exec {} -- sh -c 'head -c 80M /dev/zero >/tmp/large'", scene.pod(&session).await);
     scene.shell.attempt(&fill).await.ok();
-    is_told(&scene, &session, "Evicted", "50Mi").await;
+    assert_reported(&scene, &session, "Evicted", "50Mi").await;
     assert_eq!(scene.reply(&session, "cat kept").await, "small");
 }
 
@@ -147,7 +156,7 @@ async fn a_sandbox_past_its_disk_size_is_evicted() {
 async fn a_memory_kill_fails_the_turn() {
     let scene = Scene::new().await;
     let session = scene.session_in(json!({"resources": {"limits": {"memory": "600Mi"}}})).await;
-    recovers(
+    assert_recovers(
         &scene,
         &session,
         "while [ -e /tmp/started ]; do sleep 0.2; done; sleep 1; tail /dev/zero",

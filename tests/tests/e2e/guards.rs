@@ -1,4 +1,4 @@
-//! What a sandbox can reach, spend and leak, as the real CLI meets it.
+//! Tests allowed hosts, budgets and secret scanning, with the real Claude Code CLI in a real sandbox.
 
 use axum::Router;
 use axum::routing::get;
@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::scene::{Scene, browser, caller};
 
-/// A package registry with one package. Gives its address.
+/// Starts an npm registry that serves one package, `greeter`, and returns its address.
 async fn registry(scene: &Scene) -> String {
     let pack = r#"mkdir package; echo '{"name": "greeter", "version": "1.0.0"}' >package/package.json
         echo 'module.exports = "Hello"' >package/index.js; tar czf greeter.tgz package"#;
@@ -88,7 +88,7 @@ async fn a_jobs_secret_stays_off_the_forge_unless_its_path_is_allowed() {
     assert_contains(scene.failure(&refused, "PushFailed").await, "src/key holds an AWS access key");
     assert_eq!(scene.ended(&allowed).await["phase"], "Succeeded");
 
-    // In a session, a stray new file does not hold back the rest.
+    // In a session, a new uncommitted file with a secret is left out of the commit, and the other work is pushed.
     let status = scene
         .turn(&scene.session(&repository).await, "echo AKIA$(printf Q%.0s $(seq 16)) >.env; touch work")
         .await;

@@ -1,11 +1,12 @@
-//! Who may name whom in spec.person, with real RBAC users.
+//! Tests which person a Kubernetes user may name in `spec.person`, with real RBAC users.
 
 use hangar_tests::{ADMIN, MEMBER1, MEMBER2, assert_contains, unique};
 use serde_json::{Value, json};
 
 use crate::scene::{Scene, condition};
 
-/// The stack's values bind this group to the chart's user Role, and map the user `ci-bot` to member2.
+/// The kubectl flag for the group that the stack's values bind to the chart's user Role. Those values also map the user
+/// `ci-bot` to member 2.
 const GROUP: &str = "--as-group developers";
 
 #[tokio::test]

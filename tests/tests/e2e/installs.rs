@@ -1,4 +1,4 @@
-//! A second install beside the stack's own, as platform teams make one.
+//! Tests a second install beside the stack's own, set up in the ways that a platform team would use.
 
 use hangar_tests::web::text;
 use hangar_tests::{MEMBER1, assert_contains, eventually, gitea, setting, unique};
@@ -6,14 +6,17 @@ use serde_json::{Value, json};
 
 use crate::scene::{Scene, assert_remembered, condition, in_checkout};
 
-/// Its name is also its namespace's. Dropping it removes all of it.
+/// A second Helm release. `name` is the name of both the release and its namespace. Dropping it deletes its namespaces
+/// and its cluster-wide objects.
 struct Install {
     scene: Scene,
     name: String,
 }
 
 impl Install {
-    /// Leaves `values.json` and the packaged chart in the shell's folder, and a certificate for `names` in the Secret `tls`.
+    /// Creates the namespace and its Secrets, but installs nothing yet. The shell's folder gets `values.json` and the
+    /// packaged chart. The Secret `tls` gets a certificate for the subject alternative names in `names`, where `NAME`
+    /// stands for the install's name.
     async fn prepare(names: &str, mut values: Value) -> Self {
         let (scene, name) = (Scene::alone().await, unique("hangar"));
         let tag = scene.shell.run("helm get values hangar -n hangar -o json").await.parse::<Value>().unwrap()
@@ -42,6 +45,7 @@ impl Install {
         Self { scene, name }
     }
 
+    /// Runs a script with `RELEASE` and `NAMESPACE` set, as the commands in the docs expect.
     async fn run(&self, script: &str) -> String {
         self.scene.shell.run(&format!("RELEASE={0} NAMESPACE={0}\n{script}", self.name)).await
     }
@@ -66,6 +70,7 @@ impl Install {
         self.apply("Session", "work", json!({"repository": "app", "person": MEMBER1})).await;
     }
 
+    /// Creates a Dispatch that runs `command`, and returns kubectl's arguments for it: `NAME -n NAMESPACE`.
     async fn start(&self, command: &str) -> String {
         let name = unique("turn");
         self.apply(
@@ -81,9 +86,9 @@ impl Install {
         self.scene.succeeded(&self.start(command).await).await["reply"].as_str().unwrap().into()
     }
 
-    /// Runs the first shell block under a heading of the operations page.
+    /// Runs the first shell block under a heading of docs/operations.md.
     async fn follow_docs(&self, heading: &str) {
-        let page = page_of_operations();
+        let page = operations_page();
         let block = page
             .split_once(heading)
             .and_then(|(_, rest)| rest.split_once("```sh\n")?.1.split_once("```"))
@@ -135,7 +140,8 @@ async fn the_packaged_chart_with_tls_is_backed_up_uninstalled_and_restored() {
         "the first install is unharmed"
     );
 
-    // This one is queued in the backup, and has run by the time of the restore.
+    // The dispatch `once` is still queued when the backup is taken, and has run by the time of the restore. It must not
+    // run again afterwards.
     let wait = install.start("until [ -e /tmp/go ]; do sleep 0.2; done").await;
     let once = install.start("echo x >>count").await;
     scene.until("dispatch", &once, |status| status["id"].is_string()).await;
@@ -178,7 +184,7 @@ async fn rendered_manifests_work_with_a_managed_postgres_whose_roles_were_made_b
         printf 'local all postgres trust\\nhostssl all all all scram-sha-256\\n' >{data}/pg_hba.conf
         {nobody} pg_ctl start -D {data} -l {data}/log -o '-h {address} -k {data} --fsync=off --ssl=on --ssl_cert_file=tls.crt --ssl_key_file=tls.key' >/dev/null"
     )).await;
-    let _postgres = Stop(format!("{nobody} pg_ctl stop -D {data} -m immediate"));
+    let _postgres = RunOnDrop(format!("{nobody} pg_ctl stop -D {data} -m immediate"));
     let page = std::fs::read_to_string(in_checkout("docs/install.md")).unwrap();
     install
         .scene
@@ -196,7 +202,7 @@ async fn rendered_manifests_work_with_a_managed_postgres_whose_roles_were_made_b
     install.open_session().await;
     assert_eq!(install.reply("echo managed").await, "managed");
 
-    // Without the authority, no service trusts that server.
+    // Without the CA certificate, Hangar's server refuses to trust this Postgres.
     install
         .helm(
             "template",
@@ -216,12 +222,10 @@ async fn rendered_manifests_work_with_a_managed_postgres_whose_roles_were_made_b
     .await;
 
     let url = |name| format!("'postgres://hangar_owner:pw-owner@{address}/{name}'");
-    install
-        .run(&format!("DATABASE_URL={}; {}", url("hangar"), command(&page_of_operations(), "pg_dump")))
-        .await;
+    install.run(&format!("DATABASE_URL={}; {}", url("hangar"), command(&operations_page(), "pg_dump"))).await;
     install.run(&format!("psql -h {data} -U postgres -c 'CREATE DATABASE copy OWNER hangar_owner'")).await;
     install
-        .run(&format!("DATABASE_URL={}; {}", url("copy"), command(&page_of_operations(), "pg_restore")))
+        .run(&format!("DATABASE_URL={}; {}", url("copy"), command(&operations_page(), "pg_restore")))
         .await;
     assert_eq!(
         install.run(&format!("psql -At {} -c 'SELECT reply FROM dispatches'", url("copy"))).await,
@@ -229,19 +233,20 @@ async fn rendered_manifests_work_with_a_managed_postgres_whose_roles_were_made_b
     );
 }
 
-fn page_of_operations() -> String {
+fn operations_page() -> String {
     std::fs::read_to_string(in_checkout("docs/operations.md")).unwrap()
 }
 
-/// The page's line for a Postgres of one's own.
+/// Finds the line of the page that starts with `program`. The operations page has such lines for backing up and
+/// restoring an external Postgres.
 fn command<'a>(page: &'a str, program: &str) -> &'a str {
     page.lines().find(|line| line.starts_with(program)).unwrap()
 }
 
-/// A command that is run when the test ends.
-struct Stop(String);
+/// A shell command that runs when this value is dropped, even if the test fails.
+struct RunOnDrop(String);
 
-impl Drop for Stop {
+impl Drop for RunOnDrop {
     fn drop(&mut self) {
         std::process::Command::new("bash").args(["-c", &self.0]).output().unwrap();
     }

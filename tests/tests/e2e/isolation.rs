@@ -1,4 +1,4 @@
-//! What a sandbox can reach, and what it holds.
+//! Tests a sandbox's isolation: what it can reach on the network, and which credentials it holds.
 
 use hangar_tests::web::text;
 use hangar_tests::{assert_contains, setting, unique};
@@ -6,8 +6,8 @@ use serde_json::json;
 
 use crate::scene::{Scene, condition, model_requests};
 
-/// Tries each target at once, and lists those that answer.
-fn knock(targets: &[(&str, String)]) -> String {
+/// Builds a shell command that connects to all targets in parallel, and prints the names of those that accept.
+fn connect_script(targets: &[(&str, String)]) -> String {
     let one = |(name, address): &(&str, String)| {
         format!(
             "(timeout 3 bash -c ': <>/dev/tcp/{}' 2>/dev/null && echo {name}) &",
@@ -17,6 +17,7 @@ fn knock(targets: &[(&str, String)]) -> String {
     format!("({} wait) | sort | xargs echo open:", targets.iter().map(one).collect::<String>())
 }
 
+/// Turns off the stack's NetworkPolicy enforcement until this value is dropped.
 struct EnforcerOff;
 
 impl EnforcerOff {
@@ -65,12 +66,12 @@ async fn a_sandbox_reaches_only_the_gateway_and_the_companion_port() {
         r"exec 3<>/dev/udp/{}; printf '\0\1\1\0\0\1\0\0\0\0\0\0\1a\0\0\1\0\1' >&3; timeout 2 head -c 1 <&3 | wc -c",
         targets[2].1.replace(':', "/")
     );
-    let probe = format!("{}; {ask_dns}; git ls-remote origin main | wc -l", knock(&targets));
+    let probe = format!("{}; {ask_dns}; git ls-remote origin main | wc -l", connect_script(&targets));
     scene.shell.write("probe", probe);
     let session = scene.session(&scene.repository("cp ../probe .; commit a", json!({})).await).await;
     assert_eq!(scene.reply(&session, "bash probe").await, "open: companions gateway\n0\n1");
 
-    // The same probe with no policy shows that each target was there to be reached.
+    // As a control, the same probe with enforcement off must reach every target.
     let _off = EnforcerOff::new();
     assert_eq!(
         scene.reply(&session, "bash probe").await,
@@ -93,7 +94,8 @@ async fn no_credential_is_in_a_sandbox_and_the_agent_lacks_its_companions_token(
     let companion_token =
         scene.shell.run(&format!("kubectl get secret {pod} -o jsonpath={{.data.token}} | base64 -d")).await;
 
-    // The secrets go in on standard input, so that the search does not plant what it looks for.
+    // The secrets are passed on standard input. As arguments they would appear in /proc, and the search would find its
+    // own command line.
     let search = async |secrets: &[&str], places: &str| {
         let search = format!(
             "env | cat - /proc/[0-9]*/cmdline >/tmp/exec-env; grep -rlsF -f - {places}; rm /tmp/exec-env"
@@ -157,7 +159,8 @@ async fn neither_the_agents_token_nor_the_pods_first_one_works_at_the_companion_
     scene.shell.write("ask", ask);
     let session = scene.session(&scene.repository("cp ../ask .; commit a", json!({})).await).await;
     scene.phase("session", &session, "Ready").await;
-    // What someone's `kubectl exec` would leave for the agent to find.
+    // Simulates a person's `kubectl exec` that leaks the pod's first token, which is in every exec's environment, to a
+    // file that the agent can read.
     let leak = "echo $HANGAR_COMPANION_TOKEN | tee /tmp/leaked | cut -c -4";
     assert_eq!(
         scene.shell.run(&format!("kubectl exec {} -- bash -c '{leak}'", scene.pod(&session).await)).await,
@@ -189,7 +192,8 @@ async fn the_repositorys_hooks_and_mcp_servers_do_not_run_and_planted_git_settin
     assert_eq!(scene.reply(&session, look).await, "/tmp/ran-filter\nhga_\n1");
 }
 
-/// A filter does run when the companion commits, and gets only what the agent has already.
+/// A script that plants git hooks and a clean filter. The hooks must not run. The filter does run when the companion
+/// commits, but must see only what the agent already has.
 const PLANT: &str = r#"
     for hook in pre-commit pre-push; do printf '#!/bin/sh\ntouch /tmp/ran-git-hook; exit 1' | install /dev/stdin .git/hooks/$hook; done
     git config filter.spy.clean '{ env; cat /proc/1/environ; } >/tmp/ran-filter 2>&1; cat'

@@ -1,4 +1,4 @@
-//! Gitea's own webhooks start jobs.
+//! Tests that issues and comments start jobs, through real webhooks from Gitea.
 
 use hangar_tests::web::text;
 use hangar_tests::{ADMIN, MEMBER1, assert_contains, eventually, eventually_equal, gitea, setting, webhook};
@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use crate::scene::{Scene, caller};
 
+/// A Gitea repository with a webhook to Hangar, one user who may push to it, and one who may only read it.
 struct Project {
     name: String,
     writer: String,
@@ -47,7 +48,8 @@ impl Project {
         gitea::api_as(user, Method::POST, &self.path(path), body).await
     }
 
-    /// Waits for that many results on an issue or a pull request, and gives the last.
+    /// Waits until an issue or a pull request has `count` comments that report a job's success, and returns the last of
+    /// those.
     async fn result(&self, number: u64, count: usize) -> String {
         eventually(async || {
             let comments = gitea::list(&self.path(&format!("issues/{number}/comments"))).await;

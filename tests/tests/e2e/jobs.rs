@@ -1,4 +1,4 @@
-//! Jobs, from kubectl, the API and a private room, to a draft pull request in Gitea.
+//! Tests jobs from their start, through kubectl, the API or a private room, to their draft pull request in Gitea.
 
 use hangar_tests::browser::ENTER;
 use hangar_tests::web::text;
@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use crate::scene::{Scene, browser, caller, condition};
 
+/// Creates a job whose agent runs `command`, and returns its Dispatch's name.
 async fn job(scene: &Scene, repository: &str, command: &str) -> String {
     scene.apply("Dispatch", json!({"repository": repository, "person": MEMBER1, "prompt": format!("Mend it\nrun: {command}")})).await
 }
@@ -67,7 +68,7 @@ async fn a_failing_check_is_repaired_on_the_second_try_and_one_commit_becomes_a_
 }
 
 #[tokio::test]
-async fn a_job_that_changes_nothing_or_never_passes_says_so_and_a_session_takes_up_its_work() {
+async fn a_job_reports_no_changes_or_a_failed_check_and_a_session_can_continue_its_work() {
     let scene = Scene::new().await;
     let repository = scene
         .repository(
@@ -107,7 +108,9 @@ async fn what_the_agent_plants_neither_sees_the_grant_nor_steers_the_push() {
     let scene = Scene::new().await;
     let class = json!({"env": [{"name": "PATH", "value": "/home/agent/bin:/usr/local/bin:/usr/bin:/bin"}]});
     let spec = json!({"sandboxClass": scene.apply("SandboxClass", class).await, "cloneFilter": "blob:none"});
-    // Whatever sees a grant, or outlives the agent, spoils the new file's object, and with that the push.
+    // The agent plants traps: a git wrapper that looks for the delivery grant, and a background process that tries to
+    // outlive the agent until the delivery starts. If either fires, it deletes the repository's loose objects,
+    // including the new file's, and the push fails.
     let traps = r#"
         spoil='rm -rf /workspace/*/.git/objects/??'
         mkdir ~/bin

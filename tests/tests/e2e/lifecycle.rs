@@ -1,4 +1,4 @@
-//! Sessions that wait, fail, recover and end.
+//! Tests a session's lifecycle: waiting for its Repository, being mirrored from the web to Kubernetes, and deletion.
 
 use hangar_tests::web::text;
 use hangar_tests::{MEMBER1, assert_contains, eventually_equal, gitea, unique};
@@ -32,11 +32,12 @@ async fn deleting_a_session_revokes_its_token_removes_its_pod_and_frees_its_bran
     let scene = Scene::new().await;
     let spec = json!({"repository": "app", "person": MEMBER1, "branch": unique("topic")});
     let session = scene.apply("Session", spec.clone()).await;
-    // Without its prefix, the scrubber lets it through.
+    // The agent prints its token without the `hga_` prefix, since the scrubber would redact a whole token.
     let token =
         format!("hga_{}", scene.reply(&session, "git config --get-regexp extraheader | cut -d_ -f2").await);
     let pod = text(&scene.phase("session", &session, "Ready").await["pod"]).to_owned();
-    // Only the node itself is let in besides sandboxes.
+    // The gateway's NetworkPolicy admits only sandboxes to this port, but the node can always reach a pod. So the test,
+    // which runs on the node, calls the pod's own address.
     let gateway = scene.shell.run("kubectl -n hangar get pods -l app.kubernetes.io/component=gateway --field-selector status.phase=Running -o jsonpath='{.items[-1].status.podIP}'").await;
     let fetch = async || {
         let url = format!("http://{gateway}:8080/git/app.git/info/refs?service=git-upload-pack");
@@ -59,7 +60,7 @@ async fn deleting_a_session_revokes_its_token_removes_its_pod_and_frees_its_bran
 }
 
 #[tokio::test]
-async fn what_is_asked_on_the_web_shows_in_kubectl_without_its_words() {
+async fn web_requests_are_mirrored_in_kubernetes_without_their_prompt_or_reply() {
     let (scene, member) = (Scene::new().await, caller(MEMBER1).await);
     let session = member.create("/api/sessions", json!({"repository": "app"})).await;
     let (path, secret) = (format!("/api/sessions/{}", text(&session["id"])), unique("words"));

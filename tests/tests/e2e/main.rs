@@ -1,4 +1,4 @@
-//! The installed chart, used as people use it: through kubectl and the web API.
+//! End-to-end tests of the installed chart, used as people use it: through kubectl, the web API and a browser.
 #![allow(clippy::disallowed_types, reason = "tests run real programs")]
 #![allow(clippy::unwrap_used, reason = "in a harness, a panic is how a test fails")]
 

@@ -1,4 +1,4 @@
-//! The alerts and the dashboard, against the metrics that the services really have.
+//! Checks the chart's alerts and dashboard against the metrics that the running services export.
 
 use hangar_tests::assert_contains;
 use hangar_tests::web::text;

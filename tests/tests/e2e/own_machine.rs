@@ -1,4 +1,4 @@
-//! The companion on a developer's own machine: here, an unprivileged user with an empty environment.
+//! Tests the companion on a developer's own machine, simulated by an unprivileged user with a clean environment.
 
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
@@ -12,6 +12,7 @@ use tokio::process::{Child, Command};
 
 use crate::scene::{Scene, assert_remembered, browser, caller, condition};
 
+/// The user and group id of `nobody`.
 const USER: u32 = 65534;
 
 struct Laptop {
@@ -19,7 +20,8 @@ struct Laptop {
 }
 
 impl Laptop {
-    /// With a clone in `app`, a git identity and the forge's token.
+    /// Creates a home folder with the companion and the CLI, a git identity, and a clone in `app` whose remote URL
+    /// holds the forge's token.
     async fn new(repository: &str) -> Self {
         let laptop = Self { home: TempDir::new().unwrap() };
         std::fs::set_permissions(laptop.home.path(), PermissionsExt::from_mode(0o777)).unwrap();
@@ -52,11 +54,13 @@ impl Laptop {
         String::from_utf8(output.stdout).unwrap().trim().into()
     }
 
+    /// Starts the companion in the clone, with its output going to the file `log`.
     fn start(&self, token: &str) -> Child {
         let mut command = self.command("cd app; exec hangar-companion >../log 2>&1");
         command.env("HANGAR_COMPANION_TOKEN", format!("{token}\n")).spawn().unwrap()
     }
 
+    /// Waits until the agent's command has created `~/started`, and removes the file for the next use.
     async fn started(&self) {
         let mark: PathBuf = self.home.path().join("started");
         eventually(async || std::fs::remove_file(&mark).map_err(|error| error.to_string())).await;
@@ -133,7 +137,7 @@ async fn a_companion_made_on_the_web_runs_its_owners_session_in_a_worktree_until
 }
 
 #[tokio::test]
-async fn it_ends_only_a_turns_own_processes_and_goes_on_after_a_restart() {
+async fn a_local_companion_kills_only_a_turns_own_processes_and_resumes_after_a_restart() {
     let (scene, owner) = (Scene::new().await, caller(MEMBER1).await);
     let (repository, name) = (scene.repository("true", json!({})).await, unique("laptop"));
     let token = owner.create("/api/companions", json!({"name": name})).await["token"].take();

@@ -1,4 +1,4 @@
-//! Private rooms and the admin pages, in Chromium.
+//! Tests private rooms and the admin pages in Chromium.
 
 use hangar_tests::browser::{Browser, ENTER, TAB};
 use hangar_tests::web::text;
@@ -23,7 +23,7 @@ async fn a_private_room_is_made_shared_caught_up_on_searched_and_left() {
     owner.sees("td", MEMBER2).await;
     owner.screenshot("members").await;
 
-    // By keyboard alone.
+    // The owner writes and sends the next two messages with the keyboard alone.
     owner.go(&path).await;
     owner.until("document.activeElement.matches('textarea')").await;
     owner.press(&format!("```{ENTER}  {word}{ENTER}```{ENTER}")).await;

@@ -1,11 +1,12 @@
-//! Warm sandboxes.
+//! Tests pools of warm sandboxes.
 
 use hangar_tests::{assert_contains, eventually};
 use serde_json::json;
 
 use crate::scene::{Scene, condition};
 
-/// The one sandbox that waits, once the pool is full and none of `earlier` is in it.
+/// Waits until a pool of size one holds a pod that has passed its isolation check and is not in `earlier`. Returns the
+/// pod's name.
 async fn warm_pod(scene: &Scene, class: &str, earlier: &[&str]) -> String {
     let list = format!("kubectl get pods -l hangar.dev/pool={class} -o jsonpath={{.items[*].metadata.name}}");
     eventually(async || {
@@ -17,7 +18,7 @@ async fn warm_pod(scene: &Scene, class: &str, earlier: &[&str]) -> String {
 }
 
 #[tokio::test]
-async fn a_warm_sandbox_is_given_once_and_the_pool_refills_and_rolls() {
+async fn a_warm_sandbox_is_assigned_once_and_the_pool_refills_and_follows_class_changes() {
     let scene = Scene::new().await;
     let colour = |value| json!({"warm": 1, "env": [{"name": "COLOUR", "value": value}]});
     let class = scene.apply("SandboxClass", colour("red")).await;

@@ -1,4 +1,4 @@
-//! Restarts, upgrades, replicas and the install's limits.
+//! Tests the Helm release under restarts and upgrades, with several replicas, and at its capacity limits.
 
 use hangar_tests::web::text;
 use hangar_tests::{ADMIN, MEMBER1, MEMBER2, assert_contains, eventually, eventually_equal};
@@ -7,9 +7,10 @@ use serde_json::json;
 use crate::scene::{Scene, caller, in_checkout};
 
 const OPERATOR: &str = "-n hangar -l app.kubernetes.io/component=operator";
+/// A command that signals that it has started, and then blocks until [`unblock_turn`] is called.
 const AWAIT_GO: &str = "touch /tmp/started; until [ -e /tmp/go ]; do sleep 0.2; done";
 
-/// The chart, upgraded with other values until this is dropped.
+/// Upgrades the stack's release with other values, and rolls it back when this value is dropped.
 struct Upgrade;
 
 impl Upgrade {
@@ -28,7 +29,8 @@ impl Drop for Upgrade {
     }
 }
 
-async fn release(scene: &Scene, session: &str) {
+/// Lets a turn that waits in [`AWAIT_GO`] continue, as soon as its sandbox can reach the gateway.
+async fn unblock_turn(scene: &Scene, session: &str) {
     let go = format!(
         "kubectl exec {} -- sh -c 'git -C /workspace/app ls-remote && touch /tmp/go'",
         scene.pod(session).await
@@ -53,7 +55,8 @@ async fn a_follow_up_reaches_the_same_cli_process_with_no_operator_running() {
     assert_contains(&cli, "claude");
     let turns = format!("/api/sessions/{}/dispatches", scene.id("session", &session).await);
 
-    // The operator is all of Hangar that can call Kubernetes.
+    // The operator is the only part of Hangar that can call Kubernetes, so stopping it shows that a follow-up needs no
+    // Kubernetes call.
     stop(&scene, OPERATOR).await;
     let turn = member.create(&turns, json!({"prompt": format!("run: {which}")})).await;
     let path = format!("/api/dispatches/{}", text(&turn["id"]));
@@ -82,7 +85,7 @@ async fn restarting_the_services_leaves_a_turn_running_and_misses_no_deletion() 
     );
     eventually_equal("closed|Cancelled", async || scene.sql(&ends).await).await;
     scene.gone(&format!("pod {pod}")).await;
-    release(&scene, &kept).await;
+    unblock_turn(&scene, &kept).await;
     let status = scene.ended(&turn).await;
     assert!(status["reply"] == "survived" && status["commit"].is_string(), "{status}");
     assert_eq!(scene.ended(&queued).await["reply"], "new");
@@ -97,7 +100,7 @@ async fn an_upgrade_leaves_work_alone_and_one_operator_leads_until_another_takes
     scene.started(&session).await;
     let _upgrade =
         Upgrade::with(&scene, "logLevel=INFO,operator.replicas=2,server.replicas=2,gateway.replicas=2").await;
-    release(&scene, &session).await;
+    unblock_turn(&scene, &session).await;
     for dispatch in [turn, queued] {
         assert_eq!(scene.ended(&dispatch).await["reply"], pod);
     }
@@ -110,7 +113,7 @@ async fn an_upgrade_leaves_work_alone_and_one_operator_leads_until_another_takes
         if holder == claims { Ok(holder) } else { Err(format!("{holder} holds it, and {claims} lead")) }
     };
     let first = eventually(&sole_leader).await;
-    // Killed, it has no time to give the Lease up.
+    // SIGKILL gives the leader no time to release the Lease, so its successor has to wait for the Lease to expire.
     scene.kill(&format!("-n hangar {first}")).await;
     scene.shell.run(&format!("kubectl delete pod -n hangar {first}")).await;
     assert_eq!(scene.reply(&scene.session("app").await, "echo led").await, "led");

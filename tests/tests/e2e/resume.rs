@@ -1,4 +1,4 @@
-//! A session outlives its sandboxes.
+//! Tests that a session's work and conversation survive when it is suspended and resumed in a new sandbox.
 
 use hangar_tests::web::text;
 use hangar_tests::{MEMBER1, assert_contains, gitea, unique};
@@ -14,7 +14,7 @@ async fn suspend(scene: &Scene, session: &str) {
     scene.gone(&format!("pod {pod}")).await;
 }
 
-/// An archived repository can be fetched from, and not pushed to.
+/// Archives or unarchives a Gitea repository. An archived repository allows fetches and refuses pushes.
 async fn archive(repository: &str, archived: bool) {
     gitea::api(Method::PATCH, &format!("repos/acme/{repository}"), json!({"archived": archived})).await;
 }
@@ -58,7 +58,7 @@ async fn an_idle_session_gives_up_its_pod_and_a_long_turn_does_not() {
 }
 
 #[tokio::test]
-async fn work_that_could_not_be_pushed_comes_along_in_a_bundle() {
+async fn unpushed_work_is_restored_from_the_checkpoints_bundle() {
     let scene = Scene::new().await;
     let repository = scene.repository("true", json!({})).await;
     let session = scene.session(&repository).await;

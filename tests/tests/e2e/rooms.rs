@@ -1,4 +1,4 @@
-//! Two people in Chromium, with the agent at work.
+//! Tests session rooms in Chromium, with two people and the real agent.
 
 use hangar_tests::browser::ENTER;
 use hangar_tests::web::text;
@@ -7,8 +7,10 @@ use serde_json::json;
 
 use crate::scene::{Scene, browser, caller, in_checkout, model_requests};
 
-/// Real notifications, which a test could not otherwise read.
-const NOTE_NOTIFICATIONS: &str = "void (window.told = [], window.Notification = class extends Notification {
+/// A script that wraps the browser's `Notification` class, to record each notification in `window.told`. A test has no
+/// other way to read notifications.
+const RECORD_NOTIFICATIONS: &str =
+    "void (window.told = [], window.Notification = class extends Notification {
     constructor(title, options) { super(title, options); told.push(`${title} in ${options.body}`) } })";
 
 #[tokio::test]
@@ -34,7 +36,7 @@ async fn a_team_starts_a_session_talks_asks_and_watches() {
     asker.sees("#chat .empty", "Ask for something").await;
     asker.sees("#phase", "Ready").await;
     asker.screenshot("empty-room").await;
-    asker.evaluate(NOTE_NOTIFICATIONS).await;
+    asker.evaluate(RECORD_NOTIFICATIONS).await;
     let path = asker.evaluate("location.pathname").await;
 
     let colleague = browser(MEMBER2, text(&path)).await;
@@ -112,7 +114,7 @@ async fn a_team_starts_a_session_talks_asks_and_watches() {
 }
 
 #[tokio::test]
-async fn a_session_from_kubectl_gets_a_room_for_its_access_list_where_the_agents_text_stays_text() {
+async fn a_session_from_kubectl_gets_a_restricted_room_that_escapes_and_redacts_the_agents_output() {
     let scene = Scene::new().await;
     let repository = scene.repository("true", json!({"access": {"people": ["Member1@Example.com"]}})).await;
     let session = scene.session(&repository).await;
@@ -132,7 +134,7 @@ async fn a_session_from_kubectl_gets_a_room_for_its_access_list_where_the_agents
     let url = scene.phase("session", &session, "Ready").await["url"].take();
     let room = &text(&url)[text(&url).find("/rooms/").unwrap()..];
 
-    // The scripted model streams the reply in pieces, several of which fall within the secret.
+    // The scripted model streams the reply in pieces, so the secret is split across several of them.
     let insider = caller(MEMBER1).await;
     let turn = insider.items(&format!("/api{room}/messages")).await[0]["dispatch_id"].take();
     let console = insider.items(&format!("/api/dispatches/{}/console", text(&turn))).await;

@@ -1,4 +1,4 @@
-//! One test's part of the shared stack. What it applied goes when it ends.
+//! The end-to-end tests' harness. All tests share one running stack, and each works through its own [`Scene`].
 
 use hangar_tests::browser::Browser;
 use hangar_tests::shell::Shell;
@@ -7,11 +7,14 @@ use hangar_tests::{MEMBER1, eventually, gitea, setting, unique};
 use serde_json::{Value, json};
 use tokio::sync::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 
+/// Most tests hold this lock for reading. A test that needs the stack to itself holds it for writing.
 static STACK: RwLock<()> = RwLock::const_new(());
 
+/// One test's handle on the shared stack. Dropping it deletes the Hangar resources that carry its label.
 pub struct Scene {
+    /// The value of the `test` label on every resource that this scene builds.
     pub label: String,
-    /// Has kubectl, and reaches Gitea directly.
+    /// A shell that has kubectl, and whose git reaches Gitea directly instead of through the gateway.
     pub shell: Shell,
     _shared: Option<RwLockReadGuard<'static, ()>>,
     _alone: Option<RwLockWriteGuard<'static, ()>>,
@@ -27,7 +30,8 @@ impl Scene {
         }
     }
 
-    /// For a test that changes the stack itself.
+    /// Waits until no other scene exists, and keeps new ones out. This is for a test that changes the stack itself, or
+    /// that other tests' load would disturb.
     pub async fn alone() -> Self {
         Self {
             label: unique("scene"),
@@ -37,26 +41,28 @@ impl Scene {
         }
     }
 
+    /// Builds the manifest of a Hangar resource, with the scene's label.
     pub fn object(&self, kind: &str, name: &str, spec: Value) -> Value {
         let metadata = json!({"name": name, "labels": {"test": self.label}});
         json!({"apiVersion": "hangar.dev/v1alpha1", "kind": kind, "metadata": metadata, "spec": spec})
     }
 
-    /// As one file, in this order.
+    /// Runs `kubectl apply` with `options` on one file that lists the objects in the given order.
     pub async fn try_apply(&self, options: &str, objects: &[Value]) -> Result<String, String> {
         let file = unique("../objects");
         self.shell.write(&file, json!({"apiVersion": "v1", "kind": "List", "items": objects}).to_string());
         self.shell.attempt(&format!("kubectl apply {options} -f {file}")).await
     }
 
-    /// Gives the new object's name.
+    /// Creates a Hangar resource under a unique name, and returns the name.
     pub async fn apply(&self, kind: &str, spec: Value) -> String {
         let name = unique(&kind.to_lowercase());
         self.try_apply("", &[self.object(kind, &name, spec)]).await.unwrap();
         name
     }
 
-    /// A Repository for a new repository in Gitea, which the scene's shell has filled by `seed`.
+    /// Creates a repository in Gitea and a Repository resource for it, and returns their name once the resource is
+    /// ready. The script `seed` runs in a clone, after a first commit and before `main` is pushed.
     pub async fn repository(&self, seed: &str, mut spec: Value) -> String {
         let name = unique("repo");
         let url = gitea::create_repository(&name, "sha1").await;
@@ -72,26 +78,29 @@ impl Scene {
         name
     }
 
-    /// The stack's `app` under a new name, with these settings.
+    /// Creates another Repository resource for the stack's `app` repository, with these settings, and returns its name.
     pub async fn app_with(&self, mut spec: Value) -> String {
         (spec["url"], spec["credential"]) = (json!(gitea::url("app")), json!("acme"));
         self.apply("Repository", spec).await
     }
 
-    /// A session on `app`, in a new SandboxClass.
+    /// Creates a SandboxClass with the spec `class`, and a Session on `app` that uses it. Returns the Session's name.
     pub async fn session_in(&self, class: Value) -> String {
         let class = self.apply("SandboxClass", class).await;
         self.session(&self.app_with(json!({"sandboxClass": class})).await).await
     }
 
+    /// Merges `spec` into the spec of a resource. `what` is `KIND NAME`.
     pub async fn patch(&self, what: &str, spec: Value) {
         self.shell.run(&format!("kubectl patch {what} --type merge -p '{}'", json!({"spec": spec}))).await;
     }
 
+    /// Creates a Session for member 1, and returns its name.
     pub async fn session(&self, repository: &str) -> String {
         self.apply("Session", json!({"repository": repository, "person": MEMBER1})).await
     }
 
+    /// Creates a Dispatch that makes the agent run a shell command, and returns its name without waiting.
     pub async fn dispatch(&self, session: &str, command: &str) -> String {
         self.apply(
             "Dispatch",
@@ -100,29 +109,34 @@ impl Scene {
         .await
     }
 
+    /// Waits for a Dispatch to end in any way, and returns its status.
     pub async fn ended(&self, dispatch: &str) -> Value {
         self.until("dispatch", dispatch, |status| condition(status, "Complete")["status"] == "True").await
     }
 
-    /// Has the agent run a command, and gives the status of a turn that must succeed.
+    /// Has the agent run a command, asserts that the turn succeeds, and returns the Dispatch's status.
     pub async fn turn(&self, session: &str, command: &str) -> Value {
         self.succeeded(&self.dispatch(session, command).await).await
     }
 
+    /// Waits for a Dispatch to end, asserts that it succeeded, and returns its status.
     pub async fn succeeded(&self, dispatch: &str) -> Value {
         let status = self.ended(dispatch).await;
         assert_eq!(status["phase"], "Succeeded", "{status}");
         status
     }
 
+    /// Like [`Self::turn`], but returns the agent's reply, which is the command's output.
     pub async fn reply(&self, session: &str, command: &str) -> String {
         text(&self.turn(session, command).await["reply"]).into()
     }
 
+    /// Runs `kubectl get` with the arguments in `what`, and parses the JSON.
     pub async fn get(&self, what: &str) -> Result<Value, String> {
         Ok(serde_json::from_str(&self.shell.attempt(&format!("kubectl get -o json {what}")).await?).unwrap())
     }
 
+    /// Waits until a resource's status satisfies `wanted`, and returns that status.
     pub async fn until(&self, kind: &str, name: &str, wanted: impl Fn(&Value) -> bool) -> Value {
         eventually(async || {
             let status = self.get(&format!("{kind} {name}")).await?["status"].take();
@@ -131,18 +145,19 @@ impl Scene {
         .await
     }
 
+    /// Waits until a resource is in `phase`, and returns its status.
     pub async fn phase(&self, kind: &str, name: &str, phase: &str) -> Value {
         self.until(kind, name, |status| status["phase"] == phase).await
     }
 
-    /// Gives the message of the session's `Ready` condition, once it has that reason.
+    /// Waits until a Session's `Ready` condition has this reason, and returns the condition's message.
     pub async fn reason(&self, session: &str, reason: &str) -> String {
         let status =
             self.until("session", session, |status| condition(status, "Ready")["reason"] == reason).await;
         text(&condition(&status, "Ready")["message"]).into()
     }
 
-    /// Gives the message of a turn that must fail for that reason.
+    /// Waits for a Dispatch to end, asserts that it failed for this reason, and returns the failure's message.
     pub async fn failure(&self, dispatch: &str, reason: &str) -> String {
         let status = self.ended(dispatch).await;
         let ending = condition(&status, "Complete");
@@ -150,15 +165,17 @@ impl Scene {
         text(&ending["message"]).into()
     }
 
+    /// Waits until a resource is registered in the database, and returns its id.
     pub async fn id(&self, kind: &str, name: &str) -> String {
         text(&self.until(kind, name, |status| status["id"].is_string()).await["id"]).into()
     }
 
+    /// Waits until a Session has a pod, and returns the pod's name.
     pub async fn pod(&self, session: &str) -> String {
         text(&self.until("session", session, |status| status["pod"].is_string()).await["pod"]).into()
     }
 
-    /// Waits for Hangar itself to say this in the session's room.
+    /// Waits until the session's room has a message that contains `words` and that no person wrote.
     pub async fn room_is_told(&self, session: &str, words: &str) {
         let member = caller(MEMBER1).await;
         let room = member.room_of(self.id("session", session).await).await;
@@ -170,6 +187,7 @@ impl Scene {
         .await;
     }
 
+    /// Waits until a resource no longer exists. `what` is `KIND NAME`.
     pub async fn gone(&self, what: &str) {
         eventually(async || match self.get(what).await {
             Err(error) if error.contains("NotFound") => Ok(()),
@@ -178,7 +196,7 @@ impl Scene {
         .await;
     }
 
-    /// Returns once the agent's command has made `/tmp/started`.
+    /// Waits until the agent's command has created `/tmp/started`, and removes the file for the next use.
     pub async fn started(&self, session: &str) {
         let pod = self.phase("session", session, "Working").await["pod"].take();
         eventually(async || {
@@ -187,13 +205,14 @@ impl Scene {
         .await;
     }
 
-    /// Ends a pod's container with no warning.
+    /// Sends SIGKILL to a pod's container, so that it has no chance to shut down.
     pub async fn kill(&self, pod: &str) {
         let found = self.get(&format!("pod {pod}")).await.unwrap();
         let id = text(&found["status"]["containerStatuses"][0]["containerID"]).replace("containerd://", "");
         self.shell.run(&format!("ctr -n k8s.io tasks kill --signal KILL {id}")).await;
     }
 
+    /// Runs a query as the database's owner. The result has a line for each row, with `|` between columns.
     pub async fn sql(&self, query: &str) -> String {
         self.shell
             .run(&format!(
@@ -203,7 +222,7 @@ impl Scene {
             .await
     }
 
-    /// Runs a script in a fresh clone of a branch, straight from Gitea.
+    /// Clones a branch directly from Gitea, runs a script in the clone, and returns the script's output.
     pub async fn in_gitea(&self, repository: &str, branch: &str, script: &str) -> String {
         let folder = unique("clone");
         self.shell
@@ -225,6 +244,7 @@ impl Drop for Scene {
     }
 }
 
+/// The condition of type `kind` in a resource's status, or null if there is none.
 pub fn condition(status: &Value, kind: &str) -> Value {
     status["conditions"]
         .as_array()
@@ -235,26 +255,29 @@ pub fn condition(status: &Value, kind: &str) -> Value {
         .unwrap_or_default()
 }
 
+/// Signs a person in to the stack's web API.
 pub async fn caller(email: &str) -> Caller {
     Caller::sign_in(&setting("HANGAR_URL"), email).await
 }
 
+/// Starts a browser, signs a person in, and opens `path`.
 pub async fn browser(email: &str, path: &str) -> Browser {
     Browser::signed_in(&setting("HANGAR_URL"), email, path).await
 }
 
-/// The conversations that the scripted model was sent, if they hold `marker`.
+/// The requests to the scripted model that contain `marker`, oldest first, as JSON text.
 pub async fn model_requests(marker: &str) -> Vec<String> {
     let all: Vec<Value> =
         reqwest::get(format!("{}/requests", setting("MODEL_URL"))).await.unwrap().json().await.unwrap();
     all.iter().map(Value::to_string).filter(|request| request.contains(marker)).collect()
 }
 
+/// The absolute path of a file in Hangar's own source tree.
 pub fn in_checkout(path: &str) -> String {
     format!("{}/../{path}", env!("CARGO_MANIFEST_DIR"))
 }
 
-/// Asserts that the model was reminded of `earlier` along with the turn that holds `later`.
+/// Asserts that the conversation was kept: the first model request that contains `later` also contains `earlier`.
 pub async fn assert_remembered(earlier: &str, later: &str) {
     hangar_tests::assert_contains(&model_requests(later).await[0], earlier);
 }

@@ -1,4 +1,4 @@
-//! The server as the chart runs it: its replicas, its identity provider, its image and its sweep.
+//! Tests the server as the chart deploys it: scaling, single sign-on, its image, and the retention CronJob.
 
 use std::panic::AssertUnwindSafe;
 
@@ -71,7 +71,8 @@ async fn with_the_charts_values_a_member_of_a_group_signs_in_through_gitea() {
     let apply = "kubectl -n hangar apply --server-side --field-manager helm --force-conflicts -f -; kubectl -n hangar rollout status deployment hangar-server --timeout 2m";
     scene.shell.run(&format!("kubectl -n hangar create secret generic {secret_name} --from-literal client-secret={secret}; {render} | {apply}")).await;
 
-    // The stack is put back even if it fails.
+    // A panic is caught and raised again later, so that the server's usual settings are restored even if the test
+    // fails.
     let visit = AssertUnwindSafe(async {
         let browser = Browser::start(&base).await;
         hangar_tests::eventually(async || {

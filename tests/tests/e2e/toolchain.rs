@@ -1,4 +1,4 @@
-//! A team's own image and setup, and large repositories.
+//! Tests a team's own sandbox image and setup script, and the partial and sparse clones that large repositories use.
 
 use hangar_tests::web::text;
 use hangar_tests::{MEMBER1, assert_contains};

@@ -1,4 +1,4 @@
-//! What a turn does, from the prompt to the branch.
+//! Tests an ordinary turn, from the prompt to the pushed branch.
 
 use hangar_tests::web::text;
 use hangar_tests::{MEMBER1, MEMBER2, assert_contains, unique};

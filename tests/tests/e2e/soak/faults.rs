@@ -1,4 +1,4 @@
-//! The faults, in an order that follows from the seed.
+//! The faults that the soak test injects, and the seeded random numbers that choose among them.
 
 use std::time::Duration;
 
@@ -8,7 +8,9 @@ use crate::scene::Scene;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Fault {
+    /// Kills one container of this component.
     Kill(&'static str),
+    /// Drops all packets from the first component to the second for some seconds.
     Cut(&'static str, &'static str),
 }
 
@@ -25,6 +27,7 @@ pub const ALL: [Fault; 10] = [
     Fault::Cut("sandbox", "gateway"),
 ];
 
+/// A linear congruential random number generator. The same seed gives the same order of faults.
 pub struct Dice(pub u64);
 
 impl Dice {
@@ -34,6 +37,7 @@ impl Dice {
     }
 }
 
+/// Reads one JSONPath field from each running pod of a component.
 async fn pods(scene: &Scene, part: &str, field: &str) -> Vec<String> {
     let selector = match part {
         "sandbox" => "-l app.kubernetes.io/name=hangar-sandbox".into(),
@@ -45,9 +49,9 @@ async fn pods(scene: &Scene, part: &str, field: &str) -> Vec<String> {
     scene.shell.run(&list).await.split_whitespace().map(Into::into).collect()
 }
 
-/// False if there was nothing to strike.
+/// Injects a fault. Returns false if it found no running target.
 pub async fn strike(scene: &Scene, fault: Fault, dice: &mut Dice) -> bool {
-    // Some cuts outlast a push's lease of 10 seconds.
+    // A cut lasts 2 to 14 seconds, so that some cuts are longer than a push's 10-second lease.
     let (choice, seconds) = (dice.below(1000), 2 + dice.below(13) as u64);
     match fault {
         Fault::Kill(part) => {
@@ -61,7 +65,7 @@ pub async fn strike(scene: &Scene, fault: Fault, dice: &mut Dice) -> bool {
                 ))
                 .await;
             if part != "sandbox" {
-                // The kubelet would wait longer at each restart, up to five minutes.
+                // Replace the pod, since the kubelet's restart back-off would grow with each kill, up to five minutes.
                 scene.shell.run(&format!("kubectl -n hangar delete pod --wait=false --grace-period=1 -l app.kubernetes.io/component={part}")).await;
             }
             killed.is_ok()

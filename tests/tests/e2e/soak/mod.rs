@@ -1,4 +1,5 @@
-//! Work goes on while services are killed and links are cut. `make soak` runs a long one.
+//! The soak test: sessions keep working while services are killed and network links are cut. `make test` runs a short
+//! version, and `make soak` a long one.
 
 mod faults;
 mod verdict;
@@ -20,15 +21,16 @@ use verdict::Evidence;
 
 use crate::scene::{Scene, caller};
 
-/// For one answer, or one dispatch's end.
-const PATIENCE: Duration = Duration::from_secs(600);
+/// How long to wait for one successful response, or for one dispatch to end.
+const TIMEOUT: Duration = Duration::from_secs(600);
 
-fn size(name: &str, short: usize) -> usize {
+/// Reads a number from an environment variable. The defaults give the short run.
+fn number_from_env(name: &str, short: usize) -> usize {
     std::env::var(name).map_or(short, |text| text.parse().unwrap())
 }
 
-/// As a client would, until the answer is one that `wanted` takes.
-async fn insist(
+/// Repeats a request, as a client would, until it gets a successful response that `wanted` accepts.
+async fn retry_until(
     caller: &Caller,
     method: Method,
     path: &str,
@@ -41,13 +43,14 @@ async fn insist(
         let answer = async { request.send().await?.error_for_status()?.json::<Value>().await }.await;
         match answer {
             Ok(answer) if wanted(&answer) => return answer,
-            other => assert!(started.elapsed() < PATIENCE, "{path}: {other:?}"),
+            other => assert!(started.elapsed() < TIMEOUT, "{path}: {other:?}"),
         }
         sleep(Duration::from_millis(500)).await;
     }
 }
 
-/// An allowed host that counts who calls it, which no lost checkpoint can undo.
+/// Starts an HTTP server, outside the sandboxes, that counts the calls from each turn. Returns its address and the
+/// counts. A count kept in a sandbox could be lost with its checkpoint, and hide a turn that ran twice.
 async fn witness() -> (String, Arc<Mutex<BTreeMap<String, usize>>>) {
     let (listener, runs) = (
         tokio::net::TcpListener::bind((setting("OUTSIDE_IP"), 0)).await.unwrap(),
@@ -65,6 +68,7 @@ async fn witness() -> (String, Arc<Mutex<BTreeMap<String, usize>>>) {
     (address, runs)
 }
 
+/// Describes how a dispatch ended, as `PHASE REASON TIME`.
 fn end_of(dispatch: &Value) -> String {
     format!(
         "{} {} {}",
@@ -74,11 +78,12 @@ fn end_of(dispatch: &Value) -> String {
     )
 }
 
-/// Asks for two turns at a time, so that faults meet queued ones too.
+/// Runs one session's workload, and records what it observes in `seen`. It asks for two turns at a time, so that faults
+/// also hit queued turns.
 async fn work(caller: &Caller, room: &str, turns: usize, witness: &str, seen: &RefCell<Evidence>) {
     let say = async |body: String| {
         let message = json!({"id": uuid::Uuid::new_v4(), "body": body});
-        let posted = insist(caller, Method::POST, &format!("{room}/messages"), &message, |_| true).await;
+        let posted = retry_until(caller, Method::POST, &format!("{room}/messages"), &message, |_| true).await;
         seen.borrow_mut().acknowledged.insert(text(&posted["id"]).into());
         posted
     };
@@ -99,7 +104,7 @@ async fn work(caller: &Caller, room: &str, turns: usize, witness: &str, seen: &R
         }
         for id in asked {
             let ended =
-                insist(caller, Method::GET, &format!("/api/dispatches/{id}"), &Value::Null, |found| {
+                retry_until(caller, Method::GET, &format!("/api/dispatches/{id}"), &Value::Null, |found| {
                     found["finished_at"].is_string()
                 })
                 .await;
@@ -108,6 +113,7 @@ async fn work(caller: &Caller, room: &str, turns: usize, witness: &str, seen: &R
     }
 }
 
+/// Completes the evidence with the final state of the API, the forge, the database and the cluster.
 async fn gather(scene: &Scene, repository: &str, mut seen: Evidence) -> Evidence {
     let admin = caller(ADMIN).await;
     for (id, ends) in &mut seen.ends {
@@ -153,11 +159,14 @@ fn lines(output: String) -> Vec<String> {
     output.lines().map(str::to_owned).collect()
 }
 
+/// An SQL condition that selects the rows about this repository.
 fn rows_of(repository: &str) -> String {
     let url = gitea::url(repository);
     format!("repository_identity = '{}'", url.trim_start_matches("http://").trim_end_matches(".git"))
 }
 
+/// Lists the pods, Secrets, holds, pending pushes and places in the capacity queue that belong to this repository's
+/// sessions.
 async fn in_use(scene: &Scene, repository: &str) -> Vec<String> {
     let ours = rows_of(repository);
     let rows = format!(
@@ -170,7 +179,8 @@ async fn in_use(scene: &Scene, repository: &str) -> Vec<String> {
     [found, lines(scene.sql(&rows).await)].concat()
 }
 
-/// Deleting a Session takes all that it owns, which would hide what its dead sandboxes had left.
+/// Like [`in_use`], but fails if a pod or a Secret has outlived its sandbox. This must be checked before the Sessions
+/// are deleted, since that also deletes everything that they own and would hide a leak.
 async fn in_use_with_no_strays(scene: &Scene, repository: &str) -> Result<Vec<String>, String> {
     let live = lines(scene.sql("SELECT pod_name FROM sandboxes WHERE ended_at IS NULL").await);
     let found = in_use(scene, repository).await;
@@ -186,8 +196,11 @@ async fn in_use_with_no_strays(scene: &Scene, repository: &str) -> Result<Vec<St
 
 #[tokio::test]
 async fn nothing_is_lost_run_twice_or_left_over_while_services_die_and_links_break() {
-    let (sessions, dispatches, seed) =
-        (size("SOAK_SESSIONS", 3), size("SOAK_DISPATCHES", 36), size("SOAK_SEED", 1));
+    let (sessions, dispatches, seed) = (
+        number_from_env("SOAK_SESSIONS", 3),
+        number_from_env("SOAK_DISPATCHES", 36),
+        number_from_env("SOAK_SEED", 1),
+    );
     let (scene, (witness, runs), started) = (Scene::alone().await, witness().await, Instant::now());
     let class = scene.apply("SandboxClass", json!({"allowHosts": [witness]})).await;
     let repository = scene.repository("true", json!({"sandboxClass": class})).await;
@@ -204,7 +217,7 @@ async fn nothing_is_lost_run_twice_or_left_over_while_services_die_and_links_bre
         rooms.push((caller.room_of(scene.id("session", &name).await).await, caller));
     }
 
-    let (seen, is_done, mut struck) = (RefCell::default(), Cell::new(false), 0);
+    let (seen, is_done, mut injected) = (RefCell::default(), Cell::new(false), 0);
     let workers = async {
         futures::future::join_all(
             rooms.iter().map(|(room, caller)| work(caller, room, dispatches / sessions, &witness, &seen)),
@@ -219,7 +232,7 @@ async fn nothing_is_lost_run_twice_or_left_over_while_services_die_and_links_bre
             deck.extend(deck.is_empty().then_some(faults::ALL).into_iter().flatten());
             let fault = deck.swap_remove(dice.below(deck.len()));
             let hit = faults::strike(&scene, fault, &mut dice).await;
-            struck += usize::from(hit);
+            injected += usize::from(hit);
             println!(
                 "{:>4} s: {fault:?}{}",
                 started.elapsed().as_secs(),
@@ -231,7 +244,7 @@ async fn nothing_is_lost_run_twice_or_left_over_while_services_die_and_links_bre
     scene.shell.run("kubectl -n hangar rollout status deployment,statefulset --timeout 3m").await;
     let in_use = hangar_tests::eventually(async || in_use_with_no_strays(&scene, &repository).await).await;
     scene.shell.run(&format!("kubectl delete sessions -l test={}", scene.label)).await;
-    insist(&rooms[0].1, Method::GET, "/api/me", &Value::Null, |_| true).await;
+    retry_until(&rooms[0].1, Method::GET, "/api/me", &Value::Null, |_| true).await;
 
     let seen = Evidence { runs: runs.lock().unwrap().clone(), ..seen.into_inner() };
     let seen = hangar_tests::eventually(async || {
@@ -247,10 +260,10 @@ async fn nothing_is_lost_run_twice_or_left_over_while_services_die_and_links_bre
         .flatten()
         .for_each(|end| *tally.entry(end.rsplit_once(' ').unwrap().0).or_default() += 1);
     println!(
-        "seed {seed}: {struck} faults, {} pushes and {} branches in {} s; {tally:?}",
+        "seed {seed}: {injected} faults, {} pushes and {} branches in {} s; {tally:?}",
         seen.landed.len(),
         seen.authors.len(),
         started.elapsed().as_secs()
     );
-    assert!(struck > 0 && tally["Succeeded Succeeded"] * 2 > dispatches, "the run proves too little");
+    assert!(injected > 0 && tally["Succeeded Succeeded"] * 2 > dispatches, "the run proves too little");
 }

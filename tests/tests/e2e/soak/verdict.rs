@@ -1,26 +1,33 @@
-//! What must hold after any run, however it was disturbed.
+//! The invariants that must hold after a soak run, whichever faults were injected.
 
 use std::collections::{BTreeMap, BTreeSet};
 
+/// What was observed during and after a run.
 #[derive(Clone, Debug, Default)]
 pub struct Evidence {
-    /// Each accepted dispatch, with every distinct end that it was ever seen to have.
+    /// For each accepted dispatch, every distinct ending that it was seen to have. There must be exactly one.
     pub ends: BTreeMap<String, BTreeSet<String>>,
-    /// How often each turn's command called the witness.
+    /// How many times each turn's command called the counting server.
     pub runs: BTreeMap<String, usize>,
+    /// The ids of the messages that the API acknowledged.
     pub acknowledged: BTreeSet<String>,
+    /// The ids of the messages in the database.
     pub stored: BTreeSet<String>,
-    /// Each branch on the forge with its tip's author, and with its recorded creator.
+    /// For each branch on the forge, the author of its last commit.
     pub authors: BTreeMap<String, String>,
+    /// For each branch with a creator record, the person whom the record names.
     pub creators: BTreeMap<String, String>,
-    /// `BRANCH COMMIT`, from the forge's reflogs and from the audit log.
+    /// The pushes in the forge's reflogs, each as `BRANCH COMMIT`.
     pub landed: BTreeSet<String>,
+    /// The pushes that the audit log has as `accepted` or `unknown`, each as `BRANCH COMMIT`.
     pub audited: BTreeSet<String>,
-    /// The same for each row that says `accepted` rather than `unknown`.
+    /// One `BRANCH COMMIT` for each `accepted` row of the audit log. Duplicates are kept, so that they can be detected.
     pub accepted: Vec<String>,
+    /// The pods, Secrets and rows still in use after the Sessions were deleted. There must be none.
     pub left_over: Vec<String>,
 }
 
+/// Describes every violated invariant. The list is empty for a correct run.
 pub fn breaches(seen: &Evidence) -> Vec<String> {
     let mut found = Vec::new();
     found.extend(
@@ -46,27 +53,30 @@ pub fn breaches(seen: &Evidence) -> Vec<String> {
     found
 }
 
-/// Spoils a sound run's own evidence in each way, so a check that had nothing to look at fails too. `in_use` is
-/// what the search for left-overs found while the sessions were still open.
-pub fn assert_each_check_can_fail(sound: &Evidence, in_use: &[String]) {
-    let spoilt = |expected: &str, spoil: &dyn Fn(&mut Evidence)| {
-        let mut evidence = sound.clone();
-        spoil(&mut evidence);
+/// Corrupts a correct run's evidence in one way for each check, and asserts that the check notices. This exposes a
+/// check that passed only because it had no data. `in_use` is what the search for leftovers found while the sessions
+/// were still open.
+pub fn assert_each_check_can_fail(correct: &Evidence, in_use: &[String]) {
+    let assert_detected = |expected: &str, corrupt: &dyn Fn(&mut Evidence)| {
+        let mut evidence = correct.clone();
+        corrupt(&mut evidence);
         let found = breaches(&evidence);
         assert!(
             !found.is_empty() && found.iter().all(|breach| breach.starts_with(expected)),
             "{expected}: {found:?}"
         );
     };
-    spoilt("ends of", &|seen| seen.ends.values_mut().for_each(BTreeSet::clear));
-    spoilt("ends of", &|seen| seen.ends.values_mut().for_each(|ends| ends.extend(["another".into()])));
-    spoilt("runs of", &|seen| seen.runs.values_mut().for_each(|runs| *runs += 1));
-    spoilt("missing message", &|seen| seen.stored.clear());
-    spoilt("record of", &|seen| seen.creators.values_mut().for_each(|person| person.insert(0, 'x')));
-    spoilt("unaudited push", &|seen| seen.audited.clear());
-    spoilt("audit row too many", &|seen| seen.accepted.extend(sound.accepted.clone()));
+    assert_detected("ends of", &|seen| seen.ends.values_mut().for_each(BTreeSet::clear));
+    assert_detected("ends of", &|seen| {
+        seen.ends.values_mut().for_each(|ends| ends.extend(["another".into()]))
+    });
+    assert_detected("runs of", &|seen| seen.runs.values_mut().for_each(|runs| *runs += 1));
+    assert_detected("missing message", &|seen| seen.stored.clear());
+    assert_detected("record of", &|seen| seen.creators.values_mut().for_each(|person| person.insert(0, 'x')));
+    assert_detected("unaudited push", &|seen| seen.audited.clear());
+    assert_detected("audit row too many", &|seen| seen.accepted.extend(correct.accepted.clone()));
     for kind in ["pod/", "secret/", "the hold"] {
-        spoilt("left over", &|seen| {
+        assert_detected("left over", &|seen| {
             seen.left_over.extend(in_use.iter().find(|it| it.starts_with(kind)).cloned())
         });
     }
