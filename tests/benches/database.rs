@@ -1,4 +1,4 @@
-//! The server under many streams, and over many rows.
+//! Benchmarks the server with many event streams, and with many rows in the database.
 
 use std::time::{Duration, Instant};
 
@@ -13,7 +13,7 @@ use crate::report::{Report, Samples, in_turn, timed};
 
 const STREAMS: usize = 1000;
 
-/// Each stream is another person's.
+/// Times how long a message takes to reach 1,000 streams, compared with one. Each stream belongs to a different person.
 pub async fn streams(report: &mut Report) {
     let world = World::new().await;
     let people = Vec::from_iter((0..STREAMS).map(|number| format!("reader{number}@example.com")));
@@ -53,8 +53,9 @@ pub async fn streams(report: &mut Report) {
     report.peak("Server, with 1,000 streams", world.server.peak_memory_mib(), 128);
 }
 
-/// That many messages in one room, and pushes and creator records on one repository.
-async fn filled(rows: usize) -> (World, String) {
+/// Starts an install with `rows` messages in one room, and as many pushes and creator records on one repository. Also
+/// returns the room's path.
+async fn world_with_rows(rows: usize) -> (World, String) {
     let world = World::new().await;
     let session = world.joined(MEMBER2, "").await.session;
     let fill = format!(
@@ -75,8 +76,9 @@ async fn filled(rows: usize) -> (World, String) {
     (world, room)
 }
 
+/// Times reading a room's newest page, and deciding on a branch, at 1,000,000 rows compared with 10,000.
 pub async fn rows(report: &mut Report) {
-    let worlds = [filled(10_000).await, filled(1_000_000).await];
+    let worlds = [world_with_rows(10_000).await, world_with_rows(1_000_000).await];
     let callers = join_all(worlds.iter().map(|(world, _)| world.caller(MEMBER1))).await;
     let pages = in_turn(100, async |large| {
         let side = usize::from(large);

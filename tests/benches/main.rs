@@ -1,4 +1,5 @@
-//! `make bench`: each piece of work beside its baseline, in turn. docs/performance.md has the method.
+//! The benchmarks that `make bench` runs. Each measures Hangar and a baseline on the same work. docs/performance.md
+//! describes the method.
 #![allow(clippy::disallowed_types, reason = "benchmarks run real programs")]
 #![allow(clippy::unwrap_used, reason = "in a harness, a panic is how a run fails")]
 

@@ -1,4 +1,4 @@
-//! The operator, restarted over many suspended Sessions.
+//! Benchmarks how long a restarted operator takes to reconcile many suspended Sessions.
 
 use std::time::{Duration, Instant};
 
@@ -14,7 +14,8 @@ use crate::scene::Scene;
 
 const OPERATOR: &str = "-n hangar -l app.kubernetes.io/component=operator";
 
-async fn passes(client: &reqwest::Client, address: &str) -> Option<usize> {
+/// How many successful Session reconciles the operator at `address` reports, or `None` if it reports none yet.
+async fn reconcile_count(client: &reqwest::Client, address: &str) -> Option<usize> {
     let metrics =
         client.get(format!("http://{address}:9090/metrics")).send().await.ok()?.text().await.ok()?;
     let count = metrics
@@ -23,18 +24,20 @@ async fn passes(client: &reqwest::Client, address: &str) -> Option<usize> {
     count.parse::<f64>().ok().map(|count| count as usize)
 }
 
-async fn operator(scene: &Scene, filter: &str, field: &str) -> String {
+/// Reads one JSONPath field from the first operator pod that matches `filter`.
+async fn operator_pod_field(scene: &Scene, filter: &str, field: &str) -> String {
     scene
         .shell
         .run(&format!("kubectl get pods {OPERATOR} {filter} -o jsonpath='{{.items[0].{field}}}'"))
         .await
 }
 
-/// From a fresh replica's taking the lead until it has made as many passes as there are Sessions. It stands by first,
-/// since it might settle before the kubelet told its address.
+/// Replaces the operator's pod. Returns the time from the new replica becoming leader until it has made as many
+/// reconciles as there are Sessions. The new replica starts as a standby, since otherwise it might finish before the
+/// kubelet has reported its IP address.
 async fn restart(scene: &Scene, sessions: usize) -> Duration {
     let scale = "kubectl -n hangar scale deployment hangar-operator --replicas";
-    let old = operator(scene, "", "metadata.name").await;
+    let old = operator_pod_field(scene, "", "metadata.name").await;
     scene
         .shell
         .run(&format!(
@@ -43,11 +46,13 @@ async fn restart(scene: &Scene, sessions: usize) -> Duration {
         ))
         .await;
     let others = format!("--field-selector metadata.name!={old}");
-    let (new, address) =
-        (operator(scene, &others, "metadata.name").await, operator(scene, &others, "status.podIP").await);
+    let (new, address) = (
+        operator_pod_field(scene, &others, "metadata.name").await,
+        operator_pod_field(scene, &others, "status.podIP").await,
+    );
     scene.shell.run(&format!("{scale} 1")).await;
     let (client, began) = (reqwest::Client::new(), Instant::now());
-    while passes(&client, &address).await < Some(sessions) {
+    while reconcile_count(&client, &address).await < Some(sessions) {
         assert!(began.elapsed() < Duration::from_secs(300), "the operator did not settle");
         sleep(Duration::from_millis(20)).await;
     }
@@ -58,8 +63,9 @@ async fn restart(scene: &Scene, sessions: usize) -> Duration {
     ended.duration_since(led).unsigned_abs()
 }
 
-/// Changes with every write to a resource, an Event of a Session, or a session's rows.
-async fn writes(scene: &Scene) -> [String; 3] {
+/// A fingerprint that changes with every write to a Hangar resource, a Session's Events, or a session's or a room's
+/// row.
+async fn write_fingerprint(scene: &Scene) -> [String; 3] {
     let requests = r#"kubectl get --raw /metrics | grep -E '^apiserver_request_total.*group="hangar.dev".*verb="(PUT|PATCH|POST|DELETE|APPLY)"'"#;
     let events = "kubectl get events --field-selector involvedObject.kind=Session --no-headers -o custom-columns=:.metadata.resourceVersion | sort -n | tail -1";
     let rows = "SELECT max(xmin::text::bigint) FROM (SELECT xmin FROM sessions UNION ALL SELECT xmin FROM rooms) written";
@@ -79,10 +85,10 @@ pub async fn run(report: &mut Report) {
             api.create(&Default::default(), &serde_json::from_value(session).unwrap()).await.unwrap();
         };
         stream::iter(std::mem::replace(&mut made, sessions)..sessions).for_each_concurrent(4, create).await;
-        let mut before = writes(&scene).await;
+        let mut before = write_fingerprint(&scene).await;
         while {
             sleep(Duration::from_secs(10)).await;
-            std::mem::replace(&mut before, writes(&scene).await) != before
+            std::mem::replace(&mut before, write_fingerprint(&scene).await) != before
         } {}
         assert_eq!(
             scene.shell.run("kubectl get sessions --no-headers | grep -c Suspended").await,
@@ -92,11 +98,11 @@ pub async fn run(report: &mut Report) {
             samples.0.push(restart(&scene, sessions).await);
         }
         sleep(Duration::from_secs(20)).await;
-        assert_eq!(writes(&scene).await, before, "a settled operator wrote something");
+        assert_eq!(write_fingerprint(&scene).await, before, "a settled operator wrote something");
     }
     report.compare("Operator settling 5,000 Sessions, against 500, with no write", both, 11.0);
-    let pod = format!("-n hangar {}", operator(&scene, "", "metadata.name").await);
+    let pod = format!("-n hangar {}", operator_pod_field(&scene, "", "metadata.name").await);
     report.peak("Operator, with 5,000 Sessions", scene.peak_memory_mib(&pod).await, 128);
-    // They go with the stack, which is faster than deleting each.
+    // Skip the scene's cleanup. Removing the whole stack afterwards is faster than deleting each Session.
     std::mem::forget(scene);
 }

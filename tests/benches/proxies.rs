@@ -1,4 +1,4 @@
-//! The gateway beside nginx, both as processes in front of the same upstream.
+//! Benchmarks the gateway against nginx, with both running as processes in front of the same upstream.
 
 use std::time::Duration;
 
@@ -46,16 +46,17 @@ async fn nginx(upstream: &str) -> Nginx {
     Nginx { url, _process: process, _folder: folder }
 }
 
-/// The agent's way to a repository, and nginx's.
-struct Ways {
+/// Two routes to the same repository. In each array, index 0 goes through nginx and index 1 through the gateway.
+struct GitRoutes {
     world: World,
     shells: [Shell; 2],
     urls: [String; 2],
     _nginx: Nginx,
 }
 
-impl Ways {
-    async fn to(seed: &str) -> Self {
+impl GitRoutes {
+    /// Sets up both routes to a repository that the script `seed` has filled.
+    async fn seeded(seed: &str) -> Self {
         let world = World::new().await;
         let forge = world.backend.folder("app").display().to_string();
         world.laptop.run(&format!("git -C {forge} config core.compression 0; forge={forge}; {seed}")).await;
@@ -64,7 +65,8 @@ impl Ways {
         Self { world, shells: [Shell::with_password(backend::TOKEN), agent], urls, _nginx: nginx }
     }
 
-    /// Times only the second script.
+    /// Runs the script `prepare`, and then times the script `work`. Both go through the gateway if `ours` is true, and
+    /// otherwise through nginx.
     async fn sample(&self, ours: bool, prepare: &str, work: &str) -> Duration {
         let (shell, branch) = (&self.shells[usize::from(ours)], if ours { "topic" } else { "other" });
         let with = |script| format!("url={} branch={branch}; {script}", self.urls[usize::from(ours)]);
@@ -77,6 +79,7 @@ impl Ways {
     }
 }
 
+/// A script that commits `count` files of 1 MiB of random bytes each.
 fn files(count: usize) -> String {
     format!("for n in $(seq {count}); do head -c 1M /dev/urandom >file-$n; done; commit a")
 }
@@ -89,32 +92,33 @@ pub async fn git(report: &mut Report) {
     report.compare("Clone of 10,000 refs", clones(many, 41).await, 1.05);
     pushes(report).await;
 
-    let ways = Ways::to(&filled(1024)).await;
-    ways.clone_once(true).await;
-    report.peak("Gateway, through a clone of 1 GiB", ways.world.gateway.peak_memory_mib(), 64);
+    let routes = GitRoutes::seeded(&filled(1024)).await;
+    routes.clone_once(true).await;
+    report.peak("Gateway, through a clone of 1 GiB", routes.world.gateway.peak_memory_mib(), 64);
 }
 
 async fn clones(seed: &str, rounds: usize) -> [Samples; 2] {
-    let ways = Ways::to(seed).await;
-    in_turn(rounds, async |ours| ways.clone_once(ours).await).await
+    let routes = GitRoutes::seeded(seed).await;
+    in_turn(rounds, async |ours| routes.clone_once(ours).await).await
 }
 
 async fn pushes(report: &mut Report) {
-    let (ways, push) = (Ways::to("true").await, "git -c pack.window=0 push -q origin HEAD:$branch");
+    let (routes, push) =
+        (GitRoutes::seeded("true").await, "git -c pack.window=0 push -q origin HEAD:$branch");
     let small = "[ -e .git ] || git clone -q $url .; commit $RANDOM$RANDOM-$branch";
-    let both = in_turn(40, async |ours| ways.sample(ours, small, push).await);
+    let both = in_turn(40, async |ours| routes.sample(ours, small, push).await);
     report.compare("Push of one commit", both.await, 1.3);
     let large = format!("{}; sync", files(50));
-    let both = in_turn(7, async |ours| ways.sample(ours, &large, push).await);
+    let both = in_turn(7, async |ours| routes.sample(ours, &large, push).await);
     report.compare("Push of 50 MiB", both.await, 1.5);
-    // A gateway that is short of room for a scan asks to be tried again.
+    // Each push is retried, since a gateway that lacks the memory for another scan tells the client to try again.
     let four_at_once = "send() { for try in $(seq 20); do git -c pack.window=0 push -q origin HEAD:refs/heads/hangar/$1 && return; done; false; }
         for n in 1 2 3 4; do send $n & done
         for push in $(jobs -p); do wait $push; done";
-    ways.sample(true, &files(150), four_at_once).await;
+    routes.sample(true, &files(150), four_at_once).await;
     report.peak(
         "Gateway, scanning four pushes of 150 MiB at once",
-        ways.world.gateway.peak_memory_mib(),
+        routes.world.gateway.peak_memory_mib(),
         256,
     );
 }
@@ -142,7 +146,7 @@ pub async fn model(report: &mut Report) {
         .await;
     sandbox.call("claim", Value::Null).await;
 
-    // About the size of the CLI's first request.
+    // The body is about the size of the CLI's first request.
     let body = json!({"model": "any", "stream": true, "messages": [{"role": "user", "content": "word ".repeat(12_000)}]}).to_string();
     let both = in_turn(100, async |ours| {
         let (base, key) = if ours {

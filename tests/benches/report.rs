@@ -1,4 +1,4 @@
-//! Samples, and the table and JSON that are made of them.
+//! Collects timing samples, and reports them as Markdown tables and as JSON.
 
 use std::time::{Duration, Instant};
 
@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 pub struct Samples(pub Vec<Duration>);
 
 impl Samples {
+    /// The given percentile of the samples, in milliseconds.
     fn milliseconds(&self, percent: usize) -> f64 {
         let mut sorted = self.0.clone();
         sorted.sort();
@@ -21,7 +22,8 @@ pub async fn timed<T>(work: impl Future<Output = T>) -> Duration {
     started.elapsed()
 }
 
-/// Takes the two in turn, each first by turns, after one round that does not count. `true` is Hangar's.
+/// Samples Hangar and its baseline once in each round, alternating which goes first, after one warm-up round that is
+/// discarded. `sample` gets `true` for Hangar. Hangar's samples come first in the result.
 pub async fn in_turn(rounds: usize, mut sample: impl AsyncFnMut(bool) -> Duration) -> [Samples; 2] {
     let mut both = [Samples::default(), Samples::default()];
     for round in 0..=rounds {
@@ -37,6 +39,7 @@ pub async fn in_turn(rounds: usize, mut sample: impl AsyncFnMut(bool) -> Duratio
 pub struct Report {
     times: Vec<Value>,
     memory: Vec<Value>,
+    /// The rows of the two Markdown tables: times, then memory.
     lines: [Vec<String>; 2],
 }
 
@@ -45,10 +48,12 @@ fn verdict(is_met: bool) -> &'static str {
 }
 
 impl Report {
+    /// Records the ratio of Hangar's median to the baseline's. `target` is the highest acceptable ratio.
     pub fn compare(&mut self, work: &str, both: [Samples; 2], target: f64) {
         self.compare_at(50, work, both, target);
     }
 
+    /// Like [`Self::compare`], but at another percentile.
     pub fn compare_at(&mut self, percent: usize, work: &str, [ours, base]: [Samples; 2], target: f64) {
         let ratio = ours.milliseconds(percent) / base.milliseconds(percent);
         let figures = |of: &Samples| json!({"samples": of.0.len(), "median_ms": of.milliseconds(50), "p95_ms": of.milliseconds(95)});
@@ -66,6 +71,7 @@ impl Report {
         );
     }
 
+    /// Records a process's peak memory, which should stay below `target` MiB.
     pub fn peak(&mut self, of: &str, mebibytes: u64, target: u64) {
         self.memory.push(json!({"of": of, "mebibytes": mebibytes, "target": target}));
         self.show(1, format!("| {of} | {mebibytes} | {target} | {} |", verdict(mebibytes < target)));

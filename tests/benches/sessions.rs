@@ -1,4 +1,4 @@
-//! From a request to the model's first sight of it, on the installed chart.
+//! Benchmarks the time from a person's request until the model receives the prompt, on the installed chart.
 
 use std::process::Stdio;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
@@ -14,23 +14,28 @@ use crate::report::{Report, in_turn};
 use crate::scene::{Scene, caller, condition, in_checkout};
 
 const ROUNDS: usize = 9;
-/// The last knock starts after 60 ms, and waits 300.
+/// The time that a sandbox's isolation check must spend, which is added to the baseline. The check's last connection to
+/// the canary port starts after 60 ms, and times out after 300 ms.
 const CANARY_WAIT: Duration = Duration::from_millis(360);
 
-/// The marker to put in a prompt, when the wait for it began, and when the model is first asked about it.
+/// Times how long a prompt takes to reach the model. The fields are a unique marker to put in the prompt, the start
+/// time, and the earliest time at which to ask the model whether the marker has arrived.
 struct Stopwatch(String, SystemTime, Instant);
 
 impl Stopwatch {
-    /// After a pause, in which the last sample's pod can go. Asking sooner would take processor time from the work.
+    /// Sleeps for `pause_ms`, so that the previous sample's pod can shut down, and then starts timing. The model is not
+    /// polled for the first `quiet_ms`, since polling would take processor time from the measured work.
     async fn start(pause_ms: u64, quiet_ms: u64) -> Self {
         sleep(Duration::from_millis(pause_ms)).await;
         Self(unique("mark"), SystemTime::now(), Instant::now() + Duration::from_millis(quiet_ms))
     }
 
+    /// The marker as a user message in the CLI's `stream-json` input format.
     fn line(&self) -> String {
         json!({"type": "user", "message": {"role": "user", "content": self.0}}).to_string()
     }
 
+    /// Waits until the model has received the marker, and returns how long after the start it arrived.
     async fn stop(self) -> Duration {
         sleep_until(self.2).await;
         let ask = async || {
@@ -46,7 +51,7 @@ impl Stopwatch {
     }
 }
 
-/// A clone straight from Gitea, and the CLI as the companion starts it.
+/// The baseline's script: it clones directly from Gitea, and starts the CLI as the companion would.
 fn bare_script(repository: &str, program: &str) -> String {
     format!(
         "export HOME=$(mktemp -d) && cd && git -c 'http.extraHeader=Authorization: token {}' clone -q {} work && cd work &&
@@ -76,6 +81,7 @@ fn bare_cli(repository: &str) -> tokio::process::Child {
         .unwrap()
 }
 
+/// Times the baseline as a local process.
 async fn with_no_pod(repository: &str) -> Duration {
     let (watch, mut cli) = (Stopwatch::start(1500, 0).await, bare_cli(repository));
     cli.stdin.take().unwrap().write_all(format!("{}\n", watch.line()).as_bytes()).await.unwrap();
@@ -83,6 +89,7 @@ async fn with_no_pod(repository: &str) -> Duration {
     watch.stop().await
 }
 
+/// Times the baseline in a plain pod, and adds [`CANARY_WAIT`].
 async fn in_a_bare_pod(repository: &str, image: &str, resources: &Value) -> Duration {
     let pods = kube::Api::<k8s_openapi::api::core::v1::Pod>::namespaced(
         kube::Client::try_default().await.unwrap(),
@@ -176,7 +183,7 @@ pub async fn run(report: &mut Report) {
 }
 
 impl Scene {
-    /// Of a pod's first process.
+    /// The peak resident memory of a pod's first process.
     pub async fn peak_memory_mib(&self, pod: &str) -> u64 {
         let found = self.get(&format!("pod {pod}")).await.unwrap();
         let id = text(&found["status"]["containerStatuses"][0]["containerID"]).replace("containerd://", "");

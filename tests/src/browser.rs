@@ -1,4 +1,4 @@
-//! One person's headless Chromium, driven through WebDriver.
+//! A headless Chromium for one person, driven through WebDriver.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
@@ -6,7 +6,9 @@ use serde_json::{Value, json};
 use crate::web::text;
 use crate::{eventually, setting};
 
+/// WebDriver's code for the Enter key.
 pub const ENTER: &str = "\u{e007}";
+/// WebDriver's code for the Tab key.
 pub const TAB: &str = "\u{e004}";
 
 pub struct Browser {
@@ -23,7 +25,8 @@ async fn command(url: &str, body: Value) -> Result<Value, String> {
 
 impl Browser {
     pub async fn start(base: &str) -> Self {
-        // It runs in a chroot, where Chromium cannot make its own sandbox. The last flag stands in for TLS.
+        // Chromium runs in a chroot, where it cannot create its own sandbox. The last flag gives the plain HTTP origin
+        // the features that normally need TLS, such as notifications.
         let flags = "--headless --no-sandbox --disable-gpu --disable-quic --no-first-run --disable-sync \
             --disable-background-networking --disable-component-update --disable-dev-shm-usage \
             --remote-debugging-pipe \
@@ -42,7 +45,7 @@ impl Browser {
         browser
     }
 
-    /// By trusted login, on the way to `path`.
+    /// Starts a browser, opens `path`, and signs in through the trusted login form.
     pub async fn signed_in(base: &str, email: &str, path: &str) -> Self {
         let browser = Self::start(base).await;
         browser.go(path).await;
@@ -55,6 +58,7 @@ impl Browser {
         command(&format!("{}/{path}", self.session), body).await
     }
 
+    /// Sends a Chrome DevTools Protocol command.
     pub async fn devtools(&self, name: &str, params: Value) -> Value {
         self.send("goog/cdp/execute", json!({"cmd": name, "params": params})).await.unwrap()
     }
@@ -64,6 +68,7 @@ impl Browser {
         self.devtools("Emulation.setDeviceMetricsOverride", size).await;
     }
 
+    /// Emulates a preferred colour scheme, `light` or `dark`.
     pub async fn prefer(&self, scheme: &str) {
         let features = json!([{"name": "prefers-color-scheme", "value": scheme}]);
         self.devtools("Emulation.setEmulatedMedia", json!({"features": features})).await;
@@ -81,6 +86,7 @@ impl Browser {
         self.try_evaluate(expression).await.unwrap()
     }
 
+    /// Waits until a JavaScript expression is truthy on the page.
     pub async fn until(&self, condition: &str) {
         eventually(async || {
             match self.try_evaluate(&format!("({condition}) ? true : document.body.innerText")).await? {
@@ -91,7 +97,7 @@ impl Browser {
         .await;
     }
 
-    /// Waits for something visible that matches and holds the text.
+    /// Waits for a visible element that matches `selector` and whose text contains `part`.
     pub async fn sees(&self, selector: &str, part: &str) {
         let (selector, part) = (json!(selector), json!(part));
         self.until(&format!(
@@ -107,6 +113,7 @@ impl Browser {
             .unwrap()
     }
 
+    /// Performs a WebDriver action on the first element that matches `selector`, and retries until that succeeds.
     async fn act(&self, selector: &str, action: &str, body: Value) {
         eventually(async || {
             let found = self.send("element", json!({"using": "css selector", "value": selector})).await?;
@@ -118,15 +125,16 @@ impl Browser {
 
     pub async fn click(&self, selector: &str) {
         self.act(selector, "click", json!({})).await;
-        // The driver accepts a confirmation only at its next command.
+        // If the click opened a confirmation dialog, the driver accepts it only at its next command, so send one.
         self.try_evaluate("0").await.ok();
     }
 
+    /// Types `keys` into the element that matches `selector`.
     pub async fn write(&self, selector: &str, keys: &str) {
         self.act(selector, "value", json!({"text": keys})).await;
     }
 
-    /// To whatever has the focus.
+    /// Types `keys` into whichever element has the focus.
     pub async fn press(&self, keys: &str) {
         let strokes =
             keys.chars().flat_map(|key| ["keyDown", "keyUp"].map(|way| json!({"type": way, "value": key})));
@@ -134,7 +142,7 @@ impl Browser {
         self.send("actions", json!({"actions": [keyboard]})).await.unwrap();
     }
 
-    /// Pastes it, as the keyboard would send each line by itself.
+    /// Posts a message in the open room. The text is pasted, since typing it would send each line as its own message.
     pub async fn say(&self, body: &str) {
         self.click("#composer textarea").await;
         self.devtools("Input.insertText", json!({"text": body})).await;
@@ -142,7 +150,7 @@ impl Browser {
         self.until("document.querySelector('#composer textarea').value === ''").await;
     }
 
-    /// Also asserts that the page is no wider than the window.
+    /// Saves a screenshot as `NAME.png`, and asserts that the page is no wider than the window.
     pub async fn screenshot(&self, name: &str) {
         let image = self.devtools("Page.captureScreenshot", json!({})).await;
         let folder = std::path::Path::new(&setting("SCREENSHOTS")).to_owned();
@@ -156,7 +164,7 @@ impl Browser {
         assert_eq!(self.evaluate(fits).await, true, "{name} scrolls sideways");
     }
 
-    /// Asserts that no script failed and the content security policy blocked nothing.
+    /// Closes the browser, and asserts that no script failed and that the content security policy blocked nothing.
     pub async fn close(self) {
         let log = self.send("se/log", json!({"type": "browser"})).await.unwrap();
         reqwest::Client::new().delete(&self.session).send().await.unwrap();

@@ -1,4 +1,4 @@
-//! The stack's real Gitea.
+//! Helpers for the real Gitea that runs in the test stack.
 
 use reqwest::Method;
 use serde_json::{Value, json};
@@ -7,9 +7,10 @@ use crate::shell::Shell;
 use crate::web::text;
 use crate::{setting, unique};
 
+/// The password of every user that [`create_user`] makes.
 pub const PASSWORD: &str = "correct-horse-battery";
 
-/// As Gitea's admin.
+/// Calls Gitea's API as its admin, and asserts that the call succeeds.
 pub async fn api(method: Method, path: &str, body: Value) -> Value {
     api_as("hangar", method, path, body).await
 }
@@ -18,6 +19,7 @@ pub async fn list(path: &str) -> Vec<Value> {
     api(Method::GET, path, Value::Null).await.as_array().unwrap().clone()
 }
 
+/// Calls Gitea's API as `user`, and asserts that the call succeeds.
 pub async fn api_as(user: &str, method: Method, path: &str, body: Value) -> Value {
     let request = reqwest::Client::new().request(method, format!("{}/api/v1/{path}", setting("FORGE_URL")));
     let response =
@@ -26,7 +28,7 @@ pub async fn api_as(user: &str, method: Method, path: &str, body: Value) -> Valu
     response.json().await.unwrap_or_default()
 }
 
-/// Makes an empty private repository, and gives its URL.
+/// Creates an empty private repository in the organization `acme`, and returns its URL.
 pub async fn create_repository(name: &str, object_format: &str) -> String {
     let wanted =
         json!({"name": name, "private": true, "default_branch": "main", "object_format_name": object_format});
@@ -34,7 +36,7 @@ pub async fn create_repository(name: &str, object_format: &str) -> String {
     url(name)
 }
 
-/// Gives their name. Their address is that at example.com.
+/// Creates a user, and returns the user's name. The email address is `NAME@example.com`.
 pub async fn create_user() -> String {
     let name = unique("user");
     let wanted = json!({"username": name, "email": format!("{name}@example.com"), "password": PASSWORD, "must_change_password": false});
@@ -42,7 +44,7 @@ pub async fn create_user() -> String {
     name
 }
 
-/// Gives its name as a group, and its path in the API.
+/// Creates a team. Returns its name as an OpenID Connect group, and its path in Gitea's API.
 pub async fn create_team() -> (String, String) {
     let name = unique("team");
     let team = api(
@@ -54,7 +56,7 @@ pub async fn create_team() -> (String, String) {
     (format!("acme:{name}"), format!("teams/{}", team["id"]))
 }
 
-/// Registers an OpenID Connect client, and gives its id and secret.
+/// Registers an OpenID Connect client, and returns its id and secret.
 pub async fn create_client(public_url: &str) -> (String, String) {
     let redirect = format!("{public_url}/auth/callback");
     let wanted = json!({"name": unique("hangar"), "redirect_uris": [redirect], "confidential_client": true});
@@ -66,7 +68,7 @@ pub fn url(name: &str) -> String {
     format!("{}/acme/{name}.git", setting("FORGE_URL"))
 }
 
-/// Someone who reaches Gitea without the gateway.
+/// A shell whose git reaches Gitea directly, as on a developer's laptop, instead of through the gateway.
 pub fn laptop() -> Shell {
     Shell::with_password(&setting("FORGE_TOKEN"))
 }

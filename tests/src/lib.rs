@@ -1,4 +1,5 @@
-//! What the service tests and the end-to-end tests share. Both run inside the stack, through `make test`.
+//! Helpers shared by the service tests, the end-to-end tests and the benchmarks. All of them run inside the local test
+//! stack, through `make test` or `make bench`.
 #![allow(clippy::disallowed_types, reason = "tests run real programs")]
 #![allow(clippy::unwrap_used, reason = "in a harness, a panic is how a test fails")]
 
@@ -15,18 +16,22 @@ pub const ADMIN: &str = "admin@example.com";
 pub const MEMBER1: &str = "member1@example.com";
 pub const MEMBER2: &str = "member2@example.com";
 
+/// How long [`eventually`] waits before it fails the test.
 const PATIENCE: Duration = Duration::from_secs(120);
 
-/// A test that lacks its service fails.
+/// Reads an environment variable that the test stack sets. Panics if it is missing, so that a test without its service
+/// fails instead of being skipped.
 pub fn setting(name: &str) -> String {
     std::env::var(name).unwrap_or_else(|_| panic!("{name} is not set: run the tests with `make test`"))
 }
 
+/// Appends a random suffix to `stem`, for a name that no other test uses.
 pub fn unique(stem: &str) -> String {
     format!("{stem}-{:.8}", uuid::Uuid::new_v4().to_string())
 }
 
-/// Repeats `probe` until it gives a value. Its last error says what was seen instead.
+/// Repeats `probe` until it returns `Ok`. On a timeout it panics with the last `Err`, which should describe what was
+/// seen instead.
 pub async fn eventually<T>(probe: impl AsyncFn() -> Result<T, String>) -> T {
     let started = Instant::now();
     loop {
@@ -38,6 +43,7 @@ pub async fn eventually<T>(probe: impl AsyncFn() -> Result<T, String>) -> T {
     }
 }
 
+/// Repeats `probe` until it returns `expected`.
 pub async fn eventually_equal(expected: &str, probe: impl AsyncFn() -> String) {
     eventually(async || match probe().await {
         seen if seen == expected => Ok(()),

@@ -1,4 +1,4 @@
-//! A folder in which to run commands, as a person or an agent would.
+//! Runs shell scripts in a temporary home folder, as a person or an agent would.
 
 use std::path::PathBuf;
 
@@ -12,7 +12,7 @@ pub struct Shell {
 }
 
 impl Shell {
-    /// With a git identity, and `authorization` on each of git's requests.
+    /// Creates a shell with a git identity, in which git sends `authorization` as its Authorization header.
     pub fn new(authorization: &str) -> Self {
         let shell = Self { home: TempDir::new().unwrap() };
         let config = format!(
@@ -24,16 +24,19 @@ impl Shell {
         shell
     }
 
-    /// Someone who reaches a forge with its own token.
+    /// Creates a shell in which git signs in to a forge with this password or token.
     pub fn with_password(password: &str) -> Self {
         Self::new(Authorization::basic("hangar", password).0.encode().to_str().unwrap())
     }
 
+    /// The working directory of every script.
     pub fn folder(&self) -> PathBuf {
         self.home.path().join("work")
     }
 
-    /// Standard output, or all output if it fails. The script can call `commit FILE`.
+    /// Runs a bash script. Returns its standard output, or on failure its standard output and standard error.
+    ///
+    /// The script can call `commit FILE`, which appends a line to that file and commits all changes.
     pub async fn attempt(&self, script: &str) -> Result<String, String> {
         let commit = r#"commit() { echo "$1" >>"$1"; git add --all; git commit -qm "$1"; }"#;
         let mut command = Command::new("bash");
@@ -52,10 +55,12 @@ impl Shell {
         }
     }
 
+    /// Runs a script that must succeed, and returns its standard output.
     pub async fn run(&self, script: &str) -> String {
         self.attempt(script).await.unwrap_or_else(|output| panic!("{script}\nfailed:\n{output}"))
     }
 
+    /// Runs a script that must fail, and returns all of its output.
     pub async fn fail(&self, script: &str) -> String {
         self.attempt(script)
             .await

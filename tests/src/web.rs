@@ -1,13 +1,14 @@
-//! A caller of the web API.
+//! A test client for Hangar's web API.
 
 use reqwest::Method;
 use serde_json::{Value, json};
 
+/// An HTTP client with one set of credentials. It does not follow redirects.
 #[derive(Clone)]
 pub struct Caller {
     http: reqwest::Client,
     base: String,
-    /// A header's name and value.
+    /// The name and value of the header that authenticates each request: a cookie or a bearer token.
     pub proof: (&'static str, String),
 }
 
@@ -17,15 +18,17 @@ impl Caller {
         Self { http, base: base.into(), proof: ("cookie", String::new()) }
     }
 
-    /// The same person, at another replica.
+    /// A caller with the same credentials and another base URL, such as another replica's.
     pub fn at(&self, base: &str) -> Self {
         Self { base: base.into(), ..self.clone() }
     }
 
+    /// A caller with the same base URL that authenticates with this bearer token instead.
     pub fn bearing(&self, token: &str) -> Self {
         Self { proof: ("authorization", format!("Bearer {token}")), ..self.clone() }
     }
 
+    /// Signs in through trusted login, and keeps the cookie.
     pub async fn sign_in(base: &str, email: &str) -> Self {
         let caller = Self::anonymous(base);
         let response =
@@ -39,7 +42,8 @@ impl Caller {
         self.http.request(method, format!("{}{path}", self.base)).header(self.proof.0, &self.proof.1)
     }
 
-    /// Also checks that every error is a problem document.
+    /// Sends a request, with no body if `body` is null, and returns the status and the JSON response. Asserts that
+    /// every error response is `application/problem+json`.
     pub async fn call(&self, method: Method, path: &str, body: Value) -> (u16, Value) {
         let request = self.request(method, path);
         let response = if body.is_null() { request } else { request.json(&body) }.send().await.unwrap();
@@ -54,12 +58,14 @@ impl Caller {
         self.call(Method::POST, path, body).await
     }
 
+    /// Posts `body`, asserts a 201, and returns the created object.
     pub async fn create(&self, path: &str, body: Value) -> Value {
         let (status, created) = self.post(path, body).await;
         assert_eq!(status, 201, "{created}");
         created
     }
 
+    /// Gets `path`, asserts a 200, and returns the response's body.
     pub async fn get(&self, path: &str) -> Value {
         let (status, body) = self.call(Method::GET, path, Value::Null).await;
         assert_eq!(status, 200, "{path}: {body}");
@@ -74,7 +80,7 @@ impl Caller {
         self.request(Method::GET, path).send().await.unwrap().status().as_u16()
     }
 
-    /// Makes a private room, and gives its path in the API.
+    /// Creates a private room with these other members, and returns its path in the API.
     pub async fn room(&self, name: &str, members: &[&str]) -> String {
         let room =
             format!("/api/rooms/{}", text(&self.create("/api/rooms", json!({"name": name})).await["id"]));
@@ -89,6 +95,7 @@ impl Caller {
         format!("/api/rooms/{}", text(&self.get(&format!("/api/sessions/{session}")).await["room_id"]))
     }
 
+    /// Posts a message in a room, and returns the message.
     pub async fn say(&self, room: &str, body: &str) -> Value {
         self.create(&format!("{room}/messages"), json!({"body": body})).await
     }
@@ -103,7 +110,7 @@ impl Caller {
             .collect()
     }
 
-    /// Gives a dispatch once it has ended.
+    /// Waits for a dispatch to end, and returns its final state.
     pub async fn ended(&self, dispatch: &Value) -> Value {
         crate::eventually(async || {
             let found = self.get(&format!("/api/dispatches/{}", text(&dispatch["id"]))).await;
@@ -112,12 +119,13 @@ impl Caller {
         .await
     }
 
+    /// The items on the first page of a list.
     pub async fn items(&self, path: &str) -> Vec<Value> {
         self.get(path).await["items"].as_array().unwrap().clone()
     }
 }
 
-/// A JSON string without its quotes.
+/// The contents of a JSON string. Panics on any other kind of value.
 pub fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_else(|| panic!("{value} is not a string"))
 }

@@ -1,4 +1,4 @@
-//! Sends a webhook as a forge does.
+//! Sends a signed webhook with GitHub's headers, as a forge does.
 
 use hmac::{Hmac, KeyInit, Mac};
 use serde_json::Value;

@@ -1,9 +1,11 @@
-//! Stands in for the model API, and for nothing else.
+//! A scripted stand-in for the model API. Only the model is simulated: the CLI and its tools are real.
 //!
-//! To a request with a line `run: COMMAND` it calls the Bash tool with that command, and then replies with
-//! the tool's output. A line `tool: NAME JSON` calls any tool, and several such lines are taken in turn.
-//! A line `error: MESSAGE` gets an API error. `GET /requests` lists the conversations that it was sent,
-//! and `GET /arrival/TEXT` says when the first with that text came.
+//! If a request has a line `run: COMMAND`, the model calls the Bash tool with that command, and then replies with the
+//! tool's output. A line `tool: NAME JSON` calls any tool, and several such lines run in order. A line `error: MESSAGE`
+//! produces an API error.
+//!
+//! For tests, `GET /requests` lists the conversations that the model has received. For benchmarks, `GET /arrival/TEXT`
+//! says when the first request with that text arrived.
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -24,17 +26,17 @@ const EXPLANATION: &str = "This is Hangar's scripted model, which stands in for 
     `run: COMMAND` it runs that command. For a real model, set model.url and model.secretName in the chart's values.";
 
 const MENTION: &str = "@claude";
-/// A text is streamed in this many, as a real model's is in several.
+/// A text reply is streamed in up to this many deltas, since a real model also streams its text in pieces.
 const PIECES: usize = 8;
 
 #[derive(Parser)]
 struct Options {
     #[arg(long)]
     listen: SocketAddr,
-    /// Holds the key that requests must carry.
+    /// A file with the API key that requests must carry.
     #[arg(long)]
     key_file: PathBuf,
-    /// Before each answer.
+    /// How many milliseconds to wait before each response.
     #[arg(long, default_value_t = 0)]
     wait_ms: u64,
 }
@@ -65,7 +67,8 @@ async fn main() -> anyhow::Result<()> {
     Ok(axum::serve(tokio::net::TcpListener::bind(options.listen).await?, routes).await?)
 }
 
-/// In microseconds since 1970. It looks among the last few.
+/// When the first request that contains `text` arrived, in microseconds since the Unix epoch. Only the last four
+/// requests are searched.
 async fn arrival(State(model): State<Arc<Model>>, Path(text): Path<String>) -> Json<Option<Value>> {
     let requests = model.requests.lock().await;
     let mut recent =
@@ -112,7 +115,9 @@ fn error(status: StatusCode, kind: &str, message: &str) -> Response {
     (status, Json(json!({"type": "error", "error": {"type": kind, "message": message}}))).into_response()
 }
 
-/// The CLI adds entries of its own, and merges an interrupted turn with the next, so the newest request wins.
+/// Chooses the model's next content block: the script's next tool call, or after the last call a text reply. The script
+/// comes from the newest `<hangar-request>`, since the CLI adds messages of its own and merges an interrupted turn with
+/// the next one.
 fn next_block(request: &Value) -> Value {
     let messages = request["messages"].as_array().map_or(&[][..], Vec::as_slice);
     let (mut calls, mut results) = (Vec::new(), Vec::new());
@@ -123,7 +128,7 @@ fn next_block(request: &Value) -> Value {
     {
         if let Some((_, asked)) = block["text"].as_str().and_then(|text| text.split_once("<hangar-request>"))
         {
-            (calls, results) = (asked.lines().filter_map(call).collect(), Vec::new());
+            (calls, results) = (asked.lines().filter_map(parse_script_line).collect(), Vec::new());
         } else if block["type"] == "tool_result" {
             results.push(
                 blocks(&block["content"]).iter().filter_map(|part| part["text"].as_str()).collect::<String>(),
@@ -134,7 +139,8 @@ fn next_block(request: &Value) -> Value {
     calls.into_iter().nth(results.len()).unwrap_or_else(|| json!({"type": "text", "text": reply}))
 }
 
-fn call(line: &str) -> Option<Value> {
+/// Parses one line of a prompt into a tool call or an error. Returns `None` for an ordinary line.
+fn parse_script_line(line: &str) -> Option<Value> {
     let line = line.trim_start();
     let line = line
         .get(..MENTION.len())
@@ -151,10 +157,12 @@ fn call(line: &str) -> Option<Value> {
     )
 }
 
+/// A message's content as a list of blocks. The API also allows a plain string.
 fn blocks(content: &Value) -> Vec<Value> {
     content.as_array().cloned().unwrap_or_else(|| vec![json!({"type": "text", "text": content})])
 }
 
+/// Encodes a complete message as the server-sent events of a streaming response.
 fn streamed(mut message: Value) -> String {
     let (mut block, stop_reason) = (message["content"][0].take(), message["stop_reason"].take());
     message["content"] = json!([]);

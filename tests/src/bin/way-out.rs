@@ -1,4 +1,5 @@
-//! The demo's way out of the stack: a proxy on a Unix socket, for the hosts of the URLs that it is given and no others.
+//! The demo's only route out of the stack's network: an HTTP proxy on a Unix socket. It connects only to the hosts and
+//! ports of the URLs on its command line.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -15,30 +16,31 @@ struct Options {
     urls: Vec<Url>,
 }
 
-fn place(url: &Url) -> String {
+fn host_and_port(url: &Url) -> String {
     format!("{}:{}", url.host_str().unwrap_or_default(), url.port_or_known_default().unwrap_or_default())
 }
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> anyhow::Result<()> {
     let options = Options::parse();
-    let (listener, places) =
-        (UnixListener::bind(options.socket)?, options.urls.iter().map(place).collect::<Arc<[_]>>());
+    let (listener, allowed) =
+        (UnixListener::bind(options.socket)?, options.urls.iter().map(host_and_port).collect::<Arc<[_]>>());
     loop {
-        let (client, places) = (listener.accept().await?.0, places.clone());
-        tokio::spawn(async move { carry(client, &places).await.inspect_err(|error| println!("{error:#}")) });
+        let (client, allowed) = (listener.accept().await?.0, allowed.clone());
+        tokio::spawn(async move { relay(client, &allowed).await.inspect_err(|error| println!("{error:#}")) });
     }
 }
 
-async fn carry(client: UnixStream, places: &[String]) -> anyhow::Result<()> {
+/// Relays one client's CONNECT tunnel or plain HTTP request, or answers 403 if the target is not allowed.
+async fn relay(client: UnixStream, allowed: &[String]) -> anyhow::Result<()> {
     let (mut client, mut head) = (BufReader::new(client), String::new());
     while !head.ends_with("\r\n\r\n") {
         anyhow::ensure!(client.read_line(&mut head).await? > 0, "a request broke off");
     }
     let (target, is_tunnel) =
         (head.split(' ').nth(1).context("a request has no target")?, head.starts_with("CONNECT "));
-    let wanted = if is_tunnel { target.to_owned() } else { place(&target.parse()?) };
-    if !places.contains(&wanted) {
+    let wanted = if is_tunnel { target.to_owned() } else { host_and_port(&target.parse()?) };
+    if !allowed.contains(&wanted) {
         client.write_all(b"HTTP/1.1 403 Forbidden\r\ncontent-length: 0\r\n\r\n").await?;
         anyhow::bail!("refused {wanted}");
     }

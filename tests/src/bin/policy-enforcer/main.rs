@@ -1,7 +1,8 @@
-//! Stands in for a network plugin that enforces NetworkPolicy. It knows nothing of Hangar.
+//! A stand-in for a network plugin that enforces NetworkPolicy. It knows nothing about Hangar.
 //!
-//! The container runtime calls it as a chained CNI plugin, so a pod's rules stand before its first packet.
-//! `policy-enforcer watch` follows changes to policies and labels; `off` and `on` switch enforcement.
+//! The container runtime calls it as a chained CNI plugin, so a pod's rules are in place before its first packet.
+//! `policy-enforcer watch` follows changes to policies and labels. `policy-enforcer off` and `policy-enforcer on` turn
+//! enforcement off and on.
 #![allow(clippy::disallowed_types, reason = "it runs nft")]
 
 mod rules;
@@ -20,7 +21,7 @@ use kube::{Api, Client, ResourceExt};
 use rules::Endpoint;
 use serde_json::{Value, json};
 
-/// Holds the lock, the switch, and a file for each pod with its UID and address.
+/// The state folder. It holds a lock file, the on/off switch, and a file for each pod with its UID and IP address.
 const STATE: &str = "/run/policy-enforcer";
 
 #[tokio::main(flavor = "current_thread")]
@@ -28,7 +29,7 @@ async fn main() -> ExitCode {
     match run().await {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            // In CNI's form, which also keeps the pod from starting.
+            // Report the error in CNI's format. A failed CNI call also keeps the pod from starting.
             println!("{}", json!({"cniVersion": "1.0.0", "code": 100, "msg": format!("{error:#}")}));
             ExitCode::FAILURE
         }
@@ -81,6 +82,7 @@ async fn watch(client: &Client) {
     }
 }
 
+/// Rebuilds the whole nftables ruleset from the cluster's current policies and pods.
 async fn sync(client: &Client) -> anyhow::Result<()> {
     let state = Path::new(STATE);
     let lock = File::create(state.join("lock"))?;

@@ -1,4 +1,4 @@
-//! NetworkPolicy objects as an nftables ruleset. A feature that is not implemented is an error.
+//! Translates NetworkPolicy objects into an nftables ruleset. A policy that uses an unimplemented feature is an error.
 
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
@@ -11,9 +11,11 @@ use kube::core::{Selector, SelectorExt};
 
 type Labels = BTreeMap<String, String>;
 
+/// A pod, with what a NetworkPolicy can select it by.
 pub struct Endpoint {
     pub address: Ipv4Addr,
-    /// Absent once the pod's object is gone, while its processes may still run.
+    /// `None` once the Pod object is deleted. Its processes may still be running, so all their new connections are
+    /// dropped.
     pub namespace: Option<String>,
     pub labels: Labels,
     pub namespace_labels: Labels,
@@ -25,7 +27,7 @@ enum Direction {
     Egress,
 }
 
-/// As on any cluster, the node itself may always reach a pod.
+/// Builds the script that replaces the nftables table. As on any cluster, the node itself may always reach a pod.
 pub fn ruleset(policies: &[NetworkPolicy], endpoints: &[Endpoint]) -> anyhow::Result<String> {
     let egress = chain(Direction::Egress, policies, endpoints)?;
     let ingress = chain(Direction::Ingress, policies, endpoints)?;
