@@ -1,4 +1,4 @@
 fn main() {
-    // A new file there changes no source, but must be embedded.
+    // Rebuild when an asset is added: it must be embedded, although no Rust source has changed.
     println!("cargo::rerun-if-changed=assets");
 }

@@ -1,14 +1,14 @@
-// Requests to the server, and showing why one failed.
+// Sends requests to the server, and shows the reason when one fails.
 
 import { find } from "./dom.js";
 
 const TOAST_MS = 8000;
 let toastTimer = 0;
 
-export class Refusal extends Error {
+export class RequestError extends Error {
   /**
    * @param {string} message
-   * @param {number} status Zero if no answer came.
+   * @param {number} status The HTTP status, or 0 if the server could not be reached.
    */
   constructor(message, status) {
     super(message);
@@ -25,18 +25,19 @@ export class Refusal extends Error {
 export async function request(method, path, body) {
   const options = body && { headers: { "content-type": "application/json" }, body: JSON.stringify(body) };
   const response = await fetch(path, { method, ...options }).catch(() => {
-    throw new Refusal("Hangar cannot be reached. Check your connection, and try again.", 0);
+    throw new RequestError("Hangar cannot be reached. Check your connection, and try again.", 0);
   });
   if (response.ok) return response;
   const problem = await response.json().catch(() => ({ detail: `The server answered ${response.status}. Try again.` }));
-  throw new Refusal(problem.detail, response.status);
+  throw new RequestError(problem.detail, response.status);
 }
 
 /** @type {(path: string) => Promise<string>} */
 export const fetchPart = async (path) => (await request("GET", path)).text();
 
 /**
- * Shows an element as busy while its work runs, and the reason if that fails: in it if it has a place for one.
+ * Marks an element as busy while `work` runs. If `work` fails, shows the error in the element's `.error` child, or in
+ * the toast if it has none.
  * @param {HTMLElement} element
  * @param {() => Promise<unknown>} work
  */

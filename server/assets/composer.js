@@ -1,8 +1,8 @@
-// Writing a message. The draft stays until the server has it, even across a reload.
+// The message composer. It keeps a draft, even across a reload, until the server has accepted the message.
 
 import { busy, request } from "./api.js";
 import { followTurns } from "./console.js";
-import { all, find, followingEnds, on, scrollToEnd } from "./dom.js";
+import { all, find, keepScrolledToEnd, on, scrollToEnd } from "./dom.js";
 import { askToNotify } from "./overview.js";
 
 const TYPING_EVERY_MS = 3000;
@@ -18,7 +18,7 @@ const randomId = () => Array.from(crypto.getRandomValues(new Uint8Array(16)), (b
  */
 export function compose(room, form, text) {
   const draft = `draft ${find("#me")?.title} ${room}`;
-  // An Enter on a phone's keyboard is the only way to break a line.
+  // On a touch screen Enter does not send, because it is the only way to insert a line break there.
   const hasKeyboard = matchMedia("(pointer: coarse)").matches === false;
   let attempt = { id: "", body: "" };
   let typedAt = 0;
@@ -27,7 +27,7 @@ export function compose(room, form, text) {
   function write(value) {
     if (text.value !== value) text.value = value;
     sessionStorage.setItem(draft, value);
-    followingEnds(() => {
+    keepScrolledToEnd(() => {
       text.style.height = "0";
       text.style.height = `${text.scrollHeight + 2}px`;
     });
@@ -36,7 +36,7 @@ export function compose(room, form, text) {
   async function send() {
     const body = text.value;
     if (MENTION.test(body)) askToNotify();
-    // The same text keeps its id, so sending it again after a lost answer posts it once.
+    // Resending the same text reuses its id, so a retry after a lost response does not post it twice.
     if (attempt.body !== body) attempt = { id: randomId(), body };
     const message = await (await request("POST", `/api/rooms/${room}/messages`, attempt)).json();
     if (message.dispatch_id) followTurns();
@@ -62,7 +62,7 @@ export function compose(room, form, text) {
     write(text.value);
     if (!text.value || Date.now() - typedAt < TYPING_EVERY_MS) return;
     typedAt = Date.now();
-    // Not worth an error of its own.
+    // A failed typing indicator is not worth showing as an error.
     request("POST", `/api/rooms/${room}/typing`).catch(() => {});
   });
   on("click", "#ask", () => {

@@ -1,22 +1,23 @@
 // The console pane. It follows whichever turn is running, unless the reader has chosen an earlier one.
 
 import { busy, fetchPart } from "./api.js";
-import { all, find, followingEnds, parse, scrollToEnd, swap } from "./dom.js";
+import { all, find, keepScrolledToEnd, parse, scrollToEnd, swap } from "./dom.js";
 
 const RETRY_MS = 2000;
-let chosen = false;
-/** Changes wait for a turn that is being fetched, so that none falls between the fetch and the stream. */
+/** True if the reader has chosen an earlier turn, so that the console must not switch to the running one. */
+let pinned = false;
+/** Updates wait here while a turn is being fetched, so that none is lost between the fetch and the event stream. */
 let queue = Promise.resolve();
 
 /** @param {() => unknown} change */
-function inOrder(change) {
+function enqueue(change) {
   queue = queue.then(change).then(() => {}, reportError);
 }
 
 /** @type {() => string | undefined} */
 const shownTurn = () => find("#console > header")?.dataset.dispatch;
 
-/** Puts each tool's result with its call. */
+/** Moves each tool result into the element of its tool call. */
 export function pairResults() {
   for (const result of all("#entries > [data-result]")) {
     find(`[data-call="${CSS.escape(result.dataset.result ?? "")}"]`)?.append(result);
@@ -25,7 +26,7 @@ export function pairResults() {
 
 let lastNumber = -1;
 
-export function settleConsole() {
+export function initConsole() {
   lastNumber = Number(all("#entries > [data-number]").at(-1)?.dataset.number ?? -1);
   pairResults();
   all("#console .scroller").forEach(scrollToEnd);
@@ -35,28 +36,28 @@ export function settleConsole() {
 async function load(id) {
   const parts = parse(await fetchPart(`/parts/turns/${id}`));
   find("#console")?.replaceChildren(...all("#setup"), ...parts);
-  settleConsole();
+  initConsole();
 }
 
 /** @param {string} id */
 export function chooseTurn(id) {
-  chosen = id !== all(".progress:not([data-phase='Queued'])").at(-1)?.dataset.dispatch && !find(`#progress-${id}[data-phase='Queued']`);
-  all("#console").forEach((pane) => inOrder(() => busy(pane, () => load(id))));
+  pinned = id !== all(".progress:not([data-phase='Queued'])").at(-1)?.dataset.dispatch && !find(`#progress-${id}[data-phase='Queued']`);
+  all("#console").forEach((pane) => enqueue(() => busy(pane, () => load(id))));
 }
 
-/** For when the reader has just asked for something. */
+/** Makes the console follow the running turn again. Called when the reader has just sent a request. */
 export function followTurns() {
-  chosen = false;
+  pinned = false;
 }
 
 /** @param {HTMLElement} head */
 export function turnChanged(head) {
   const { dispatch = "", phase } = head.dataset;
-  inOrder(async () => {
+  enqueue(async () => {
     const idle = !find("#console > header:is([data-phase='Running'], [data-phase='Queued'])");
     if (dispatch === shownTurn()) {
       swap(head);
-    } else if (!chosen && (phase === "Running" || idle)) {
+    } else if (!pinned && (phase === "Running" || idle)) {
       await load(dispatch).catch(() => setTimeout(() => turnChanged(head), RETRY_MS));
     }
   });
@@ -64,11 +65,11 @@ export function turnChanged(head) {
 
 /** @param {HTMLElement} entry */
 export function addEntry(entry) {
-  inOrder(() => {
+  enqueue(() => {
     const number = Number(entry.dataset.number);
     if (entry.dataset.dispatch !== shownTurn() || number <= lastNumber) return;
     lastNumber = number;
-    followingEnds(() => {
+    keepScrolledToEnd(() => {
       if (entry.matches(".said")) all("#entries > .delta").forEach((piece) => piece.remove());
       find("#entries")?.append(entry);
       pairResults();

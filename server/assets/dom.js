@@ -1,4 +1,4 @@
-// Finding things on the page, and putting the server's fragments into it.
+// DOM helpers: finding elements, and inserting the HTML fragments that the server renders.
 
 /** @type {(selector: string, within?: ParentNode) => HTMLElement[]} */
 export const all = (selector, within = document) => [...within.querySelectorAll(selector)].filter((found) => found instanceof HTMLElement);
@@ -7,7 +7,7 @@ export const all = (selector, within = document) => [...within.querySelectorAll(
 export const find = (selector, within = document) => within.querySelector(selector);
 
 /**
- * Handles an event on whatever matches, now or later.
+ * Adds a delegated event handler, which also covers matching elements that are added later.
  * @param {string} type
  * @param {string} selector
  * @param {(target: HTMLElement, event: Event) => unknown} handle
@@ -31,7 +31,7 @@ export function localiseTimes(within) {
 }
 
 /**
- * @param {string} html From the server, which has escaped or sanitised everything in it.
+ * @param {string} html HTML from the server, which has already escaped or sanitised everything in it.
  * @returns {HTMLElement[]}
  */
 export function parse(html) {
@@ -43,7 +43,7 @@ export function parse(html) {
 }
 
 /**
- * Replaces the element that has the same id, if there is one. What was open, scrolled or focused stays so.
+ * Replaces the element that has the same id, if there is one. Keeps its focus, scroll position and open `<details>`.
  * @param {HTMLElement} fresh
  */
 export function swap(fresh) {
@@ -68,10 +68,10 @@ export function scrollToEnd(scroller) {
 }
 
 /**
- * Makes a change, and keeps at the end each scroller that was there.
+ * Runs `change`, then scrolls back to the bottom every pane that was at the bottom before.
  * @param {() => void} change
  */
-export function followingEnds(change) {
+export function keepScrolledToEnd(change) {
   const following = all(".scroller").filter(isAtEnd);
   change();
   following.forEach(scrollToEnd);

@@ -1,4 +1,4 @@
-// The sidebar's rooms and unread counts, and a notification when one of the person's own turns ends.
+// Keeps the sidebar's rooms and unread counts up to date, and notifies the user when one of their own turns ends.
 
 import { fetchPart } from "./api.js";
 import { all, find, parse, swap } from "./dom.js";
@@ -7,20 +7,22 @@ const POLL_MS = 10_000;
 const REMEMBERED_TURNS = 200;
 const title = document.title;
 
-/** Browsers let a page ask only in answer to a key or a click. */
+/** Asks for permission to show notifications. Browsers allow this only in response to a key press or a click. */
 export function askToNotify() {
   if (window.Notification?.permission === "default") Notification.requestPermission();
 }
 
-/** The turns that have been told of are shared between tabs, so that each is told of once. */
+/**
+ * Shows a notification for each ended turn. Tabs share the notified ids in localStorage, so each turn notifies once.
+ */
 function notify() {
   /** @type {string[]} */
-  const told = JSON.parse(localStorage.getItem("told") ?? "[]");
+  const notified = JSON.parse(localStorage.getItem("told") ?? "[]");
   for (const link of all("[data-ended]")) {
     const id = link.dataset.ended ?? "";
-    if (told.includes(id)) continue;
-    told.push(id);
-    localStorage.setItem("told", JSON.stringify(told.slice(-REMEMBERED_TURNS)));
+    if (notified.includes(id)) continue;
+    notified.push(id);
+    localStorage.setItem("told", JSON.stringify(notified.slice(-REMEMBERED_TURNS)));
     if (window.Notification?.permission !== "granted") continue;
     new Notification(link.title, { body: link.textContent, tag: id }).addEventListener("click", () => {
       window.focus();
@@ -41,7 +43,7 @@ function show(overview) {
 }
 
 export async function refreshOverview() {
-  // The next poll tries again.
+  // A failure is ignored, because the next poll tries again.
   const html = await fetchPart("/parts/overview").catch(() => "");
   parse(html).forEach(show);
 }

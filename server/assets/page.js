@@ -1,4 +1,5 @@
-// Every page. A form or button names its request in data-api, and what follows in data-then.
+// Runs on every page. A form or button names its API request in `data-api`, and what to do afterwards in `data-then`:
+// "reload" (the default), "reveal" to show a new token, "stay", or a path to go to.
 
 import { busy, request } from "./api.js";
 import { all, find, localiseTimes, on } from "./dom.js";
@@ -22,7 +23,7 @@ function fields(form) {
  * @param {HTMLElement} source
  * @param {object} [body]
  */
-function act(source, body) {
+function callApi(source, body) {
   const { api = "", then = "reload", confirm: question } = source.dataset;
   if (question && !confirm(question)) return;
   busy(source, async () => {
@@ -42,9 +43,9 @@ function act(source, body) {
 
 on("submit", "form[data-api]", (form, event) => {
   event.preventDefault();
-  act(form, fields(/** @type {HTMLFormElement} */ (form)));
+  callApi(form, fields(/** @type {HTMLFormElement} */ (form)));
 });
-on("click", "button[data-api]", (button) => act(button));
+on("click", "button[data-api]", (button) => callApi(button));
 
 localiseTimes(document);
 if (find("#overview")) watchOverview();

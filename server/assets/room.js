@@ -1,14 +1,14 @@
-// A room's page: its messages, reactions, read mark and panes.
+// Runs a room's page: its messages, reactions, read marker and panes.
 
 import { busy, fetchPart, request } from "./api.js";
 import { compose } from "./composer.js";
-import { addEntry, chooseTurn, pairResults, settleConsole, turnChanged } from "./console.js";
-import { all, find, followingEnds, isAtEnd, on, parse, scrollToEnd, swap } from "./dom.js";
+import { addEntry, chooseTurn, pairResults, initConsole, turnChanged } from "./console.js";
+import { all, find, keepScrolledToEnd, isAtEnd, on, parse, scrollToEnd, swap } from "./dom.js";
 import { refreshOverview } from "./overview.js";
 import { follow } from "./stream.js";
 
-const SAME_BREATH_MS = 5 * 60_000;
-const SETTLE_MS = 300;
+const GROUP_WITHIN_MS = 5 * 60_000;
+const MARK_READ_DELAY_MS = 300;
 const [room] = all("#room");
 const [messages] = all("#messages");
 const [scroller] = all("#chat .scroller");
@@ -16,17 +16,17 @@ const [palette] = all("#palette");
 const { id = "", lastEvent } = room.dataset;
 let readTo = Number(room.dataset.readTo);
 let reactingTo = "";
-let settling = 0;
+let markReadTimer = 0;
 
 /**
- * Leaves the name off a message that continues the one before.
+ * Hides the author's name on a message that closely follows another by the same person.
  * @param {HTMLElement} message
  */
 function group(message) {
   const before = message.previousElementSibling;
   if (!(before instanceof HTMLElement) || before.dataset.author !== message.dataset.author) return;
   const [then, now] = [before, message].map((one) => Date.parse(one.querySelector("time")?.dateTime ?? ""));
-  message.classList.toggle("continued", message.matches(".user") && now - then < SAME_BREATH_MS);
+  message.classList.toggle("continued", message.matches(".user") && now - then < GROUP_WITHIN_MS);
 }
 
 async function markRead() {
@@ -36,12 +36,12 @@ async function markRead() {
   readTo = newest;
 }
 
-/** Once for a burst of events. If it fails, the next event tries again. */
-function settle() {
-  settling ||= setTimeout(() => {
-    settling = 0;
+/** Marks the room as read, once for a whole burst of events. If that fails, the next event tries again. */
+function scheduleMarkRead() {
+  markReadTimer ||= setTimeout(() => {
+    markReadTimer = 0;
     markRead().then(refreshOverview, () => {});
-  }, SETTLE_MS);
+  }, MARK_READ_DELAY_MS);
 }
 
 /** @param {string} pane */
@@ -50,7 +50,7 @@ function showPane(pane) {
   room.dataset.pane = pane;
   for (const button of all("[data-show]")) button.ariaPressed = String(button.dataset.show === pane);
   all(`#${pane} .scroller`).forEach(scrollToEnd);
-  settle();
+  scheduleMarkRead();
 }
 
 on("click", "[data-show]", (button) => showPane(button.dataset.show ?? ""));
@@ -79,38 +79,38 @@ on("click", "#palette button", (button) => {
   palette.hidePopover();
   busy(button, () => request("PUT", `/api/messages/${reactingTo}/reactions/${encodeURIComponent(button.textContent)}`));
 });
-scroller.addEventListener("scroll", () => isAtEnd(scroller) && settle());
-document.addEventListener("visibilitychange", settle);
+scroller.addEventListener("scroll", () => isAtEnd(scroller) && scheduleMarkRead());
+document.addEventListener("visibilitychange", scheduleMarkRead);
 
 all(".message").forEach(group);
-settleConsole();
+initConsole();
 const [form, text] = [find("#composer"), find("#composer textarea")];
 if (form instanceof HTMLFormElement && text instanceof HTMLTextAreaElement) compose(id, form, text);
 const firstUnread = all(".message:not(.own)").find((message) => Number(message.dataset.number) > readTo);
 if (readTo > 0) firstUnread?.classList.add("first-unread");
 scrollToEnd(scroller);
 (document.getElementById(location.hash.slice(1)) ?? find(".first-unread"))?.scrollIntoView({ block: "center" });
-settle();
+scheduleMarkRead();
 
 if (lastEvent) {
   follow(id, lastEvent, {
     message(html) {
-      // The page may have been drawn after the event.
+      // Skip a message that is already shown: the page may have been rendered after this event happened.
       for (const message of parse(html).filter((message) => !document.getElementById(message.id))) {
-        followingEnds(() => {
+        keepScrolledToEnd(() => {
           messages.append(message);
           group(message);
         });
       }
-      settle();
+      scheduleMarkRead();
     },
     dispatch(html) {
       const [progress, head] = parse(html);
-      followingEnds(() => swap(progress));
+      keepScrolledToEnd(() => swap(progress));
       turnChanged(head);
-      settle();
+      scheduleMarkRead();
     },
-    part: (html) => followingEnds(() => parse(html).forEach(swap)),
+    part: (html) => keepScrolledToEnd(() => parse(html).forEach(swap)),
     console: (html) => parse(html).forEach(addEntry),
   });
 }

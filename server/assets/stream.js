@@ -1,12 +1,15 @@
-// A room's event stream. It resumes from the last event that was handled, on whichever server answers.
+// Follows a room's event stream. After a disconnect it resumes from the last handled event, on any server replica.
 
-import { Refusal, request } from "./api.js";
+import { RequestError, request } from "./api.js";
 import { find } from "./dom.js";
 
 const FIRST_PAUSE_MS = 500;
 const LONGEST_PAUSE_MS = 8000;
-/** The server sends a beat every 15 seconds. A connection can die with no error, as when a laptop sleeps. */
-const SILENCE_MS = 40_000;
+/**
+ * Reconnect after this much silence. The server sends a heartbeat every 15 seconds, and a connection can die without
+ * an error, as when a laptop sleeps.
+ */
+const IDLE_TIMEOUT_MS = 40_000;
 
 /**
  * @param {string} room
@@ -18,11 +21,11 @@ export function follow(room, lastEvent, handlers) {
 
   function connect() {
     const source = new EventSource(`/parts/rooms/${room}/events?after=${lastEvent}`);
-    let watchdog = setTimeout(reconnect, SILENCE_MS);
+    let watchdog = setTimeout(reconnect, IDLE_TIMEOUT_MS);
 
-    function heard() {
+    function onActivity() {
       clearTimeout(watchdog);
-      watchdog = setTimeout(reconnect, SILENCE_MS);
+      watchdog = setTimeout(reconnect, IDLE_TIMEOUT_MS);
       pause = FIRST_PAUSE_MS;
       find("#connection")?.setAttribute("hidden", "");
     }
@@ -35,18 +38,18 @@ export function follow(room, lastEvent, handlers) {
       setTimeout(connect, pause * (0.5 + Math.random()));
       pause = Math.min(pause * 2, LONGEST_PAUSE_MS);
       await request("GET", `/api/rooms/${room}`).catch((error) => {
-        if (error instanceof Refusal && [401, 404].includes(error.status)) location.reload();
+        if (error instanceof RequestError && [401, 404].includes(error.status)) location.reload();
       });
     }
 
     for (const [kind, handle] of Object.entries(handlers)) {
       source.addEventListener(kind, (event) => {
-        heard();
+        onActivity();
         lastEvent = event.lastEventId || lastEvent;
         handle(JSON.parse(event.data));
       });
     }
-    source.addEventListener("beat", heard);
+    source.addEventListener("beat", onActivity);
     source.addEventListener("ended", () => location.reload());
     source.addEventListener("error", reconnect);
   }

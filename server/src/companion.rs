@@ -1,4 +1,4 @@
-//! The companion API. Every call can be repeated safely, since companions retry.
+//! The API that companions call. Every call is safe to repeat, because companions retry.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -28,7 +28,7 @@ use tokio::time::{Instant, sleep_until};
 use crate::problem::{Body, Path, Problem, Reply};
 use crate::wakeups::Wakeups;
 
-/// A full batch, even if JSON spells every byte of it as `\u0000`.
+/// Large enough for a full batch of events, even if JSON escapes every byte of it as `\u0000`.
 const MAX_BODY_BYTES: usize = 7 * MAX_EVENT_BYTES * MAX_EVENTS_PER_BATCH;
 
 #[derive(Clone)]
@@ -36,11 +36,12 @@ pub struct Api {
     pub store: AppStore,
     pub wakeups: Arc<Wakeups>,
     pub service: Service,
-    /// It is served on the web port, for companions on people's own machines.
-    pub outside: bool,
+    /// True for the copy of this API on the web port, which serves companions on people's own machines. Sandbox pods'
+    /// tokens are rejected there.
+    pub on_web_port: bool,
 }
 
-pub fn table() -> Vec<(&'static str, MethodRouter<Api>)> {
+pub fn route_table() -> Vec<(&'static str, MethodRouter<Api>)> {
     vec![
         ("/companion/v1/hello", post(hello)),
         ("/companion/v1/sessions", post(sessions)),
@@ -66,14 +67,14 @@ pub fn table() -> Vec<(&'static str, MethodRouter<Api>)> {
 
 pub fn routes(api: Api) -> Router {
     let routes =
-        table().into_iter().fold(Router::new(), |router, (path, handler)| router.route(path, handler));
+        route_table().into_iter().fold(Router::new(), |router, (path, handler)| router.route(path, handler));
     routes.layer(DefaultBodyLimit::max(MAX_BODY_BYTES)).with_state(api)
 }
 
-/// The holder of a live companion token.
+/// Extracts the caller of a request that has a valid companion token.
 struct Companion {
     token: TokenHash,
-    /// The id under which its news is announced.
+    /// The id that Postgres notifications for this caller carry: its session's, its pooled sandbox's, or its own.
     topic: String,
 }
 
@@ -87,33 +88,33 @@ impl FromRequestParts<Api> for Companion {
     async fn from_request_parts(parts: &mut Parts, api: &Api) -> Result<Self, Problem> {
         let bearer: Authorization<Bearer> = parts.headers.typed_get().ok_or_else(revoked)?;
         let token = CompanionToken::from(bearer.token()).hash();
-        let topic = api.store.companion_caller(&token, api.outside).await?.ok_or_else(revoked)?;
-        hangar_service::concerns(Some(SessionId(topic)), dispatch_in(parts));
+        let topic = api.store.companion_caller(&token, api.on_web_port).await?.ok_or_else(revoked)?;
+        hangar_service::concerns(Some(SessionId(topic)), dispatch_id_in_path(parts));
         Ok(Self { token, topic: topic.to_string() })
     }
 }
 
-fn dispatch_in(request: &Parts) -> Option<DispatchId> {
+fn dispatch_id_in_path(request: &Parts) -> Option<DispatchId> {
     request.uri.path().split('/').find_map(|segment| segment.parse().ok()).map(DispatchId)
 }
 
 impl Api {
-    /// Looks again at each hint, until there is news or the wait is over. The companion's next call is then
-    /// the poll behind a lost hint.
-    async fn long_poll<T, Look: Future<Output = Result<T, Problem>>>(
+    /// Runs `fetch`, and runs it again on each notification, until its result is ready or the wait times out. If a
+    /// notification is lost, the companion's next call finds the result.
+    async fn long_poll<T, Fetch: Future<Output = Result<T, Problem>>>(
         &self,
         caller: &Companion,
-        look: impl Fn() -> Look,
-        is_news: impl Fn(&T) -> bool,
+        fetch: impl Fn() -> Fetch,
+        is_ready: impl Fn(&T) -> bool,
     ) -> Reply<T> {
         let deadline = Instant::now() + Duration::from_secs(CLAIM_WAIT_SECONDS);
         let mut wakeup = self.wakeups.subscribe(&caller.topic);
         loop {
-            let found = look().await?;
-            if is_news(&found) {
+            let found = fetch().await?;
+            if is_ready(&found) {
                 return Ok(Json(found));
             }
-            self.store.companion_caller(&caller.token, self.outside).await?.ok_or_else(revoked)?;
+            self.store.companion_caller(&caller.token, self.on_web_port).await?.ok_or_else(revoked)?;
             tokio::select! {
                 _ = wakeup.changed() => {}
                 () = sleep_until(deadline) => return Ok(Json(found)),
@@ -123,13 +124,15 @@ impl Api {
     }
 }
 
+/// Registers a local companion's process, which replaces any earlier process with the same token.
 async fn hello(State(api): State<Api>, caller: Companion, Body(hello): Body<Hello>) -> Reply<Welcome> {
     Ok(Json(api.store.hello(&caller.token, hello).await??))
 }
 
+/// Lists a local companion's sessions. Long-polls until one of them needs to be attached.
 async fn sessions(State(api): State<Api>, caller: Companion, Body(hello): Body<Hello>) -> Reply<Sessions> {
-    let look = || async { Ok(api.store.local_sessions(&caller.token, hello).await??) };
-    api.long_poll(&caller, look, |sessions| !sessions.wanted.is_empty()).await
+    let fetch = || async { Ok(api.store.local_sessions(&caller.token, hello).await??) };
+    api.long_poll(&caller, fetch, |sessions| !sessions.wanted.is_empty()).await
 }
 
 async fn attach(State(api): State<Api>, caller: Companion, Body(attach): Body<Attach>) -> Reply<()> {
@@ -140,7 +143,7 @@ async fn rotate(State(api): State<Api>, caller: Companion, Body(rotate): Body<Ro
     Ok(Json(api.store.rotate(&caller.token, &CompanionToken::from(&*rotate.token).hash()).await?))
 }
 
-/// Answers null if the sandbox is still in its pool.
+/// Long-polls for the sandbox's assignment. Returns null if the sandbox is still in its warm pool.
 async fn join(
     State(api): State<Api>,
     caller: Companion,
@@ -150,11 +153,12 @@ async fn join(
         .await
 }
 
+/// Stores the latest output of the Repository's setup script, for the room to show.
 async fn show_setup(State(api): State<Api>, caller: Companion, Body(output): Body<String>) -> Reply<()> {
     Ok(Json(api.store.show_setup(&caller.token, tail(&scrub(&output), MAX_EVENT_BYTES).as_ref()).await?))
 }
 
-/// Answers with no bytes if there is none.
+/// Returns the session's checkpoint, or an empty body if it has none.
 async fn load_checkpoint(State(api): State<Api>, caller: Companion) -> Result<Vec<u8>, Problem> {
     Ok(api.store.checkpoint(&caller.token).await?.unwrap_or_default())
 }
@@ -170,10 +174,12 @@ async fn save_checkpoint(
     Ok(Json(api.store.save_checkpoint(&caller.token, &content).await?))
 }
 
+/// Records whether some work exists only on the sandbox's disk. Such a sandbox is not suspended.
 async fn hold_work(State(api): State<Api>, caller: Companion, Body(holding): Body<bool>) -> Reply<()> {
     Ok(Json(api.store.hold_work(&caller.token, holding).await?))
 }
 
+/// Checks again that the session may start from its base branch, which nothing has reserved since the session opened.
 async fn check_base(State(api): State<Api>, caller: Companion) -> Reply<()> {
     api.store.check_base(&caller.token).await?.map(Json).map_err(Problem::from)
 }
@@ -183,7 +189,7 @@ async fn fail(State(api): State<Api>, caller: Companion, Body(cause): Body<Cause
     Ok(Json(api.store.fail_sandbox(&caller.token, &cause).await?))
 }
 
-/// Answers null if no turn comes in time.
+/// Long-polls for the next turn and claims it. Returns null if none arrives in time.
 async fn claim(State(api): State<Api>, caller: Companion) -> Reply<Option<Turn>> {
     api.long_poll(&caller, || async { Ok(api.store.claim(&caller.token).await?) }, Option::is_some).await
 }
@@ -198,6 +204,7 @@ async fn add_events(
     api.store.add_events(&caller.token, dispatch, &batch).await?.map(Json).map_err(Problem::from)
 }
 
+/// Records an outside change to the session's branch. Returns the turn's brief, with a note about the change added.
 async fn note_change(
     State(api): State<Api>,
     caller: Companion,

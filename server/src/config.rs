@@ -1,3 +1,5 @@
+//! The server's flags and environment variables.
+
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
@@ -8,28 +10,28 @@ use url::Url;
 #[derive(Clone, clap::Parser)]
 #[command(version)]
 pub struct Config {
-    /// Postgres, as hangar_app.
+    /// The Postgres connection URL, for the role hangar_app.
     #[arg(long, env = "HANGAR_DATABASE_URL", hide_env_values = true)]
     pub(crate) database_url: String,
-    /// For people.
+    /// The address on which to serve the web pages and the web API.
     #[arg(long, env = "HANGAR_LISTEN", default_value = "0.0.0.0:8080")]
     pub(crate) listen: SocketAddr,
-    /// For companions. Sandboxes can reach this port and no other of the server's.
+    /// The address on which to serve the companion API. This is the only server port that sandboxes can reach.
     #[arg(long, env = "HANGAR_COMPANION_LISTEN", default_value = "0.0.0.0:8081")]
     pub(crate) companion_listen: SocketAddr,
-    /// For probes and metrics.
+    /// The address on which to serve health probes and metrics.
     #[arg(long, env = "HANGAR_OPS_LISTEN", default_value = "0.0.0.0:9090")]
     pub(crate) ops_listen: SocketAddr,
-    /// Lets whoever reaches the server sign in as anyone, for use behind something that authenticates.
+    /// Lets anyone who can reach the server sign in as any person. Use it only behind something that authenticates.
     #[arg(long, env = "HANGAR_TRUSTED_LOGIN", value_parser = ["anyone-can-sign-in-as-anyone"])]
     pub(crate) trusted_login: Option<String>,
     /// Allows trusted login on an address other than loopback.
     #[arg(long, env = "HANGAR_TRUSTED_LOGIN_BEYOND_LOOPBACK")]
     pub(crate) trusted_login_beyond_loopback: bool,
-    /// Where people reach the server, such as https://hangar.example.com.
+    /// The URL at which people reach the server, such as https://hangar.example.com.
     #[arg(long, env = "HANGAR_PUBLIC_URL", value_parser = origin)]
     pub(crate) public_url: Option<Url>,
-    /// Holds a file for each forge credential that has a webhook secret, by its name. Files are read on use.
+    /// The directory of webhook secrets, each in a file named after its forge credential. A file is read on each use.
     #[arg(long, env = "HANGAR_WEBHOOK_SECRETS_DIR", default_value = "/etc/hangar/webhooks")]
     pub(crate) webhook_secrets_dir: PathBuf,
     #[command(flatten)]
@@ -40,27 +42,29 @@ pub struct Config {
 
 #[derive(Clone, clap::Args)]
 pub struct OidcConfig {
-    /// Turns OpenID Connect on. Its discovery document lies under this address.
+    /// The OpenID Connect issuer's URL, under which its discovery document is found. Setting it turns OpenID Connect
+    /// on.
     #[arg(long = "oidc-issuer", env = "HANGAR_OIDC_ISSUER", requires_all = ["client_id", "public_url"])]
     pub issuer: Option<Url>,
     #[arg(long = "oidc-client-id", env = "HANGAR_OIDC_CLIENT_ID")]
     pub client_id: Option<String>,
-    /// Read on each use. A public client has none.
+    /// The file that holds the client secret, which is read on each use. Omit it for a public client.
     #[arg(long = "oidc-client-secret-file", env = "HANGAR_OIDC_CLIENT_SECRET_FILE")]
     pub client_secret_file: Option<PathBuf>,
-    /// Asked for besides openid, with spaces between them.
+    /// The scopes to request in addition to openid, separated by spaces.
     #[arg(long = "oidc-scopes", env = "HANGAR_OIDC_SCOPES", default_value = "email profile")]
     pub scopes: String,
     /// The claim that lists a person's groups.
     #[arg(long = "oidc-groups-claim", env = "HANGAR_OIDC_GROUPS_CLAIM", default_value = "groups")]
     pub groups_claim: String,
-    /// JSON: {"admins": [GROUP…], "members": [GROUP…]}. People in these are admitted when they sign in.
+    /// JSON: {"admins": [GROUP…], "members": [GROUP…]}. People in these groups are admitted when they sign in.
     #[arg(long = "oidc-groups", env = "HANGAR_OIDC_GROUPS", default_value = "{}", value_parser = groups)]
     pub groups: Groups,
-    /// For a provider that never says whether an address is verified, and lets no one choose their own.
+    /// Assumes that email addresses are verified. Use it only with a provider that never says whether they are, and
+    /// that lets no one choose their own address.
     #[arg(long = "oidc-assume-email-verified", env = "HANGAR_OIDC_ASSUME_EMAIL_VERIFIED")]
     pub assume_email_verified: bool,
-    /// PEM certificates to trust besides the public authorities.
+    /// A file of PEM certificates to trust in addition to the public certificate authorities.
     #[arg(long = "oidc-ca-file", env = "HANGAR_OIDC_CA_FILE")]
     pub ca_file: Option<PathBuf>,
 }
@@ -72,10 +76,11 @@ pub struct Groups {
     pub members: Vec<String>,
 }
 
-/// For each person. A whole minute's worth may come at once.
+/// Rate limits for each person. A whole minute's allowance may be used in one burst.
 #[derive(Clone, Copy, clap::Args)]
 pub struct Rates {
-    /// New reactions, rooms, sessions and members count too, as do changes of role.
+    /// How many messages a person may post in a minute. New reactions, rooms, sessions and room members count too, as
+    /// do changes of a member's role.
     #[arg(long, env = "HANGAR_MESSAGES_PER_MINUTE", default_value_t = 300, value_parser = value_parser!(u32).range(1..))]
     pub messages_per_minute: u32,
     #[arg(long, env = "HANGAR_DISPATCHES_PER_MINUTE", default_value_t = 60, value_parser = value_parser!(u32).range(1..))]

@@ -1,6 +1,6 @@
 //! Hangar's server. It has no Kubernetes access and no forge or model credential.
 
-// Clap's derive allows a whole group of lints, which `forbid` refuses. There the lint is only denied.
+// Clap's derive emits an `allow` for a whole group of lints, which conflicts with `forbid`. So `config` uses `deny`.
 #[deny(clippy::disallowed_types)]
 mod config;
 
@@ -42,7 +42,7 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
     let state = web::Web {
         store: store.clone(),
         wakeups: wakeups.clone(),
-        readings: Arc::default(),
+        shared_reads: Arc::default(),
         service: service.clone(),
         provider: provider.map(Arc::new),
         trusted_login,
@@ -51,7 +51,7 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
         webhook_secrets: config.webhook_secrets_dir.into(),
     };
     let web = service.serve(listen(config.listen).await?, web::routes(state));
-    let api = companion::Api { store, wakeups, service: service.clone(), outside: false };
+    let api = companion::Api { store, wakeups, service: service.clone(), on_web_port: false };
     let companions = service.serve(listen(config.companion_listen).await?, companion::routes(api));
     service.set_ready();
     tokio::try_join!(web, companions)?;

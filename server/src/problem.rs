@@ -9,16 +9,18 @@ use hangar_domain::outcome::Cause;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-/// The longest message fits, even if JSON spells every byte of it as an escape.
+/// Large enough for the longest message, even if JSON escapes every byte of it.
 pub const MAX_BODY_BYTES: usize = 1024 * 1024;
 const TOO_LARGE: &str = "a request's body is limited to 1 MiB, and a message or a prompt to 128 KiB";
 
+/// The body of an error response.
 #[derive(Clone, Debug, Serialize, ToSchema)]
 pub struct Problem {
-    /// The HTTP status, in words.
+    /// The HTTP status's reason phrase, such as `Not Found`.
     pub title: &'static str,
     status: u16,
-    /// The same reason as on a resource's condition.
+    /// A machine-readable error code in CamelCase. The conditions of Hangar's Kubernetes resources use the same
+    /// codes.
     pub reason: String,
     /// What happened, and what can be done.
     pub detail: String,
@@ -35,7 +37,7 @@ impl Problem {
         Self::new("NotFound", format!("there is no such {what}"))
     }
 
-    pub fn too_fast(what: &str, per_minute: u32, wait_seconds: i32) -> Self {
+    pub fn rate_limited(what: &str, per_minute: u32, wait_seconds: i32) -> Self {
         let message = format!("the limit is {per_minute} {what} a minute; try again in {wait_seconds} s");
         Self { retry_after_seconds: Some(wait_seconds), ..Self::new("RateLimited", message) }
     }
@@ -92,7 +94,7 @@ impl From<askama::Error> for Problem {
     }
 }
 
-/// The response also carries the problem itself, from which a page can be made.
+/// The response also carries the `Problem` as an extension, so that middleware can render it as an HTML page.
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
         let status = StatusCode::from_u16(self.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
@@ -119,17 +121,17 @@ macro_rules! from_rejection {
 }
 from_rejection!(JsonRejection, PathRejection, QueryRejection);
 
-/// A JSON request body, refused as a [`Problem`].
+/// Extracts a JSON request body, and rejects an invalid one with a [`Problem`].
 #[derive(FromRequest)]
 #[from_request(via(axum::Json), rejection(Problem))]
 pub struct Body<T>(pub T);
 
-/// A part of the path, refused as a [`Problem`].
+/// Extracts path parameters, and rejects invalid ones with a [`Problem`].
 #[derive(FromRequestParts)]
 #[from_request(via(axum::extract::Path), rejection(Problem))]
 pub struct Path<T>(pub T);
 
-/// A query string, refused as a [`Problem`].
+/// Extracts a query string, and rejects an invalid one with a [`Problem`].
 #[derive(FromRequestParts)]
 #[from_request(via(axum::extract::Query), rejection(Problem))]
 pub struct Query<T>(pub T);

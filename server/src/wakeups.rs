@@ -1,4 +1,4 @@
-//! Wakes those who wait for one session, room or person, and no others.
+//! Routes each Postgres notification to only the tasks that are waiting on its session, room or person.
 
 use std::collections::HashMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -14,7 +14,8 @@ pub struct Wakeups(Mutex<Senders>);
 impl Wakeups {
     pub fn subscribe(&self, id: impl ToString) -> watch::Receiver<()> {
         let mut senders = self.senders();
-        // Clearing out just before the map would grow keeps the cost per call constant.
+        // Remove unused channels only when the map is about to grow, which keeps the amortised cost per call
+        // constant.
         if senders.len() == senders.capacity() {
             senders.retain(|_, sender| !sender.is_closed());
         }

@@ -1,10 +1,10 @@
-//! Diffs, as lines that know their colour.
+//! Turns diffs into lines, each with the CSS class that colours it.
 
 use std::time::Duration;
 
 use similar::TextDiff;
 
-const PATIENCE: Duration = Duration::from_millis(50);
+const DIFF_TIMEOUT: Duration = Duration::from_millis(50);
 
 #[derive(Debug, Default)]
 pub struct FileDiff {
@@ -28,14 +28,14 @@ fn line(text: &str) -> Line {
     Line { class, text: text.to_owned() }
 }
 
-/// An edit's two fragments. They have no line numbers, so their hunks get none.
+/// Diffs the old and new text of an edit. Their line numbers in the file are unknown, so there are no hunk headers.
 pub fn edit(old: &str, new: &str) -> Vec<Line> {
     let (old, new) = (old.lines().collect::<Vec<_>>(), new.lines().collect::<Vec<_>>());
-    let diff = TextDiff::configure().timeout(PATIENCE).diff_slices(&old, &new);
+    let diff = TextDiff::configure().timeout(DIFF_TIMEOUT).diff_slices(&old, &new);
     diff.iter_all_changes().map(|change| line(&format!("{}{}", change.tag(), change.value()))).collect()
 }
 
-/// Git's unified format, file by file. Whatever comes before the first file has no path.
+/// Splits a diff in git's unified format by file. Any text before the first file gets an entry with an empty path.
 pub fn patch(text: &str) -> Vec<FileDiff> {
     let (mut files, mut file, mut in_header) = (Vec::new(), FileDiff::default(), false);
     for text in text.lines() {

@@ -1,4 +1,5 @@
-//! Markdown as safe HTML. The agent reads a message's source, so the page hides no word of it.
+//! Renders Markdown as safe HTML. The agent reads a message's source, so the page must show every word of that
+//! source.
 
 use std::ops::Range;
 use std::sync::LazyLock;
@@ -20,12 +21,13 @@ static SANITISER: LazyLock<ammonia::Builder<'static>> = LazyLock::new(|| {
 });
 
 pub fn markdown(text: &str) -> String {
-    let (source, mut page) = (with_quotations_ended(text), Page::default());
-    parse(&source).for_each(|event| page.take(event));
-    // A link's title, a reference that nothing uses or a table's extra cell would vanish.
-    let whole = letters(text).eq(letters(&page.shown));
-    let events = if whole && page.deepest <= MAX_DEPTH {
-        page.events
+    let (source, mut renderer) = (with_quotations_ended(text), Renderer::default());
+    parse(&source).for_each(|event| renderer.push(event));
+    // Markdown hides some text, such as a link's title, an unused reference or a table's extra cell. If any letter
+    // would be hidden, the source is shown as a code block instead.
+    let nothing_hidden = letters(text).eq(letters(&renderer.visible_text));
+    let events = if nothing_hidden && renderer.max_depth <= MAX_DEPTH {
+        renderer.events
     } else {
         vec![
             Event::Start(Tag::CodeBlock(CodeBlockKind::Indented)),
@@ -42,26 +44,27 @@ fn letters(text: &str) -> impl Iterator<Item = char> {
     text.chars().filter(|c| c.is_alphabetic())
 }
 
+/// Rewrites the parser's events into those that are safe to show, and records the text that they make visible.
 #[derive(Default)]
-struct Page<'a> {
+struct Renderer<'a> {
     events: Vec<Event<'a>>,
     /// The text that a reader will see.
-    shown: String,
+    visible_text: String,
     in_code: bool,
-    /// For each open link, its address if its text is something else.
+    /// For each open link, its URL, or `None` if the link's text is the URL itself.
     links: Vec<Option<CowStr<'a>>>,
     depth: usize,
-    deepest: usize,
+    max_depth: usize,
 }
 
-impl<'a> Page<'a> {
-    fn take(&mut self, event: Event<'a>) {
+impl<'a> Renderer<'a> {
+    fn push(&mut self, event: Event<'a>) {
         match &event {
             Event::Start(_) => self.depth += 1,
             Event::End(_) => self.depth -= 1,
             _ => {}
         }
-        self.deepest = self.deepest.max(self.depth);
+        self.max_depth = self.max_depth.max(self.depth);
         match event {
             Event::Start(Tag::HtmlBlock) => self.events.push(Event::Start(Tag::Paragraph)),
             Event::End(TagEnd::HtmlBlock) => self.events.push(Event::End(TagEnd::Paragraph)),
@@ -72,7 +75,7 @@ impl<'a> Page<'a> {
             Event::Text(text) if !self.in_code && self.links.is_empty() => self.prose(&text),
             Event::Text(text) | Event::InlineHtml(text) => self.text(text),
             Event::Code(code) => {
-                self.shown += &code;
+                self.visible_text += &code;
                 self.events.push(Event::Code(code));
             }
             Event::SoftBreak => self.events.push(Event::HardBreak),
@@ -89,7 +92,7 @@ impl<'a> Page<'a> {
                 self.in_code = false;
                 self.events.push(event);
             }
-            // An image becomes a link: to load it would tell its host who is reading, and what.
+            // An image becomes a link, because loading it would tell its host who is reading, and what they read.
             Event::Start(Tag::Link { link_type, dest_url, .. } | Tag::Image { link_type, dest_url, .. }) => {
                 let is_own_text = matches!(link_type, LinkType::Autolink | LinkType::Email);
                 self.links.push((!is_own_text).then(|| dest_url.clone()));
@@ -105,6 +108,7 @@ impl<'a> Page<'a> {
         }
     }
 
+    /// Adds ordinary text, turning its URLs into links and highlighting its mentions.
     fn prose(&mut self, text: &str) {
         let piece = |range: Range<usize>| CowStr::from(text[range].to_owned());
         let mut done = 0;
@@ -131,7 +135,7 @@ impl<'a> Page<'a> {
     }
 
     fn text(&mut self, text: CowStr<'a>) {
-        self.shown += &text;
+        self.visible_text += &text;
         self.events.push(Event::Text(text));
     }
 }

@@ -1,4 +1,4 @@
-//! Pure functions from what people and the agent wrote to what a page shows.
+//! Pure functions that prepare what people and the agent wrote for display on a page.
 
 mod diff;
 mod markdown;

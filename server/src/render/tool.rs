@@ -1,4 +1,4 @@
-//! A tool call, as a person wants to read it.
+//! Formats the agent's tool calls for people to read.
 
 use serde_json::Value;
 
@@ -8,14 +8,14 @@ use super::diff::{FileDiff, edit};
 pub struct Call {
     /// The command, the file or the pattern, on one line.
     pub summary: String,
-    /// Whatever of the input the summary and the diffs leave out.
+    /// The tool's input, if the summary and the diffs do not show all of it.
     pub detail: String,
     pub diffs: Vec<FileDiff>,
 }
 
 impl Call {
     pub fn read(name: &str, input: &str) -> Self {
-        // An input that was cut at the limit is no longer JSON.
+        // An input that was truncated at the size limit is not valid JSON, so it is shown as it is.
         let Ok(input) = serde_json::from_str::<Value>(input) else {
             return Self { detail: input.to_owned(), ..Self::default() };
         };

@@ -1,4 +1,4 @@
-//! How fast one person may act, and how long a name may be.
+//! Rate limits for each person, and validation of names.
 
 use hangar_domain::brief::clean_line;
 use hangar_domain::email::Email;
@@ -22,15 +22,18 @@ impl Web {
     pub async fn count_sign_in(&self, email: &Email) -> Result<(), Problem> {
         let limit = self.rates.sign_ins_per_minute;
         let wait = self.store.spend_sign_in(email, limit).await?;
-        wait.map_or(Ok(()), |seconds| Err(Problem::too_fast("sign-ins", limit, seconds)))
+        wait.map_or(Ok(()), |seconds| Err(Problem::rate_limited("sign-ins", limit, seconds)))
     }
 }
 
 async fn count(person: &Person, what: &str, limit: u32) -> Result<(), Problem> {
-    person.spend(what, limit).await?.map_or(Ok(()), |seconds| Err(Problem::too_fast(what, limit, seconds)))
+    person
+        .spend(what, limit)
+        .await?
+        .map_or(Ok(()), |seconds| Err(Problem::rate_limited(what, limit, seconds)))
 }
 
-/// A name on one line, or none if it has no visible text.
+/// Checks a name's length and cleans it into one line. Returns `None` if it has no visible text.
 pub fn optional_name(text: &str, reason: &str) -> Result<Option<String>, Cause> {
     if text.chars().count() > MAX_NAME_CHARACTERS {
         return Err(Cause::new(reason, "a name or a title may have at most 200 characters"));
@@ -43,7 +46,8 @@ pub fn name(text: &str) -> Result<String, Cause> {
         .ok_or_else(|| Cause::new("InvalidName", "the name has no visible text"))
 }
 
-/// A Repository's or a companion's name as people type it. Postgres cannot take NUL.
-pub fn typed_name(text: &str) -> String {
+/// Normalises a Repository's or a companion's name for a lookup. NUL is replaced, because Postgres rejects it in
+/// text.
+pub fn normalise_name(text: &str) -> String {
     text.trim().to_lowercase().replace('\0', "\u{fffd}")
 }

@@ -1,4 +1,4 @@
-//! The port that people reach.
+//! The web port, which serves the pages, the JSON API, and the companion API for people's own machines.
 
 mod api;
 mod auth;
@@ -25,14 +25,15 @@ use crate::config::Rates;
 use crate::problem::{MAX_BODY_BYTES, Problem};
 use crate::wakeups::Wakeups;
 
-const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
+const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
     connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
 
+/// The state that the web port's handlers share.
 #[derive(Clone)]
 pub struct Web {
     pub store: AppStore,
     pub wakeups: Arc<Wakeups>,
-    pub readings: Arc<readings::Readings>,
+    pub shared_reads: Arc<readings::SharedReads>,
     pub service: Service,
     pub provider: Option<Arc<Provider>>,
     pub trusted_login: bool,
@@ -44,31 +45,31 @@ pub struct Web {
 pub fn routes(web: Web) -> Router {
     let cross_site = |_| Problem::new("CrossSite", "another site may not send this request").into_response();
     let Web { store, wakeups, service, .. } = web.clone();
-    pages::table()
+    pages::route_table()
         .into_iter()
         .fold(api::routes(), |router, (path, page)| router.route(path, page))
         .fallback(async || Problem::new("NotFound", "there is nothing at this address"))
         .method_not_allowed_fallback(async || {
             Problem::new("MethodNotAllowed", "this route takes another method")
         })
-        .layer(from_fn_with_state(web.clone(), pages::explain_problems))
+        .layer(from_fn_with_state(web.clone(), pages::render_error_pages))
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
         .layer(CsrfLayer::new().with_rejection_response(cross_site))
         .with_state(web)
-        .merge(companion::routes(companion::Api { store, wakeups, service, outside: true }))
-        .layer(map_response(harden))
+        .merge(companion::routes(companion::Api { store, wakeups, service, on_web_port: true }))
+        .layer(map_response(add_security_headers))
 }
 
-/// Every route of the web port, as `METHOD PATH`, from the lists that its router is made of.
+/// Lists every route of the web port as `METHOD PATH`, from the same tables that build its router.
 pub fn route_list() -> Vec<String> {
-    let pages = pages::table().into_iter().map(|(path, _)| format!("GET {path}"));
-    let companions = companion::table().into_iter().map(|(path, _)| format!("POST {path}"));
+    let pages = pages::route_table().into_iter().map(|(path, _)| format!("GET {path}"));
+    let companions = companion::route_table().into_iter().map(|(path, _)| format!("POST {path}"));
     api::route_list().into_iter().chain(pages).chain(companions).collect()
 }
 
-async fn harden(mut response: Response) -> Response {
+async fn add_security_headers(mut response: Response) -> Response {
     for (name, value) in [
-        ("content-security-policy", POLICY),
+        ("content-security-policy", CONTENT_SECURITY_POLICY),
         ("x-content-type-options", "nosniff"),
         ("referrer-policy", "same-origin"),
         ("cross-origin-resource-policy", "same-origin"),

@@ -1,5 +1,5 @@
-//! A room's server-sent events. Each batch is read from Postgres under the reader's policies, so a stream keeps no
-//! state but a number, and any replica can take it over.
+//! A room's server-sent events. Each batch is read from Postgres under the reader's row-level security policies. A
+//! stream's only state is its last event number, so any replica can resume it.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -18,16 +18,18 @@ use tokio::time::sleep;
 use super::Web;
 use crate::problem::Problem;
 
-/// Also the longest that a lost notification delays anything.
-const POLL: Duration = Duration::from_secs(10);
-/// Nothing announces that someone has stopped typing.
-const POLL_WHILE_TYPING: Duration = Duration::from_secs(2);
-const PRESENCE_LASTS: Duration = Duration::from_secs(35);
+/// How often a stream polls for events and renews its presence. A lost notification delays an event by at most this
+/// long.
+const POLL_INTERVAL: Duration = Duration::from_secs(10);
+/// Streams poll faster while someone is typing, because no notification is sent when they stop.
+const TYPING_POLL_INTERVAL: Duration = Duration::from_secs(2);
+const PRESENCE_TTL: Duration = Duration::from_secs(35);
 
 #[derive(Deserialize, utoipa::IntoParams)]
 #[into_params(parameter_in = Query)]
 pub struct Resume {
-    /// As Last-Event-ID, which outranks it. With neither, the stream starts now.
+    /// Resume after the event with this number. The `Last-Event-ID` header takes precedence. With neither, the stream
+    /// starts at the present.
     after: Option<i64>,
 }
 
@@ -37,19 +39,20 @@ pub enum Update<'a> {
     Presence(&'a Presence),
 }
 
+/// Starts a room's event stream. `encode` turns each update into the event that is sent.
 pub fn open(
     web: Web,
     person: Person,
     room: Room,
     (headers, resume): (&HeaderMap, Resume),
-    idle: KeepAlive,
+    keep_alive: KeepAlive,
     encode: impl Fn(Update) -> Result<Event, Problem> + Send + Sync + 'static,
 ) -> Result<Response, Problem> {
     let header = headers.get("last-event-id").filter(|id| !id.is_empty());
     let header = header.map(|id| String::from_utf8_lossy(id.as_bytes()).parse()).transpose();
     let header =
         header.map_err(|_| Problem::new("InvalidRequest", "Last-Event-ID is not an event's number"))?;
-    // A number beyond the end comes from before a restore of the database.
+    // Ignore a number past the room's last event: the client got it before the database was restored from a backup.
     let after = header.or(resume.after).filter(|number| *number <= room.last_event);
 
     let (sender, mut receiver) = mpsc::channel(1);
@@ -58,7 +61,7 @@ pub fn open(
     tokio::spawn(async move {
         tokio::select! {
             result = stream.follow(room, after) => {
-                // The reader reconnects, and loses nothing.
+                // Logging is enough: the client reconnects and resumes, so it loses no events.
                 result.unwrap_or_else(|problem| tracing::warn!("an event stream broke: {}", problem.detail));
             }
             () = stream.sender.closed() => {}
@@ -69,7 +72,7 @@ pub fn open(
     let events = futures::stream::poll_fn(move |context| {
         receiver.poll_recv(context).map(|event| event.map(Ok::<_, Infallible>))
     });
-    Ok(([("x-accel-buffering", "no")], Sse::new(events).keep_alive(idle)).into_response())
+    Ok(([("x-accel-buffering", "no")], Sse::new(events).keep_alive(keep_alive)).into_response())
 }
 
 struct Stream<Encode> {
@@ -83,31 +86,32 @@ struct Stream<Encode> {
 
 impl<Encode: Fn(Update) -> Result<Event, Problem>> Stream<Encode> {
     async fn follow(&self, room: Room, after: Option<i64>) -> Result<(), Problem> {
-        self.person.be_present(self.room, self.id, PRESENCE_LASTS).await?;
+        self.person.be_present(self.room, self.id, PRESENCE_TTL).await?;
         tokio::select! {
-            result = self.pass_on_news(room, after) => result,
-            result = self.stay_present() => result,
+            result = self.forward_events(room, after) => result,
+            result = self.renew_presence() => result,
         }
     }
 
-    async fn stay_present(&self) -> Result<(), Problem> {
+    async fn renew_presence(&self) -> Result<(), Problem> {
         loop {
-            sleep(POLL).await;
-            self.person.be_present(self.room, self.id, PRESENCE_LASTS).await?;
+            sleep(POLL_INTERVAL).await;
+            self.person.be_present(self.room, self.id, PRESENCE_TTL).await?;
         }
     }
 
-    async fn pass_on_news(&self, room: Room, after: Option<i64>) -> Result<(), Problem> {
+    async fn forward_events(&self, room: Room, after: Option<i64>) -> Result<(), Problem> {
         let mut room_changed = self.web.wakeups.subscribe(self.room);
         let mut person_changed = self.web.wakeups.subscribe(self.person.identity().id);
         let mut last = after.unwrap_or(room.last_event);
         if after.is_none() {
-            // It gives the reader a number to resume from, even if nothing happens.
+            // Send the room first, so that the client has an event number to resume from even if nothing else
+            // happens.
             self.send_event(last, &RoomEvent::Room(room)).await?;
         }
-        let mut shown = None;
+        let mut sent_presence = None;
         loop {
-            let Some(news) = self.web.readings.news(self.person.clone(), (self.room, last)).await? else {
+            let Some(news) = self.web.shared_reads.news(self.person.clone(), (self.room, last)).await? else {
                 self.send(Event::default().event("ended").data("{}")).await;
                 return Ok(());
             };
@@ -117,9 +121,9 @@ impl<Encode: Fn(Update) -> Result<Event, Problem>> Stream<Encode> {
                     self.send_event(last, event).await?;
                 }
             }
-            let pause = if news.presence.typing.is_empty() { POLL } else { POLL_WHILE_TYPING };
-            if shown.as_ref() != Some(&news.presence) {
-                shown = Some(news.presence.clone());
+            let pause = if news.presence.typing.is_empty() { POLL_INTERVAL } else { TYPING_POLL_INTERVAL };
+            if sent_presence.as_ref() != Some(&news.presence) {
+                sent_presence = Some(news.presence.clone());
                 self.send((self.encode)(Update::Presence(&news.presence))?).await;
             }
             if !news.more {
@@ -138,7 +142,7 @@ impl<Encode: Fn(Update) -> Result<Event, Problem>> Stream<Encode> {
     }
 
     async fn send(&self, event: Event) {
-        // If the reader has gone, the whole stream is about to be dropped.
+        // Sending fails only if the client has disconnected, and then the whole stream is about to be dropped.
         self.sender.send(event).await.ok();
     }
 }

@@ -1,4 +1,4 @@
-//! The room that a path names, if the caller may read it.
+//! An extractor for the room in a request's path, which checks that the caller may read it.
 
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
@@ -14,7 +14,7 @@ use crate::problem::{Path, Problem};
 pub struct InRoom(pub Person, pub Room);
 
 #[derive(Deserialize)]
-struct Named {
+struct RoomPath {
     id: RoomId,
 }
 
@@ -23,7 +23,7 @@ impl FromRequestParts<Web> for InRoom {
 
     async fn from_request_parts(parts: &mut Parts, web: &Web) -> Result<Self, Problem> {
         let SignedIn(person) = SignedIn::from_request_parts(parts, web).await?;
-        let Path(Named { id }) = Path::from_request_parts(parts, web).await?;
+        let Path(RoomPath { id }) = Path::from_request_parts(parts, web).await?;
         let room =
             person.room(id).await?.ok_or_else(|| Problem::no_such("room, or it is not open to you"))?;
         Ok(Self(person, room))

@@ -1,4 +1,4 @@
-//! Companions on people's own machines.
+//! Routes to manage companions that run on people's own machines.
 
 use axum::Json;
 use axum::http::StatusCode;
@@ -20,7 +20,8 @@ const MAX_NAME_BYTES: usize = 63;
 pub struct NewCompanion {
     /// Up to 63 letters, digits, dots, hyphens and underscores. Letter case is ignored.
     name: String,
-    /// Who else may dispatch to it, and so run any command on that machine.
+    /// The email addresses of other people who may send work to this companion. They can run any command on its
+    /// machine.
     #[serde(default)]
     #[schema(value_type = Vec<String>)]
     allowed: Vec<Email>,
@@ -35,20 +36,22 @@ pub struct Sharing {
 
 #[derive(Serialize, ToSchema)]
 pub struct IssuedCompanion {
-    /// For HANGAR_COMPANION_TOKEN. It is never shown again.
+    /// The token to put in `HANGAR_COMPANION_TOKEN`. It is returned only this once.
     token: String,
     #[serde(flatten)]
     record: Companion,
 }
 
-/// The caller's companions and those that allow the caller, newest first.
+/// List the companions that the caller owns or is allowed to use, newest first.
 #[utoipa::path(get, path = "/api/companions", operation_id = "list_companions", params(Paging),
     responses((status = 200, body = Page<Companion>)))]
 pub async fn list(SignedIn(person): SignedIn, Query(paging): Query<Paging>) -> Reply<Page<Companion>> {
     Ok(Json(person.companions(&paging).await??))
 }
 
-/// Make a companion and its token. It takes a sign-in, since that token does not expire.
+/// Create a companion and its token.
+///
+/// This requires a sign-in cookie, not a personal token, because a companion's token never expires.
 #[utoipa::path(post, path = "/api/companions", operation_id = "create_companion", request_body = NewCompanion,
     responses((status = 201, body = IssuedCompanion)))]
 pub async fn create(
@@ -70,7 +73,9 @@ pub async fn create(
     Ok((StatusCode::CREATED, Json(IssuedCompanion { token: token.expose().to_owned(), record })))
 }
 
-/// Say who else may dispatch to one of the caller's companions. The turns of anyone left out are cancelled.
+/// Set who else may send work to one of the caller's companions.
+///
+/// The unfinished turns of anyone who is left off the list are cancelled.
 #[utoipa::path(put, path = "/api/companions/{id}", operation_id = "share_companion", params(("id" = CompanionId, Path)),
     request_body = Sharing, responses((status = 200, body = Companion)))]
 pub async fn share(

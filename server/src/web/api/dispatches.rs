@@ -1,4 +1,4 @@
-//! Asking the agent, and following what it does.
+//! Routes to queue, read and cancel dispatches.
 
 use axum::Json;
 use axum::extract::State;
@@ -17,7 +17,7 @@ use crate::web::auth::SignedIn;
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewDispatch {
-    /// Up to 128 KiB.
+    /// The request for the agent, up to 128 KiB.
     prompt: String,
 }
 
@@ -37,7 +37,7 @@ pub async fn queue(
     Ok((StatusCode::CREATED, find(&person, id).await?))
 }
 
-/// A session's turns, newest first.
+/// List a session's turns, newest first.
 #[utoipa::path(get, path = "/api/sessions/{id}/dispatches", operation_id = "list_dispatches",
     params(("id" = SessionId, Path), Paging), responses((status = 200, body = Page<Dispatch>)))]
 pub async fn list(
@@ -56,7 +56,9 @@ pub async fn read(SignedIn(person): SignedIn, Path(id): Path<DispatchId>) -> Rep
     find(&person, id).await
 }
 
-/// Cancel a dispatch. A running one stays Running until its work is saved.
+/// Cancel a dispatch.
+///
+/// A running dispatch stays in the `Running` phase until its work has been saved.
 #[utoipa::path(post, path = "/api/dispatches/{id}/cancel", operation_id = "cancel_dispatch", params(("id" = DispatchId, Path)),
     responses((status = 200, body = Dispatch)))]
 pub async fn cancel(SignedIn(person): SignedIn, Path(id): Path<DispatchId>) -> Reply<Dispatch> {
@@ -64,7 +66,7 @@ pub async fn cancel(SignedIn(person): SignedIn, Path(id): Path<DispatchId>) -> R
     find(&person, id).await
 }
 
-/// A dispatch's console so far, oldest first.
+/// List a dispatch's console entries so far, oldest first.
 #[utoipa::path(get, path = "/api/dispatches/{id}/console", params(("id" = DispatchId, Path), Paging),
     responses((status = 200, body = Page<ConsoleEntry>)))]
 pub async fn console(

@@ -1,4 +1,4 @@
-//! Submitting and listing jobs, and going on from one. A job is read and cancelled as any dispatch is.
+//! Routes to submit and list jobs, and to continue one as a session. The dispatch routes read and cancel a job.
 
 use axum::Json;
 use axum::extract::State;
@@ -14,29 +14,31 @@ use super::{dispatches, sessions};
 use crate::problem::{Body, Path, Problem, Query, Reply};
 use crate::web::Web;
 use crate::web::auth::SignedIn;
-use crate::web::limits::typed_name;
+use crate::web::limits::normalise_name;
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewJob {
-    /// A Repository's name.
+    /// The name of the Repository to work on.
     repository: String,
-    /// Up to 128 KiB.
+    /// The request for the agent, up to 128 KiB.
     prompt: String,
-    /// If absent, a new branch under hangar/job/.
+    /// The branch to push to. The default is a new branch under `hangar/job/`.
     branch: Option<String>,
-    /// For admins: use the branch although it is someone else's.
+    /// Use the branch even if it belongs to someone else. Admins only.
     take_branch: Option<bool>,
 }
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub struct Continuation {
-    /// For admins: continue a job that was someone else's, or nobody's.
+    /// Continue a job that belongs to someone else, or to no one. Admins only.
     take_branch: Option<bool>,
 }
 
-/// Submit a job. A refusal about a branch is 409, or 403 where it takes an admin.
+/// Submit a job.
+///
+/// If the branch is refused, the status is 409, or 403 if the request needs an admin.
 #[utoipa::path(post, path = "/api/jobs", operation_id = "submit_job", request_body = NewJob, responses((status = 201, body = Dispatch)))]
 pub async fn submit(
     State(web): State<Web>,
@@ -50,7 +52,7 @@ pub async fn submit(
     web.count_dispatch(&person).await?;
     let id = person
         .submit_job(
-            &typed_name(&new.repository),
+            &normalise_name(&new.repository),
             branch.as_ref(),
             new.take_branch.unwrap_or_default(),
             &brief,
@@ -59,13 +61,15 @@ pub async fn submit(
     Ok((StatusCode::CREATED, dispatches::find(&person, id).await?))
 }
 
-/// Jobs, newest first.
+/// List jobs, newest first.
 #[utoipa::path(get, path = "/api/jobs", operation_id = "list_jobs", params(Paging), responses((status = 200, body = Page<Dispatch>)))]
 pub async fn list(SignedIn(person): SignedIn, Query(paging): Query<Paging>) -> Reply<Page<Dispatch>> {
     Ok(Json(person.jobs(&paging).await??))
 }
 
-/// Continue an ended job as a session, on its branch and pull request. Asking again gives the same session.
+/// Continue an ended job as a session, on the job's branch and pull request.
+///
+/// Repeating the request returns the same session.
 #[utoipa::path(post, path = "/api/jobs/{id}/session", operation_id = "continue_job", params(("id" = DispatchId, Path), Continuation),
     responses((status = 201, body = Session)))]
 pub async fn continue_as_session(

@@ -1,4 +1,4 @@
-//! Who is in a private room.
+//! Routes to manage a private room's members.
 
 use axum::Json;
 use axum::extract::State;
@@ -23,14 +23,14 @@ pub struct Invitation {
     role: RoomRole,
 }
 
-/// A private room's members, by address.
+/// List a private room's members, sorted by email address.
 #[utoipa::path(get, path = "/api/rooms/{id}/members", operation_id = "list_members",
     params(("id" = RoomId, Path), Paging), responses((status = 200, body = Page<Member>)))]
 pub async fn list(InRoom(person, room): InRoom, Query(paging): Query<Paging>) -> Reply<Page<Member>> {
     Ok(Json(person.members(room.id, &paging).await??))
 }
 
-/// Add someone from the roster, or change their role. For the room's owners.
+/// Add someone on the roster to a private room, or change their role in it. Room owners only.
 #[utoipa::path(post, path = "/api/rooms/{id}/members", operation_id = "set_member", params(("id" = RoomId, Path)),
     request_body = Invitation, responses((status = 204)))]
 pub async fn set(
@@ -43,7 +43,9 @@ pub async fn set(
     Ok(StatusCode::NO_CONTENT)
 }
 
-/// Leave a room or, as one of its owners, remove someone.
+/// Remove a member from a private room.
+///
+/// Any member may remove themselves. Only the room's owners may remove someone else.
 #[utoipa::path(delete, path = "/api/rooms/{id}/members/{email}", operation_id = "remove_member",
     params(("id" = RoomId, Path), ("email" = String, Path)), responses((status = 204)))]
 pub async fn remove(

@@ -1,4 +1,4 @@
-//! Saying things, reacting to them and finding them.
+//! Routes to post, list and search messages, and to react to them.
 
 use axum::Json;
 use axum::extract::State;
@@ -20,20 +20,23 @@ use crate::web::visible::InRoom;
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewMessage {
-    /// Markdown, up to 128 KiB.
+    /// The message's text, in Markdown, up to 128 KiB.
     body: String,
-    /// A random id makes it safe to send the message again: it is posted, and run, once.
+    /// A random UUID that makes the request safe to retry. A message with this id is posted, and acted on, only once.
     id: Option<MessageId>,
 }
 
-/// A room's messages, newest first.
+/// List a room's messages, newest first.
 #[utoipa::path(get, path = "/api/rooms/{id}/messages", operation_id = "list_messages",
     params(("id" = RoomId, Path), Paging), responses((status = 200, body = Page<Message>)))]
 pub async fn list(InRoom(person, room): InRoom, Query(paging): Query<Paging>) -> Reply<Page<Message>> {
     Ok(Json(person.messages(room.id, &paging).await??))
 }
 
-/// Post a message. A mention of @claude queues a turn, or a job in a private room with a repository, whose id is then in `dispatch_id`.
+/// Post a message.
+///
+/// A mention of `@claude` queues a turn in a session's room, or starts a job in a private room that has a repository.
+/// The response has the id of that turn or job in `dispatch_id`.
 #[utoipa::path(post, path = "/api/rooms/{id}/messages", operation_id = "post_message", params(("id" = RoomId, Path)),
     request_body = NewMessage, responses((status = 201, body = Message)))]
 pub async fn post(
@@ -56,7 +59,8 @@ pub async fn post(
         person.mention(id, room.id, &brief).await?;
         brief.request
     } else {
-        // Cleaning is for the agent. It would break a joined emoji, and some scripts.
+        // Store the text uncleaned, since it is not a request. Cleaning would break joined emoji and some writing
+        // systems.
         let body = new.body.replace("\r\n", "\n").replace('\0', "\u{fffd}");
         person.post(id, room.id, &body).await?;
         body
@@ -85,7 +89,7 @@ pub async fn react(
     set_reaction(&person, id, &emoji, true).await
 }
 
-/// Take the caller's reaction back.
+/// Remove the caller's reaction from a message.
 #[utoipa::path(delete, path = "/api/messages/{id}/reactions/{emoji}",
     params(("id" = MessageId, Path), ("emoji" = String, Path)), responses((status = 200, body = Message)))]
 pub async fn unreact(

@@ -25,7 +25,7 @@ use super::Web;
 use super::auth::COOKIE;
 use crate::problem::Problem;
 
-const DESCRIPTION: &str = "/api/openapi.json";
+const OPENAPI_PATH: &str = "/api/openapi.json";
 
 #[derive(OpenApi)]
 #[openapi(
@@ -33,10 +33,10 @@ const DESCRIPTION: &str = "/api/openapi.json";
     components(schemas(Problem, hangar_domain::api::Presence, hangar_domain::api::Setup)),
     security(("token" = []), ("cookie" = []))
 )]
-struct Description;
+struct ApiDoc;
 
-fn described() -> (Router<Web>, openapi::OpenApi) {
-    OpenApiRouter::with_openapi(Description::openapi())
+fn router_and_spec() -> (Router<Web>, openapi::OpenApi) {
+    OpenApiRouter::with_openapi(ApiDoc::openapi())
         .routes(routes!(sign_in::login))
         .routes(routes!(sign_in::logout))
         .routes(routes!(sign_in::me))
@@ -74,7 +74,7 @@ fn described() -> (Router<Web>, openapi::OpenApi) {
 }
 
 pub fn routes() -> Router<Web> {
-    let (router, mut description) = described();
+    let (router, mut description) = router_and_spec();
     let content = Content::new(Some(Ref::from_schema_name("Problem")));
     let problem =
         ResponseBuilder::new().description("An error").content("application/problem+json", content).build();
@@ -89,12 +89,12 @@ pub fn routes() -> Router<Web> {
         ("token", SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer))),
         ("cookie", SecurityScheme::ApiKey(ApiKey::Cookie(ApiKeyValue::new(COOKIE)))),
     ]);
-    router.route(DESCRIPTION, get(Json(description)))
+    router.route(OPENAPI_PATH, get(Json(description)))
 }
 
 pub fn route_list() -> Vec<String> {
-    let mut routes = vec![format!("GET {DESCRIPTION}")];
-    for (path, item) in described().1.paths.paths {
+    let mut routes = vec![format!("GET {OPENAPI_PATH}")];
+    for (path, item) in router_and_spec().1.paths.paths {
         let item = serde_json::json!(item);
         let methods = item.as_object().into_iter().flat_map(|fields| fields.keys());
         routes.extend(methods.map(|method| format!("{} {path}", method.to_uppercase())));

@@ -1,4 +1,4 @@
-//! Who created, holds and pushed what.
+//! Routes that report on branches, the audit log and model usage.
 
 use axum::Json;
 use axum::extract::RawQuery;
@@ -10,7 +10,7 @@ use utoipa::IntoParams;
 use crate::problem::{Problem, Query, Reply};
 use crate::web::auth::{Admin, SignedIn};
 
-/// Creator records and holds, by repository and name.
+/// List branches with their creators and holds, sorted by repository and name.
 #[utoipa::path(get, path = "/api/branches", params(BranchFilter, Paging),
     responses((status = 200, body = Page<Branch>)))]
 pub async fn branches(
@@ -23,7 +23,7 @@ pub async fn branches(
     Ok(Json(person.branches(&filter, &paging).await??))
 }
 
-/// The audit log, newest first. For admins.
+/// List the audit log's entries, newest first. Admins only.
 #[utoipa::path(get, path = "/api/audit", params(AuditFilter, Paging),
     responses((status = 200, body = Page<AuditEntry>)))]
 pub async fn audit(
@@ -36,7 +36,8 @@ pub async fn audit(
     Ok(Json(person.audit(&filter, &paging).await??))
 }
 
-/// A misspelt filter would otherwise answer with everything, as if everything matched.
+/// Rejects unknown query parameters. Otherwise a misspelt filter would be ignored, and everything would seem to
+/// match.
 fn refuse_unknown<Filter: IntoParams>(query: Option<String>) -> Result<(), Problem> {
     let parameters = Filter::into_params(|| None).into_iter().chain(Paging::into_params(|| None));
     let known: Vec<_> = parameters.map(|parameter| parameter.name).collect();
@@ -51,7 +52,9 @@ fn refuse_unknown<Filter: IntoParams>(query: Option<String>) -> Result<(), Probl
     }
 }
 
-/// What the model has cost. An admin gets all of it, and anyone else that of the dispatches which they may see.
+/// Report model usage and cost.
+///
+/// An admin gets all usage. Anyone else gets the usage of the dispatches that they may see.
 #[utoipa::path(get, path = "/api/usage", params(UsageFilter), responses((status = 200, body = UsageReport)))]
 pub async fn usage(
     SignedIn(person): SignedIn,

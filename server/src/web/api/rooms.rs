@@ -1,4 +1,4 @@
-//! Rooms, and following one.
+//! Routes to create and read rooms, and to stream their events.
 
 use std::time::Duration;
 
@@ -16,36 +16,36 @@ use utoipa::ToSchema;
 use crate::problem::{Body, Problem, Query, Reply};
 use crate::web::Web;
 use crate::web::auth::SignedIn;
-use crate::web::limits::{name, typed_name};
+use crate::web::limits::{name, normalise_name};
 use crate::web::stream::{self, Resume, Update};
 use crate::web::visible::InRoom;
 
-const TYPING_LASTS: Duration = Duration::from_secs(5);
+const TYPING_TTL: Duration = Duration::from_secs(5);
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewRoom {
-    /// Up to 200 characters.
+    /// The room's name, up to 200 characters.
     name: String,
-    /// A Repository's name.
+    /// The name of a Repository. If it is set, a mention of `@claude` in the room starts a job on that repository.
     repository: Option<String>,
 }
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ReadMark {
-    /// A message's number.
+    /// The `number` of the last message that the caller has read.
     number: i64,
 }
 
-/// The caller's private rooms and the session rooms that are open to them, newest first.
+/// List the caller's private rooms and the session rooms that they may read, newest first.
 #[utoipa::path(get, path = "/api/rooms", operation_id = "list_rooms", params(Paging),
     responses((status = 200, body = Page<Room>)))]
 pub async fn list(SignedIn(person): SignedIn, Query(paging): Query<Paging>) -> Reply<Page<Room>> {
     Ok(Json(person.rooms(&paging).await??))
 }
 
-/// Make a private room, with the caller as its owner.
+/// Create a private room, with the caller as its owner.
 #[utoipa::path(post, path = "/api/rooms", operation_id = "create_room", request_body = NewRoom,
     responses((status = 201, body = Room)))]
 pub async fn create(
@@ -53,7 +53,7 @@ pub async fn create(
     SignedIn(person): SignedIn,
     Body(new): Body<NewRoom>,
 ) -> Result<(StatusCode, Json<Room>), Problem> {
-    let repository = new.repository.as_deref().map(typed_name).filter(|name| !name.is_empty());
+    let repository = new.repository.as_deref().map(normalise_name).filter(|name| !name.is_empty());
     let name = name(&new.name)?;
     web.count_message(&person).await?;
     let id = person.create_room(&name, repository.as_deref()).await??;
@@ -67,10 +67,11 @@ pub async fn read(InRoom(_reader, room): InRoom) -> Json<Room> {
     Json(room)
 }
 
-/// Server-sent events, resumable with Last-Event-ID.
+/// Stream a room's events as server-sent events. Send `Last-Event-ID` to resume.
 ///
-/// `message` and `reactions` carry a Message, `dispatch` a Dispatch, `console` a ConsoleEntry, `setup` a Setup,
-/// `room` the Room and `presence` a Presence. `ended` says that the caller may no longer read the room.
+/// The `message` and `reactions` events carry a Message, `dispatch` a Dispatch, `console` a ConsoleEntry, `setup` a
+/// Setup, `room` the Room and `presence` a Presence. The `ended` event means that the caller may no longer read the
+/// room.
 #[utoipa::path(get, path = "/api/rooms/{id}/events", params(("id" = RoomId, Path), Resume),
     responses((status = 200, body = String, content_type = "text/event-stream")))]
 pub async fn events(
@@ -109,6 +110,6 @@ pub async fn mark_read(
 /// Show the caller as typing for five seconds.
 #[utoipa::path(post, path = "/api/rooms/{id}/typing", params(("id" = RoomId, Path)), responses((status = 204)))]
 pub async fn typing(InRoom(person, room): InRoom) -> Result<StatusCode, Problem> {
-    person.be_typing(room.id, TYPING_LASTS).await?;
+    person.be_typing(room.id, TYPING_TTL).await?;
     Ok(StatusCode::NO_CONTENT)
 }

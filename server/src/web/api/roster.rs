@@ -1,4 +1,4 @@
-//! Who is admitted to this install.
+//! Routes to manage the roster, which is the list of people who may use this installation.
 
 use axum::Json;
 use axum::http::StatusCode;
@@ -19,7 +19,7 @@ pub struct Admission {
     role: Role,
 }
 
-/// The roster, by address.
+/// List the people on the roster, sorted by email address.
 #[utoipa::path(get, path = "/api/roster", operation_id = "list_roster", params(RosterFilter, Paging),
     responses((status = 200, body = Page<RosterEntry>)))]
 pub async fn list(
@@ -30,7 +30,7 @@ pub async fn list(
     Ok(Json(person.roster(&filter.q, &paging).await??))
 }
 
-/// Add someone, or change their role. For admins.
+/// Add someone to the roster, or change their role. Admins only.
 #[utoipa::path(post, path = "/api/roster", operation_id = "set_role", request_body = Admission, responses((status = 204)))]
 pub async fn set(
     SignedIn(person): SignedIn,
@@ -40,7 +40,9 @@ pub async fn set(
     Ok(StatusCode::NO_CONTENT)
 }
 
-/// Remove someone, which ends their sign-ins, tokens, streams and sessions. For admins.
+/// Remove someone from the roster. Admins only.
+///
+/// This ends their sign-ins, tokens, event streams and sessions.
 #[utoipa::path(delete, path = "/api/roster/{email}", operation_id = "remove_person", params(("email" = String, Path)),
     responses((status = 204)))]
 pub async fn remove(SignedIn(person): SignedIn, Path(email): Path<Email>) -> Result<StatusCode, Problem> {

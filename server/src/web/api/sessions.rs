@@ -1,4 +1,4 @@
-//! Opening, reading and closing sessions, and proposing their work.
+//! Routes to open, read and close sessions, and to open their pull requests.
 
 use std::time::Duration;
 
@@ -17,41 +17,42 @@ use utoipa::ToSchema;
 use crate::problem::{Body, Path, Problem, Query, Reply};
 use crate::web::Web;
 use crate::web::auth::SignedIn;
-use crate::web::limits::{optional_name, typed_name};
+use crate::web::limits::{normalise_name, optional_name};
 
-const FORGE_PATIENCE: Duration = Duration::from_secs(30);
+const FORGE_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewSession {
-    /// A Repository's name.
+    /// The name of the Repository to work on.
     repository: String,
-    /// If absent, a new branch under hangar/session/.
+    /// The branch to work on. The default is a new branch under `hangar/session/`.
     branch: Option<String>,
-    /// If absent, the Repository's default branch.
+    /// The branch to start from. The default is the Repository's default branch.
     base_branch: Option<String>,
-    /// For admins: use the branch although it is someone else's.
+    /// Use the branch even if it belongs to someone else. Admins only.
     take_branch: Option<bool>,
-    /// Up to 200 characters.
+    /// The session's title, up to 200 characters.
     title: Option<String>,
-    /// The name of a companion on someone's own machine. If absent, a sandbox pod.
+    /// The name of a companion that will run the session on someone's own machine. By default it runs in a sandbox
+    /// pod.
     companion: Option<String>,
 }
 
 impl NewSession {
     fn checked(self) -> Result<SessionRequest, Cause> {
         Ok(SessionRequest {
-            repository: typed_name(&self.repository),
+            repository: normalise_name(&self.repository),
             branch: optional(&self.branch, "InvalidBranch")?,
             base_branch: optional(&self.base_branch, "InvalidBranch")?,
             take_branch: self.take_branch.unwrap_or_default(),
             title: optional_name(&self.title.unwrap_or_default(), "InvalidTitle")?,
-            companion: self.companion.as_deref().map(typed_name).filter(|name| !name.is_empty()),
+            companion: self.companion.as_deref().map(normalise_name).filter(|name| !name.is_empty()),
         })
     }
 }
 
-/// The Repositories that the caller may use.
+/// List the Repositories that the caller may use.
 #[utoipa::path(get, path = "/api/repositories", params(Paging), responses((status = 200, body = Page<Repository>)))]
 pub async fn repositories(
     SignedIn(person): SignedIn,
@@ -60,14 +61,16 @@ pub async fn repositories(
     Ok(Json(person.repositories(&paging).await??))
 }
 
-/// Sessions, open and closed, newest first.
+/// List open and closed sessions, newest first.
 #[utoipa::path(get, path = "/api/sessions", operation_id = "list_sessions", params(Paging),
     responses((status = 200, body = Page<Session>)))]
 pub async fn list(SignedIn(person): SignedIn, Query(paging): Query<Paging>) -> Reply<Page<Session>> {
     Ok(Json(person.sessions(&paging).await??))
 }
 
-/// Open a session. A refusal about a branch is 409, or 403 where it takes an admin.
+/// Open a session.
+///
+/// If the branch is refused, the status is 409, or 403 if the request needs an admin.
 #[utoipa::path(post, path = "/api/sessions", operation_id = "open_session", request_body = NewSession,
     responses((status = 201, body = Session)))]
 pub async fn open(
@@ -77,9 +80,10 @@ pub async fn open(
 ) -> Result<(StatusCode, Json<Session>), Problem> {
     web.count_message(&person).await?;
     let id = person.open_session(&new.checked()?).await??;
-    // So that no push of the last holder lands after this answer. The sandbox waits for that in any case.
+    // Wait for any push in flight from the branch's previous holder, so that none lands after this response. If the
+    // wait times out, the sandbox still waits for that push.
     let started = Instant::now();
-    while person.awaits_push(id).await? && started.elapsed() < FORGE_PATIENCE {
+    while person.awaits_push(id).await? && started.elapsed() < FORGE_TIMEOUT {
         sleep(Duration::from_millis(100)).await;
     }
     Ok((StatusCode::CREATED, find(&person, id).await?))
@@ -92,7 +96,9 @@ pub async fn read(SignedIn(person): SignedIn, Path(id): Path<SessionId>) -> Repl
     find(&person, id).await
 }
 
-/// Close a session: its sandbox ends, its dispatches are cancelled, and its branch is free.
+/// Close a session.
+///
+/// This ends its sandbox, cancels its dispatches and releases its branch.
 #[utoipa::path(delete, path = "/api/sessions/{id}", operation_id = "close_session", params(("id" = SessionId, Path)),
     responses((status = 204)))]
 pub async fn close(SignedIn(person): SignedIn, Path(id): Path<SessionId>) -> Result<StatusCode, Problem> {
@@ -100,8 +106,10 @@ pub async fn close(SignedIn(person): SignedIn, Path(id): Path<SessionId>) -> Res
     Ok(StatusCode::NO_CONTENT)
 }
 
-/// Open a draft pull request for a session's branch, unless it has one. If the forge has not answered within
-/// 30 seconds, the answer is 202, and the room is told later.
+/// Open a draft pull request for a session's branch, unless it already has one.
+///
+/// If the forge has not answered within 30 seconds, the status is 202, and the result is posted in the session's room
+/// later.
 #[utoipa::path(post, path = "/api/sessions/{id}/pull-request", operation_id = "open_pull_request", params(("id" = SessionId, Path)),
     responses((status = 200, body = Session), (status = 202, body = Session)))]
 pub async fn pull_request(
@@ -117,7 +125,7 @@ pub async fn pull_request(
                 return Err(Problem::new("PullRequestFailed", why));
             }
             TaskState { ended: true, .. } => break StatusCode::OK,
-            _ if started.elapsed() > FORGE_PATIENCE => break StatusCode::ACCEPTED,
+            _ if started.elapsed() > FORGE_TIMEOUT => break StatusCode::ACCEPTED,
             _ => sleep(Duration::from_millis(200)).await,
         }
     };

@@ -1,4 +1,4 @@
-//! Signing in with no password, and out.
+//! Routes for trusted login, signing out and reading the caller's identity.
 
 use axum::Json;
 use axum::extract::State;
@@ -20,7 +20,7 @@ pub struct Login {
     email: Email,
 }
 
-/// Sign in with no password. Only under HANGAR_TRUSTED_LOGIN.
+/// Sign in with no password. This works only if the server runs with `HANGAR_TRUSTED_LOGIN`.
 #[utoipa::path(post, path = "/api/login", request_body = Login, security(()), responses((status = 200, body = Identity)))]
 pub async fn login(
     State(web): State<Web>,
@@ -34,13 +34,13 @@ pub async fn login(
     Ok((cookies, Json(person.identity().clone())))
 }
 
-/// End this sign-in.
+/// Sign out, which ends the sign-in in the request's cookie.
 #[utoipa::path(post, path = "/api/logout", security(()), responses((status = 204)))]
 pub async fn logout(State(web): State<Web>, cookies: CookieJar) -> Result<(StatusCode, CookieJar), Problem> {
     Ok((StatusCode::NO_CONTENT, web.sign_out(cookies).await?))
 }
 
-/// Who is signed in.
+/// Read the caller's identity.
 #[utoipa::path(get, path = "/api/me", responses((status = 200, body = Identity)))]
 pub async fn me(SignedIn(person): SignedIn) -> Json<Identity> {
     Json(person.identity().clone())

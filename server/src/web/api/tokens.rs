@@ -1,4 +1,4 @@
-//! Personal tokens.
+//! Routes to manage personal API tokens.
 
 use axum::Json;
 use axum::http::StatusCode;
@@ -13,33 +13,36 @@ use crate::web::auth::SignedIn;
 use crate::web::limits::name;
 
 const DEFAULT_DAYS: u16 = 30;
-/// A token outlives its person's groups, which are read only when they sign in.
+/// Tokens must expire, because a person's groups are read only at sign-in. A token keeps working after its owner has
+/// left a group.
 const MAX_DAYS: u16 = 90;
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewToken {
     name: String,
-    /// From 1 to 90. The default is 30.
+    /// The token's lifetime in days, from 1 to 90. The default is 30.
     expires_in_days: Option<u16>,
 }
 
 #[derive(Serialize, ToSchema)]
 pub struct IssuedToken {
-    /// Send it as `Authorization: Bearer`. It is never shown again.
+    /// The token to send as `Authorization: Bearer`. It is returned only this once.
     token: String,
     #[serde(flatten)]
     record: Token,
 }
 
-/// The caller's tokens, newest first.
+/// List the caller's personal tokens, newest first.
 #[utoipa::path(get, path = "/api/tokens", operation_id = "list_tokens", params(Paging),
     responses((status = 200, body = Page<Token>)))]
 pub async fn list(SignedIn(person): SignedIn, Query(paging): Query<Paging>) -> Reply<Page<Token>> {
     Ok(Json(person.tokens(&paging).await??))
 }
 
-/// Make a token. It takes a sign-in, or a token could renew itself for ever.
+/// Create a personal token.
+///
+/// This requires a sign-in cookie, because a token that could create tokens could renew itself forever.
 #[utoipa::path(post, path = "/api/tokens", operation_id = "create_token", request_body = NewToken,
     responses((status = 201, body = IssuedToken)))]
 pub async fn create(

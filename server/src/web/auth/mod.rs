@@ -1,4 +1,4 @@
-//! Who a request is from.
+//! Authentication: finds out who sent a request, and signs people in and out.
 
 mod claims;
 mod flow;
@@ -25,7 +25,7 @@ use crate::problem::Problem;
 pub const COOKIE: &str = "hangar_sign_in";
 const LIFETIME: Duration = Duration::from_secs(12 * 60 * 60);
 
-/// A handler's only way to a person's data.
+/// Extracts the authenticated caller. This is the only way for a handler to reach a person's data.
 pub struct SignedIn(pub Person);
 
 impl FromRequestParts<Web> for SignedIn {
@@ -37,7 +37,8 @@ impl FromRequestParts<Web> for SignedIn {
     }
 }
 
-/// For what row-level security would show a member as empty, which is safe but misleading.
+/// Extracts the caller, and refuses anyone but an admin. Without it, row-level security would give a member an empty
+/// result, which is safe but misleading.
 pub struct Admin(pub Person);
 
 impl FromRequestParts<Web> for Admin {
@@ -57,7 +58,8 @@ fn not_signed_in() -> Problem {
 }
 
 impl Web {
-    /// A proxy in front may add a bearer token of its own, which is none of ours.
+    /// Finds the request's personal token, or else its sign-in cookie. Any other bearer token is ignored, because a
+    /// reverse proxy may add one of its own.
     fn proof(&self, headers: &HeaderMap) -> Option<Proof> {
         let bearer = headers.typed_get::<Authorization<Bearer>>();
         match bearer.and_then(|bearer| PersonalToken::recognise(bearer.token())) {
@@ -70,12 +72,13 @@ impl Web {
         cookies.get(&self.cookie_name(COOKIE)).map(|cookie| cookie.value().into())
     }
 
-    /// The prefix keeps a neighbouring host from planting the cookie. Browsers take it over TLS only.
+    /// Adds the `__Host-` prefix, which stops a sibling subdomain from setting the cookie. Browsers accept that
+    /// prefix only over TLS.
     fn cookie_name(&self, name: &str) -> String {
         format!("{}{name}", if self.behind_tls { "__Host-" } else { "" })
     }
 
-    /// With no lifetime, it removes the cookie.
+    /// Builds a cookie. A `lifetime` of zero removes the cookie from the browser.
     fn cookie(&self, name: &str, value: &str, lifetime: Duration) -> Cookie<'static> {
         Cookie::build((self.cookie_name(name), value.to_owned()))
             .path("/")

@@ -1,11 +1,11 @@
-//! The roster, branches and holds, and the audit log.
+//! The pages for the roster, for branches and their holds, and for the audit log.
 
 use askama::Template;
 use hangar_domain::api::{
     AuditEntry, AuditFilter, Branch, BranchFilter, Identity, Paging, Role, RosterEntry, RosterFilter,
 };
 
-use super::shell::{Shell, Shown};
+use super::shell::{PageResult, Shell};
 use super::view;
 use crate::problem::Query;
 use crate::web::auth::{Admin, SignedIn};
@@ -23,10 +23,14 @@ pub async fn roster(
     Admin(person): Admin,
     Query(filter): Query<RosterFilter>,
     Query(paging): Query<Paging>,
-) -> Shown {
+) -> PageResult {
     let page = person.roster(&filter.q, &paging).await??;
     shell
-        .around(&person, "Roster", Roster { filter, next: shell.next_page(&page.next), people: page.items })
+        .render_page(
+            &person,
+            "Roster",
+            Roster { filter, next: shell.next_page(&page.next), people: page.items },
+        )
         .await
 }
 
@@ -44,11 +48,11 @@ pub async fn branches(
     SignedIn(person): SignedIn,
     Query(filter): Query<BranchFilter>,
     Query(paging): Query<Paging>,
-) -> Shown {
+) -> PageResult {
     let page = person.branches(&filter, &paging).await??;
     let main =
         Branches { me: person.identity(), filter, next: shell.next_page(&page.next), branches: page.items };
-    shell.around(&person, "Branches", main).await
+    shell.render_page(&person, "Branches", main).await
 }
 
 #[derive(Template)]
@@ -56,8 +60,8 @@ pub async fn branches(
 struct Audit {
     filter: AuditFilter,
     entries: Vec<AuditEntry>,
-    /// What is wrong with the filter, shown beside it.
-    mistake: Option<String>,
+    /// Why the filter is invalid. The page shows this beside the filter's form.
+    filter_error: Option<String>,
     next: Option<String>,
 }
 
@@ -66,10 +70,12 @@ pub async fn audit(
     Admin(person): Admin,
     Query(filter): Query<AuditFilter>,
     Query(paging): Query<Paging>,
-) -> Shown {
+) -> PageResult {
     let main = match person.audit(&filter, &paging).await? {
-        Ok(page) => Audit { filter, next: shell.next_page(&page.next), entries: page.items, mistake: None },
-        Err(cause) => Audit { filter, next: None, entries: Vec::new(), mistake: Some(cause.message) },
+        Ok(page) => {
+            Audit { filter, next: shell.next_page(&page.next), entries: page.items, filter_error: None }
+        }
+        Err(cause) => Audit { filter, next: None, entries: Vec::new(), filter_error: Some(cause.message) },
     };
-    shell.around(&person, "Audit log", main).await
+    shell.render_page(&person, "Audit log", main).await
 }

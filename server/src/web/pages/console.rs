@@ -1,4 +1,4 @@
-//! One turn's console.
+//! Renders one turn's console.
 
 use askama::Template;
 use axum::response::Html;
@@ -8,7 +8,7 @@ use hangar_domain::ids::DispatchId;
 use hangar_domain::outcome::DispatchPhase;
 use hangar_store::app::Person;
 
-use super::shell::Shown;
+use super::shell::PageResult;
 use super::view;
 use crate::problem::{Path, Problem, Query};
 use crate::render::{Call, markdown, patch};
@@ -23,8 +23,9 @@ struct Turn<'a> {
     dispatch: &'a Dispatch,
     /// Newest first.
     entries: Vec<ConsoleEntry>,
+    /// The cursor for the page of earlier entries, if there are any.
     earlier: Option<String>,
-    /// Only the entries, to go above those that the page has.
+    /// True to render only the entries, which a script inserts above those that are already on the page.
     continued: bool,
 }
 
@@ -58,7 +59,7 @@ pub async fn turn(
     SignedIn(person): SignedIn,
     Path(id): Path<DispatchId>,
     Query(paging): Query<Paging>,
-) -> Shown {
+) -> PageResult {
     let dispatch = person.dispatch(id).await?.ok_or_else(|| Problem::no_such("dispatch"))?;
     Ok(Html(render(&person, &dispatch, paging.cursor).await?))
 }

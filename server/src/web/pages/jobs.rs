@@ -1,4 +1,4 @@
-//! The jobs, and the form for a new one.
+//! The list of jobs, and the form for a new job.
 
 use askama::Template;
 use axum::response::Redirect;
@@ -7,7 +7,7 @@ use hangar_domain::brief::title;
 use hangar_domain::ids::DispatchId;
 
 use super::lobby::MAX_CHOICES;
-use super::shell::{Shell, Shown};
+use super::shell::{PageResult, Shell};
 use super::view;
 use crate::problem::{Path, Problem, Query};
 use crate::web::auth::SignedIn;
@@ -20,10 +20,10 @@ struct Jobs<'a> {
     next: Option<String>,
 }
 
-pub async fn list(shell: Shell, SignedIn(person): SignedIn, Query(paging): Query<Paging>) -> Shown {
+pub async fn list(shell: Shell, SignedIn(person): SignedIn, Query(paging): Query<Paging>) -> PageResult {
     let page = person.jobs(&paging).await??;
     shell
-        .around(
+        .render_page(
             &person,
             "Jobs",
             Jobs { me: person.identity(), next: shell.next_page(&page.next), jobs: page.items },
@@ -38,13 +38,17 @@ struct Form {
     is_admin: bool,
 }
 
-pub async fn form(shell: Shell, SignedIn(person): SignedIn) -> Shown {
+pub async fn form(shell: Shell, SignedIn(person): SignedIn) -> PageResult {
     let repositories = person.repositories(&Paging::first(MAX_CHOICES)).await??.items;
-    shell.around(&person, "New job", Form { repositories, is_admin: person.identity().is_admin() }).await
+    shell.render_page(&person, "New job", Form { repositories, is_admin: person.identity().is_admin() }).await
 }
 
-/// The address that pull requests and commits carry. It does not tell an outsider which room that is.
-pub async fn one(SignedIn(person): SignedIn, Path(id): Path<DispatchId>) -> Result<Redirect, Problem> {
+/// Redirects to a job's room. Pull requests and commits link to this URL, so that they do not reveal the room to
+/// outsiders.
+pub async fn redirect_to_room(
+    SignedIn(person): SignedIn,
+    Path(id): Path<DispatchId>,
+) -> Result<Redirect, Problem> {
     let job = person.dispatch(id).await?.ok_or_else(|| Problem::no_such("job, or it is not open to you"))?;
     Ok(Redirect::to(&format!("/rooms/{}?turn={id}", job.room_id)))
 }

@@ -1,14 +1,15 @@
-//! The pages that belong to no room.
+//! The pages outside any room: the list of rooms, the forms for new ones, search, tokens and companions.
 
 use askama::Template;
 use hangar_domain::api::{Companion, Identity, Message, Paging, Repository, Room, Search, Token};
 
-use super::shell::{Shell, Shown};
+use super::shell::{PageResult, Shell};
 use super::view;
 use crate::problem::Query;
 use crate::render::markdown;
 use crate::web::auth::SignedIn;
 
+/// The most items to load for a dropdown or for a list that has no paging.
 pub const MAX_CHOICES: u16 = 500;
 
 #[derive(Template)]
@@ -18,9 +19,11 @@ struct Home {
     next: Option<String>,
 }
 
-pub async fn home(shell: Shell, SignedIn(person): SignedIn, Query(paging): Query<Paging>) -> Shown {
+pub async fn home(shell: Shell, SignedIn(person): SignedIn, Query(paging): Query<Paging>) -> PageResult {
     let page = person.rooms(&paging).await??;
-    shell.around(&person, "All rooms", Home { next: shell.next_page(&page.next), rooms: page.items }).await
+    shell
+        .render_page(&person, "All rooms", Home { next: shell.next_page(&page.next), rooms: page.items })
+        .await
 }
 
 #[derive(Template)]
@@ -31,11 +34,11 @@ struct NewSession {
     is_admin: bool,
 }
 
-pub async fn new_session(shell: Shell, SignedIn(person): SignedIn) -> Shown {
+pub async fn new_session(shell: Shell, SignedIn(person): SignedIn) -> PageResult {
     let repositories = person.repositories(&Paging::first(MAX_CHOICES)).await??.items;
     let companions = person.companions(&Paging::first(MAX_CHOICES)).await??.items;
     shell
-        .around(
+        .render_page(
             &person,
             "New session",
             NewSession { repositories, companions, is_admin: person.identity().is_admin() },
@@ -49,14 +52,14 @@ struct NewRoom {
     repositories: Vec<Repository>,
 }
 
-pub async fn new_room(shell: Shell, SignedIn(person): SignedIn) -> Shown {
+pub async fn new_room(shell: Shell, SignedIn(person): SignedIn) -> PageResult {
     let repositories = person.repositories(&Paging::first(MAX_CHOICES)).await??.items;
-    shell.around(&person, "New room", NewRoom { repositories }).await
+    shell.render_page(&person, "New room", NewRoom { repositories }).await
 }
 
 #[derive(Template)]
 #[template(path = "lobby/search.html")]
-struct Found<'a> {
+struct SearchResults<'a> {
     words: &'a str,
     messages: Vec<Message>,
     next: Option<String>,
@@ -67,13 +70,13 @@ pub async fn search(
     SignedIn(person): SignedIn,
     Query(search): Query<Search>,
     Query(paging): Query<Paging>,
-) -> Shown {
-    let mut found = Found { words: search.q.trim(), messages: Vec::new(), next: None };
-    if !found.words.is_empty() {
+) -> PageResult {
+    let mut results = SearchResults { words: search.q.trim(), messages: Vec::new(), next: None };
+    if !results.words.is_empty() {
         let page = person.search(&search, &paging).await??;
-        (found.next, found.messages) = (shell.next_page(&page.next), page.items);
+        (results.next, results.messages) = (shell.next_page(&page.next), page.items);
     }
-    shell.around(&person, "Search", found).await
+    shell.render_page(&person, "Search", results).await
 }
 
 #[derive(Template)]
@@ -83,9 +86,9 @@ struct Tokens {
     now: jiff::Timestamp,
 }
 
-pub async fn tokens(shell: Shell, SignedIn(person): SignedIn) -> Shown {
+pub async fn tokens(shell: Shell, SignedIn(person): SignedIn) -> PageResult {
     let tokens = person.tokens(&Paging::first(MAX_CHOICES)).await??.items;
-    shell.around(&person, "API tokens", Tokens { tokens, now: jiff::Timestamp::now() }).await
+    shell.render_page(&person, "API tokens", Tokens { tokens, now: jiff::Timestamp::now() }).await
 }
 
 #[derive(Template)]
@@ -95,7 +98,7 @@ struct Companions<'a> {
     companions: Vec<Companion>,
 }
 
-pub async fn companions(shell: Shell, SignedIn(person): SignedIn) -> Shown {
+pub async fn companions(shell: Shell, SignedIn(person): SignedIn) -> PageResult {
     let companions = person.companions(&Paging::first(MAX_CHOICES)).await??.items;
-    shell.around(&person, "Companions", Companions { me: person.identity(), companions }).await
+    shell.render_page(&person, "Companions", Companions { me: person.identity(), companions }).await
 }

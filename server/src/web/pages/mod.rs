@@ -1,4 +1,5 @@
-//! Pages, and the fragments of them that scripts fetch. They only read: every change goes through the API.
+//! HTML pages, and the fragments that scripts fetch to update them. They only read: every change goes through the
+//! API.
 
 mod admin;
 mod assets;
@@ -11,11 +12,11 @@ mod usage;
 mod view;
 
 use axum::routing::{MethodRouter, get};
-pub use shell::explain_problems;
+pub use shell::render_error_pages;
 
 use super::{Web, auth};
 
-pub fn table() -> Vec<(&'static str, MethodRouter<Web>)> {
+pub fn route_table() -> Vec<(&'static str, MethodRouter<Web>)> {
     vec![
         ("/", get(lobby::home)),
         ("/assets/{name}", get(assets::asset)),
@@ -25,7 +26,7 @@ pub fn table() -> Vec<(&'static str, MethodRouter<Web>)> {
         ("/new/room", get(lobby::new_room)),
         ("/new/job", get(jobs::form)),
         ("/jobs", get(jobs::list)),
-        ("/jobs/{id}", get(jobs::one)),
+        ("/jobs/{id}", get(jobs::redirect_to_room)),
         ("/search", get(lobby::search)),
         ("/companions", get(lobby::companions)),
         ("/tokens", get(lobby::tokens)),

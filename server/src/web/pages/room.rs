@@ -1,4 +1,4 @@
-//! A room's page, and the fragments that keep it current. A script puts each in place by its id.
+//! A room's page, and the fragments that keep it up to date. A script puts each fragment in place by its element id.
 
 use askama::Template;
 use axum::extract::State;
@@ -13,7 +13,7 @@ use hangar_domain::forge::Forge;
 use hangar_domain::ids::DispatchId;
 use hangar_domain::outcome::DispatchPhase;
 
-use super::shell::{Shell, Shown};
+use super::shell::{PageResult, Shell};
 use super::{console, view};
 use crate::problem::{Problem, Query};
 use crate::render::markdown;
@@ -29,14 +29,14 @@ struct RoomPage<'a> {
     me: &'a Identity,
     room: &'a Room,
     history: Page<Message>,
-    /// It ends at a message that a search found, and does not follow the room.
-    in_the_past: bool,
+    /// True if the page shows older messages, as for a search result. Such a page gets no live updates.
+    is_historical: bool,
     console: Option<String>,
     setup: Setup,
 }
 
 #[derive(serde::Deserialize)]
-pub struct Chosen {
+pub struct TurnQuery {
     turn: Option<DispatchId>,
 }
 
@@ -44,11 +44,11 @@ pub async fn page(
     shell: Shell,
     InRoom(person, room): InRoom,
     Query(paging): Query<Paging>,
-    Query(chosen): Query<Chosen>,
-) -> Shown {
-    // These are read after the room, so that the stream from its last event misses nothing.
+    Query(query): Query<TurnQuery>,
+) -> PageResult {
+    // Everything below is read after the room, so a stream that starts from `room.last_event` misses no change.
     let history = person.messages(room.id, &paging).await??;
-    let dispatch = match (chosen.turn, &room.session) {
+    let dispatch = match (query.turn, &room.session) {
         (Some(id), _) => person.dispatch(id).await?.filter(|dispatch| dispatch.room_id == room.id),
         (None, Some(session)) => person.current_dispatch(session.id).await?,
         (None, None) if room.repository.is_some() => person.latest_job(room.id).await?,
@@ -65,11 +65,11 @@ pub async fn page(
         me: person.identity(),
         room: &room,
         history,
-        in_the_past: paging.cursor.is_some(),
+        is_historical: paging.cursor.is_some(),
         console,
         setup,
     };
-    shell.around(&person, &room.name, main).await
+    shell.render_page(&person, &room.name, main).await
 }
 
 #[derive(Template)]
@@ -80,7 +80,7 @@ struct History<'a> {
     history: Page<Message>,
 }
 
-pub async fn history(InRoom(person, room): InRoom, Query(paging): Query<Paging>) -> Shown {
+pub async fn history(InRoom(person, room): InRoom, Query(paging): Query<Paging>) -> PageResult {
     let history = person.messages(room.id, &paging).await??;
     Ok(Html(History { me: person.identity(), room: &room, history }.render()?))
 }
@@ -95,7 +95,7 @@ struct Members<'a> {
     next: Option<String>,
 }
 
-pub async fn members(shell: Shell, InRoom(person, room): InRoom, Query(paging): Query<Paging>) -> Shown {
+pub async fn members(shell: Shell, InRoom(person, room): InRoom, Query(paging): Query<Paging>) -> PageResult {
     let page = person.members(room.id, &paging).await??;
     let roster = person.roster("", &Paging::first(MAX_NAMES)).await??.items;
     let main = Members {
@@ -105,7 +105,7 @@ pub async fn members(shell: Shell, InRoom(person, room): InRoom, Query(paging): 
         members: page.items,
         roster,
     };
-    shell.around(&person, &room.name, main).await
+    shell.render_page(&person, &room.name, main).await
 }
 
 #[derive(Template)]
@@ -148,11 +148,11 @@ pub async fn events(
     Query(resume): Query<Resume>,
 ) -> Result<Response, Problem> {
     let me = person.identity().clone();
-    // A script cannot see a comment.
-    let beat = KeepAlive::new().event(Event::default().event("beat").data("{}"));
-    stream::open(web, person, room, (&headers, resume), beat, move |update| {
+    // The keep-alive is a real event, because scripts cannot see the comment lines that are sent by default.
+    let heartbeat = KeepAlive::new().event(Event::default().event("beat").data("{}"));
+    stream::open(web, person, room, (&headers, resume), heartbeat, move |update| {
         let (kind, html) = fragment(&me, update)?;
-        // As JSON, since an event's data cannot hold a carriage return.
+        // The HTML is sent as a JSON string, because an event's data cannot contain a carriage return.
         Ok(Event::default().event(kind).data(serde_json::json!(html).to_string()))
     })
 }

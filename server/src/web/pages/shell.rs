@@ -1,4 +1,4 @@
-//! What surrounds every page, and the two pages that stand in for others: signing in, and an error.
+//! The layout around every page, and the two pages that can replace any other: the sign-in page and the error page.
 
 use askama::Template;
 use axum::extract::{FromRequestParts, Request, State};
@@ -14,8 +14,9 @@ use crate::problem::Problem;
 use crate::web::Web;
 use crate::web::auth::{SignedIn, local_path};
 
-pub type Shown = Result<Html<String>, Problem>;
+pub type PageResult = Result<Html<String>, Problem>;
 
+/// Extracts what a handler needs to render its page inside the common layout.
 pub struct Shell {
     trusted_login: bool,
     uri: Uri,
@@ -41,13 +42,13 @@ struct App<'a> {
 }
 
 impl Shell {
-    pub async fn around(&self, person: &Person, title: &str, main: impl Template) -> Shown {
+    pub async fn render_page(&self, person: &Person, title: &str, main: impl Template) -> PageResult {
         let (main, overview) = (main.render()?, person.overview().await?);
         let (trusted_login, path) = (self.trusted_login, self.uri.path());
         Ok(Html(App { title, trusted_login, path, me: person.identity(), overview, main }.render()?))
     }
 
-    /// This page's address, with the same filters, from a cursor on.
+    /// Returns the link to the next page, with the same filters as this one. Returns `None` if there is no cursor.
     pub fn next_page(&self, cursor: &Option<String>) -> Option<String> {
         let pairs = url::form_urlencoded::parse(self.uri.query().unwrap_or_default().as_bytes());
         let mut query = url::form_urlencoded::Serializer::new(String::new());
@@ -64,39 +65,39 @@ struct Sidebar {
     overview: Overview,
 }
 
-pub async fn overview(SignedIn(person): SignedIn) -> Shown {
+pub async fn overview(SignedIn(person): SignedIn) -> PageResult {
     Ok(Html(Sidebar { overview: person.overview().await? }.render()?))
 }
 
 #[derive(Template)]
 #[template(path = "shell/door.html")]
-struct Door<'a> {
+struct SignInOrErrorPage<'a> {
     title: &'a str,
     trusted_login: bool,
     has_provider: bool,
     next: &'a str,
-    /// With none, it is the sign-in page.
+    /// The error to show. `None` shows the sign-in page.
     problem: Option<&'a Problem>,
 }
 
-/// Where a person and not a program is asking, shows a problem as a page. One that needs a sign-in gives the
-/// sign-in page, at its own address.
-pub async fn explain_problems(State(web): State<Web>, request: Request, next: Next) -> Response {
+/// Middleware that renders a [`Problem`] as an HTML page, except on API and fragment routes. A 401 becomes the
+/// sign-in page, which is served at the requested URL without a redirect.
+pub async fn render_error_pages(State(web): State<Web>, request: Request, next: Next) -> Response {
     let uri = request.uri().clone();
     let response = next.run(request).await;
-    let for_people = !["/api/", "/parts/"].iter().any(|prefix| uri.path().starts_with(prefix));
-    let Some(problem) = response.extensions().get::<Problem>().filter(|_| for_people) else {
+    let is_page = !["/api/", "/parts/"].iter().any(|prefix| uri.path().starts_with(prefix));
+    let Some(problem) = response.extensions().get::<Problem>().filter(|_| is_page) else {
         return response;
     };
     let problem = Some(problem).filter(|_| response.status() != StatusCode::UNAUTHORIZED);
-    let door = Door {
+    let template = SignInOrErrorPage {
         title: problem.map_or("Sign in", |problem| problem.title),
         trusted_login: web.trusted_login,
         has_provider: web.provider.is_some(),
         next: local_path(uri.path_and_query().map_or("/", |target| target.as_str())),
         problem,
     };
-    let Ok(page) = door.render() else { return response };
+    let Ok(page) = template.render() else { return response };
     let (mut head, _) = response.into_parts();
     head.headers.remove("content-type");
     head.headers.remove("content-length");

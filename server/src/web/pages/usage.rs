@@ -1,9 +1,9 @@
-//! Charts of what the model has cost.
+//! The usage page, which charts the model's cost.
 
 use askama::Template;
 use hangar_domain::api::{Spent, UsageFilter, UsageReport};
 
-use super::shell::{Shell, Shown};
+use super::shell::{PageResult, Shell};
 use super::view;
 use crate::problem::Query;
 use crate::web::auth::SignedIn;
@@ -16,15 +16,18 @@ struct Usage {
     is_admin: bool,
 }
 
-fn total(list: &[Spent]) -> f64 {
+fn total_cost(list: &[Spent]) -> f64 {
     list.iter().fold(0.0, |sum, spent| sum + spent.cost_usd)
 }
 
-fn most(list: &[Spent]) -> f64 {
-    list.iter().fold(f64::MIN_POSITIVE, |most, spent| most.max(spent.cost_usd))
+/// Returns the highest cost in the list. It is never zero, so a chart can divide by it.
+fn max_cost(list: &[Spent]) -> f64 {
+    list.iter().fold(f64::MIN_POSITIVE, |highest, spent| highest.max(spent.cost_usd))
 }
 
-pub async fn page(shell: Shell, SignedIn(person): SignedIn, Query(filter): Query<UsageFilter>) -> Shown {
+pub async fn page(shell: Shell, SignedIn(person): SignedIn, Query(filter): Query<UsageFilter>) -> PageResult {
     let report = person.usage(&filter).await??;
-    shell.around(&person, "Usage", Usage { filter, report, is_admin: person.identity().is_admin() }).await
+    shell
+        .render_page(&person, "Usage", Usage { filter, report, is_admin: person.identity().is_admin() })
+        .await
 }

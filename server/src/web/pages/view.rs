@@ -1,4 +1,4 @@
-//! Small things that templates ask for.
+//! Formatting helpers for templates.
 
 use hangar_domain::api::{AuditEntry, AuthorKind, Message};
 use hangar_domain::outcome::{DispatchPhase, Usage};
@@ -6,12 +6,12 @@ use jiff::Timestamp;
 
 const HUES: usize = 8;
 
-/// A script turns it into the reader's own time.
+/// Renders a `<time>` element in UTC, which a script converts to the reader's time zone.
 pub fn time(at: &Timestamp) -> String {
     format!("<time datetime=\"{at:.0}\">{}</time>", at.strftime("%F %R UTC"))
 }
 
-/// A class that gives someone the same colour everywhere.
+/// Returns the CSS class for a person's colour, which is the same on every page.
 pub fn hue(name: &str) -> String {
     format!("hue-{}", name.bytes().map(usize::from).sum::<usize>() % HUES)
 }
@@ -36,7 +36,7 @@ pub fn short(commit: &str) -> String {
     format!("{commit:.7}")
 }
 
-/// Its number, which ends its address on every forge.
+/// Returns a pull request's number, as in `#12`. On every forge, the number is the last segment of the URL.
 pub fn pull_request(url: &str) -> String {
     format!("#{}", url.rsplit('/').next().unwrap_or_default())
 }

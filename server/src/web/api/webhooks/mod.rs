@@ -1,4 +1,5 @@
-//! A forge's webhooks. A signature shows only that the forge sent one: the gateway then asks who may do what.
+//! Receives webhooks from a forge. A signature proves only that the forge sent the webhook. The gateway later asks
+//! the forge whether the sender may start a job.
 
 mod payload;
 
@@ -15,16 +16,18 @@ use utoipa::ToSchema;
 use crate::problem::{Path, Problem};
 use crate::web::Web;
 
-/// Far above any event about an issue. A large push's may pass it, and asks for nothing.
+/// Far larger than any event about an issue. The event for a large push may exceed it, but a push never starts a job.
 const MAX_BYTES: usize = 5 * 1024 * 1024;
 
 #[derive(Serialize, ToSchema)]
 pub struct Receipt {
-    /// Why it asks for nothing. Null if it has gone to the gateway.
+    /// Why the webhook was ignored. Null if it was queued for the gateway to process.
     ignored: Option<String>,
 }
 
-/// Take a webhook from GitHub or Gitea, signed with the webhook secret of that credential.
+/// Receive a webhook from GitHub or Gitea.
+///
+/// It must be signed with the webhook secret of the forge credential that the path names.
 #[utoipa::path(post, path = "/api/webhooks/{credential}", operation_id = "receive_webhook", security(()),
     params(("credential" = String, Path), ("X-Hub-Signature-256" = String, Header), ("X-GitHub-Event" = String, Header)),
     request_body = Object, responses((status = 202, body = Receipt)))]
@@ -40,7 +43,7 @@ pub async fn receive(
     let secret = secret_of(&web, &credential).await.ok_or_else(unsigned)?;
     let body = axum::body::to_bytes(body, MAX_BYTES).await;
     let body = body.map_err(|_| Problem::new("WebhookTooLarge", "a webhook is limited to 5 MiB"))?;
-    // Gitea signs a form's field, and GitHub the whole form.
+    // For a form-encoded webhook, Gitea signs only the `payload` field, while GitHub signs the whole body.
     let field = url::form_urlencoded::parse(&body).next().filter(|(name, _)| name == "payload");
     let json = field.as_ref().map_or(&*body, |(_, value)| value.as_bytes());
     if ![&*body, json].iter().any(|signed| is_signed(signed, &secret, header("x-hub-signature-256"))) {
@@ -48,10 +51,10 @@ pub async fn receive(
     }
     let event: Value = serde_json::from_slice(json)
         .map_err(|error| Problem::new("InvalidRequest", format!("the webhook is not JSON: {error}")))?;
-    let ignored = match payload::read(header("x-github-event"), &event) {
+    let ignored = match payload::parse(header("x-github-event"), &event) {
         Ok(trigger) => {
             let path = event["repository"]["full_name"].as_str().unwrap_or_default();
-            web.store.note_trigger(&credential, &crate::web::limits::typed_name(path), &trigger).await?
+            web.store.note_trigger(&credential, &crate::web::limits::normalise_name(path), &trigger).await?
         }
         Err(why) => Some(why.into()),
     };

@@ -1,4 +1,4 @@
-//! What an event of GitHub's or Gitea's asks for.
+//! Parses GitHub and Gitea webhook payloads into requests for jobs.
 
 use hangar_domain::forge::{Deed, MARK, Trigger, on_line};
 use hangar_domain::markdown::{mentions_agent, without_comments};
@@ -8,14 +8,14 @@ fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
-/// Or why it asks for nothing.
-pub fn read(kind: &str, event: &Value) -> Result<Trigger, &'static str> {
-    // The event's name is not signed, so its body must have the shape too.
+/// Parses a webhook. `Err` says why it was ignored.
+pub fn parse(kind: &str, event: &Value) -> Result<Trigger, &'static str> {
+    // The signature does not cover the header that names the event, so the body's shape is checked too.
     let is_issue = event["issue"].is_object();
     let subject = &event[if is_issue { "issue" } else { "pull_request" }];
     let (comment, review) = (&event["comment"], &event["review"]);
-    let asking = |said: &Value| {
-        let (whole, visible) = (text(&said["body"]), without_comments(text(&said["body"])));
+    let request_text = |post: &Value| {
+        let (whole, visible) = (text(&post["body"]), without_comments(text(&post["body"])));
         match () {
             () if whole.starts_with(MARK) => Err("Hangar wrote it"),
             () if !mentions_agent(&visible) => Err("it does not mention @claude"),
@@ -28,21 +28,21 @@ pub fn read(kind: &str, event: &Value) -> Result<Trigger, &'static str> {
     let all_labels = || labels(subject["labels"].as_array().map_or(&[], Vec::as_slice));
     let deed = match (kind, text(&event["action"])) {
         _ if event["sender"]["type"] == "Bot" => return Err("a bot sent it"),
-        ("issues", "opened") if is_issue => match asking(subject) {
+        ("issues", "opened") if is_issue => match request_text(subject) {
             Err(_) if !mentions_agent(text(&subject["title"])) => all_labels(),
             _ => Deed::Opened,
         },
         ("issues", "labeled") if is_issue => labels(std::slice::from_ref(&event["label"])),
         ("issues", "label_updated") if is_issue => all_labels(),
         ("issue_comment", "created") if is_issue => {
-            Deed::Commented { key: format!("comment:{}", comment["id"]), text: asking(comment)? }
+            Deed::Commented { key: format!("comment:{}", comment["id"]), text: request_text(comment)? }
         }
         ("pull_request_review_comment", "created") if !is_issue => Deed::Commented {
             key: format!("line:{}", comment["id"]),
-            text: on_line(&asking(comment)?, text(&comment["path"]), text(&comment["diff_hunk"])),
+            text: on_line(&request_text(comment)?, text(&comment["path"]), text(&comment["diff_hunk"])),
         },
         ("pull_request_review", "submitted") => {
-            Deed::Commented { key: format!("review:{}", review["id"]), text: asking(review)? }
+            Deed::Commented { key: format!("review:{}", review["id"]), text: request_text(review)? }
         }
         (_, "reviewed") if review.is_object() => Deed::Reviewed,
         _ => return Err("no such event starts a job"),
@@ -71,7 +71,7 @@ mod tests {
         let comment = |action: &str, sender: &str, body: &str| {
             let event = json!({"action": action, "sender": {"login": "dev", "type": sender},
                 "issue": {"number": 1, "body": "a<!-- b -->"}, "comment": {"id": 7, "body": body}});
-            read("issue_comment", &event).map(|trigger| (trigger.body, trigger.deed))
+            parse("issue_comment", &event).map(|trigger| (trigger.body, trigger.deed))
         };
         let asked = Deed::Commented { key: "comment:7".into(), text: "@Claude go".into() };
         assert_eq!(comment("created", "User", "@Claude go<!-- and more -->"), Ok(("a".into(), asked)));
