@@ -1,4 +1,4 @@
-//! The server's companion API. Every call is safe to repeat, so each is retried until it is answered.
+//! A client for the server's companion API. Every call is idempotent, so calls are retried until the server answers.
 
 use std::time::Duration;
 
@@ -26,6 +26,7 @@ pub struct Api {
     token: CompanionToken,
 }
 
+/// The body of an error response from the server.
 #[derive(Deserialize)]
 struct Problem {
     reason: String,
@@ -41,7 +42,7 @@ impl Api {
         })
     }
 
-    /// Not retried, so that a wrong address is told at once.
+    /// Registers a local companion's process. This call is not retried, so that a wrong URL is reported at once.
     pub async fn hello(&self, hello: Hello) -> anyhow::Result<Welcome> {
         parse(&Self::attempt(self.post("hello").json(&hello)).await??).map_err(Into::into)
     }
@@ -50,22 +51,25 @@ impl Api {
         self.call("sessions", &hello).await
     }
 
-    /// Gives the API for that session alone.
+    /// Starts serving a session on a local companion. Returns a client with a new token for that session alone.
     pub async fn attach(&self, session: SessionId) -> Result<Self, Cause> {
         let token = CompanionToken::generate();
         self.call::<()>("attach", &Attach { session, token: token.expose().into() }).await?;
         Ok(Self { token, ..self.clone() })
     }
 
-    /// Trades the token for one that has been nowhere but in this process.
+    /// Replaces the pod's first token, which the agent could read in the environment of a `kubectl exec`, with one that
+    /// only this process knows.
     pub async fn rotate(&self) -> Self {
         let token = CompanionToken::generate();
-        // If only the answer was lost, the retry is refused. The next call tells which it was.
+        // A refusal is ignored: if the rotation succeeded and its response was lost, the retry is refused too. The next
+        // call shows whether the new token works.
         self.call::<()>("rotate", &Rotate { token: token.expose().into() }).await.ok();
         Self { token, ..self.clone() }
     }
 
-    /// None while the sandbox waits in a pool.
+    /// Reports the result of the isolation check and returns the sandbox's assignment, or `None` while the sandbox
+    /// waits in a warm pool.
     pub async fn join(&self, isolated: bool) -> Result<Option<Assignment>, Cause> {
         self.call("join", &Join { isolated }).await
     }
@@ -74,7 +78,7 @@ impl Api {
         self.call("setup", &output).await
     }
 
-    /// Empty if there is none.
+    /// Returns the session's checkpoint, or no bytes if it has none.
     pub async fn load_checkpoint(&self) -> Result<Bytes, Cause> {
         self.send(|| self.post("checkpoint/load")).await
     }
@@ -83,16 +87,18 @@ impl Api {
         self.send(|| self.post("checkpoint/save").body(content.clone())).await.map(drop)
     }
 
-    /// While it is held, the session is not suspended.
+    /// Tells the server whether some work exists only on this disk. While it does, the session is not suspended.
     pub async fn hold_work(&self, holding: bool) -> Result<(), Cause> {
         self.call("hold-work", &holding).await
     }
 
+    /// Has the server check again that no other person's sandbox has written to the base branch that was cloned.
     pub async fn check_base(&self) -> Result<(), Cause> {
         self.call("check-base", &()).await
     }
 
-    /// A last word, which is not waited on for long. The server refuses it if it ended the sandbox itself.
+    /// Reports why this sandbox is ending, and gives up after a short time. Errors are ignored, since the server
+    /// refuses the report if it ended the sandbox itself.
     pub async fn fail(&self, cause: &Cause) {
         tokio::time::timeout(LONGEST_PAUSE * 2, self.call::<()>("fail", cause)).await.ok();
     }
@@ -109,7 +115,8 @@ impl Api {
         self.call(&format!("dispatches/{dispatch}/events"), batch).await
     }
 
-    /// Gives the brief, with the news added.
+    /// Reports that the branch was changed outside the session. Returns the turn's brief with a note about the change
+    /// appended.
     pub async fn note_change(&self, dispatch: DispatchId, change: &OutsideChange) -> Result<String, Cause> {
         self.call(&format!("dispatches/{dispatch}/outside-change"), change).await
     }
@@ -142,7 +149,8 @@ impl Api {
         }
     }
 
-    /// Only the server's own refusal is final. A proxy in between may answer with anything.
+    /// Sends a request once. The inner error is the server's own refusal, which is final. The outer error is any other
+    /// failure, such as a proxy's error page, and is worth a retry.
     async fn attempt(request: RequestBuilder) -> anyhow::Result<Result<Bytes, Cause>> {
         let response = request.send().await?;
         let (status, body) = (response.status(), response.bytes().await?);
@@ -161,7 +169,8 @@ fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Cause> {
         .map_err(|error| Cause::new("CompanionExited", format!("the answer is not one of Hangar's: {error}")))
 }
 
-/// A sandbox speaks plain HTTP within the cluster, and its image may have no certificates to load.
+/// An HTTP client for use in a sandbox. It loads no root certificates: it speaks plain HTTP within the cluster, and the
+/// image may have none.
 pub fn sandbox_client() -> ClientBuilder {
     reqwest::Client::builder().no_proxy().tls_certs_only([])
 }

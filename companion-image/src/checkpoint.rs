@@ -1,4 +1,5 @@
-//! What lets a session go on in another sandbox: its conversation, and the commits that could not be pushed.
+//! A checkpoint lets a session resume in another sandbox. It holds the conversation, and any commits that could not be
+//! pushed.
 //!
 //! The format is one line of JSON, then the gzipped transcript, then a git bundle. Every later version of
 //! the companion must read it.
@@ -12,34 +13,37 @@ use hangar_domain::ids::DispatchId;
 use serde::{Deserialize, Serialize};
 
 const VERSION: u32 = 1;
-/// For the transcript and the bundle together. The rest is for the first line.
-pub const ROOM: usize = MAX_CHECKPOINT_BYTES - 4096;
+/// The size limit for the transcript and the bundle together. The remaining 4 KiB are for the header line.
+pub const MAX_PAYLOAD_BYTES: usize = MAX_CHECKPOINT_BYTES - 4096;
 
 #[derive(Serialize, Deserialize)]
 struct Header {
     version: u32,
     project: Option<String>,
     transcript_bytes: usize,
+    /// The turn that made the commits in the bundle. `None` if there is no bundle.
     unsaved: Option<DispatchId>,
 }
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Checkpoint {
     pub transcript: Option<Transcript>,
-    /// With the turn that made them.
+    /// A git bundle of the unpushed commits, and the turn that made them.
     pub bundle: Option<(DispatchId, Vec<u8>)>,
 }
 
 #[derive(Debug, PartialEq)]
 pub struct Transcript {
-    /// The CLI's name for the working folder.
+    /// The name of the folder under the CLI's `projects` that holds the transcript. The CLI derives it from the working
+    /// directory.
     pub project: String,
     pub gzipped: Vec<u8>,
 }
 
 impl Transcript {
     pub fn compress(project: String, lines: impl Read) -> anyhow::Result<Self> {
-        let gzipped = read_within(flate2::read::GzEncoder::new(lines, Compression::fast()), ROOM)?;
+        let gzipped =
+            read_limited(flate2::read::GzEncoder::new(lines, Compression::fast()), MAX_PAYLOAD_BYTES)?;
         Ok(Self { project, gzipped })
     }
 
@@ -48,11 +52,12 @@ impl Transcript {
     }
 }
 
-pub fn read_within(source: impl Read, room: usize) -> anyhow::Result<Vec<u8>> {
+/// Reads all of `source`, or fails if it is longer than `max_bytes`.
+pub fn read_limited(source: impl Read, max_bytes: usize) -> anyhow::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    source.take(room as u64 + 1).read_to_end(&mut bytes)?;
+    source.take(max_bytes as u64 + 1).read_to_end(&mut bytes)?;
     anyhow::ensure!(
-        bytes.len() <= room,
+        bytes.len() <= max_bytes,
         "it is past a checkpoint's limit of {} MiB",
         MAX_CHECKPOINT_BYTES >> 20
     );
@@ -112,7 +117,7 @@ mod tests {
         let error = |bytes: &[u8]| Checkpoint::decode(bytes).unwrap_err().to_string();
         assert_eq!(error(b"{\"version\":2,\"transcript_bytes\":0}\n"), "a newer version of Hangar wrote it");
         assert_eq!(error(&VERSION_1[..VERSION_1.len() - 20]), "it is cut short");
-        assert!(read_within(&[0; 4][..], 4).is_ok());
-        assert!(read_within(&[0; 5][..], 4).unwrap_err().to_string().ends_with("limit of 32 MiB"));
+        assert!(read_limited(&[0; 4][..], 4).is_ok());
+        assert!(read_limited(&[0; 5][..], 4).unwrap_err().to_string().ends_with("limit of 32 MiB"));
     }
 }

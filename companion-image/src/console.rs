@@ -1,4 +1,4 @@
-//! Sends a turn's events to the server, and learns from its receipts whether to stop.
+//! Sends a turn's console events to the server, whose responses say whether the turn has been cancelled.
 
 use std::collections::HashSet;
 use std::time::Duration;
@@ -11,9 +11,9 @@ use tokio_util::sync::CancellationToken;
 
 use crate::api::Api;
 
-/// An empty batch goes out this often, so that a silent agent can be cancelled too.
+/// An empty batch is sent this often, so that a cancellation arrives even while the agent prints nothing.
 const HEARTBEAT: Duration = Duration::from_secs(1);
-/// With the server away for longer than this lasts, the agent waits.
+/// How many events can be queued. If the server is unreachable and the queue fills, the agent has to wait.
 const BACKLOG: usize = 256;
 
 pub struct Console {
@@ -22,7 +22,8 @@ pub struct Console {
 }
 
 impl Console {
-    /// The future does the sending. It ends once the console is dropped and all is sent.
+    /// Returns the console and a future that sends its events. The future ends once the console is dropped and every
+    /// event is sent.
     pub fn open(api: &Api, dispatch: DispatchId) -> (Self, impl Future<Output = ()>) {
         let (events, queue) = mpsc::channel(BACKLOG);
         let cancelled = CancellationToken::new();
@@ -34,7 +35,7 @@ impl Console {
     }
 
     pub async fn show(&self, event: ConsoleEvent) {
-        // If the server has stopped taking events, the turn is being cancelled.
+        // Sending fails only if the server has stopped accepting events, and then the turn is already being cancelled.
         self.events.send(event).await.ok();
     }
 }
@@ -46,10 +47,10 @@ async fn send_all(
     cancelled: CancellationToken,
 ) {
     let mut batch = EventBatch { first_number: 0, events: Vec::new() };
-    let mut told = HashSet::new();
+    let mut shown_notices = HashSet::new();
     loop {
-        let room = MAX_EVENTS_PER_BATCH - batch.events.len();
-        if timeout(HEARTBEAT, queue.recv_many(&mut batch.events, room)).await == Ok(0)
+        let capacity = MAX_EVENTS_PER_BATCH - batch.events.len();
+        if timeout(HEARTBEAT, queue.recv_many(&mut batch.events, capacity)).await == Ok(0)
             && batch.events.is_empty()
         {
             return;
@@ -65,7 +66,7 @@ async fn send_all(
             cancelled.cancel();
         }
         batch.first_number += batch.events.drain(..).count() as u32;
-        let fresh = receipt.notices.into_iter().filter(|notice| told.insert(notice.clone()));
+        let fresh = receipt.notices.into_iter().filter(|notice| shown_notices.insert(notice.clone()));
         batch.events.extend(fresh.take(MAX_EVENTS_PER_BATCH - 1).map(|text| ConsoleEvent::Notice { text }));
     }
 }

@@ -1,13 +1,13 @@
-//! The forge's own credential, which a sandbox gets only in direct mode.
+//! Fetches the forge's credential from the gateway. A sandbox gets it only in direct mode.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use hangar_domain::forge::ForgeLogin;
 
 use crate::checkout::Route;
 
-/// An app's token lasts an hour at most, so this is asked again before each use.
+/// Fetches the current credential. Call this before each use, since a GitHub App's token lasts an hour at most.
 pub async fn login(route: &Route) -> anyhow::Result<ForgeLogin> {
-    let request = route.client()?.get(route.at("direct/login")).bearer_auth(route.token.expose());
+    let request = route.client()?.get(route.url_for("direct/login")).bearer_auth(route.token.expose());
     let response = request.timeout(std::time::Duration::from_secs(90)).send().await?;
     anyhow::ensure!(response.status().is_success(), "{}", response.text().await?.trim());
     Ok(response.json().await?)

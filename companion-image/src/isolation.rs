@@ -1,4 +1,4 @@
-//! Whether the cluster enforces the sandbox's NetworkPolicy. Many accept one and enforce nothing.
+//! Checks that the cluster enforces the sandbox's NetworkPolicy. Many clusters accept a policy and do not enforce it.
 
 use std::time::Duration;
 
@@ -10,21 +10,22 @@ use url::Url;
 
 /// Some network plugins apply a policy a moment after the pod has started.
 const ENFORCEMENT_DELAY: Duration = Duration::from_secs(10);
-const GATEWAY_PATIENCE: Duration = Duration::from_secs(120);
+const GATEWAY_TIMEOUT: Duration = Duration::from_secs(120);
 const PING_TIMEOUT: Duration = Duration::from_secs(2);
 const PAUSE: Duration = Duration::from_millis(200);
-const SHORTEST_KNOCK: Duration = Duration::from_millis(300);
-/// More than one, so that a lost packet is not taken for a policy.
-const KNOCKS: u32 = 3;
+const MIN_CANARY_TIMEOUT: Duration = Duration::from_millis(300);
+/// The canary port is tried several times, so that a lost packet is not mistaken for an enforced policy.
+const CANARY_ATTEMPTS: u32 = 3;
 
 pub struct Gateway<'a> {
     pub url: &'a Url,
     pub canary_port: u16,
-    /// PEM. It is empty without TLS.
-    pub authority: &'a str,
+    /// The gateway's certificate authority, as PEM. Empty if the gateway does not use TLS.
+    pub ca_pem: &'a str,
 }
 
 impl Gateway<'_> {
+    /// Implements `--check-isolation`: fails if the canary port or the Kubernetes API can be reached.
     pub async fn prove_isolation(&self) -> anyhow::Result<()> {
         anyhow::ensure!(
             is_enforced(self).await?,
@@ -51,7 +52,7 @@ pub async fn is_enforced(gateway: &Gateway<'_>) -> Result<bool, Cause> {
             Ok(false) if first_breach.get_or_insert_with(Instant::now).elapsed() > ENFORCEMENT_DELAY => {
                 return Ok(false);
             }
-            Err(error) if started.elapsed() > GATEWAY_PATIENCE => {
+            Err(error) if started.elapsed() > GATEWAY_TIMEOUT => {
                 let message =
                     format!("the sandbox cannot reach the gateway: {:#}", anyhow::Error::new(error));
                 return Err(Cause::new("GatewayUnreachable", message));
@@ -61,10 +62,10 @@ pub async fn is_enforced(gateway: &Gateway<'_>) -> Result<bool, Cause> {
     }
 }
 
-/// The canary is a port of the gateway itself. With the gateway answering before and after, its
-/// silence cannot mean that it is down.
-async fn probe(&Gateway { url: gateway, canary_port, authority }: &Gateway<'_>) -> reqwest::Result<bool> {
-    let trusted = reqwest::Certificate::from_pem_bundle(authority.as_bytes())?;
+/// Returns true if the canary port is blocked. The canary is a port of the gateway itself, and the gateway is pinged
+/// before and after, so an outage is not mistaken for an enforced policy.
+async fn probe(&Gateway { url: gateway, canary_port, ca_pem }: &Gateway<'_>) -> reqwest::Result<bool> {
+    let trusted = reqwest::Certificate::from_pem_bundle(ca_pem.as_bytes())?;
     let http = crate::api::sandbox_client()
         .tls_certs_only(trusted)
         .pool_max_idle_per_host(0)
@@ -74,13 +75,13 @@ async fn probe(&Gateway { url: gateway, canary_port, authority }: &Gateway<'_>) 
         let (started, url) = (Instant::now(), format!("{}/ping", gateway.as_str().trim_end_matches('/')));
         http.get(url).send().await?.error_for_status().map(|_| started.elapsed())
     };
-    let patience = SHORTEST_KNOCK.max(ping().await? * 4);
-    let knock = async |number| {
-        sleep(patience / 10 * number).await;
+    let canary_timeout = MIN_CANARY_TIMEOUT.max(ping().await? * 4);
+    let try_canary = async |number| {
+        sleep(canary_timeout / 10 * number).await;
         let canary = (gateway.host_str().unwrap_or_default(), canary_port);
-        matches!(timeout(patience, TcpStream::connect(canary)).await, Ok(Ok(_)))
+        matches!(timeout(canary_timeout, TcpStream::connect(canary)).await, Ok(Ok(_)))
     };
-    let answered = join_all((0..KNOCKS).map(knock)).await.contains(&true);
+    let answered = join_all((0..CANARY_ATTEMPTS).map(try_canary)).await.contains(&true);
     ping().await?;
     Ok(!answered)
 }

@@ -1,4 +1,4 @@
-//! A job: the agent's tries at passing the check, and then the delivery of its work.
+//! Runs a job: the agent works until the Repository's check passes, and then its work is committed and pushed.
 
 use std::time::Duration;
 
@@ -10,41 +10,42 @@ use hangar_domain::text::{tail, truncate};
 use tokio::time::{sleep, timeout};
 use url::Url;
 
-use crate::checkout::{Courier, Undelivered};
-use crate::checkpoint::{Checkpoint, ROOM};
+use crate::checkout::{DeliveryError, DeliveryRepo};
+use crate::checkpoint::{Checkpoint, MAX_PAYLOAD_BYTES};
 use crate::console::Console;
-use crate::processes::{Log, QUOTED_BYTES, Surroundings};
-use crate::script::{as_call, execute, printed};
-use crate::session::{LAST_SAVE_TIMEOUT, SAVE_PAUSES, SAVE_TIMEOUT, Workbench};
+use crate::processes::{Log, ProcessEnv, QUOTED_BYTES};
+use crate::script::{execute, output_tail, tool_call_event};
+use crate::session::{LAST_SAVE_TIMEOUT, SAVE_PAUSES, SAVE_TIMEOUT, SessionRunner};
 use crate::turn::Stopped;
 
 pub struct Job {
     order: JobOrder,
-    surroundings: Surroundings,
-    site: Option<Url>,
+    process_env: ProcessEnv,
+    public_url: Option<Url>,
 }
 
-/// It outlasts a stop.
+/// Partial results, kept after a cancel or a timeout.
 #[derive(Default)]
 struct Progress {
     reply: Option<String>,
     usage: Option<Usage>,
-    /// The files as `setup` left them.
-    before: Option<String>,
-    /// What the agent has changed, unless it is at work now.
+    /// The git tree of the files as `setup` left them.
+    baseline: Option<String>,
+    /// The git tree to deliver: the branch plus the agent's changes. `None` while the agent is working, or if it
+    /// changed nothing.
     tree: Option<String>,
 }
 
-fn broken(error: anyhow::Error) -> Cause {
+fn checkout_lost(error: anyhow::Error) -> Cause {
     Cause::new("CheckoutLost", format!("the job's files cannot be read: {error:#}"))
 }
 
 impl Job {
-    pub fn of(assignment: &Assignment, surroundings: &Surroundings) -> Option<Self> {
+    pub fn of(assignment: &Assignment, process_env: &ProcessEnv) -> Option<Self> {
         Some(Self {
             order: assignment.job.clone()?,
-            surroundings: surroundings.clone(),
-            site: assignment.settings.public_url.clone(),
+            process_env: process_env.clone(),
+            public_url: assignment.settings.public_url.clone(),
         })
     }
 
@@ -54,7 +55,10 @@ impl Job {
         } else {
             title(&scrub(&self.order.request))
         };
-        let link = self.site.as_ref().and_then(|site| site.join(&format!("/jobs/{}", turn.id)).ok());
+        let link = self
+            .public_url
+            .as_ref()
+            .and_then(|public_url| public_url.join(&format!("/jobs/{}", turn.id)).ok());
         format!(
             "{subject}\n\n{}Hangar-Dispatch: {}",
             link.map(|link| format!("{link}\n\n")).unwrap_or_default(),
@@ -63,21 +67,21 @@ impl Job {
     }
 }
 
-impl Workbench<'_> {
-    pub async fn do_job(&mut self, job: &Job, turn: &Turn, console: &Console) -> Result<Finish, Cause> {
+impl SessionRunner<'_> {
+    pub async fn run_job(&mut self, job: &Job, turn: &Turn, console: &Console) -> Result<Finish, Cause> {
         let mut progress = Progress::default();
-        let tried = self
+        let outcome = self
             .host
-            .unless_stopped(
+            .run_until_stopped(
                 self.timeout_seconds,
                 console,
                 self.try_until_checked(job, turn, console, &mut progress),
             )
             .await;
         self.end_all_processes().await;
-        let tried = match tried {
-            Ok(words) => Ok(words
-                + &timeout(LAST_SAVE_TIMEOUT, self.checkout.left_out())
+        let outcome = match outcome {
+            Ok(summary) => Ok(summary
+                + &timeout(LAST_SAVE_TIMEOUT, self.checkout.describe_omitted())
                     .await
                     .ok()
                     .flatten()
@@ -86,22 +90,23 @@ impl Workbench<'_> {
             stopped => stopped,
         };
         if progress.tree.is_none()
-            && tried.is_err()
-            && let Some(before) = &progress.before
+            && outcome.is_err()
+            && let Some(baseline) = &progress.baseline
         {
-            let read = async { self.checkout.work_between(before, &self.checkout.files().await?).await };
+            let read =
+                async { self.checkout.tree_with_changes(baseline, &self.checkout.write_tree().await?).await };
             progress.tree = timeout(LAST_SAVE_TIMEOUT, read).await.ok().and_then(Result::ok).flatten();
         }
         let Progress { reply, usage, tree, .. } = progress;
         let (mut commit, mut changes) = (None, None);
         let ending = match &tree {
-            Some(tree) => self.deliver(job, turn, tree, tried, &mut commit).await,
-            None => tried.map(|words| Cause::new("NoChanges", words)),
+            Some(tree) => self.deliver(job, turn, tree, outcome, &mut commit).await,
+            None => outcome.map(|summary| Cause::new("NoChanges", summary)),
         };
         if let Some(commit) = &commit {
-            changes = self.review(self.checkout.settle_on(commit), console).await;
+            changes = self.report_changes(self.checkout.move_branch_to(commit), console).await;
             if ending.is_err() {
-                self.keep_undelivered(turn, commit, console).await?;
+                self.checkpoint_undelivered(turn, commit, console).await?;
             }
         }
         let (commit, check) = (commit.filter(|_| ending.is_ok()), job.order.check.clone());
@@ -109,7 +114,8 @@ impl Workbench<'_> {
         Ok(Finish { phase, cause, reply, commit, usage, changes, check })
     }
 
-    /// Gives how it went, in words.
+    /// Runs the agent and then the check, until the check passes or the tries run out. Returns a summary for people to
+    /// read.
     async fn try_until_checked(
         &mut self,
         job: &Job,
@@ -117,7 +123,8 @@ impl Workbench<'_> {
         console: &Console,
         progress: &mut Progress,
     ) -> Result<String, Cause> {
-        let before = progress.before.insert(self.checkout.files().await.map_err(broken)?).clone();
+        let baseline =
+            progress.baseline.insert(self.checkout.write_tree().await.map_err(checkout_lost)?).clone();
         let (mut brief, mut attempt, tries) = (turn.brief.clone(), 0, job.order.tries);
         loop {
             (attempt, progress.tree) = (attempt + 1, None);
@@ -138,15 +145,17 @@ impl Workbench<'_> {
             progress.reply =
                 Some(truncate(&(earlier + &answer.reply), hangar_domain::companion::MAX_REPLY_BYTES));
 
-            let files = self.checkout.files().await.map_err(broken)?;
-            progress.tree = self.checkout.work_between(&before, &files).await.map_err(broken)?;
+            let files = self.checkout.write_tree().await.map_err(checkout_lost)?;
+            progress.tree =
+                self.checkout.tree_with_changes(&baseline, &files).await.map_err(checkout_lost)?;
             let script = match (&progress.tree, &job.order.check) {
                 (None, _) => return Ok("the agent changed nothing, so nothing was pushed".into()),
                 (_, None) => return Ok("the Repository has no check".into()),
                 (_, Some(script)) => script,
             };
-            let Some(output) =
-                check(job, script, attempt, console).await.map_err(|error| broken(error.into()))?
+            let Some(output) = run_check(job, script, attempt, console)
+                .await
+                .map_err(|error| checkout_lost(error.into()))?
             else {
                 return Ok(format!("the check passed on try {attempt} of {tries}"));
             };
@@ -157,8 +166,9 @@ impl Workbench<'_> {
                 );
                 return Err(Cause::new("CheckFailed", message));
             }
-            // Otherwise the next check could pass on files that are not delivered.
-            self.checkout.put_back(&files).await.map_err(broken)?;
+            // Undo whatever the check wrote. Otherwise the next check could pass thanks to files that are not
+            // delivered.
+            self.checkout.restore_tree(&files).await.map_err(checkout_lost)?;
             let request = format!(
                 "The check failed on try {attempt} of {tries}. Mend the cause, and do not weaken the check.\n\nIt runs:\n{}\n\nIts output ended:\n{output}",
                 truncate(script, 4096)
@@ -167,23 +177,24 @@ impl Workbench<'_> {
         }
     }
 
-    /// Sets `commit` once there is one, whether or not it may be pushed.
+    /// Commits `tree`, and pushes the commit if `outcome` is a success. `commit` is set as soon as the commit exists,
+    /// even if it is never pushed.
     async fn deliver(
         &mut self,
         job: &Job,
         turn: &Turn,
         tree: &str,
-        tried: Result<String, Stopped>,
+        outcome: Result<String, Stopped>,
         commit: &mut Option<String>,
     ) -> Result<Cause, Stopped> {
-        let is_wanted = tried.is_ok();
+        let should_push = outcome.is_ok();
         let attempts = async {
             let mut pauses = SAVE_PAUSES.into_iter();
             loop {
-                match (self.try_to_deliver(job, turn, tree, is_wanted, commit).await, pauses.next()) {
+                match (self.try_to_deliver(job, turn, tree, should_push, commit).await, pauses.next()) {
                     (Ok(()), _) => return Ok(()),
-                    (Err(Undelivered::ForGood(cause)), _) => return Err(cause),
-                    (Err(Undelivered::ForNow(error)), None) => {
+                    (Err(DeliveryError::Permanent(cause)), _) => return Err(cause),
+                    (Err(DeliveryError::Transient(error)), None) => {
                         return Err(Cause::new("PushFailed", format!("{error:#}")));
                     }
                     (Err(_), Some(pause)) => sleep(Duration::from_secs(pause)).await,
@@ -194,13 +205,13 @@ impl Workbench<'_> {
             .await
             .unwrap_or_else(|_| Err(Cause::new("PushFailed", "git took too long")));
         self.end_all_processes().await;
-        let words = tried?;
+        let summary = outcome?;
         match delivered {
-            Ok(()) => Ok(Cause::new("Succeeded", format!("{words}; pushed {}", self.checkout.branch))),
+            Ok(()) => Ok(Cause::new("Succeeded", format!("{summary}; pushed {}", self.checkout.branch))),
             Err(cause) if cause.reason == "Cancelled" => Err((Ending::Cancelled, cause)),
             Err(cause) => Err((
                 Ending::Failed,
-                Cause::new(&cause.reason, format!("{words}, but the work was not pushed: {cause}")),
+                Cause::new(&cause.reason, format!("{summary}, but the work was not pushed: {cause}")),
             )),
         }
     }
@@ -210,38 +221,43 @@ impl Workbench<'_> {
         job: &Job,
         turn: &Turn,
         tree: &str,
-        is_wanted: bool,
+        should_push: bool,
         commit: &mut Option<String>,
-    ) -> Result<(), Undelivered> {
+    ) -> Result<(), DeliveryError> {
         self.checkout.fetch_base().await;
         let head = self.checkout.head().await;
-        // Git in the checkout runs whatever the agent has told it to, so this comes last.
+        // Git commands in the checkout can start programs that the agent configured, so processes are killed after the
+        // last such command.
         self.end_all_processes().await;
-        let courier = Courier::new(&self.checkout, tree).await?;
+        let repo = DeliveryRepo::new(&self.checkout, tree).await?;
         let commit = match commit {
             Some(commit) => commit,
             None => {
-                let merged = courier
+                let merged = repo
                     .merged_base(head.as_deref())
                     .await
-                    .or_else(|error| if is_wanted { Err(error) } else { Ok(None) })?;
-                commit.insert(
-                    courier.commit(tree, merged, &job.commit_message(turn), turn.asker.as_ref()).await?,
-                )
+                    .or_else(|error| if should_push { Err(error) } else { Ok(None) })?;
+                commit
+                    .insert(repo.commit(tree, merged, &job.commit_message(turn), turn.asker.as_ref()).await?)
             }
         };
-        if is_wanted { courier.push(&self.host.api, turn.id, commit).await } else { Ok(()) }
+        if should_push { repo.push(&self.host.api, turn.id, commit).await } else { Ok(()) }
     }
 
     async fn end_all_processes(&mut self) {
-        self.host.family.kill();
+        self.host.processes.kill();
         self.agent.kill().await;
         self.checkout.clear_locks();
     }
 
-    /// For a session that continues the job.
-    async fn keep_undelivered(&self, turn: &Turn, commit: &str, console: &Console) -> Result<(), Cause> {
-        match timeout(LAST_SAVE_TIMEOUT, self.checkout.bundle_of(vec![commit.into()], ROOM))
+    /// Saves an unpushed commit in the checkpoint, so that a session that continues the job can restore it.
+    async fn checkpoint_undelivered(
+        &self,
+        turn: &Turn,
+        commit: &str,
+        console: &Console,
+    ) -> Result<(), Cause> {
+        match timeout(LAST_SAVE_TIMEOUT, self.checkout.bundle_of(vec![commit.into()], MAX_PAYLOAD_BYTES))
             .await
             .map_err(Into::into)
             .flatten()
@@ -263,13 +279,21 @@ impl Workbench<'_> {
     }
 }
 
-/// Gives its output if it fails.
-async fn check(job: &Job, script: &str, attempt: u8, console: &Console) -> std::io::Result<Option<String>> {
+/// Runs the Repository's check. Returns its output if it fails, and `None` if it passes.
+async fn run_check(
+    job: &Job,
+    script: &str,
+    attempt: u8,
+    console: &Console,
+) -> std::io::Result<Option<String>> {
     let (id, log) = (format!("check-{attempt}"), Log::create()?);
-    console.show(as_call(&id, "Check", script)).await;
-    let status = execute(&job.surroundings, script, &log).await?;
-    let output =
-        if status.success() { printed(&log) } else { format!("{}\n({status})", printed(&log).trim_end()) };
+    console.show(tool_call_event(&id, "Check", script)).await;
+    let status = execute(&job.process_env, script, &log).await?;
+    let output = if status.success() {
+        output_tail(&log)
+    } else {
+        format!("{}\n({status})", output_tail(&log).trim_end())
+    };
     console.show(ConsoleEvent::ToolResult { id, output: output.clone(), is_error: !status.success() }).await;
     Ok((!status.success()).then_some(output))
 }

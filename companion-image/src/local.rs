@@ -1,4 +1,4 @@
-//! The companion on a developer's own machine, which serves every session that names it.
+//! The local companion, which runs on a developer's own machine and serves every session that names it.
 
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
@@ -15,25 +15,26 @@ use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
 use crate::api::Api;
-use crate::checkout::worktree::{self, OwnClone};
+use crate::checkout::worktree::{self, UserClone};
 use crate::claude::Cli;
-use crate::family::{Family, MARK};
-use crate::processes::Surroundings;
-use crate::session::{Host, Workbench};
+use crate::family::{ProcessSet, SESSION_VARIABLE};
+use crate::processes::ProcessEnv;
+use crate::session::{Host, SessionRunner};
 use crate::{Config, memory};
 
 const WARNING: &str = "WARNING: Claude Code runs here with its permissions bypassed, and no sandbox protects \
     this machine. Whoever may dispatch to this companion can run any command as you, with your files and credentials.";
-const PLACE: &str = "You are on a developer's own machine, in a worktree of their clone, with their credentials. \
-    Change nothing outside this folder, and leave the clone's other branches and its stash alone.";
+const LOCATION_PROMPT: &str = "You are on a developer's own machine, in a worktree of their clone, with their \
+    credentials. Change nothing outside this folder, and leave the clone's other branches and its stash alone.";
 
 const FETCH_TIMEOUT: Duration = Duration::from_secs(600);
-/// As long as a pod gets. The server may be out of reach.
+/// How long sessions get to save their work on shutdown, the same as a pod's grace period. A limit is needed because
+/// the server may be unreachable.
 const STOP_TIMEOUT: Duration = Duration::from_secs(60);
 
 struct Machine {
     name: String,
-    clones: Vec<OwnClone>,
+    clones: Vec<UserClone>,
     /// Holds one worktree for each session, named by its id.
     workspace: PathBuf,
     stopping: CancellationToken,
@@ -46,9 +47,9 @@ pub async fn run(config: Config, stopping: CancellationToken) -> anyhow::Result<
         "Claude Code does not bypass permissions for root; run this as yourself"
     );
     let programs = ["bash", "git", "claude"].map(Path::new);
-    Surroundings::inherited("/".into()).check_programs(&programs).await.map_err(anyhow::Error::msg)?;
+    ProcessEnv::inherited("/".into()).check_programs(&programs).await.map_err(anyhow::Error::msg)?;
     let clones =
-        futures::future::try_join_all(config.checkouts.iter().map(|folder| OwnClone::find(folder))).await?;
+        futures::future::try_join_all(config.checkouts.iter().map(|folder| UserClone::find(folder))).await?;
     if config.url.scheme() != "https" {
         eprintln!(
             "WARNING: {} is not HTTPS, so whoever is on the network in between can do the same.",
@@ -69,7 +70,8 @@ pub async fn run(config: Config, stopping: CancellationToken) -> anyhow::Result<
     let machine =
         Rc::new(Machine { name: welcome.name, clones, workspace: workspace.canonicalize()?, stopping });
     let mut tasks = HashMap::new();
-    let refusal = machine.stopping.run_until_cancelled(follow(&machine, &api, hello, &mut tasks)).await;
+    let refusal =
+        machine.stopping.run_until_cancelled(poll_sessions(&machine, &api, hello, &mut tasks)).await;
     machine.stopping.cancel();
     tracing::info!("stopping, and saving the work in hand");
     let stopped = timeout(STOP_TIMEOUT, futures::future::join_all(tasks.into_values())).await;
@@ -77,14 +79,15 @@ pub async fn run(config: Config, stopping: CancellationToken) -> anyhow::Result<
     refusal.map_or(Ok(()), |cause| Err(cause.into()))
 }
 
-/// Ends only if the server turns this companion away.
-async fn follow(
+/// Polls the server, starts a task for each session that has work, and removes the worktrees of closed sessions.
+/// Returns only if the server refuses this companion.
+async fn poll_sessions(
     machine: &Rc<Machine>,
     api: &Api,
     hello: Hello,
     tasks: &mut HashMap<SessionId, JoinHandle<()>>,
 ) -> Cause {
-    let mut tidied = HashSet::new();
+    let mut cleaned_up = HashSet::new();
     loop {
         let sessions = match api.sessions(hello).await {
             Ok(sessions) => sessions,
@@ -94,7 +97,7 @@ async fn follow(
             let Ok(api) = api.attach(session).await else { continue };
             let (machine, earlier) = (machine.clone(), tasks.remove(&session));
             let serve = async move {
-                // It may still be saving, in the same worktree.
+                // The session's earlier task may still be saving work in the same worktree.
                 futures::future::OptionFuture::from(earlier).await;
                 machine.serve(api, session).await;
             };
@@ -107,7 +110,7 @@ async fn follow(
         for (session, folder) in machine.worktrees() {
             if !sessions.open.contains(&session)
                 && !tasks.contains_key(&session)
-                && tidied.insert(session)
+                && cleaned_up.insert(session)
                 && let Err(error) = worktree::remove(&folder).await
             {
                 tracing::warn!("kept {}, whose session is closed: {error}", folder.display());
@@ -125,21 +128,21 @@ impl Machine {
     async fn serve(&self, api: Api, session: SessionId) {
         let host = Host {
             api,
-            family: Family::marked(session),
-            memory: memory::Watch::NONE,
-            is_passing: false,
+            processes: ProcessSet::of_session(session),
+            memory: memory::OomWatch::NONE,
+            is_ephemeral: false,
             stopping: self.stopping.clone(),
-            stopped: Cause::new("CompanionStopped", format!("the companion {} was stopped", self.name)),
+            stop_cause: Cause::new("CompanionStopped", format!("the companion {} was stopped", self.name)),
         };
         let Some(_lock) = self.stopping.run_until_cancelled(self.lock(session)).await else { return };
-        // A companion that was killed leaves its agent running.
-        host.family.kill();
+        // Kill any agent that an earlier companion process left running when it was killed.
+        host.processes.kill();
         let cause = host.serve(self.prepare(&host, session)).await;
         tracing::info!("put down: {cause}");
         host.api.fail(&cause).await;
     }
 
-    /// A process that has been replaced may still be saving, in the same worktree.
+    /// Locks the session's worktree, since a companion process that this one replaced may still be saving work in it.
     async fn lock(&self, session: SessionId) -> std::io::Result<std::fs::File> {
         let file = std::fs::File::create(self.workspace.join(format!("{session}.lock")))?;
         while let Err(std::fs::TryLockError::WouldBlock) = file.try_lock() {
@@ -148,28 +151,32 @@ impl Machine {
         Ok(file)
     }
 
-    async fn prepare<'a>(&self, host: &'a Host, session: SessionId) -> Result<Workbench<'a>, Cause> {
-        let assignment = host.api.join(false).await?.ok_or_else(|| host.stopped.clone())?;
+    async fn prepare<'a>(&self, host: &'a Host, session: SessionId) -> Result<SessionRunner<'a>, Cause> {
+        let assignment = host.api.join(false).await?.ok_or_else(|| host.stop_cause.clone())?;
         let url = &assignment.repository.url;
-        let clone = self.clones.iter().find(|clone| clone.is_of(url)).ok_or_else(|| {
+        let clone = self.clones.iter().find(|clone| clone.is_clone_of(url)).ok_or_else(|| {
             Cause::new(
                 "WrongCheckout",
                 format!("the companion {} was not started in a clone of {url}", self.name),
             )
         })?;
         let id = session.to_string();
-        let surroundings = Surroundings::inherited(self.workspace.join(&id)).with([(MARK, &*id)]);
+        let process_env = ProcessEnv::inherited(self.workspace.join(&id)).with([(SESSION_VARIABLE, &*id)]);
         tracing::info!(
             "{} of {} is in {}",
             assignment.branch,
             clone.folder.display(),
-            surroundings.folder.display()
+            process_env.folder.display()
         );
-        let checkout = timeout(FETCH_TIMEOUT, clone.borrow(&surroundings, &assignment))
+        let checkout = timeout(FETCH_TIMEOUT, clone.open_worktree(&process_env, &assignment))
             .await
             .context("git took too long")
             .flatten();
-        let cli = Cli { program: "claude".into(), setting_sources: "user", place: PLACE.into() };
-        Workbench::prepare(host, cli, surroundings, &assignment, checkout).await
+        let cli = Cli {
+            program: "claude".into(),
+            setting_sources: "user",
+            location_prompt: LOCATION_PROMPT.into(),
+        };
+        SessionRunner::prepare(host, cli, process_env, &assignment, checkout).await
     }
 }

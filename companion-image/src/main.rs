@@ -71,7 +71,8 @@ struct Config {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> anyhow::Result<()> {
-    // The agent runs as the same user. This keeps it out of our memory and environment.
+    // The agent runs as the same user. A process that is not dumpable keeps it from reading our memory and environment,
+    // which hold the companion's token.
     #[cfg(target_os = "linux")]
     rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable)?;
     let config = Config::parse();
@@ -86,7 +87,7 @@ async fn main() -> anyhow::Result<()> {
     match config.gateway_url.as_ref().zip(config.canary_port) {
         Some((gateway, canary_port)) => {
             tracing_subscriber::fmt().json().flatten_event(true).with_span_list(false).init();
-            let gateway = isolation::Gateway { url: gateway, canary_port, authority: &config.gateway_ca };
+            let gateway = isolation::Gateway { url: gateway, canary_port, ca_pem: &config.gateway_ca };
             if config.check_isolation {
                 gateway.prove_isolation().await
             } else {

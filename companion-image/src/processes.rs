@@ -1,4 +1,4 @@
-//! The companion's children, and its duties as PID 1.
+//! Starts child processes, captures their output and, as PID 1, reaps orphans.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
@@ -14,31 +14,31 @@ use rustix::process::{Pid, WaitOptions, waitpid};
 use tokio::process::{Child, Command};
 use tokio::signal::unix::{SignalKind, signal};
 
-/// As much of a log as a failure's message quotes.
+/// How much of a log's end is quoted in a failure's message.
 pub const QUOTED_BYTES: usize = 2048;
 
-/// Tokio waits for these. Any other child is an orphan that we inherited.
-static OWN: Mutex<BTreeSet<u32>> = Mutex::new(BTreeSet::new());
+/// The PIDs of the children that we spawned, which Tokio waits for. Any other child is an orphan that we inherited.
+static SPAWNED: Mutex<BTreeSet<u32>> = Mutex::new(BTreeSet::new());
 
-fn own() -> MutexGuard<'static, BTreeSet<u32>> {
-    OWN.lock().unwrap_or_else(PoisonError::into_inner)
+fn spawned_pids() -> MutexGuard<'static, BTreeSet<u32>> {
+    SPAWNED.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Where children run, and with which variables. They inherit nothing else of ours.
+/// The working directory and environment for child processes. They inherit no other variables from the companion.
 #[derive(Clone)]
-pub struct Surroundings {
+pub struct ProcessEnv {
     pub folder: PathBuf,
     pub env: BTreeMap<OsString, OsString>,
 }
 
-impl Surroundings {
-    /// With our own variables, less Hangar's, which hold the token.
+impl ProcessEnv {
+    /// Copies the companion's environment, except for the `HANGAR_` variables, which include its token.
     pub fn inherited(folder: PathBuf) -> Self {
         let env = std::env::vars_os().filter(|(name, _)| !name.as_encoded_bytes().starts_with(b"HANGAR_"));
-        let mut surroundings = Self { folder, env: env.collect() };
-        // No one is at the terminal, so a prompt must fail and not hang.
-        surroundings.env.entry("SSH_ASKPASS".into()).or_insert("false".into());
-        surroundings.with([("GIT_TERMINAL_PROMPT", "0"), ("SSH_ASKPASS_REQUIRE", "force")])
+        let mut process_env = Self { folder, env: env.collect() };
+        // No one is at the terminal, so a password prompt from git or SSH must fail instead of hanging.
+        process_env.env.entry("SSH_ASKPASS".into()).or_insert("false".into());
+        process_env.with([("GIT_TERMINAL_PROMPT", "0"), ("SSH_ASKPASS_REQUIRE", "force")])
     }
 
     pub fn with<'a>(mut self, variables: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
@@ -49,12 +49,12 @@ impl Surroundings {
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
         command.env_clear().envs(&self.env).current_dir(&self.folder).stdin(Stdio::null()).kill_on_drop(true);
-        // Ctrl-C must reach only the companion, which then has work to save.
+        // Each child gets its own process group, so that Ctrl-C reaches only the companion, which then saves the work.
         command.process_group(0);
         command
     }
 
-    /// Names the first of these programs that does not run.
+    /// Runs each program with `--version`. The error names the first one that fails.
     pub async fn check_programs(&self, programs: &[&Path]) -> Result<(), String> {
         for program in programs {
             let why = match output(self.command(program).arg("--version")).await {
@@ -68,37 +68,37 @@ impl Surroundings {
     }
 }
 
-/// Keeps the reaper away from one child.
-pub struct Owned(u32);
+/// While this guard lives, [`reap_orphans`] leaves one child alone, so that Tokio gets its exit status.
+pub struct ReaperGuard(u32);
 
-impl Drop for Owned {
+impl Drop for ReaperGuard {
     fn drop(&mut self) {
-        own().remove(&self.0);
+        spawned_pids().remove(&self.0);
     }
 }
 
-pub fn spawn(command: &mut Command) -> io::Result<(Child, Owned)> {
-    let mut own = own();
+pub fn spawn(command: &mut Command) -> io::Result<(Child, ReaperGuard)> {
+    let mut spawned = spawned_pids();
     let child = command.spawn()?;
     let id = child.id().unwrap_or_default();
-    own.insert(id);
-    Ok((child, Owned(id)))
+    spawned.insert(id);
+    Ok((child, ReaperGuard(id)))
 }
 
 pub async fn output(command: &mut Command) -> io::Result<std::process::Output> {
-    let (child, _owned) = spawn(command.stdout(Stdio::piped()).stderr(Stdio::piped()))?;
+    let (child, _guard) = spawn(command.stdout(Stdio::piped()).stderr(Stdio::piped()))?;
     child.wait_with_output().await
 }
 
 pub fn reap_orphans() -> io::Result<()> {
-    let mut deaths = signal(SignalKind::child())?;
+    let mut child_exits = signal(SignalKind::child())?;
     tokio::spawn(async move {
-        while deaths.recv().await.is_some() {
-            let own = own();
+        while child_exits.recv().await.is_some() {
+            let spawned = spawned_pids();
             let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
             let others = entries
                 .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
-                .filter(|id| !own.contains(id));
+                .filter(|id| !spawned.contains(id));
             for pid in others.filter_map(|id: u32| Pid::from_raw(id.cast_signed())) {
                 waitpid(Some(pid), WaitOptions::NOHANG).ok();
             }
@@ -107,14 +107,16 @@ pub fn reap_orphans() -> io::Result<()> {
     Ok(())
 }
 
-/// Opens a file that the agent may have replaced with a pipe, or with a link to our memory.
-pub fn open_plain(path: &Path) -> io::Result<File> {
+/// Opens a file only if it is a regular file. The agent may have replaced it with a pipe, which would block, or with a
+/// symlink to the companion's memory under `/proc`.
+pub fn open_regular_file(path: &Path) -> io::Result<File> {
     let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
     let file = File::from(rustix::fs::open(path, flags, Mode::empty())?);
     if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other("it is not a file")) }
 }
 
-/// A child's output goes to a file: a pipe would stay open for as long as any daemon that it starts.
+/// A temporary file that collects a child's output. A pipe would not do, since it stays open for as long as any daemon
+/// that the child starts.
 pub struct Log(File);
 
 impl Log {
@@ -131,7 +133,7 @@ impl Log {
         let start = self.0.metadata()?.len().saturating_sub(max_bytes as u64);
         let length = self.0.read_at(&mut bytes, start)?;
         let text = String::from_utf8_lossy(&bytes[..length]);
-        // The scrubber would not know a secret whose beginning was cut off.
+        // If the start was cut off, drop the first word: the scrubber would not recognize the second half of a secret.
         Ok(text
             .split_once(char::is_whitespace)
             .filter(|_| start > 0)

@@ -1,4 +1,5 @@
-//! A sandbox's life, in the order that keeps it safe.
+//! The companion in a sandbox pod. The order of its steps matters for security: it rotates its token, checks isolation
+//! and joins before it clones or runs anything from the repository.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -12,50 +13,52 @@ use tracing::Instrument;
 use crate::api::{Api, sandbox_client};
 use crate::checkout::{Checkout, Route};
 use crate::claude::Cli;
-use crate::family::Family;
+use crate::family::ProcessSet;
 use crate::isolation::Gateway;
-use crate::processes::{self, Surroundings};
-use crate::session::{Host, Workbench};
+use crate::processes::{self, ProcessEnv};
+use crate::session::{Host, SessionRunner};
 use crate::{Config, direct, isolation, memory};
 
 pub async fn run(config: &Config, gateway: &Gateway<'_>, stopping: CancellationToken) -> anyhow::Result<()> {
     processes::reap_orphans()?;
     let program = std::env::current_exe()?.with_file_name("claude");
-    let route = Route { gateway: crate::tls::way_to(gateway).await?, token: config.token.agent_token() };
+    let route =
+        Route { gateway: crate::tls::url_for_tools(gateway).await?, token: config.token.agent_token() };
     let api = Api::new(sandbox_client(), &config.url, &config.token)?;
     let Some(api) = stopping.run_until_cancelled(api.rotate()).await else { return Ok(()) };
     let host = Host {
         api,
-        family: Family::whole_sandbox(),
-        memory: memory::Watch::sandbox(),
-        is_passing: true,
+        processes: ProcessSet::whole_sandbox(),
+        memory: memory::OomWatch::sandbox(),
+        is_ephemeral: true,
         stopping,
-        stopped: Cause::new("PodDeleted", "the sandbox's pod was deleted or evicted"),
+        stop_cause: Cause::new("PodDeleted", "the sandbox's pod was deleted or evicted"),
     };
     let prepare = async {
         let assignment = await_assignment(&host.api, &program, gateway).await?;
         tracing::Span::current().record("session", tracing::field::display(assignment.session));
-        let mut surroundings = surroundings(config, &route, &assignment);
+        let mut process_env = sandbox_env(config, &route, &assignment);
         if assignment.direct {
             let login = direct::login(&route)
                 .await
                 .map_err(|error| Cause::new("CloneFailed", format!("{error:#}")))?;
-            surroundings = surroundings.with([("FORGE_TOKEN", &*login.password)]);
+            process_env = process_env.with([("FORGE_TOKEN", &*login.password)]);
         }
-        let checkout = Checkout::make(&surroundings, &route, &assignment).await;
-        let cli = Cli { program, setting_sources: "", place: place(&assignment) };
-        Workbench::prepare(&host, cli, surroundings, &assignment, checkout).await
+        let checkout = Checkout::create(&process_env, &route, &assignment).await;
+        let cli = Cli { program, setting_sources: "", location_prompt: location_prompt(&assignment) };
+        SessionRunner::prepare(&host, cli, process_env, &assignment, checkout).await
     };
     let cause =
         host.serve(prepare).instrument(tracing::info_span!("sandbox", session = tracing::field::Empty)).await;
-    // Why a pod was stopped, the operator knows better.
+    // If the pod was told to stop, the operator reports the cause, since it knows why.
     if !host.stopping.is_cancelled() {
         host.api.fail(&cause).await;
     }
     Err(cause.into())
 }
 
-/// A warm sandbox may wait for days, so it checks its isolation again each time that it asks.
+/// Waits until the sandbox has a session. A warm sandbox may wait for days, so it repeats the isolation check before
+/// each poll.
 async fn await_assignment(api: &Api, cli: &Path, gateway: &Gateway<'_>) -> Result<Assignment, Cause> {
     let (_, mut isolated) = tokio::try_join!(check_image(cli), isolation::is_enforced(gateway))?;
     loop {
@@ -71,13 +74,14 @@ async fn await_assignment(api: &Api, cli: &Path, gateway: &Gateway<'_>) -> Resul
 
 async fn check_image(cli: &Path) -> Result<(), Cause> {
     let checked =
-        Surroundings::inherited("/".into()).check_programs(&[Path::new("bash"), Path::new("git"), cli]).await;
+        ProcessEnv::inherited("/".into()).check_programs(&[Path::new("bash"), Path::new("git"), cli]).await;
     checked.map_err(|why| {
         Cause::new("ImageUnfit", format!("the sandbox's image needs glibc, bash and git: {why}"))
     })
 }
 
-fn place(assignment: &Assignment) -> String {
+/// The part of the system prompt that tells the agent where it runs and which hosts it can reach.
+fn location_prompt(assignment: &Assignment) -> String {
     let hosts =
         assignment.settings.allow_hosts.iter().map(|host| host.as_str()).collect::<Vec<_>>().join(", ");
     let others = if hosts.is_empty() {
@@ -90,15 +94,16 @@ fn place(assignment: &Assignment) -> String {
     )
 }
 
-/// The image's own variables, the class's, and the ways out. Only the lesser token is among them.
-fn surroundings(config: &Config, route: &Route, assignment: &Assignment) -> Surroundings {
+/// Builds the environment of the sandbox's processes: the image's variables, the SandboxClass's, and those that point
+/// tools at the gateway. It holds the agent's token and never the companion's.
+fn sandbox_env(config: &Config, route: &Route, assignment: &Assignment) -> ProcessEnv {
     let workspace = config.workspace.clone().unwrap_or_else(|| PathBuf::from("/workspace"));
-    let mut surroundings = Surroundings::inherited(workspace.join(&assignment.repository.name));
-    surroundings.env.retain(|name, _| !name.as_encoded_bytes().starts_with(b"KUBERNETES_"));
-    surroundings.env.entry("LANG".into()).or_insert("C.UTF-8".into());
-    surroundings
+    let mut process_env = ProcessEnv::inherited(workspace.join(&assignment.repository.name));
+    process_env.env.retain(|name, _| !name.as_encoded_bytes().starts_with(b"KUBERNETES_"));
+    process_env.env.entry("LANG".into()).or_insert("C.UTF-8".into());
+    process_env
         .with([("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1"), ("CLAUDE_CODE_MAX_RETRIES", "3")])
         .with(assignment.settings.env.iter().map(|(name, value)| (&**name, &**value)))
         .with(route.proxy_variables().iter().map(|(name, value)| (*name, &**value)))
-        .with([("ANTHROPIC_BASE_URL", &*route.at("model")), ("ANTHROPIC_API_KEY", route.token.expose())])
+        .with([("ANTHROPIC_BASE_URL", &*route.url_for("model")), ("ANTHROPIC_API_KEY", route.token.expose())])
 }

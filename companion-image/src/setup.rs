@@ -1,4 +1,4 @@
-//! Runs the Repository's `setup`, and shows its output as it comes.
+//! Runs the Repository's `setup` script, and streams its output to the server.
 
 use std::time::Duration;
 
@@ -8,15 +8,15 @@ use hangar_domain::text::tail;
 use tokio::time::{sleep, timeout};
 
 use crate::api::Api;
-use crate::processes::{Log, QUOTED_BYTES, Surroundings};
-use crate::script::{as_call, execute, printed};
+use crate::processes::{Log, ProcessEnv, QUOTED_BYTES};
+use crate::script::{execute, output_tail, tool_call_event};
 
 const SHOW_EVERY: Duration = Duration::from_millis(500);
 
-/// Gives the events that put it at the top of the first turn's console.
+/// Runs the script. Returns the events that show it and its output at the top of the first turn's console.
 pub async fn run(
     api: &Api,
-    surroundings: &Surroundings,
+    process_env: &ProcessEnv,
     script: &str,
     seconds: u64,
 ) -> Result<[ConsoleEvent; 2], Cause> {
@@ -25,10 +25,10 @@ pub async fn run(
     let log = Log::create().map_err(unstarted)?;
     api.show_setup("").await?;
     let ending = tokio::select! {
-        ending = timeout(Duration::from_secs(seconds), execute(surroundings, script, &log)) => ending.ok().transpose().map_err(unstarted)?,
+        ending = timeout(Duration::from_secs(seconds), execute(process_env, script, &log)) => ending.ok().transpose().map_err(unstarted)?,
         cause = show(api, &log) => return Err(cause),
     };
-    let output = printed(&log);
+    let output = output_tail(&log);
     api.show_setup(&output).await?;
     let quoted = tail(output.trim(), QUOTED_BYTES);
     match ending {
@@ -40,19 +40,19 @@ pub async fn run(
             Err(Cause::new("SetupFailed", format!("the Repository's setup failed ({status}): {quoted}")))
         }
         Some(_) => Ok([
-            as_call("setup", "Setup", script),
+            tool_call_event("setup", "Setup", script),
             ConsoleEvent::ToolResult { id: "setup".into(), output, is_error: false },
         ]),
     }
 }
 
-/// Ends only if the server refuses it.
+/// Sends the script's output to the server whenever it changes. Returns only if the server refuses an update.
 async fn show(api: &Api, log: &Log) -> Cause {
     let mut shown = String::new();
     loop {
         sleep(SHOW_EVERY).await;
-        // The last word may be the first half of a secret, which the scrubber would not know.
-        let output = printed(log).trim_end_matches(|c: char| !c.is_whitespace()).to_owned();
+        // Hold back the last word: it may be the first half of a secret, which the scrubber would not recognize.
+        let output = output_tail(log).trim_end_matches(|c: char| !c.is_whitespace()).to_owned();
         if output != shown
             && let Err(cause) = api.show_setup(&output).await
         {

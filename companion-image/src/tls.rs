@@ -1,5 +1,5 @@
-//! With TLS to the gateway, tools speak plain HTTP to loopback and the companion carries it on. So none of them needs
-//! to trust another authority, or to support an HTTPS proxy.
+//! A loopback relay for a gateway that uses TLS. Tools speak plain HTTP to the relay, which forwards it over TLS, so no
+//! tool has to trust an extra certificate authority or support an HTTPS proxy.
 
 use std::sync::Arc;
 
@@ -14,13 +14,14 @@ use url::Url;
 
 use crate::isolation::Gateway;
 
-/// Gives the address for tools to use.
-pub async fn way_to(gateway: &Gateway<'_>) -> anyhow::Result<Url> {
+/// Returns the URL at which tools reach the gateway. If the gateway uses TLS, starts the relay and returns the relay's
+/// URL.
+pub async fn url_for_tools(gateway: &Gateway<'_>) -> anyhow::Result<Url> {
     if gateway.url.scheme() != "https" {
         return Ok(gateway.url.clone());
     }
     let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(CertificateDer::pem_slice_iter(gateway.authority.as_bytes()).flatten());
+    roots.add_parsable_certificates(CertificateDer::pem_slice_iter(gateway.ca_pem.as_bytes()).flatten());
     let builder = ClientConfig::builder_with_provider(default_provider().into())
         .with_safe_default_protocol_versions()?;
     let connector = TlsConnector::from(Arc::new(builder.with_root_certificates(roots).with_no_client_auth()));
@@ -35,7 +36,7 @@ pub async fn way_to(gateway: &Gateway<'_>) -> anyhow::Result<Url> {
     tokio::spawn(async move {
         loop {
             match listener.accept().await {
-                Ok((tool, _)) => drop(tokio::spawn(carry(tool, connector.clone(), host.clone(), port))),
+                Ok((tool, _)) => drop(tokio::spawn(relay(tool, connector.clone(), host.clone(), port))),
                 Err(_) => tokio::time::sleep(std::time::Duration::from_secs(1)).await,
             }
         }
@@ -43,7 +44,7 @@ pub async fn way_to(gateway: &Gateway<'_>) -> anyhow::Result<Url> {
     Ok(url)
 }
 
-async fn carry(mut tool: TcpStream, connector: TlsConnector, host: String, port: u16) {
+async fn relay(mut tool: TcpStream, connector: TlsConnector, host: String, port: u16) {
     let connect = async {
         let plain = TcpStream::connect((&*host, port)).await?;
         plain.set_nodelay(true).and(tool.set_nodelay(true))?;

@@ -1,4 +1,4 @@
-//! One turn. However it ends, its work is saved before its end is reported.
+//! Runs one turn. However the turn ends, its work is saved before the result is reported.
 
 use std::time::Duration;
 
@@ -10,15 +10,17 @@ use tokio::time::{sleep, timeout};
 use crate::checkout::Saved;
 use crate::claude::Answer;
 use crate::console::Console;
-use crate::session::{Host, Workbench};
+use crate::session::{Host, SessionRunner};
 
 const REVIEW_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Why the agent gave no answer.
+/// The phase and cause of a turn that failed or was cancelled before the agent answered.
 pub type Stopped = (Ending, Cause);
 
 impl Host {
-    pub async fn unless_stopped<T>(
+    /// Runs `work` until it finishes, or until a cancel, a shutdown, an out-of-memory kill or the time limit interrupts
+    /// it.
+    pub async fn run_until_stopped<T>(
         &self,
         limit_seconds: u64,
         console: &Console,
@@ -29,7 +31,7 @@ impl Host {
             outcome = work => memory.check().and(outcome).map_err(|cause| (Ending::Failed, cause)),
             cause = memory.next_kill() => Err((Ending::Failed, cause)),
             () = console.cancelled.cancelled() => Err((Ending::Cancelled, Cause::new("Cancelled", "cancelled while it ran"))),
-            () = self.stopping.cancelled() => Err((Ending::Failed, self.stopped.clone())),
+            () = self.stopping.cancelled() => Err((Ending::Failed, self.stop_cause.clone())),
             () = sleep(Duration::from_secs(limit_seconds)) => {
                 let message = format!("the turn passed its dispatchTimeout of {limit_seconds} seconds");
                 Err((Ending::Failed, Cause::new("DeadlineExceeded", message)))
@@ -38,7 +40,7 @@ impl Host {
     }
 }
 
-impl Workbench<'_> {
+impl SessionRunner<'_> {
     pub async fn run(&mut self, turn: &Turn) -> Result<(), Cause> {
         let api = &self.host.api;
         tracing::info!(dispatch = %turn.id, asker = turn.asker.as_ref().map(|email| email.as_str()), "turn started");
@@ -50,33 +52,34 @@ impl Workbench<'_> {
     }
 
     async fn work(&mut self, turn: &Turn, console: Console) -> Result<Finish, Cause> {
-        for event in std::mem::take(&mut self.opening) {
+        for event in std::mem::take(&mut self.pending_events) {
             console.show(event).await;
         }
         if let Some(job) = self.job.take() {
-            return self.do_job(&job, turn, &console).await;
+            return self.run_job(&job, turn, &console).await;
         }
         let mut start = None;
         let answer = self
             .host
-            .unless_stopped(self.timeout_seconds, &console, self.ask(turn, &console, &mut start))
+            .run_until_stopped(self.timeout_seconds, &console, self.ask(turn, &console, &mut start))
             .await;
         if answer.is_err() {
-            self.tools.kill();
+            self.agent_processes.kill();
             self.agent.kill().await;
             self.checkout.clear_locks();
         }
         let saved = self.save(turn.id).await;
         let left_out = self.checkpoint().await?;
-        let changes = self.review(async { start.context("the agent never began") }, &console).await;
+        let changes = self.report_changes(async { start.context("the agent never began") }, &console).await;
         for note in saved.iter().flat_map(|saved| &saved.notes).chain(&left_out) {
             console.note(note).await;
         }
-        Ok(Finish { changes, ..conclude(answer, saved, left_out) })
+        Ok(Finish { changes, ..build_report(answer, saved, left_out) })
     }
 
-    /// Shows what the turn changed, and gives what the whole session has. Neither is worth failing it for.
-    pub async fn review(
+    /// Shows the turn's diff in the console, and returns a summary of the whole session's changes. Errors are ignored,
+    /// since neither is worth failing the turn for.
+    pub async fn report_changes(
         &self,
         start: impl Future<Output = anyhow::Result<String>>,
         console: &Console,
@@ -90,7 +93,8 @@ impl Workbench<'_> {
         timeout(REVIEW_TIMEOUT, review).await.ok()?.ok()
     }
 
-    /// `start` is set to the branch's tip as the agent finds it.
+    /// Brings the checkout up to date and runs the agent. Sets `start` to the branch's tip just before the agent
+    /// begins.
     async fn ask(
         &mut self,
         turn: &Turn,
@@ -105,11 +109,11 @@ impl Workbench<'_> {
         match prepare.await {
             Ok(None) => {}
             Ok(Some(change)) => {
-                self.agent.drop_stale_start().await;
+                self.agent.kill_if_prestarted().await;
                 brief = self.host.api.note_change(turn.id, &change).await?;
                 console.note(change.news().message).await;
             }
-            // The agent may not need the forge, and can mend a checkout that it broke.
+            // The turn goes on: the agent may not need the forge, and can repair a checkout that it broke.
             Err(error) => console.note(format!("could not bring the checkout up to date: {error}")).await,
         }
         *start = self.checkout.tip().await.ok();
@@ -117,7 +121,7 @@ impl Workbench<'_> {
     }
 }
 
-fn conclude(
+fn build_report(
     answer: Result<Answer, Stopped>,
     saved: anyhow::Result<Saved>,
     left_out: Option<String>,
@@ -165,14 +169,14 @@ mod tests {
         let summary =
             |finish: Finish| format!("{:?} {}: {}", finish.phase, finish.cause.reason, finish.cause.message);
         assert_eq!(
-            summary(conclude(answer(false), saved(), None)),
+            summary(build_report(answer(false), saved(), None)),
             "Succeeded Succeeded: the agent finished; pushed topic"
         );
         assert_eq!(
-            summary(conclude(answer(true), saved(), None)),
+            summary(build_report(answer(true), saved(), None)),
             "Failed AgentError: API Error: 402; pushed topic"
         );
-        let unsaved = summary(conclude(answer(false), Err(anyhow::anyhow!("no forge")), None));
+        let unsaved = summary(build_report(answer(false), Err(anyhow::anyhow!("no forge")), None));
         assert!(unsaved.starts_with("Failed PushFailed") && unsaved.ends_with("no forge"), "{unsaved}");
     }
 }

@@ -1,4 +1,4 @@
-//! Carries commits that could not be pushed from one sandbox to the next.
+//! Git bundles, which carry unpushed commits from one sandbox to the next.
 
 use std::collections::BTreeSet;
 
@@ -6,25 +6,26 @@ use anyhow::Context;
 use hangar_domain::ids::DispatchId;
 
 use super::Checkout;
-use crate::checkpoint::read_within;
-use crate::processes::open_plain;
+use crate::checkpoint::read_limited;
+use crate::processes::open_regular_file;
 
 const UNSAVED: &str = "refs/hangar/unsaved";
-/// Under [`UNSAVED`], the tip of the session's branch. Any other is named after its commit.
+/// The name, under [`UNSAVED`], of the ref for the tip of the session's branch. Every other tip's ref is named after
+/// its commit.
 const BRANCH: &str = "branch";
 const OUTGOING: &str = "hangar-outgoing.bundle";
 const INCOMING: &str = "hangar.bundle";
 
 impl Checkout {
-    /// None if the forge has everything.
-    pub async fn bundle(&self, dispatch: DispatchId, room: usize) -> anyhow::Result<Option<Vec<u8>>> {
-        self.bundle_of(self.gather(dispatch, &mut Vec::new()).await?, room).await
+    /// Commits any uncommitted work, and bundles all unpushed commits. Returns `None` if the forge has them all.
+    pub async fn bundle(&self, dispatch: DispatchId, max_bytes: usize) -> anyhow::Result<Option<Vec<u8>>> {
+        self.bundle_of(self.commit_and_list_tips(dispatch, &mut Vec::new()).await?, max_bytes).await
     }
 
-    pub async fn bundle_of(&self, tips: Vec<String>, room: usize) -> anyhow::Result<Option<Vec<u8>>> {
-        let (branch, mut refs) = (self.git.exact(&self.branch.full_ref()).await, Vec::new());
+    pub async fn bundle_of(&self, tips: Vec<String>, max_bytes: usize) -> anyhow::Result<Option<Vec<u8>>> {
+        let (branch, mut refs) = (self.git.resolve_ref(&self.branch.full_ref()).await, Vec::new());
         for tip in BTreeSet::from_iter(tips) {
-            if self.is_only_here(&tip).await? {
+            if self.is_unpushed(&tip).await? {
                 let name = format!("{UNSAVED}/{}", if branch.as_ref() == Some(&tip) { BRANCH } else { &tip });
                 self.git.run(&["update-ref", &name, &tip]).await?;
                 refs.push(name);
@@ -33,32 +34,33 @@ impl Checkout {
         if refs.is_empty() {
             return Ok(None);
         }
-        let path = self.own_folder.join(OUTGOING);
+        let path = self.git_dir.join(OUTGOING);
         let mut arguments = vec!["bundle", "create", "--quiet", path.to_str().context("a path is not text")?];
         arguments.extend(refs.iter().map(String::as_str).chain(["--not", "--remotes=origin"]));
         self.git.run(&arguments).await?;
-        let bundle = read_within(open_plain(&path)?, room);
+        let bundle = read_limited(open_regular_file(&path)?, max_bytes);
         std::fs::remove_file(path)?;
         bundle.map(Some)
     }
 
-    /// A bundle has only the pointers to large files.
-    pub fn bundles_whole(&self) -> bool {
-        !self.has_large_files()
+    /// False if the checkout uses Git LFS, since a bundle holds only the pointers to LFS files.
+    pub fn bundle_is_complete(&self) -> bool {
+        !self.has_lfs_objects()
     }
 
     pub fn has_unapplied_bundle(&self) -> bool {
-        self.has(INCOMING)
+        self.git_dir_has(INCOMING)
     }
 
-    /// Leaves out what has reached the forge since. If it fails, the bundle stays in the git folder.
+    /// Restores the commits in a bundle, except those that have reached the forge since. On failure, the bundle stays
+    /// in the git directory.
     pub async fn unbundle(&self, bundle: &[u8]) -> anyhow::Result<()> {
-        let path = self.own_folder.join(INCOMING);
+        let path = self.git_dir.join(INCOMING);
         std::fs::write(&path, bundle)?;
         let tips =
             self.git.run(&["bundle", "unbundle", path.to_str().context("a path is not text")?]).await?;
         for (tip, name) in tips.lines().filter_map(|line| line.split_once(' ')) {
-            if !self.is_only_here(tip).await? {
+            if !self.is_unpushed(tip).await? {
                 continue;
             } else if name == format!("{UNSAVED}/{BRANCH}") {
                 self.git.run(&["checkout", "--quiet", "-B", self.branch.as_str(), tip]).await?;

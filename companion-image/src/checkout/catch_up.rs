@@ -1,15 +1,16 @@
-//! Before each turn: has someone outside Hangar changed the session's branch?
+//! Before each turn, checks whether someone outside the session has changed its branch, and fast-forwards the checkout
+//! if it can.
 
 use hangar_domain::commit::CommitId;
 use hangar_domain::companion::OutsideChange;
 
-use super::{Checkout, tracking, update_submodules};
+use super::{Checkout, tracking_ref, update_submodules};
 
 impl Checkout {
     pub async fn catch_up(&mut self, last_seen: Option<&CommitId>) -> anyhow::Result<Option<OutsideChange>> {
         self.renew_login().await;
-        let tracking = tracking(&self.branch);
-        let (on_forge, fetched) = tokio::join!(self.tip_on_forge(), self.git.exact(&tracking));
+        let tracking = tracking_ref(&self.branch);
+        let (on_forge, fetched) = tokio::join!(self.tip_on_forge(), self.git.resolve_ref(&tracking));
         let (on_forge, known) = (on_forge?, last_seen.map(CommitId::to_string).or(fetched.clone()));
         match &on_forge {
             Some(tip) if fetched.as_deref() != Some(tip.as_str()) => {
@@ -26,7 +27,7 @@ impl Checkout {
         self.published.extend(known.clone());
         let Some(commit) = on_forge else { return Ok(Some(OutsideChange::Deleted)) };
 
-        let (theirs, ours) = (commit.as_str(), self.git.exact(&self.branch.full_ref()).await);
+        let (theirs, ours) = (commit.as_str(), self.git.resolve_ref(&self.branch.full_ref()).await);
         let rewritten = match &known {
             Some(known) => !self.git.is_ancestor(known, theirs).await,
             None => false,

@@ -1,20 +1,20 @@
-//! What the agent's work amounts to, for the room to show.
+//! Diffs and summaries of the agent's work, for the room to show.
 
 use hangar_domain::companion::{ChangedFile, Changes, MAX_CHANGED_FILES, MAX_EVENT_BYTES};
 use hangar_domain::text::truncate;
 
-use super::{Checkout, tracking};
+use super::{Checkout, tracking_ref};
 
-/// The agent's own settings must not choose a program to run, or another format.
+/// These options keep git settings that the agent made from running an external program or changing the diff's format.
 const PLAIN_DIFF: [&str; 5] = ["diff", "--no-ext-diff", "--no-textconv", "--no-color", "--no-renames"];
 const MAX_PIECES: usize = 16;
-/// Past this, a diff is not worth the memory.
+/// A diff with more changed lines than this is shown as a `--stat` summary, to save memory.
 const MAX_DIFF_LINES: u64 = 20_000;
 
 impl Checkout {
-    /// The branch's commit or, while it has none, the empty tree.
+    /// Returns the branch's tip, or the empty tree if the branch has no commit yet.
     pub async fn tip(&self) -> anyhow::Result<String> {
-        match self.git.exact(&self.branch.full_ref()).await {
+        match self.git.resolve_ref(&self.branch.full_ref()).await {
             Some(commit) => Ok(commit),
             None => self.empty_tree().await,
         }
@@ -24,30 +24,32 @@ impl Checkout {
         self.git.run(&["hash-object", "-t", "tree", "/dev/null"]).await
     }
 
-    /// Against where the branch left its base.
+    /// Summarizes the branch's changes since its merge base with the base branch.
     pub async fn changes(&self) -> anyhow::Result<Changes> {
-        let fork = match self.git.run(&["merge-base", &tracking(&self.base), &self.branch.full_ref()]).await {
-            Ok(commit) => commit,
-            Err(_) => self.empty_tree().await?,
-        };
+        let fork =
+            match self.git.run(&["merge-base", &tracking_ref(&self.base), &self.branch.full_ref()]).await {
+                Ok(commit) => commit,
+                Err(_) => self.empty_tree().await?,
+            };
         Ok(summarise(&self.diff(&["--numstat", "-z"], &fork).await?))
     }
 
-    /// In pieces that each fit a console event, and end where a file does. None if nothing has changed since `start`.
+    /// Returns the diff since `start`, split between files into pieces that each fit in a console event. There are no
+    /// pieces if nothing has changed.
     pub async fn patch_since(&self, start: &str) -> anyhow::Result<Vec<String>> {
         let size = summarise(&self.diff(&["--numstat", "-z"], start).await?);
         let format = if size.added + size.removed > MAX_DIFF_LINES { "--stat=160" } else { "--patch" };
-        Ok(pieces(&self.diff(&[format], start).await?))
+        Ok(split_patch(&self.diff(&[format], start).await?))
     }
 
     async fn diff(&self, format: &[&str], since: &str) -> anyhow::Result<String> {
-        // Git takes a larger file for binary, and so leaves its lines out.
+        // Git treats a file over this threshold as binary, and so leaves its lines out of the diff.
         let large = ["-c", "core.bigFileThreshold=1m", "-c", "core.quotePath=false"];
         self.git.run(&[&large[..], &PLAIN_DIFF, format, &[since, &self.tip().await?, "--"]].concat()).await
     }
 }
 
-fn pieces(patch: &str) -> Vec<String> {
+fn split_patch(patch: &str) -> Vec<String> {
     let starts = patch.match_indices("\ndiff --git ").map(|(at, _)| at + 1).chain([patch.len()]);
     let (mut pieces, mut from) = (Vec::<String>::new(), 0);
     for end in starts.filter(|end| *end > 0) {
@@ -83,8 +85,8 @@ mod tests {
     #[test]
     fn a_long_patch_is_split_between_files() {
         let file = format!("diff --git a/x b/x\n+{}\n", "x".repeat(30_000));
-        assert_eq!(super::pieces(&file.repeat(3)), [file.repeat(2), file.clone()]);
-        assert_eq!(super::pieces(&file.repeat(40)).len(), 17);
-        assert!(super::pieces("").is_empty());
+        assert_eq!(super::split_patch(&file.repeat(3)), [file.repeat(2), file.clone()]);
+        assert_eq!(super::split_patch(&file.repeat(40)).len(), 17);
+        assert!(super::split_patch("").is_empty());
     }
 }

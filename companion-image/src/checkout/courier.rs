@@ -1,5 +1,6 @@
-//! Commits and pushes a job's work from a repository that the agent has never touched. Of the checkout it takes only
-//! objects, which cannot run. No process of the agent's may live while it exists.
+//! Commits and pushes a job's work from a temporary repository that the agent has never touched. That repository shares
+//! only the checkout's objects, and none of its settings or hooks, so nothing that the agent wrote can run. All of the
+//! agent's processes must be dead while it exists.
 
 use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
@@ -15,15 +16,16 @@ use rustix::io::Errno;
 use tempfile::TempDir;
 
 use super::git::Git;
-use super::{COMMITTER, Checkout, Route, tracking};
+use super::{COMMITTER, Checkout, Route, tracking_ref};
 use crate::api::Api;
 use crate::direct;
-use crate::processes::Surroundings;
+use crate::processes::ProcessEnv;
 
-/// The gateway gives its own trouble as a rejection too.
-const PASSING_REJECTIONS: [&str; 4] = ["no answer from", "database", "answered 5", "broke off"];
+/// The gateway also reports its own temporary failures as rejected pushes. A rejection that contains one of these is
+/// retried.
+const TRANSIENT_REJECTIONS: [&str; 4] = ["no answer from", "database", "answered 5", "broke off"];
 
-pub struct Courier<'a> {
+pub struct DeliveryRepo<'a> {
     checkout: &'a Checkout,
     route: &'a Route,
     assignment: &'a Assignment,
@@ -32,22 +34,24 @@ pub struct Courier<'a> {
     _folder: TempDir,
 }
 
-pub enum Undelivered {
-    ForNow(anyhow::Error),
-    ForGood(Cause),
+pub enum DeliveryError {
+    Transient(anyhow::Error),
+    Permanent(Cause),
 }
 
-impl From<anyhow::Error> for Undelivered {
+impl From<anyhow::Error> for DeliveryError {
     fn from(error: anyhow::Error) -> Self {
-        let words = format!("{error:#}");
-        if words.contains("rejected]") && !PASSING_REJECTIONS.iter().any(|passing| words.contains(passing)) {
-            return Self::ForGood(Cause::new("PushFailed", words));
+        let message = format!("{error:#}");
+        if message.contains("rejected]")
+            && !TRANSIENT_REJECTIONS.iter().any(|pattern| message.contains(pattern))
+        {
+            return Self::Permanent(Cause::new("PushFailed", message));
         }
-        Self::ForNow(error)
+        Self::Transient(error)
     }
 }
 
-impl<'a> Courier<'a> {
+impl<'a> DeliveryRepo<'a> {
     pub async fn new(checkout: &'a Checkout, tree: &str) -> anyhow::Result<Self> {
         let (route, assignment) = checkout.route.as_ref().context("a job runs only in a sandbox")?;
         let folder = TempDir::new()?;
@@ -56,7 +60,7 @@ impl<'a> Courier<'a> {
             ("HOME", folder.path().into()),
             ("GIT_TERMINAL_PROMPT", "0".into()),
         ];
-        let mut git = Git(Surroundings {
+        let mut git = Git(ProcessEnv {
             folder: folder.path().into(),
             env: env.map(|(name, value)| (name.into(), value)).into(),
         });
@@ -68,8 +72,8 @@ impl<'a> Courier<'a> {
             .concat(),
         )
         .await?;
-        git.0.env.insert("GIT_OBJECT_DIRECTORY".into(), checkout.own_folder.join("objects").into());
-        let through_gateway = route.at(&format!("git/{}.git", assignment.repository.name));
+        git.0.env.insert("GIT_OBJECT_DIRECTORY".into(), checkout.git_dir.join("objects").into());
+        let through_gateway = route.url_for(&format!("git/{}.git", assignment.repository.name));
         let origin = if assignment.direct { assignment.repository.url.as_str() } else { &through_gateway };
         git.run(&["config", "remote.origin.url", origin]).await?;
         git.0
@@ -82,7 +86,8 @@ impl<'a> Courier<'a> {
         Ok(Self { checkout, route, assignment, origin: origin.into(), git, _folder: folder })
     }
 
-    /// One commit, whatever the agent made.
+    /// Creates a single commit of `tree`, however many commits the agent made. `merged` is a commit of the base branch
+    /// that the agent merged in, and becomes a parent.
     pub async fn commit(
         &self,
         tree: &str,
@@ -107,13 +112,14 @@ impl<'a> Courier<'a> {
         Git(self.git.0.clone().with(people)).run(&arguments).await
     }
 
-    /// The newest commit of the base that the agent's `head` has, if the branch did not have it.
+    /// If the agent merged or rebased onto newer commits of the base branch, returns the newest of them that its `head`
+    /// contains.
     pub async fn merged_base(&self, head: Option<&str>) -> anyhow::Result<Option<String>> {
         let Some((start, head)) = self.checkout.start().zip(head).filter(|(start, head)| start != head)
         else {
             return Ok(None);
         };
-        let Some(base) = self.reader().await?.tip_on_forge(&self.checkout.base).await? else {
+        let Some(base) = self.with_read_access().await?.tip_on_forge(&self.checkout.base).await? else {
             return Ok(None);
         };
         self.git
@@ -126,16 +132,17 @@ impl<'a> Courier<'a> {
         Ok((!self.git.is_ancestor(&merged, start).await).then_some(merged))
     }
 
-    /// It is no error if an earlier try has landed.
-    pub async fn push(&self, api: &Api, dispatch: DispatchId, commit: &str) -> Result<(), Undelivered> {
+    /// Pushes `commit` to the job's branch, with a delivery grant unless in direct mode. Succeeds if an earlier attempt
+    /// has already pushed it.
+    pub async fn push(&self, api: &Api, dispatch: DispatchId, commit: &str) -> Result<(), DeliveryError> {
         let Checkout { branch, began_at_base, .. } = self.checkout;
-        let mut git = self.reader().await?;
+        let mut git = self.with_read_access().await?;
         let (found, expected) =
             (git.tip_on_forge(branch).await?, self.checkout.start().filter(|_| !began_at_base));
         match found.as_ref().map(|tip| tip.as_str()) {
             Some(tip) if tip == commit => return Ok(()),
             tip if tip != expected => {
-                return Err(Undelivered::ForGood(Cause::new(
+                return Err(DeliveryError::Permanent(Cause::new(
                     "BranchMoved",
                     format!("someone changed {branch} while the job ran"),
                 )));
@@ -149,43 +156,44 @@ impl<'a> Courier<'a> {
                 old: id(expected.unwrap_or(&"0".repeat(commit.len())))?,
                 new: id(commit)?,
             };
-            api.grant(dispatch, &grant).await.map_err(Undelivered::ForGood)?;
-            git = self.sending(&format!("Authorization: Bearer {}", token.expose()));
+            api.grant(dispatch, &grant).await.map_err(DeliveryError::Permanent)?;
+            git = self.with_auth_header(&format!("Authorization: Bearer {}", token.expose()));
         }
-        if self.checkout.has_large_files() {
-            self.push_large_files(&git, commit).await?;
+        if self.checkout.has_lfs_objects() {
+            self.push_lfs_objects(&git, commit).await?;
         }
         git.run(&["push", "--quiet", "--no-thin", "origin", &format!("{commit}:{}", branch.full_ref())])
             .await?;
         Ok(())
     }
 
-    async fn push_large_files(&self, git: &Git, commit: &str) -> anyhow::Result<()> {
-        git.run(&["config", "lfs.storage", &self.checkout.own_folder.join("lfs").display().to_string()])
-            .await?;
+    async fn push_lfs_objects(&self, git: &Git, commit: &str) -> anyhow::Result<()> {
+        git.run(&["config", "lfs.storage", &self.checkout.git_dir.join("lfs").display().to_string()]).await?;
         if let Some(start) = self.checkout.start() {
-            git.run(&["update-ref", &tracking(&self.checkout.base), start]).await?;
+            git.run(&["update-ref", &tracking_ref(&self.checkout.base), start]).await?;
         }
         git.run(&["lfs", "push", "origin", commit]).await.map(drop)
     }
 
-    async fn reader(&self) -> anyhow::Result<Git> {
-        Ok(self.sending(&if self.assignment.direct {
+    async fn with_read_access(&self) -> anyhow::Result<Git> {
+        Ok(self.with_auth_header(&if self.assignment.direct {
             direct::header(&direct::login(self.route).await?)
         } else {
             self.route.header()
         }))
     }
 
-    /// By a variable, so that no file ever holds it, and only to the repository, since LFS goes on to other hosts.
-    fn sending(&self, header: &str) -> Git {
+    /// Returns a git that sends `header`. The header is passed in an environment variable, so that no file ever holds
+    /// it. It is sent only to the repository's URL, since Git LFS also contacts other hosts.
+    fn with_auth_header(&self, header: &str) -> Git {
         let bare = self.origin.strip_suffix(".git").unwrap_or(&self.origin);
         let settings = format!("'http.{bare}.extraHeader={header}' 'http.{bare}.git.extraHeader={header}'");
         Git(self.git.0.clone().with([("GIT_CONFIG_PARAMETERS", &*settings)]))
     }
 }
 
-/// With its links resolved, if the agent cannot have written it.
+/// Returns the path with its symlinks resolved, but only if it is on a read-only filesystem, where the agent cannot
+/// have changed it.
 fn read_only(path: PathBuf) -> Option<PathBuf> {
     path.canonicalize().ok().filter(|path| {
         statvfs(path).is_ok_and(|mount| mount.f_flag.contains(StatVfsMountFlags::RDONLY))
@@ -193,7 +201,7 @@ fn read_only(path: PathBuf) -> Option<PathBuf> {
     })
 }
 
-/// An image may put a folder in the agent's home on its PATH.
+/// Returns `PATH` with only its read-only folders, since an image may add a folder that the agent can write to.
 fn read_only_path() -> anyhow::Result<OsString> {
     Ok(std::env::join_paths(
         std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).filter_map(read_only),

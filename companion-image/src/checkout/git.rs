@@ -1,4 +1,5 @@
-//! Runs git as the agent would, with the agent's token: what it plants in the checkout gains it nothing.
+//! Runs git with the agent's own token and environment, so that the agent gains nothing by planting settings in the
+//! checkout.
 
 use std::ffi::OsStr;
 use std::fs::File;
@@ -10,17 +11,17 @@ use hangar_domain::branch::BranchName;
 use hangar_domain::commit::CommitId;
 use hangar_domain::text::tail;
 
-use crate::processes::{self, Surroundings};
+use crate::processes::{self, ProcessEnv};
 
 #[derive(Clone)]
-pub struct Git(pub Surroundings);
+pub struct Git(pub ProcessEnv);
 
 impl Git {
     pub async fn run(&self, arguments: &[&str]) -> anyhow::Result<String> {
         Ok(String::from_utf8_lossy(&self.pipe(arguments, Stdio::null()).await?).trim().to_owned())
     }
 
-    /// For paths, which need not be text.
+    /// Runs git with `input` as stdin, and returns its output as raw bytes, since paths need not be UTF-8.
     pub async fn pipe(&self, arguments: &[&str], input: Stdio) -> anyhow::Result<Vec<u8>> {
         let mut command = self.0.command("git");
         // A hook that fails, or a missing signing key, must not keep work from being saved.
@@ -41,12 +42,14 @@ impl Git {
         self.run(arguments).await.is_ok()
     }
 
-    /// By its exact name. Git's usual lookup would also take a tag, or a branch that poses as it.
-    pub async fn exact(&self, full_ref: &str) -> Option<String> {
+    /// Resolves a ref by its exact full name. Git's usual lookup would also accept a tag or a branch that was named to
+    /// look like that ref.
+    pub async fn resolve_ref(&self, full_ref: &str) -> Option<String> {
         self.run(&["show-ref", "--verify", "--hash", full_ref]).await.ok()
     }
 
-    /// By its exact name: asked for a branch that is absent, git would settle for one that poses as it.
+    /// Returns the commit that a branch points to on the forge. The name is compared exactly, since `ls-remote` also
+    /// lists other branches whose names end with it.
     pub async fn tip_on_forge(&self, branch: &BranchName) -> anyhow::Result<Option<CommitId>> {
         let name = branch.full_ref();
         let listed = self.run(&["ls-remote", "--heads", "origin", &name]).await?;
@@ -58,7 +61,8 @@ impl Git {
         self.succeeds(&["merge-base", "--is-ancestor", older, newer]).await
     }
 
-    /// In one write, where `set` takes a process for each. Only for a sandbox in which nothing has run yet.
+    /// Appends to git's global config in one write, where `set` starts a process for each key. This is safe only in a
+    /// sandbox in which nothing has run yet.
     pub fn append_settings(&self, settings: &str) -> std::io::Result<()> {
         let path = |name| self.0.env.get(OsStr::new(name)).map(PathBuf::from);
         let file =

@@ -16,7 +16,7 @@ pub mod worktree;
 use std::path::PathBuf;
 use std::time::Duration;
 
-pub use courier::{Courier, Undelivered};
+pub use courier::{DeliveryError, DeliveryRepo};
 use git::Git;
 use hangar_domain::branch::BranchName;
 use hangar_domain::companion::Assignment;
@@ -24,45 +24,48 @@ use hangar_domain::email::Email;
 pub use route::Route;
 pub use save::Saved;
 
-use crate::processes::Surroundings;
+use crate::processes::ProcessEnv;
 
 const COMMITTER: (&str, &str) = ("Claude (Hangar)", "claude@hangar.invalid");
 
-/// Enough to outlast a restart of the gateway or its database.
+/// Seconds to wait between attempts to clone. Together they cover a restart of the gateway or its database.
 const CLONE_PAUSES: [u64; 7] = [1, 2, 4, 8, 15, 30, 60];
-const PASSING_TROUBLE: [&str; 6] =
+/// A clone is retried if git's error contains one of these.
+const TRANSIENT_ERRORS: [&str; 6] =
     ["Failed to connect", "Connection reset", "Empty reply", "RPC failed", "early EOF", "error: 503"];
 
 pub struct Checkout {
     git: Git,
-    /// Git's folder for this working copy, and the one that it may share with others.
-    own_folder: PathBuf,
-    common_folder: PathBuf,
-    /// In a sandbox.
+    /// This working copy's git directory.
+    git_dir: PathBuf,
+    /// The git directory that all worktrees of the clone share. In a sandbox it is the same as `git_dir`.
+    common_dir: PathBuf,
+    /// How to reach the gateway, and the sandbox's assignment. `None` on a person's own machine.
     route: Option<(Route, Assignment)>,
     is_sparse: bool,
     pub branch: BranchName,
     base: BranchName,
-    /// Commits that have been on the forge. If someone removed them there, saving must not bring them back.
+    /// Commits that have been on the forge. If someone has removed them there, saving must not push them again.
     published: Vec<String>,
-    /// The branch was not on the forge, so it began at its base.
+    /// True if the branch did not exist on the forge, so the checkout started from the base branch.
     pub began_at_base: bool,
-    /// The address that git was last given.
+    /// The email address that was last configured as git's author.
     author: String,
 }
 
-fn tracking(branch: &BranchName) -> String {
+fn tracking_ref(branch: &BranchName) -> String {
     format!("refs/remotes/origin/{branch}")
 }
 
 impl Checkout {
-    pub async fn make(
-        surroundings: &Surroundings,
+    /// Clones the repository in a sandbox, and checks out the session's branch.
+    pub async fn create(
+        process_env: &ProcessEnv,
         route: &Route,
         assignment: &Assignment,
     ) -> anyhow::Result<Self> {
-        std::fs::create_dir_all(&surroundings.folder)?;
-        let git = Git(surroundings.clone());
+        std::fs::create_dir_all(&process_env.folder)?;
+        let git = Git(process_env.clone());
         route.configure(&git, assignment).await?;
         let (branch, base) = (&assignment.branch, &assignment.base_branch);
         let mut options = vec![
@@ -71,13 +74,14 @@ impl Checkout {
         ];
         options.extend(assignment.clone_filter.as_ref().map(|filter| format!("--filter={filter}")));
         let options = Vec::from_iter(options.iter().map(String::as_str));
-        // Origin keeps the forge's own URL, against which relative submodule URLs resolve.
+        // `origin` keeps the forge's own URL, since relative submodule URLs resolve against it. An `insteadOf` setting
+        // sends the requests to the gateway, except in direct mode.
         let source = ["--", assignment.repository.url.as_str(), "."];
         clone(&git, &[&["clone", "--quiet", "--no-checkout"], options.as_slice(), &source].concat()).await?;
-        narrow(&git, assignment).await?;
+        set_sparse_paths(&git, assignment).await?;
 
-        let names = [tracking(branch), tracking(base)];
-        let (continued, base_tip) = tokio::join!(git.exact(&names[0]), git.exact(&names[1]));
+        let names = [tracking_ref(branch), tracking_ref(base)];
+        let (continued, base_tip) = tokio::join!(git.resolve_ref(&names[0]), git.resolve_ref(&names[1]));
         let (began_at_base, start) = (continued.is_none(), continued.or(base_tip));
         match &start {
             Some(commit) => {
@@ -94,14 +98,14 @@ impl Checkout {
         Ok(Self {
             route: Some((route.clone(), assignment.clone())),
             is_sparse: !assignment.sparse_paths.is_empty(),
-            ..Self::plain(git, assignment, start, began_at_base)
+            ..Self::new(git, assignment, start, began_at_base)
         })
     }
 
-    fn plain(git: Git, assignment: &Assignment, start: Option<String>, began_at_base: bool) -> Self {
+    fn new(git: Git, assignment: &Assignment, start: Option<String>, began_at_base: bool) -> Self {
         Self {
-            own_folder: git.0.folder.join(".git"),
-            common_folder: git.0.folder.join(".git"),
+            git_dir: git.0.folder.join(".git"),
+            common_dir: git.0.folder.join(".git"),
             is_sparse: false,
             git,
             route: None,
@@ -113,7 +117,7 @@ impl Checkout {
         }
     }
 
-    /// For one that we did not clone.
+    /// Opens a working copy that the companion did not clone itself.
     async fn open(
         git: Git,
         assignment: &Assignment,
@@ -122,25 +126,25 @@ impl Checkout {
     ) -> anyhow::Result<Self> {
         let folder = async |which| anyhow::Ok(git.0.folder.join(git.run(&["rev-parse", which]).await?));
         Ok(Self {
-            own_folder: folder("--git-dir").await?,
-            common_folder: folder("--git-common-dir").await?,
+            git_dir: folder("--git-dir").await?,
+            common_dir: folder("--git-common-dir").await?,
             is_sparse: git
                 .run(&["config", "--bool", "core.sparseCheckout"])
                 .await
                 .is_ok_and(|set| set == "true"),
-            ..Self::plain(git.clone(), assignment, start, began_at_base)
+            ..Self::new(git.clone(), assignment, start, began_at_base)
         })
     }
 
-    /// It is a worktree of a person's own clone, whose settings and other branches are not ours to touch.
-    fn is_borrowed(&self) -> bool {
-        self.own_folder != self.common_folder
+    /// True for a worktree of a person's own clone, whose settings and other branches the companion must leave alone.
+    fn is_linked_worktree(&self) -> bool {
+        self.git_dir != self.common_dir
     }
 
-    /// Commits name whoever asked for the turn.
+    /// Makes whoever asked for the turn the author of new commits. Does nothing in a person's own clone.
     pub async fn set_author(&mut self, asker: Option<&Email>) -> anyhow::Result<()> {
         let (name, email) = asker.map_or(COMMITTER, |email| (email.as_str(), email.as_str()));
-        if !self.is_borrowed() && self.author != email {
+        if !self.is_linked_worktree() && self.author != email {
             self.author.clear();
             self.git.set("author.name", name).await?;
             self.git.set("author.email", email).await?;
@@ -149,6 +153,7 @@ impl Checkout {
         Ok(())
     }
 
+    /// In direct mode, refreshes the forge credential that git uses.
     pub async fn renew_login(&self) {
         if let Some((route, assignment)) = &self.route
             && let Err(error) = route.renew(&self.git, assignment).await
@@ -157,28 +162,27 @@ impl Checkout {
         }
     }
 
-    /// Where the branch began, unless the repository is empty.
+    /// The commit that the checkout started from. `None` if the repository was empty.
     pub fn start(&self) -> Option<&str> {
         self.published.first().map(String::as_str)
     }
 
-    pub fn is_there(&self) -> bool {
-        self.has("HEAD") && self.git.0.folder.join(".git").exists()
+    pub fn exists(&self) -> bool {
+        self.git_dir_has("HEAD") && self.git.0.folder.join(".git").exists()
     }
 
-    fn has(&self, name: &str) -> bool {
-        self.own_folder.join(name).exists()
+    fn git_dir_has(&self, name: &str) -> bool {
+        self.git_dir.join(name).exists()
     }
 
-    fn has_large_files(&self) -> bool {
-        self.common_folder.join("lfs/objects").exists()
+    fn has_lfs_objects(&self) -> bool {
+        self.common_dir.join("lfs/objects").exists()
     }
 
-    /// For when a git command may have been killed halfway.
+    /// Removes the lock files that a killed git command may have left behind.
     pub fn clear_locks(&self) {
         let branch = self.branch.full_ref();
-        for (folder, name) in
-            [(&self.own_folder, "index"), (&self.own_folder, "HEAD"), (&self.common_folder, &branch)]
+        for (folder, name) in [(&self.git_dir, "index"), (&self.git_dir, "HEAD"), (&self.common_dir, &branch)]
         {
             std::fs::remove_file(folder.join(format!("{name}.lock"))).ok();
         }
@@ -188,7 +192,7 @@ impl Checkout {
 async fn clone(git: &Git, arguments: &[&str]) -> anyhow::Result<()> {
     for pause in CLONE_PAUSES {
         match git.run(arguments).await {
-            Err(error) if PASSING_TROUBLE.iter().any(|words| error.to_string().contains(words)) => {
+            Err(error) if TRANSIENT_ERRORS.iter().any(|words| error.to_string().contains(words)) => {
                 tokio::time::sleep(Duration::from_secs(pause)).await
             }
             outcome => return outcome.map(drop),
@@ -197,7 +201,7 @@ async fn clone(git: &Git, arguments: &[&str]) -> anyhow::Result<()> {
     git.run(arguments).await.map(drop)
 }
 
-async fn narrow(git: &Git, assignment: &Assignment) -> anyhow::Result<()> {
+async fn set_sparse_paths(git: &Git, assignment: &Assignment) -> anyhow::Result<()> {
     if !assignment.sparse_paths.is_empty() {
         let paths = assignment.sparse_paths.iter().map(String::as_str);
         git.run(&["sparse-checkout", "init", "--cone"]).await?;
@@ -206,7 +210,8 @@ async fn narrow(git: &Git, assignment: &Assignment) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// A submodule outside alsoRead stays empty, which many repositories can live with.
+/// Checks out submodules. A failure is only logged: a submodule that is not in `alsoRead` stays empty, and many
+/// repositories work without it.
 async fn update_submodules(git: &Git) {
     if git.0.folder.join(".gitmodules").exists()
         && let Err(error) = git.run(&["submodule", "update", "--quiet", "--init", "--recursive"]).await

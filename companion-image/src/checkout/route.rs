@@ -1,4 +1,4 @@
-//! How git and other tools get out of the sandbox.
+//! Configures git and other tools to reach the network through the gateway.
 
 use anyhow::Context;
 use hangar_domain::companion::Assignment;
@@ -9,6 +9,7 @@ use super::COMMITTER;
 use super::git::Git;
 use crate::direct;
 
+/// The gateway's URL, and the agent's token for it.
 #[derive(Clone)]
 pub struct Route {
     pub gateway: Url,
@@ -16,7 +17,7 @@ pub struct Route {
 }
 
 impl Route {
-    pub fn at(&self, path: &str) -> String {
+    pub fn url_for(&self, path: &str) -> String {
         format!("{}/{path}", self.gateway.as_str().trim_end_matches('/'))
     }
 
@@ -24,7 +25,8 @@ impl Route {
         crate::api::sandbox_client().build()
     }
 
-    /// They are set even with no allowed host, so that the console can say what was refused.
+    /// The environment variables that make the gateway the HTTP proxy. They are set even if no host is allowed, so that
+    /// the console can show which hosts were refused.
     pub fn proxy_variables(&self) -> Vec<(&'static str, String)> {
         let proxy = self.gateway.origin().ascii_serialization().replacen(
             "://",
@@ -41,14 +43,14 @@ impl Route {
     pub(super) async fn configure(&self, git: &Git, assignment: &Assignment) -> anyhow::Result<()> {
         let mut settings = format!(
             "\n[http {}]\nextraHeader = {}\n[user]\nname = {}\nemail = {}\n[push]\ndefault = current\n",
-            quoted(&self.at("")),
+            quoted(&self.url_for("")),
             quoted(&self.header()),
             quoted(COMMITTER.0),
             quoted(COMMITTER.1)
         );
         let own = Some(&assignment.repository).filter(|_| !assignment.direct);
         for remote in own.into_iter().chain(&assignment.also_read) {
-            settings += &format!("[url {}]\n", quoted(&self.at(&format!("git/{}", remote.name))));
+            settings += &format!("[url {}]\n", quoted(&self.url_for(&format!("git/{}", remote.name))));
             settings
                 .extend(remote.url.spellings().iter().map(|url| format!("insteadOf = {}\n", quoted(url))));
         }
@@ -60,12 +62,12 @@ impl Route {
         format!("Authorization: Bearer {}", self.token.expose())
     }
 
-    /// In direct mode, gives git the forge's credential as it is now.
+    /// In direct mode, fetches the forge's current credential and stores it in git's config.
     pub(super) async fn renew(&self, git: &Git, assignment: &Assignment) -> anyhow::Result<()> {
         if assignment.direct {
             let (url, header) =
                 (assignment.repository.url.as_str(), direct::header(&direct::login(self).await?));
-            // Git LFS adds `.git`.
+            // Git LFS appends `.git` to the URL, so the header is set for both spellings.
             let bare = url.strip_suffix(".git").unwrap_or(url);
             git.set(&format!("http.{bare}.extraHeader"), &header).await?;
             git.set(&format!("http.{bare}.git.extraHeader"), &header).await?;

@@ -1,5 +1,5 @@
-//! Gets a turn's work out of the pod. It never forces a push: what cannot go on the session's branch
-//! goes on a new one.
+//! Commits and pushes a turn's work. It never force-pushes: commits that cannot go on the session's branch go on a new
+//! branch under `hangar/saved/`.
 
 use std::io::Read;
 
@@ -8,16 +8,17 @@ use hangar_domain::ids::DispatchId;
 use hangar_domain::secrets;
 
 use super::git::Git;
-use super::{Checkout, tracking};
-use crate::processes::open_plain;
+use super::{Checkout, tracking_ref};
+use crate::processes::open_regular_file;
 
+/// How much of the start of each new file is searched for secrets.
 const SEARCHED_BYTES: u64 = 1024 * 1024;
 
 #[derive(Debug)]
 pub struct Saved {
-    /// The session's branch on the forge, if it is there.
+    /// The tip of the session's branch on the forge, if the branch exists there.
     pub commit: Option<String>,
-    /// What was done, for people.
+    /// Notes for people on what was committed and pushed.
     pub notes: Vec<String>,
 }
 
@@ -25,7 +26,7 @@ impl Checkout {
     pub async fn save(&self, dispatch: DispatchId) -> anyhow::Result<Saved> {
         self.renew_login().await;
         let mut notes = Vec::new();
-        let tips = self.gather(dispatch, &mut notes).await?;
+        let tips = self.commit_and_list_tips(dispatch, &mut notes).await?;
         if let Some(tip) = self.new_tip().await? {
             notes.push(match self.push(&tip, &self.branch).await {
                 Ok(()) => format!("pushed {}", self.branch),
@@ -33,17 +34,21 @@ impl Checkout {
             });
         }
         for tip in &tips {
-            if self.is_only_here(tip).await? {
-                let refuge = BranchName::exact(&format!("hangar/saved/{}-{tip:.8}", dispatch.short()))?;
-                self.push(tip, &refuge).await?;
-                notes.insert(0, format!("saved commits that are not on the session's branch as {refuge}"));
+            if self.is_unpushed(tip).await? {
+                let rescue_branch =
+                    BranchName::exact(&format!("hangar/saved/{}-{tip:.8}", dispatch.short()))?;
+                self.push(tip, &rescue_branch).await?;
+                notes.insert(
+                    0,
+                    format!("saved commits that are not on the session's branch as {rescue_branch}"),
+                );
             }
         }
-        Ok(Saved { commit: self.git.exact(&tracking(&self.branch)).await, notes })
+        Ok(Saved { commit: self.git.resolve_ref(&tracking_ref(&self.branch)).await, notes })
     }
 
-    /// Gets all work into commits, and gives every tip that may have some.
-    pub(super) async fn gather(
+    /// Commits any uncommitted work, and returns every tip that may have unpushed commits.
+    pub(super) async fn commit_and_list_tips(
         &self,
         dispatch: DispatchId,
         notes: &mut Vec<String>,
@@ -63,25 +68,25 @@ impl Checkout {
                     "NOT saved, being in another repository, unfit for git or a secret: {paths:.500}"
                 ));
             }
-            self.git.exact("HEAD").await
+            self.git.resolve_ref("HEAD").await
         };
-        let heads = if self.is_borrowed() { &self.branch.full_ref() } else { "refs/heads" };
+        let heads = if self.is_linked_worktree() { &self.branch.full_ref() } else { "refs/heads" };
         let heads = self.git.run(&["for-each-ref", "--format=%(objectname)", heads]).await?;
         Ok(snapshot.into_iter().chain(heads.lines().map(str::to_owned)).collect())
     }
 
     async fn is_mid_merge(&self) -> anyhow::Result<bool> {
         let marks = ["MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "rebase-apply"];
-        Ok(marks.iter().any(|mark| self.has(mark))
+        Ok(marks.iter().any(|mark| self.git_dir_has(mark))
             || !self.git.run(&["ls-files", "--unmerged"]).await?.is_empty())
     }
 
-    /// A commit of the files as they are, conflict markers and all, which leaves the checkout alone.
+    /// Commits the files as they are, conflict markers included, without changing the checkout's index or branch.
     async fn snapshot(&self) -> anyhow::Result<String> {
         let mut git = self.git.clone();
-        git.0.env.insert("GIT_INDEX_FILE".into(), self.own_folder.join("hangar-snapshot").into());
+        git.0.env.insert("GIT_INDEX_FILE".into(), self.git_dir.join("hangar-snapshot").into());
         git.run(&["read-tree", "HEAD"]).await?;
-        // This index does not know which files are left out, and would take them for deleted.
+        // A new index does not know which files a sparse checkout omits, so `--sparse` would stage them as deleted.
         stage_all(&git, false).await?;
         let tree = git.run(&["write-tree"]).await?;
         git.run(&["commit-tree", "-p", "HEAD", "-m", "Save an unfinished merge or rebase", &tree]).await
@@ -98,7 +103,8 @@ impl Checkout {
         Ok(true)
     }
 
-    /// A new file with a secret, such as a key that a test made, would get this push refused and every later one.
+    /// Unstages new files that contain a secret, such as a key that a test generated. If one were committed, the
+    /// gateway would refuse this push and every later one.
     async fn unstage_secrets(&self) -> anyhow::Result<()> {
         let Some(allowed) = self.route.as_ref().and_then(|(_, assignment)| assignment.secret_paths.as_ref())
         else {
@@ -110,7 +116,7 @@ impl Checkout {
             .await?;
         for path in added.split('\0').filter(|path| !secrets::is_allowed(path, allowed)) {
             let mut start = Vec::new();
-            open_plain(&self.git.0.folder.join(path))
+            open_regular_file(&self.git.0.folder.join(path))
                 .and_then(|file| file.take(SEARCHED_BYTES).read_to_end(&mut start))
                 .ok();
             if secrets::find(&start).is_some() {
@@ -120,10 +126,11 @@ impl Checkout {
         Ok(())
     }
 
-    /// Agents like to make a branch of their own. New commits there that continue ours become ours.
+    /// Agents often create a branch of their own. If HEAD has unpushed commits that descend from the session's branch,
+    /// moves that branch to HEAD and checks it out.
     async fn return_to_branch(&self) -> anyhow::Result<()> {
         let (Some(head), ours) =
-            (self.git.exact("HEAD").await, self.git.exact(&self.branch.full_ref()).await)
+            (self.git.resolve_ref("HEAD").await, self.git.resolve_ref(&self.branch.full_ref()).await)
         else {
             return Ok(());
         };
@@ -131,42 +138,43 @@ impl Checkout {
             Some(ours) => *ours != head && self.git.is_ancestor(ours, &head).await,
             None => true,
         };
-        if continues && self.is_only_here(&head).await? {
+        if continues && self.is_unpushed(&head).await? {
             self.git.run(&["checkout", "--quiet", "-B", self.branch.as_str()]).await?;
         }
         Ok(())
     }
 
+    /// Returns the tip of the session's branch, if it has commits to push.
     async fn new_tip(&self) -> anyhow::Result<Option<String>> {
-        let Some(tip) = self.git.exact(&self.branch.full_ref()).await else { return Ok(None) };
-        let on_forge = self.git.exact(&tracking(&self.branch)).await;
-        Ok(self.goes_beyond(&tip, on_forge.as_deref()).await?.then_some(tip))
+        let Some(tip) = self.git.resolve_ref(&self.branch.full_ref()).await else { return Ok(None) };
+        let on_forge = self.git.resolve_ref(&tracking_ref(&self.branch)).await;
+        Ok(self.has_new_commits(&tip, on_forge.as_deref()).await?.then_some(tip))
     }
 
-    pub(super) async fn is_only_here(&self, commit: &str) -> anyhow::Result<bool> {
-        self.goes_beyond(commit, Some("--remotes=origin")).await
+    pub(super) async fn is_unpushed(&self, commit: &str) -> anyhow::Result<bool> {
+        self.has_new_commits(commit, Some("--remotes=origin")).await
     }
 
-    /// Whether `commit` has history that is neither in `known` nor was ever published.
-    async fn goes_beyond(&self, commit: &str, known: Option<&str>) -> anyhow::Result<bool> {
+    /// Whether `commit` has any history that is not reachable from `known` and was never on the forge.
+    async fn has_new_commits(&self, commit: &str, known: Option<&str>) -> anyhow::Result<bool> {
         let mut arguments = vec!["rev-list", "-1", "--ignore-missing", commit, "--not"];
         arguments.extend(self.published.iter().map(String::as_str).chain(known).chain(["--"]));
         Ok(!self.git.run(&arguments).await?.is_empty())
     }
 
     async fn push(&self, commit: &str, branch: &BranchName) -> anyhow::Result<()> {
-        // With hooks off, large files need a push of their own.
-        if self.has_large_files() {
+        // Git LFS uploads its files from a hook. Hooks are off, so the files are pushed explicitly.
+        if self.has_lfs_objects() {
             self.git.run(&["lfs", "push", "origin", commit]).await?;
         }
         let refspec = format!("{commit}:{}", branch.full_ref());
         self.git.run(&["push", "--quiet", "--no-follow-tags", "origin", &refspec]).await?;
-        // In a clone of a single branch, git would not note it.
-        self.git.run(&["update-ref", &tracking(branch), commit]).await.map(drop)
+        // In a single-branch clone, git does not update the remote-tracking ref itself.
+        self.git.run(&["update-ref", &tracking_ref(branch), commit]).await.map(drop)
     }
 }
 
-/// Leaves nested repositories out. Git would stage each as a link to a commit that no forge has.
+/// Stages every change except nested repositories, which git would stage as links to commits that no forge has.
 pub(super) async fn stage_all(git: &Git, beyond_sparse_paths: bool) -> anyhow::Result<()> {
     let untracked = git.run(&["ls-files", "-z", "--others", "--exclude-standard"]).await?;
     let nested = untracked.split('\0').filter(|path| path.ends_with('/'));
@@ -174,10 +182,10 @@ pub(super) async fn stage_all(git: &Git, beyond_sparse_paths: bool) -> anyhow::R
     let mut arguments = vec!["add", "--all", "--ignore-errors"];
     arguments.extend(beyond_sparse_paths.then_some("--sparse").into_iter().chain(["--", "."]));
     arguments.extend(excluded.iter().map(String::as_str));
-    // One file that git cannot take must not hold back the rest.
+    // One file that git cannot add must not hold back the rest, so only a fatal error counts.
     match git.run(&arguments).await {
         Err(error) if error.to_string().contains("fatal:") => Err(error),
-        // Before 2.34, git needs no such option, and answers it with a list of those that it has.
+        // Git before 2.34 neither has nor needs `--sparse`, and answers with a usage text that lists `--ignore-errors`.
         Err(error) if beyond_sparse_paths && error.to_string().contains("--ignore-errors") => {
             Box::pin(stage_all(git, false)).await
         }

@@ -1,4 +1,4 @@
-//! Real git, against a bare repository that stands where the gateway would.
+//! These tests run real git against a local bare repository, which stands in for the gateway.
 
 use std::process::Command;
 
@@ -13,31 +13,31 @@ use super::*;
 
 const SEED: &str = "git commit -q --allow-empty -m first && git push -q origin HEAD:main";
 
-struct Bench {
+struct Fixture {
     root: TempDir,
 }
 
-impl Bench {
+impl Fixture {
     fn new(seed: &str) -> Self {
-        let bench = Self { root: TempDir::new().unwrap() };
-        bench.sh(".", "git init -q --bare -b main git/app.git && git clone -q git/app.git laptop");
-        bench.sh(
+        let fixture = Self { root: TempDir::new().unwrap() };
+        fixture.sh(".", "git init -q --bare -b main git/app.git && git clone -q git/app.git laptop");
+        fixture.sh(
             "laptop",
             &format!("git config user.name Colleague && git config user.email c@example.com && {seed}"),
         );
-        bench
+        fixture
     }
 
-    fn surroundings(&self, folder: &str) -> Surroundings {
+    fn process_env(&self, folder: &str) -> ProcessEnv {
         let env = [("PATH", std::env::var_os("PATH").unwrap()), ("HOME", self.root.path().into())];
-        Surroundings {
+        ProcessEnv {
             folder: self.root.path().join(folder),
             env: env.map(|(name, value)| (name.into(), value)).into(),
         }
     }
 
     fn sh(&self, folder: &str, script: &str) -> String {
-        let Surroundings { folder, env } = self.surroundings(folder);
+        let ProcessEnv { folder, env } = self.process_env(folder);
         let output = Command::new("sh")
             .args(["-ec", script])
             .env_clear()
@@ -60,7 +60,7 @@ impl Bench {
             "settings": {"env": {}, "dispatch_timeout_seconds": 1, "isolation_waived": false},
         }))?;
         let gateway = Url::from_file_path(self.root.path()).unwrap();
-        Checkout::make(&self.surroundings("work"), &Route { gateway, token: "token".into() }, &assignment)
+        Checkout::create(&self.process_env("work"), &Route { gateway, token: "token".into() }, &assignment)
             .await
     }
 
@@ -72,44 +72,44 @@ impl Bench {
 
 #[tokio::test]
 async fn leftovers_are_committed_and_pushed_and_nothing_new_pushes_nothing() {
-    let bench = Bench::new(SEED);
-    let mut checkout = bench.checkout().await.unwrap();
-    assert_eq!(bench.turn(&checkout, "true").await.commit, None);
-    assert_eq!(bench.forge("git branch --format='%(refname:short)'"), "main");
+    let fixture = Fixture::new(SEED);
+    let mut checkout = fixture.checkout().await.unwrap();
+    assert_eq!(fixture.turn(&checkout, "true").await.commit, None);
+    assert_eq!(fixture.forge("git branch --format='%(refname:short)'"), "main");
 
     checkout.set_author(Some(&"member1@example.com".parse().unwrap())).await.unwrap();
     let obstacles = "echo 'exit 1' >.git/hooks/pre-commit; chmod +x .git/hooks/pre-commit";
-    let saved = bench.turn(&checkout, &format!("echo hi >new; {obstacles}")).await;
-    assert_eq!(saved.commit.unwrap(), bench.forge("git rev-parse topic"));
-    assert_eq!(bench.forge("git show topic:new; git log -1 --format=%ae topic"), "hi\nmember1@example.com");
-    assert!(bench.turn(&checkout, "true").await.notes.is_empty());
+    let saved = fixture.turn(&checkout, &format!("echo hi >new; {obstacles}")).await;
+    assert_eq!(saved.commit.unwrap(), fixture.forge("git rev-parse topic"));
+    assert_eq!(fixture.forge("git show topic:new; git log -1 --format=%ae topic"), "hi\nmember1@example.com");
+    assert!(fixture.turn(&checkout, "true").await.notes.is_empty());
 }
 
 #[tokio::test]
 async fn work_on_a_side_branch_joins_the_sessions_branch() {
-    let bench = Bench::new(SEED);
-    let checkout = bench.checkout().await.unwrap();
-    bench.turn(&checkout, "git checkout -qb mine; echo hi >new").await;
-    assert_eq!(bench.forge("git show topic:new"), "hi");
-    assert_eq!(bench.sh("work", "git branch --show-current"), "topic");
+    let fixture = Fixture::new(SEED);
+    let checkout = fixture.checkout().await.unwrap();
+    fixture.turn(&checkout, "git checkout -qb mine; echo hi >new").await;
+    assert_eq!(fixture.forge("git show topic:new"), "hi");
+    assert_eq!(fixture.sh("work", "git branch --show-current"), "topic");
 }
 
 #[tokio::test]
 async fn a_colleagues_commit_is_never_overwritten_and_the_turns_work_still_leaves_the_pod() {
-    let bench = Bench::new(SEED);
-    let checkout = bench.checkout().await.unwrap();
-    let theirs = bench.sh(
+    let fixture = Fixture::new(SEED);
+    let checkout = fixture.checkout().await.unwrap();
+    let theirs = fixture.sh(
         "laptop",
         "git commit -q --allow-empty -m theirs; git push -q origin HEAD:topic; git rev-parse HEAD",
     );
-    let saved = bench.turn(&checkout, "echo hi >new").await;
-    assert_eq!(bench.forge("git rev-parse topic"), theirs);
-    let refuge = saved.notes[0].rsplit(' ').next().unwrap();
+    let saved = fixture.turn(&checkout, "echo hi >new").await;
+    assert_eq!(fixture.forge("git rev-parse topic"), theirs);
+    let rescue_branch = saved.notes[0].rsplit(' ').next().unwrap();
     assert!(
-        refuge.starts_with("hangar/saved/") && saved.notes[2].contains("could not push topic"),
+        rescue_branch.starts_with("hangar/saved/") && saved.notes[2].contains("could not push topic"),
         "{saved:?}"
     );
-    assert_eq!(bench.forge(&format!("git show {refuge}:new")), "hi");
+    assert_eq!(fixture.forge(&format!("git show {rescue_branch}:new")), "hi");
 }
 
 #[tokio::test]
@@ -117,50 +117,50 @@ async fn neither_a_tag_nor_a_posing_branch_is_taken_for_the_sessions_branch() {
     let plant = "touch planted; git add .; git commit -qm planted; \
         git push -q origin HEAD:refs/tags/topic HEAD:refs/tags/origin/main HEAD:refs/heads/refs/heads/topic \
         HEAD:refs/tags/refs/remotes/origin/topic";
-    let bench = Bench::new(&format!("{SEED}; {plant}"));
-    bench.checkout().await.unwrap();
-    assert_eq!(bench.sh("work", "git log --format=%s HEAD; ls"), "first");
+    let fixture = Fixture::new(&format!("{SEED}; {plant}"));
+    fixture.checkout().await.unwrap();
+    assert_eq!(fixture.sh("work", "git log --format=%s HEAD; ls"), "first");
 }
 
 #[tokio::test]
 async fn an_empty_repository_works_and_a_missing_base_is_named() {
-    let empty = Bench::new("true");
+    let empty = Fixture::new("true");
     let checkout = empty.checkout().await.unwrap();
     assert_eq!(empty.turn(&checkout, "true").await.commit, None);
     empty.turn(&checkout, "echo hi >new").await;
     assert_eq!(empty.forge("git show topic:new"), "hi");
 
-    let other = Bench::new(&SEED.replace("HEAD:main", "HEAD:trunk"));
+    let other = Fixture::new(&SEED.replace("HEAD:main", "HEAD:trunk"));
     assert!(other.checkout().await.err().unwrap().to_string().contains("has no branch main"));
 }
 
 #[tokio::test]
 async fn a_colleagues_push_is_taken_in_or_reported_as_diverged() {
-    let bench = Bench::new(SEED);
-    let mut checkout = bench.checkout().await.unwrap();
+    let fixture = Fixture::new(SEED);
+    let mut checkout = fixture.checkout().await.unwrap();
     assert_eq!(checkout.catch_up(None).await.unwrap(), None);
-    let ours = bench.turn(&checkout, "echo 1 >ours").await.commit.unwrap().parse().unwrap();
+    let ours = fixture.turn(&checkout, "echo 1 >ours").await.commit.unwrap().parse().unwrap();
     assert_eq!(checkout.catch_up(Some(&ours)).await.unwrap(), None);
 
     let push = |file: &str| {
         let script = format!(
             "git pull -q origin topic; touch {file}; git add .; git commit -qm {file}; git push -q origin HEAD:topic"
         );
-        bench.sh("laptop", &format!("{script}; git rev-parse HEAD")).parse::<CommitId>().unwrap()
+        fixture.sh("laptop", &format!("{script}; git rev-parse HEAD")).parse::<CommitId>().unwrap()
     };
     let first = push("first");
     let change = checkout.catch_up(Some(&ours)).await.unwrap();
     assert_eq!(change, Some(OutsideChange::FastForwarded { commit: first.clone() }));
-    assert_eq!(bench.sh("work", "ls"), "first\nours");
+    assert_eq!(fixture.sh("work", "ls"), "first\nours");
 
-    bench.sh("work", "git commit -q --allow-empty -m unpushed");
+    fixture.sh("work", "git commit -q --allow-empty -m unpushed");
     let second = push("second");
     assert_eq!(
         checkout.catch_up(Some(&first)).await.unwrap(),
         Some(OutsideChange::Diverged { commit: second })
     );
     assert_eq!(
-        bench.sh("work", "git log -1 --format=%s; git log -1 --format=%s origin/topic"),
+        fixture.sh("work", "git log -1 --format=%s; git log -1 --format=%s origin/topic"),
         "unpushed\nsecond"
     );
 }
@@ -170,23 +170,23 @@ async fn what_a_colleague_removed_from_the_forge_is_not_pushed_again() {
     for (removal, reason) in
         [("git update-ref refs/heads/topic main", "Diverged"), ("git branch -qD topic", "Deleted")]
     {
-        let bench = Bench::new(SEED);
-        let mut checkout = bench.checkout().await.unwrap();
-        let ours: CommitId = bench.turn(&checkout, "echo 1 >secret").await.commit.unwrap().parse().unwrap();
-        bench.forge(removal);
+        let fixture = Fixture::new(SEED);
+        let mut checkout = fixture.checkout().await.unwrap();
+        let ours: CommitId = fixture.turn(&checkout, "echo 1 >secret").await.commit.unwrap().parse().unwrap();
+        fixture.forge(removal);
         assert_eq!(checkout.catch_up(Some(&ours)).await.unwrap().unwrap().news().reason, reason);
-        assert!(bench.turn(&checkout, "true").await.notes.is_empty());
-        assert_eq!(bench.forge(&format!("git branch --contains {ours}")), "");
+        assert!(fixture.turn(&checkout, "true").await.notes.is_empty());
+        assert_eq!(fixture.forge(&format!("git branch --contains {ours}")), "");
     }
 }
 
 #[tokio::test]
 async fn a_nested_repository_is_named_as_unsaved_and_holds_nothing_else_back() {
-    let bench = Bench::new(SEED);
-    let checkout = bench.checkout().await.unwrap();
+    let fixture = Fixture::new(SEED);
+    let checkout = fixture.checkout().await.unwrap();
     let nest = "git init -q empty; git init -q deep/nested; git -C deep/nested commit -qm x --allow-empty";
-    let saved = bench.turn(&checkout, &format!("{nest}; touch deep/new git~1")).await;
-    assert_eq!(bench.forge("git ls-tree -r --name-only topic"), "deep/new");
+    let saved = fixture.turn(&checkout, &format!("{nest}; touch deep/new git~1")).await;
+    assert_eq!(fixture.forge("git ls-tree -r --name-only topic"), "deep/new");
     assert!(
         saved.notes[1].starts_with("NOT saved")
             && saved.notes[1].contains("deep/nested/")
@@ -198,27 +198,27 @@ async fn a_nested_repository_is_named_as_unsaved_and_holds_nothing_else_back() {
 #[tokio::test]
 async fn conflict_markers_go_to_a_branch_of_their_own() {
     for (operation, then) in [("merge", "true"), ("merge", "git add --all"), ("rebase", "true")] {
-        let bench = Bench::new(SEED);
-        let checkout = bench.checkout().await.unwrap();
-        bench.sh("laptop", "echo theirs >file; git add .; git commit -qm x; git push -q origin HEAD:topic");
+        let fixture = Fixture::new(SEED);
+        let checkout = fixture.checkout().await.unwrap();
+        fixture.sh("laptop", "echo theirs >file; git add .; git commit -qm x; git push -q origin HEAD:topic");
         let conflict = format!(
             "echo ours >file; git add .; git commit -qm y; git fetch -q; ! git {operation} origin/topic; {then}"
         );
-        let saved = bench.turn(&checkout, &conflict).await;
-        assert_eq!(bench.forge("git show topic:file"), "theirs");
+        let saved = fixture.turn(&checkout, &conflict).await;
+        assert_eq!(fixture.forge("git show topic:file"), "theirs");
         assert!(saved.notes.contains(&"a merge or rebase is unfinished".into()), "{saved:?}");
-        assert_eq!(bench.forge("git grep -l '^<<<' $(git branch --list 'hangar/saved/*') | wc -l"), "1");
-        assert_eq!(bench.sh("work", "git diff --name-only HEAD"), "file");
+        assert_eq!(fixture.forge("git grep -l '^<<<' $(git branch --list 'hangar/saved/*') | wc -l"), "1");
+        assert_eq!(fixture.sh("work", "git diff --name-only HEAD"), "file");
     }
 }
 
 #[tokio::test]
 async fn changes_are_counted_from_the_base_and_shown_from_the_turns_start() {
     for seed in [SEED, "true"] {
-        let bench = Bench::new(seed);
-        let checkout = bench.checkout().await.unwrap();
+        let fixture = Fixture::new(seed);
+        let checkout = fixture.checkout().await.unwrap();
         let commit =
-            |script: &str| bench.sh("work", &format!("{script}; git add --all; git commit -qm work"));
+            |script: &str| fixture.sh("work", &format!("{script}; git add --all; git commit -qm work"));
         commit("echo one >'ä b'; git config diff.external false");
         let start = checkout.tip().await.unwrap();
         assert_eq!(checkout.patch_since(&start).await.unwrap().concat(), "");
@@ -236,46 +236,46 @@ async fn changes_are_counted_from_the_base_and_shown_from_the_turns_start() {
 
 #[tokio::test]
 async fn a_bundle_brings_unpushed_work_to_the_next_checkout_unless_the_forge_has_it() {
-    let bench = Bench::new(SEED);
-    let (checkout, dispatch) = (bench.checkout().await.unwrap(), DispatchId::random());
+    let fixture = Fixture::new(SEED);
+    let (checkout, dispatch) = (fixture.checkout().await.unwrap(), DispatchId::random());
     assert_eq!(checkout.bundle(dispatch, 0).await.unwrap(), None);
-    bench.sh("work", "git switch -qc aside; touch aside; git add .; git commit -qm aside; git switch -q topic; touch loose");
+    fixture.sh("work", "git switch -qc aside; touch aside; git add .; git commit -qm aside; git switch -q topic; touch loose");
     assert!(checkout.bundle(dispatch, 10).await.unwrap_err().to_string().contains("limit"));
     let bundle = checkout.bundle(dispatch, 10_000).await.unwrap().unwrap();
 
     let resume = async || {
-        bench.sh(".", "rm -rf work .gitconfig");
-        let next = bench.checkout().await.unwrap();
+        fixture.sh(".", "rm -rf work .gitconfig");
+        let next = fixture.checkout().await.unwrap();
         next.unbundle(&bundle).await.unwrap();
         next
     };
     let next = resume().await;
-    assert_eq!(bench.sh("work", "ls; git branch --show-current"), "loose\ntopic");
-    bench.turn(&next, "touch later").await;
-    assert_eq!(bench.forge("git ls-tree --name-only $(git branch --list 'hangar/saved/*')"), "aside");
+    assert_eq!(fixture.sh("work", "ls; git branch --show-current"), "loose\ntopic");
+    fixture.turn(&next, "touch later").await;
+    assert_eq!(fixture.forge("git ls-tree --name-only $(git branch --list 'hangar/saved/*')"), "aside");
     resume().await;
-    assert_eq!(bench.sh("work", "ls; git branch --list 'unsaved-*'"), "later\nloose");
+    assert_eq!(fixture.sh("work", "ls; git branch --list 'unsaved-*'"), "later\nloose");
 }
 
 #[tokio::test]
 async fn a_jobs_work_is_the_agents_changes_and_not_those_of_setup_or_the_check() {
-    let bench = Bench::new(&format!("touch kept gone lock && git add . && {SEED}"));
-    let checkout = bench.checkout().await.unwrap();
-    bench.sh("work", "echo setup >lock; touch built");
-    let before = checkout.files().await.unwrap();
-    assert_eq!(checkout.work_between(&before, &before).await.unwrap(), None);
+    let fixture = Fixture::new(&format!("touch kept gone lock && git add . && {SEED}"));
+    let checkout = fixture.checkout().await.unwrap();
+    fixture.sh("work", "echo setup >lock; touch built");
+    let before = checkout.write_tree().await.unwrap();
+    assert_eq!(checkout.tree_with_changes(&before, &before).await.unwrap(), None);
 
-    bench.sh("work", r#"git checkout -qb elsewhere; git rm -q gone; git commit -qm x; mkdir gone; touch "gone/$(printf '\377\tx')""#);
-    let files = checkout.files().await.unwrap();
-    bench.sh("work", "echo formatted >kept; touch coverage");
-    checkout.put_back(&files).await.unwrap();
-    assert_eq!(bench.sh("work", "cat kept lock; ls"), "setup\nbuilt\ngone\nkept\nlock");
-    assert_eq!(checkout.left_out().await, None);
-    bench.sh("work", "git init -q nested; touch nested/file");
-    assert!(checkout.left_out().await.unwrap().ends_with(": nested/"));
-    let tree = checkout.work_between(&before, &files).await.unwrap().unwrap();
+    fixture.sh("work", r#"git checkout -qb elsewhere; git rm -q gone; git commit -qm x; mkdir gone; touch "gone/$(printf '\377\tx')""#);
+    let files = checkout.write_tree().await.unwrap();
+    fixture.sh("work", "echo formatted >kept; touch coverage");
+    checkout.restore_tree(&files).await.unwrap();
+    assert_eq!(fixture.sh("work", "cat kept lock; ls"), "setup\nbuilt\ngone\nkept\nlock");
+    assert_eq!(checkout.describe_omitted().await, None);
+    fixture.sh("work", "git init -q nested; touch nested/file");
+    assert!(checkout.describe_omitted().await.unwrap().ends_with(": nested/"));
+    let tree = checkout.tree_with_changes(&before, &files).await.unwrap().unwrap();
     assert_eq!(
-        bench.sh("work", &format!("git diff --no-renames --name-status origin/main {tree}")),
+        fixture.sh("work", &format!("git diff --no-renames --name-status origin/main {tree}")),
         "D\tgone\nA\t\"gone/\\377\\tx\""
     );
 }

@@ -1,4 +1,5 @@
-//! A job's work is the state of its files, whatever the agent did with commits and branches.
+//! Captures a job's work as git trees. Only the state of the files counts, whatever the agent did with commits and
+//! branches.
 
 use std::io::{Seek, Write};
 use std::process::Stdio;
@@ -7,17 +8,17 @@ use tempfile::TempDir;
 
 use super::git::Git;
 use super::save::stage_all;
-use super::{Checkout, tracking};
-use crate::processes::open_plain;
+use super::{Checkout, tracking_ref};
+use crate::processes::open_regular_file;
 
 impl Checkout {
-    /// The tree of the files as they are, less the ignored ones.
-    pub async fn files(&self) -> anyhow::Result<String> {
+    /// Writes a tree of the working files as they are, without the ignored ones, and returns its id.
+    pub async fn write_tree(&self) -> anyhow::Result<String> {
         self.staged().await?.0.run(&["write-tree"]).await
     }
 
-    /// In words, if any of the agent's changes cannot be in a tree.
-    pub async fn left_out(&self) -> Option<String> {
+    /// Returns a message that lists the changes that a tree cannot hold, such as nested repositories, if there are any.
+    pub async fn describe_omitted(&self) -> Option<String> {
         let status = self
             .staged()
             .await
@@ -37,8 +38,8 @@ impl Checkout {
             .then(|| format!("NOT included, being in another repository or unfit for git: {paths:.500}"))
     }
 
-    /// Undoes what has happened to the files since they were `tree`.
-    pub async fn put_back(&self, tree: &str) -> anyhow::Result<()> {
+    /// Resets the working files to `tree`.
+    pub async fn restore_tree(&self, tree: &str) -> anyhow::Result<()> {
         let (git, _index) = self.staged().await?;
         if git.run(&["write-tree"]).await? != tree {
             git.run(&["read-tree", "--reset", "-u", tree]).await?;
@@ -46,9 +47,9 @@ impl Checkout {
         Ok(())
     }
 
-    /// The branch's tree with the changes from `before` to `after`, which leaves out what `setup` wrote. None if
-    /// that changes nothing.
-    pub async fn work_between(&self, before: &str, after: &str) -> anyhow::Result<Option<String>> {
+    /// Applies the changes between the trees `before` and `after` to the branch's starting tree, and returns the new
+    /// tree. This leaves out the files that `setup` wrote. Returns `None` if nothing changes.
+    pub async fn tree_with_changes(&self, before: &str, after: &str) -> anyhow::Result<Option<String>> {
         let (git, _index) = self.with_new_index()?;
         git.run(&["read-tree", self.start().unwrap_or("--empty")]).await?;
         let unchanged = git.run(&["write-tree", "--missing-ok"]).await?;
@@ -61,19 +62,20 @@ impl Checkout {
         Ok(Some(git.run(&["write-tree", "--missing-ok"]).await?).filter(|tree| *tree != unchanged))
     }
 
-    /// Git leaves out of a push only the history of those tips on the forge that it has too.
+    /// Fetches the base branch before a push. Git omits the history that the forge already has only if it has the
+    /// forge's tips locally.
     pub async fn fetch_base(&self) {
         self.renew_login().await;
-        let refspec = format!("+{}:{}", self.base.full_ref(), tracking(&self.base));
+        let refspec = format!("+{}:{}", self.base.full_ref(), tracking_ref(&self.base));
         self.git.run(&["fetch", "--quiet", "--no-tags", "origin", &refspec]).await.ok();
     }
 
     pub async fn head(&self) -> Option<String> {
-        self.git.exact("HEAD").await
+        self.git.resolve_ref("HEAD").await
     }
 
-    /// Moves the branch, and gives what to compare it with.
-    pub async fn settle_on(&self, commit: &str) -> anyhow::Result<String> {
+    /// Points the branch at `commit`. Returns the starting commit, or the empty tree, to diff it against.
+    pub async fn move_branch_to(&self, commit: &str) -> anyhow::Result<String> {
         self.git.run(&["update-ref", &self.branch.full_ref(), commit]).await?;
         match self.start() {
             Some(start) => Ok(start.into()),
@@ -87,10 +89,11 @@ impl Checkout {
         Ok((git, folder))
     }
 
-    /// The real index knows which files are left out of a sparse checkout, and which need no reading.
+    /// Stages all files in a temporary copy of the index. It starts from the real index, which knows which files a
+    /// sparse checkout omits and which are unchanged and need not be read.
     async fn staged(&self) -> anyhow::Result<(Git, TempDir)> {
         let (git, folder) = self.with_new_index()?;
-        if let Ok(mut index) = open_plain(&self.own_folder.join("index")) {
+        if let Ok(mut index) = open_regular_file(&self.git_dir.join("index")) {
             let mut copy = std::fs::File::create_new(folder.path().join("index"))?;
             std::io::copy(&mut index, &mut copy)?;
             copy.set_modified(index.metadata()?.modified()?)?;
@@ -100,7 +103,8 @@ impl Checkout {
     }
 }
 
-/// From `:OLD-MODE MODE OLD-ID ID STATUS`, then the path, to `MODE ID`, a tab and the path.
+/// Converts the output of `diff-tree -z` (`:OLD-MODE MODE OLD-ID ID STATUS`, then the path) to the input of
+/// `update-index --index-info` (`MODE ID`, a tab and the path).
 fn index_entries(changes: &[u8]) -> Vec<u8> {
     let fields: Vec<_> = changes.split(|byte| *byte == 0).collect();
     let entry = |pair: &[&[u8]]| {

@@ -9,15 +9,16 @@ use hangar_domain::repository::RepositoryUrl;
 use url::Url;
 
 use super::git::Git;
-use super::{Checkout, tracking, update_submodules};
-use crate::processes::Surroundings;
+use super::{Checkout, tracking_ref, update_submodules};
+use crate::processes::ProcessEnv;
 
-pub struct OwnClone {
+/// A clone that the person named when they started the companion.
+pub struct UserClone {
     pub folder: PathBuf,
     origin: String,
 }
 
-impl OwnClone {
+impl UserClone {
     pub async fn find(folder: &Path) -> anyhow::Result<Self> {
         let not_one = || format!("{} is not a git checkout with a remote named origin", folder.display());
         let folder = folder.canonicalize().with_context(not_one)?;
@@ -25,35 +26,35 @@ impl OwnClone {
         Ok(Self { origin: origin.with_context(not_one)?, folder })
     }
 
-    pub fn is_of(&self, repository: &RepositoryUrl) -> bool {
-        names(&self.origin, repository)
+    pub fn is_clone_of(&self, repository: &RepositoryUrl) -> bool {
+        is_same_repository(&self.origin, repository)
     }
 
-    /// Makes the worktree at `surroundings`, or takes up the one that is there, as it was left.
-    pub async fn borrow(
+    /// Creates the session's worktree in `process_env.folder`. If one is already there, opens it as it was left.
+    pub async fn open_worktree(
         &self,
-        surroundings: &Surroundings,
+        process_env: &ProcessEnv,
         assignment: &Assignment,
     ) -> anyhow::Result<Checkout> {
-        let (clone, git) = (in_folder(&self.folder), Git(surroundings.clone()));
+        let (clone, git) = (in_folder(&self.folder), Git(process_env.clone()));
         let (branch, base) = (&assignment.branch, &assignment.base_branch);
-        if surroundings.folder.join(".git").exists() {
-            let start = git.exact(&tracking(branch)).await;
+        if process_env.folder.join(".git").exists() {
+            let start = git.resolve_ref(&tracking_ref(branch)).await;
             return Checkout::open(git, assignment, start, false).await;
         }
         let continued = fetch(&clone, branch).await?;
         let start = continued.clone().or(fetch(&clone, base).await?);
         let start = start.with_context(|| format!("the repository has no branch {base}"))?;
-        if let Some(theirs) = clone.exact(&branch.full_ref()).await {
+        if let Some(theirs) = clone.resolve_ref(&branch.full_ref()).await {
             anyhow::ensure!(
                 clone.is_ancestor(&theirs, &start).await,
                 "the clone's own {branch} has commits that are not on origin; push or rename it"
             );
         }
-        let folder = surroundings.folder.to_str().context("the workspace's path is not text")?;
-        // Git still counts one that was deleted by hand.
+        let folder = process_env.folder.to_str().context("the workspace's path is not text")?;
+        // A worktree that was deleted by hand is still registered with git, so remove it first.
         clone.run(&["worktree", "remove", folder]).await.ok();
-        // This refuses to move a branch that is checked out elsewhere.
+        // `git branch --force` refuses to move a branch that is checked out in another worktree.
         clone.run(&["branch", "--quiet", "--force", "--no-track", "--", branch.as_str(), &start]).await?;
         clone.run(&["worktree", "add", "--quiet", "--", folder, branch.as_str()]).await?;
         update_submodules(&git).await;
@@ -61,29 +62,31 @@ impl OwnClone {
     }
 }
 
-/// Keeps one that has uncommitted work. Its branch stays in any case.
+/// Removes a worktree, or fails if it has uncommitted work. Its branch is kept either way.
 pub async fn remove(folder: &Path) -> anyhow::Result<()> {
     let git = in_folder(folder);
     let status =
         git.run(&["status", "--porcelain", "--untracked-files=normal", "--ignore-submodules=none"]).await?;
     anyhow::ensure!(status.is_empty(), "it has uncommitted work");
-    // Without force, git keeps any that has a submodule.
+    // Without `--force`, git refuses to remove a worktree that has a submodule.
     git.run(&["worktree", "remove", "--force", "."]).await?;
     Ok(std::fs::remove_file(folder.with_extension("lock"))?)
 }
 
 fn in_folder(folder: &Path) -> Git {
-    Git(Surroundings::inherited(folder.into()))
+    Git(ProcessEnv::inherited(folder.into()))
 }
 
 async fn fetch(git: &Git, branch: &BranchName) -> anyhow::Result<Option<String>> {
     let Some(tip) = git.tip_on_forge(branch).await? else { return Ok(None) };
-    git.run(&["fetch", "--quiet", "--no-tags", "origin", &format!("+{tip}:{}", tracking(branch))]).await?;
+    git.run(&["fetch", "--quiet", "--no-tags", "origin", &format!("+{tip}:{}", tracking_ref(branch))])
+        .await?;
     Ok(Some(tip.to_string()))
 }
 
-/// Over SSH only the path counts, since people give hosts names of their own.
-fn names(origin: &str, repository: &RepositoryUrl) -> bool {
+/// Whether the remote URL `origin` refers to `repository`. For SSH only the path is compared, since people give hosts
+/// aliases in their SSH config.
+fn is_same_repository(origin: &str, repository: &RepositoryUrl) -> bool {
     let path = match Url::parse(origin) {
         Ok(mut url) if url.scheme().starts_with("http") => {
             url.set_password(None).and_then(|()| url.set_username("")).ok();
@@ -106,7 +109,9 @@ fn names(origin: &str, repository: &RepositoryUrl) -> bool {
 mod tests {
     #[test]
     fn an_origin_is_known_however_it_is_spelt() {
-        let is_app = |origin| super::names(origin, &"https://git.example.com/acme/app.git".parse().unwrap());
+        let is_app = |origin| {
+            super::is_same_repository(origin, &"https://git.example.com/acme/app.git".parse().unwrap())
+        };
         for origin in [
             "https://me:secret@git.example.com/Acme/app/",
             "git@git.example.com:acme/app.git",

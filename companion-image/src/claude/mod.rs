@@ -1,4 +1,5 @@
-//! The Claude Code CLI. One process serves many turns; after a kill, the next resumes its conversation.
+//! Drives the Claude Code CLI. One process serves many turns. If it is killed, the next process resumes the
+//! conversation.
 
 mod output;
 mod transcript;
@@ -19,29 +20,32 @@ use tokio::process::{Child, ChildStdin, ChildStdout};
 pub use transcript::Conversation;
 
 use crate::console::Console;
-use crate::processes::{self, Log, Owned, QUOTED_BYTES, Surroundings};
+use crate::processes::{self, Log, ProcessEnv, QUOTED_BYTES, ReaperGuard};
 
-/// The pieces of a longer line do not parse, so it is skipped.
+/// The longest line of the CLI's output that is read whole. A longer line is read in pieces that do not parse, and so
+/// is skipped.
 const MAX_LINE_BYTES: u64 = 64 * 1024 * 1024;
 
-/// How the CLI is run here.
+/// The CLI's settings that differ between a sandbox and a person's own machine.
 pub struct Cli {
     pub program: PathBuf,
-    /// Never the repository's: its hooks, settings and MCP servers could redirect or act unasked.
+    /// The value of `--setting-sources`. It never includes the repository's settings, whose hooks and MCP servers could
+    /// redirect requests or run commands that no one asked for.
     pub setting_sources: &'static str,
-    /// Tells the agent where it is.
-    pub place: String,
+    /// The part of the system prompt that tells the agent where it runs.
+    pub location_prompt: String,
 }
 
 pub struct Agent {
     cli: Cli,
-    surroundings: Surroundings,
+    process_env: ProcessEnv,
     model: Option<String>,
     instructions: String,
     pub conversation: Conversation,
     process: Option<Process>,
-    is_unasked: bool,
-    /// The CLI reports cost as a running total.
+    /// True if the CLI was started before the first turn, and has had no request yet.
+    is_prestarted: bool,
+    /// The session's cost up to the last turn. The CLI reports a running total, so a turn's cost is the difference.
     cost_so_far: f64,
 }
 
@@ -51,55 +55,58 @@ struct Process {
     output: BufReader<ChildStdout>,
     errors: Log,
     _instructions: NamedTempFile,
-    _owned: Owned,
+    _guard: ReaperGuard,
 }
 
 impl Agent {
-    pub fn new(cli: Cli, surroundings: Surroundings, assignment: &Assignment) -> Self {
+    pub fn new(cli: Cli, process_env: ProcessEnv, assignment: &Assignment) -> Self {
         let delivery = if assignment.job.is_some() {
             include_str!("in_a_job.md")
         } else {
             include_str!("in_a_session.md")
         };
-        let instructions =
-            include_str!("instructions.md").replace("{place}", &cli.place).replace("{delivery}", delivery);
+        let instructions = include_str!("instructions.md")
+            .replace("{place}", &cli.location_prompt)
+            .replace("{delivery}", delivery);
         Self {
             cli,
             model: assignment.settings.model.clone(),
             instructions: instructions.replace("{branch}", assignment.branch.as_str()),
-            conversation: Conversation::new(assignment.session, &surroundings),
-            // The transcript is then whole by the time that a result comes.
-            surroundings: surroundings
+            conversation: Conversation::new(assignment.session, &process_env),
+            // With eager flushing, the transcript file is complete by the time that the CLI prints a result.
+            process_env: process_env
                 .with([("CLAUDE_CODE_EAGER_FLUSH", "1"), ("CLAUDE_CODE_DISABLE_BACKGROUND_TASKS", "1")]),
             process: None,
-            is_unasked: false,
+            is_prestarted: false,
             cost_so_far: assignment.cost_so_far,
         }
     }
 
     pub async fn ask(&mut self, brief: &str, console: &Console) -> anyhow::Result<Answer> {
-        self.is_unasked = false;
+        self.is_prestarted = false;
         self.process.take_if(|process| !matches!(process.child.try_wait(), Ok(None)));
         let process = match &mut self.process {
             Some(process) => process,
             None => self.process.insert(self.start().await.context("cannot start the Claude Code CLI")?),
         };
-        let mut answer = process.converse(brief, console).await?;
+        let mut answer = process.run_turn(brief, console).await?;
         let total = answer.usage.cost_usd;
         answer.usage.cost_usd = if total < self.cost_so_far { total } else { total - self.cost_so_far };
         self.cost_so_far = total;
         Ok(answer)
     }
 
-    /// So that the first turn need not wait for it. If it cannot start, that turn says why.
-    pub async fn start_ahead(&mut self) {
+    /// Starts the CLI early, so that the first turn need not wait for it. An error is ignored: that turn tries again
+    /// and reports it.
+    pub async fn prestart(&mut self) {
         self.process = self.start().await.ok();
-        self.is_unasked = true;
+        self.is_prestarted = true;
     }
 
-    /// It read CLAUDE.md and git's status as it started.
-    pub async fn drop_stale_start(&mut self) {
-        if self.is_unasked {
+    /// Kills a CLI that was started early, for when the checkout has changed since. The CLI got CLAUDE.md and git's
+    /// status at startup, so its view is stale.
+    pub async fn kill_if_prestarted(&mut self) {
+        if self.is_prestarted {
             self.kill().await;
         }
     }
@@ -116,7 +123,7 @@ impl Agent {
             .as_file()
             .write_all((self.instructions.clone() + &self.repository_instructions().await?).as_bytes())?;
         let errors = Log::create()?;
-        let mut command = self.surroundings.command(&self.cli.program);
+        let mut command = self.process_env.command(&self.cli.program);
         command
             .args(["-p", "--input-format", "stream-json", "--output-format", "stream-json", "--verbose"])
             .args(["--include-partial-messages", "--dangerously-skip-permissions"])
@@ -128,7 +135,7 @@ impl Agent {
             .args(self.model.iter().map(|model| format!("--model={model}")))
             .arg("--append-system-prompt-file")
             .arg(instructions.path());
-        let (mut child, _owned) =
+        let (mut child, _guard) =
             processes::spawn(command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(errors.sink()?))?;
         let (input, output) = child.stdin.take().zip(child.stdout.take()).context("it has no pipes")?;
         Ok(Process {
@@ -137,13 +144,14 @@ impl Agent {
             output: BufReader::new(output),
             errors,
             _instructions: instructions,
-            _owned,
+            _guard,
         })
     }
 
-    /// Turning settings off also drops CLAUDE.md. A child reads it, since it may be a link to our memory.
+    /// Reads the repository's CLAUDE.md files, which the CLI skips when the repository's settings are off. A child
+    /// process reads them, since they may be symlinks to the companion's memory under `/proc`.
     async fn repository_instructions(&self) -> std::io::Result<String> {
-        let mut head = self.surroundings.command("head");
+        let mut head = self.process_env.command("head");
         let found = processes::output(head.args(["-q", "-c", "256K", "CLAUDE.md", ".claude/CLAUDE.md"]))
             .await?
             .stdout;
@@ -153,9 +161,10 @@ impl Agent {
 }
 
 impl Process {
-    async fn converse(&mut self, brief: &str, console: &Console) -> anyhow::Result<Answer> {
+    async fn run_turn(&mut self, brief: &str, console: &Console) -> anyhow::Result<Answer> {
         let message = json!({"type": "user", "message": {"role": "user", "content": brief}});
-        // If this fails the CLI has exited, and its log says more than a broken pipe does.
+        // If the write fails, the CLI has exited. The loop below then reports its stderr, which says more than a broken
+        // pipe does.
         self.input.write_all(format!("{message}\n").as_bytes()).await.ok();
         let mut stream = scrub::Stream::default();
         loop {
@@ -170,7 +179,8 @@ impl Process {
             match output::read(&String::from_utf8_lossy(&line)) {
                 Line::Answer(answer) => return Ok(answer),
                 Line::Events(events) => {
-                    for event in events.into_iter().filter_map(|event| output::hold_back(event, &mut stream))
+                    for event in
+                        events.into_iter().filter_map(|event| output::scrub_deltas(event, &mut stream))
                     {
                         console.show(event).await;
                     }

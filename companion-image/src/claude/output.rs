@@ -1,4 +1,4 @@
-//! Reads the CLI's stream-json. What it does not know, it ignores.
+//! Parses the CLI's `stream-json` output. Unknown lines and blocks are ignored.
 
 use hangar_domain::companion::{ConsoleEvent, MAX_EVENT_BYTES, MAX_REPLY_BYTES};
 use hangar_domain::outcome::Usage;
@@ -10,7 +10,7 @@ use serde_json::Value;
 #[derive(Debug, PartialEq)]
 pub struct Answer {
     pub reply: String,
-    /// An API error comes with the subtype "success", so only this counts.
+    /// The only reliable sign of failure: the CLI reports an API error with the subtype "success".
     pub is_error: bool,
     pub usage: Usage,
 }
@@ -38,9 +38,10 @@ pub fn read(line: &str) -> Line {
     })
 }
 
-/// The server scrubs each event, but cannot see a secret that is split across several. What is still held
-/// back when a text ends comes with the whole text.
-pub fn hold_back(event: ConsoleEvent, stream: &mut scrub::Stream) -> Option<ConsoleEvent> {
+/// Scrubs streamed text, holding back anything that may be the start of a secret. The server scrubs each event, but
+/// cannot see a secret that is split across several. Text that is still held back at the end is not lost, since a
+/// `Text` event repeats the whole text.
+pub fn scrub_deltas(event: ConsoleEvent, stream: &mut scrub::Stream) -> Option<ConsoleEvent> {
     match event {
         ConsoleEvent::TextDelta { text } => {
             let text = truncate(&stream.push(&text), MAX_EVENT_BYTES);
@@ -83,7 +84,8 @@ fn event(block: &Value) -> Option<ConsoleEvent> {
     })
 }
 
-/// A string as it is, a list of blocks as their texts, and anything else as JSON.
+/// Converts a JSON value to text: a string stays as it is, a list of blocks becomes their texts, and anything else
+/// becomes JSON.
 fn text(value: &Value) -> String {
     match value {
         Value::String(text) => truncate(text, MAX_EVENT_BYTES),
@@ -96,8 +98,9 @@ fn text(value: &Value) -> String {
     }
 }
 
-/// JavaScript writes half a character, as left by cutting a string, as an escape that Rust refuses.
-/// It writes whole characters unescaped, so these escapes are all halves.
+/// Replaces escaped UTF-16 surrogates with U+FFFD. When JavaScript cuts a string inside a character, it writes the lone
+/// surrogate as an escape, which serde_json rejects. It writes whole characters unescaped, so every escaped surrogate
+/// is a lone one.
 fn without_surrogates(line: &str) -> String {
     let (mut mended, mut rest) = (String::new(), line);
     while let Some((before, escape)) = rest.split_once('\\') {

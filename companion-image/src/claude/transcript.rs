@@ -1,4 +1,4 @@
-//! The file in which the CLI keeps a conversation.
+//! Finds, exports and imports the transcript file in which the CLI keeps a conversation.
 
 use std::ffi::OsStr;
 use std::fs::File;
@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use hangar_domain::ids::SessionId;
 
 use crate::checkpoint::Transcript;
-use crate::processes::{Surroundings, open_plain};
+use crate::processes::{ProcessEnv, open_regular_file};
 
 #[derive(Clone)]
 pub struct Conversation {
@@ -17,8 +17,8 @@ pub struct Conversation {
 }
 
 impl Conversation {
-    pub fn new(id: SessionId, surroundings: &Surroundings) -> Self {
-        let variable = |name: &str| surroundings.env.get(OsStr::new(name)).map(PathBuf::from);
+    pub fn new(id: SessionId, process_env: &ProcessEnv) -> Self {
+        let variable = |name: &str| process_env.env.get(OsStr::new(name)).map(PathBuf::from);
         let folder = variable("CLAUDE_CONFIG_DIR")
             .unwrap_or_else(|| variable("HOME").unwrap_or_default().join(".claude"));
         Self { id, projects: folder.join("projects") }
@@ -33,13 +33,14 @@ impl Conversation {
         projects.map(|entry| PathBuf::from(entry.file_name())).find(|project| self.path(project).exists())
     }
 
-    /// A CLI that was killed at once leaves a file with no message, which it would neither resume nor write over.
+    /// Whether there is a transcript to resume. A CLI that was killed just after it started leaves a file with no
+    /// message, which it will neither resume nor overwrite, so such a file is deleted here.
     pub fn can_resume(&self) -> bool {
         let Some(path) = self.project().map(|project| self.path(&project)) else { return false };
         let is_message = |line: String| {
             serde_json::from_str(&line).is_ok_and(|entry: serde_json::Value| entry["type"] == "user")
         };
-        let has_message = open_plain(&path)
+        let has_message = open_regular_file(&path)
             .is_ok_and(|file| BufReader::new(file).lines().map_while(Result::ok).any(is_message));
         if !has_message {
             std::fs::remove_file(path).ok();
@@ -49,7 +50,8 @@ impl Conversation {
 
     pub fn export(&self) -> anyhow::Result<Option<Transcript>> {
         let Some(project) = self.project() else { return Ok(None) };
-        Transcript::compress(project.display().to_string(), open_plain(&self.path(&project))?).map(Some)
+        Transcript::compress(project.display().to_string(), open_regular_file(&self.path(&project))?)
+            .map(Some)
     }
 
     pub fn import(&self, transcript: &Transcript) -> anyhow::Result<()> {
