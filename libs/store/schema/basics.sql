@@ -7,12 +7,19 @@ BEGIN
   EXECUTE format('CREATE POLICY owner ON %s TO CURRENT_USER USING (true)', name);
 END $$;
 
--- Makes a function an entry point. With pg_temp last, no temporary table can shadow a real one.
--- CREATE OR REPLACE undoes all but the grant, so call this again after it.
-CREATE OR REPLACE PROCEDURE expose(name regproc, VARIADIC roles regrole[]) LANGUAGE plpgsql AS $$
+-- Lets the roles call a function, which then runs with the owner's rights. Name an overloaded function with its
+-- argument types, as in 'f(uuid, text)'. With pg_temp last in the path, no temporary table can shadow a real one.
+CREATE OR REPLACE PROCEDURE expose(name text, VARIADIC roles regrole[]) LANGUAGE plpgsql AS $$
+DECLARE
+  signature regprocedure;
 BEGIN
-  EXECUTE format('ALTER FUNCTION %s SECURITY DEFINER SET search_path = public, pg_temp', name);
-  EXECUTE format('GRANT EXECUTE ON FUNCTION %s TO %s', name, array_to_string(roles, ', '));
+  IF name LIKE '%(%' THEN
+    signature := name::regprocedure;
+  ELSE
+    signature := name::regproc;
+  END IF;
+  EXECUTE format('ALTER FUNCTION %s SECURITY DEFINER SET search_path = public, pg_temp', signature);
+  EXECUTE format('GRANT EXECUTE ON FUNCTION %s TO %s', signature, array_to_string(roles, ', '));
 END $$;
 
 CREATE OR REPLACE FUNCTION schema_version() RETURNS bigint LANGUAGE sql STABLE AS $$

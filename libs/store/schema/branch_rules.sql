@@ -177,7 +177,7 @@ GRANT SELECT ON branch_tips TO hangar_app;
 
 CREATE OR REPLACE FUNCTION note_tip(repo text, name text, tip text, seen timestamptz) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-  INSERT INTO branch_tips AS t VALUES (repo, name, tip, seen)
+  INSERT INTO branch_tips AS t (repository_identity, branch, commit, as_of) VALUES (repo, name, tip, seen)
   ON CONFLICT (repository_identity, branch) DO UPDATE SET commit = tip, as_of = seen WHERE t.as_of <= seen;
 END $$;
 

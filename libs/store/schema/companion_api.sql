@@ -64,7 +64,17 @@ BEGIN
     'job', (SELECT jsonb_build_object('check', repo.check_script, 'tries', repo.check_tries,
       'is_private', s.private_room IS NOT NULL, 'request', left(prompt, 1000)) FROM dispatches WHERE id = s.id AND s.job)));
 END $$;
-CALL expose('companion_join', 'hangar_app');
+CALL expose('companion_join(bytea, boolean)', 'hangar_app');
+
+-- Also records the abilities that the companion declares.
+CREATE OR REPLACE FUNCTION companion_join(token bytea, isolated boolean, declared text[]) RETURNS jsonb
+LANGUAGE plpgsql AS $$
+BEGIN
+  UPDATE sandboxes SET abilities = declared
+  WHERE id = (SELECT id FROM lock_sandbox(token)) AND abilities IS DISTINCT FROM declared;
+  RETURN companion_join(token, isolated);
+END $$;
+CALL expose('companion_join(bytea, boolean, text[])', 'hangar_app');
 
 -- The base was free when the session opened, but nothing holds it. So a checkout that starts from it
 -- is decided again, between the clone and the first command from the repository.
@@ -110,7 +120,8 @@ $$;
 CALL expose('companion_show_setup', 'hangar_app');
 
 CREATE OR REPLACE FUNCTION companion_save_checkpoint(token bytea, saved bytea) RETURNS void LANGUAGE sql AS $$
-  INSERT INTO checkpoints SELECT session_id, saved FROM lock_sandbox(token) WHERE ready_at IS NOT NULL
+  INSERT INTO checkpoints (session_id, content)
+  SELECT session_id, saved FROM lock_sandbox(token) WHERE ready_at IS NOT NULL
   ON CONFLICT (session_id) DO UPDATE SET content = saved, saved_at = now()
 $$;
 CALL expose('companion_save_checkpoint', 'hangar_app');
@@ -132,6 +143,7 @@ CREATE OR REPLACE FUNCTION companion_claim(token bytea) RETURNS jsonb LANGUAGE p
 DECLARE
   box sandboxes := lock_sandbox(token);
   turn dispatches;
+  missing text;
 BEGIN
   IF box.isolation IS NULL OR box.session_id IS NULL THEN
     RETURN NULL;
@@ -141,11 +153,18 @@ BEGIN
   UPDATE dispatches d SET phase = 'Cancelled', cause = asker_refusal(s, d.person_id), finished_at = now()
   FROM sessions s WHERE s.id = box.session_id AND d.session_id = s.id AND finished_at IS NULL
     AND phase = 'Queued' AND asker_refusal(s, d.person_id) IS NOT NULL;
-  SELECT * INTO turn FROM dispatches WHERE session_id = box.session_id AND finished_at IS NULL
-  ORDER BY position LIMIT 1;
-  IF NOT FOUND THEN
-    RETURN NULL;
-  END IF;
+  LOOP
+    SELECT * INTO turn FROM dispatches WHERE session_id = box.session_id AND finished_at IS NULL
+    ORDER BY position LIMIT 1;
+    IF NOT FOUND THEN
+      RETURN NULL;
+    END IF;
+    missing := missing_abilities(box, turn);
+    EXIT WHEN missing IS NULL OR turn.phase = 'Running';
+    IF replace_or_refuse(box, turn, missing) THEN
+      RETURN NULL;
+    END IF;
+  END LOOP;
   UPDATE sandboxes SET setup_output = NULL, notices = '{}' WHERE id = box.id AND (setup_output IS NOT NULL OR notices <> '{}');
   UPDATE dispatches SET phase = 'Running', sandbox_id = box.id, started_at = now()
   WHERE id = turn.id AND phase = 'Queued';
@@ -164,6 +183,7 @@ CREATE OR REPLACE FUNCTION not_claimed() RETURNS jsonb LANGUAGE sql IMMUTABLE AS
   SELECT cause('NotClaimed', 'this companion is not running that dispatch')
 $$;
 
+-- Stores a batch of console events under their numbers. A null stands for an event of a kind that the server skipped.
 CREATE OR REPLACE FUNCTION companion_add_events(token bytea, dispatch uuid, first_number bigint, events jsonb)
 RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
@@ -174,6 +194,7 @@ BEGIN
   END IF;
   INSERT INTO console_events (dispatch_id, number, event)
   SELECT turn.id, first_number + ordinality - 1, value FROM jsonb_array_elements(events) WITH ORDINALITY
+  WHERE value <> 'null'
   ON CONFLICT DO NOTHING;
   RETURN ok(jsonb_build_object('cancel', turn.cancel_requested,
     'notices', (SELECT notices FROM sandboxes WHERE id = turn.sandbox_id)));

@@ -46,7 +46,7 @@ CREATE OR REPLACE FUNCTION gateway_decide_trigger(task uuid, ruling jsonb) RETUR
 DECLARE
   repo repositories := (SELECT r FROM forge_tasks t JOIN repositories r ON (r.name, r.identity) = (t.repository, t.repository_identity)
     WHERE t.id = task AND work ? 'trigger');
-  place bigint := ruling->'number';
+  place bigint := (ruling->>'number')::bigint;
   s sessions := draft_job(gen_random_uuid(), repo, NULL, NULL, false);
   refusal jsonb;
 BEGIN
@@ -69,7 +69,8 @@ BEGIN
   END IF;
   refusal := coalesce(refusal, open_job(s, false, ruling->>'title', ruling->>'prompt', ruling->>'brief', gen_random_uuid()));
 
-  INSERT INTO forge_triggers VALUES (repo.identity, ruling->>'key', place, CASE WHEN refusal IS NULL THEN s.id END);
+  INSERT INTO forge_triggers (repository_identity, key, number, job_id)
+  VALUES (repo.identity, ruling->>'key', place, CASE WHEN refusal IS NULL THEN s.id END);
   INSERT INTO audit_log (action, repository, repository_identity, branch, dispatch_id, detail)
   SELECT CASE WHEN refusal IS NULL THEN 'trigger.accepted' ELSE 'trigger.refused' END, repo.name, repo.identity,
     CASE WHEN refusal IS NULL THEN s.branch END, CASE WHEN refusal IS NULL THEN s.id END,

@@ -63,7 +63,8 @@ BEGIN
   ELSIF turn.cancel_requested THEN
     RETURN cause('Cancelled', 'cancelled before it pushed its work');
   END IF;
-  INSERT INTO delivery_grants AS g VALUES (turn.id, grant_hash, box.id, s.branch, from_commit, to_commit, now() + interval '10 minutes')
+  INSERT INTO delivery_grants AS g (dispatch_id, token_hash, sandbox_id, branch, old_commit, new_commit, expires_at)
+  VALUES (turn.id, grant_hash, box.id, s.branch, from_commit, to_commit, now() + interval '10 minutes')
   ON CONFLICT (dispatch_id) DO UPDATE SET token_hash = grant_hash, old_commit = from_commit, new_commit = to_commit,
     expires_at = excluded.expires_at, used = false WHERE g.token_hash <> grant_hash;
   PERFORM audit_push('grant.issued', box.id, turn.id, NULL, 'refs/heads/' || s.branch, from_commit, to_commit, '{}') WHERE FOUND;
@@ -118,7 +119,7 @@ BEGIN
   IF refusal IS NOT NULL THEN
     RETURN refused(refusal);
   END IF;
-  INSERT INTO checkpoints SELECT s.id, content FROM checkpoints WHERE session_id = ended.id;
+  INSERT INTO checkpoints (session_id, content) SELECT s.id, content FROM checkpoints WHERE session_id = ended.id;
   RETURN ok(to_jsonb(s.id));
 END $$;
 CALL expose('app_continue_job', 'hangar_app');

@@ -47,7 +47,7 @@ CREATE OR REPLACE FUNCTION app_search(query text, room uuid, before bigint, most
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
   keys text[] := barred(required_person());
-  wanted tsquery := (SELECT string_agg(quote_literal(lexeme) || ':*', ' & ') FROM unnest(words(query)));
+  wanted tsquery := (SELECT string_agg(quote_literal(lexeme) || ':*', ' & ')::tsquery FROM unnest(words(query)));
 BEGIN
   RETURN QUERY SELECT m.id FROM messages m JOIN rooms r ON r.id = m.room_id LEFT JOIN sessions s ON s.id = r.session_id
   WHERE words(body) @@ wanted AND (room IS NULL OR r.id = room) AND (before IS NULL OR m.position < before)

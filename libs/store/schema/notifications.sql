@@ -8,19 +8,25 @@ BEGIN
   PERFORM pg_notify('hangar_work', companion_id::text) FROM sessions WHERE id = session AND companion_id IS NOT NULL;
 END $$;
 
-CREATE OR REPLACE FUNCTION announce() RETURNS trigger LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION announce_session_change() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
-  IF TG_TABLE_NAME = 'sessions' THEN
-    PERFORM announce_session(NEW.id);
-  ELSE
-    PERFORM announce_session(NEW.session_id);
-  END IF;
-  IF TG_TABLE_NAME = 'dispatches' THEN
-    PERFORM pg_notify('hangar_dispatch', NEW.resource_name);
-  END IF;
+  PERFORM announce_session(NEW.id);
   RETURN NULL;
 END $$;
-CREATE TRIGGER announce AFTER INSERT OR UPDATE ON sessions FOR EACH ROW EXECUTE FUNCTION announce();
+CREATE TRIGGER announce AFTER INSERT OR UPDATE ON sessions FOR EACH ROW EXECUTE FUNCTION announce_session_change();
+
+CREATE OR REPLACE FUNCTION announce_sandbox_change() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+  PERFORM announce_session(NEW.session_id);
+  RETURN NULL;
+END $$;
 CREATE TRIGGER announce AFTER INSERT OR UPDATE OF session_id, isolation, ready_at, holds_work, ended_at ON sandboxes
-  FOR EACH ROW EXECUTE FUNCTION announce();
-CREATE TRIGGER announce AFTER INSERT OR UPDATE ON dispatches FOR EACH ROW EXECUTE FUNCTION announce();
+  FOR EACH ROW EXECUTE FUNCTION announce_sandbox_change();
+
+CREATE OR REPLACE FUNCTION announce_dispatch_change() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+  PERFORM announce_session(NEW.session_id);
+  PERFORM pg_notify('hangar_dispatch', NEW.resource_name);
+  RETURN NULL;
+END $$;
+CREATE TRIGGER announce AFTER INSERT OR UPDATE ON dispatches FOR EACH ROW EXECUTE FUNCTION announce_dispatch_change();

@@ -88,9 +88,10 @@ BEGIN
     RETURNING u.*, v.detail
   LOOP
     IF settled.kind = 'create' AND settled.outcome <> 'rejected' THEN
-      INSERT INTO creator_records AS r VALUES (settled.repository_identity, settled.branch, settled.person_id,
-        settled.session_id, settled.sandbox_id, settled.dispatch_id, settled.new_commit, settled.started_at,
-        settled.id)
+      INSERT INTO creator_records AS r (repository_identity, branch, person_id, session_id, sandbox_id, dispatch_id,
+        first_commit, created_at, ref_update_id)
+      VALUES (settled.repository_identity, settled.branch, settled.person_id, settled.session_id, settled.sandbox_id,
+        settled.dispatch_id, settled.new_commit, settled.started_at, settled.id)
       ON CONFLICT (repository_identity, branch) DO UPDATE SET person_id = excluded.person_id,
         session_id = excluded.session_id, sandbox_id = excluded.sandbox_id, dispatch_id = excluded.dispatch_id,
         first_commit = excluded.first_commit, created_at = excluded.created_at,
@@ -164,7 +165,9 @@ BEGIN
     SELECT gen_random_uuid(), s.repository_identity, s.branch, CASE WHEN was IS NULL THEN 'create' ELSE 'update' END,
       coalesce(was, repeat('0', length(tip))), tip, s.person_id, is_admin(s.person_id), s.id, box.id, dispatch, 'accepted', true, now()
     WHERE s.job RETURNING id)
-  INSERT INTO creator_records SELECT s.repository_identity, s.branch, s.person_id, s.id, box.id, dispatch, tip, now(), id FROM pushed
+  INSERT INTO creator_records (repository_identity, branch, person_id, session_id, sandbox_id, dispatch_id,
+    first_commit, created_at, ref_update_id)
+  SELECT s.repository_identity, s.branch, s.person_id, s.id, box.id, dispatch, tip, now(), id FROM pushed
   ON CONFLICT DO NOTHING;
 END $$;
 
@@ -182,7 +185,8 @@ BEGIN
   IF unscanned IS NULL THEN
     SET LOCAL synchronous_commit = off;
   END IF;
-  INSERT INTO own_commits SELECT session_id, unnest(commits) FROM (SELECT * FROM ref_updates WHERE push_id = push LIMIT 1) u
+  INSERT INTO own_commits (session_id, commit)
+  SELECT session_id, unnest(commits) FROM (SELECT * FROM ref_updates WHERE push_id = push LIMIT 1) u
   ON CONFLICT DO NOTHING;
   PERFORM audit_push('push.unscanned', sandbox_id, dispatch_id, NULL, 'refs/heads/' || branch, old_commit, new_commit,
     jsonb_build_object('message', unscanned))

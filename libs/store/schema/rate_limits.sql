@@ -6,7 +6,7 @@ DECLARE
   share interval := interval '1 minute' / per_minute;
   latest timestamptz := now() + interval '1 minute' - share;
 BEGIN
-  INSERT INTO rate_limits AS r VALUES (person, what, now() + share)
+  INSERT INTO rate_limits AS r (person_id, kind, paid_until) VALUES (person, what, now() + share)
   ON CONFLICT (person_id, kind) DO UPDATE SET paid_until = greatest(r.paid_until, now()) + share
   WHERE r.paid_until <= latest;
   RETURN CASE WHEN NOT FOUND THEN

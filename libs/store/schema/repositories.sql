@@ -42,13 +42,21 @@ CREATE OR REPLACE FUNCTION repository_of(s sessions) RETURNS repositories LANGUA
 
 CREATE OR REPLACE FUNCTION operator_put_access(name text, identity text, access jsonb) RETURNS void LANGUAGE sql AS $$
   DELETE FROM access_lists WHERE key = access_key(name, identity);
-  INSERT INTO access_lists SELECT access_key(name, identity), people, groups
+  INSERT INTO access_lists (key, people, groups) SELECT access_key(name, identity), people, groups
   FROM jsonb_to_record(nullif(access, 'null')) list(people text[], groups text[]) WHERE people IS NOT NULL;
 $$;
 CALL expose('operator_put_access', 'hangar_operator');
 
+-- During an upgrade the last release's operator sends no key for a new column, which then reads as null and not as the
+-- column's default. So select a new column with coalesce.
 CREATE OR REPLACE FUNCTION operator_put_repository(repo jsonb) RETURNS void LANGUAGE sql AS $$
-  INSERT INTO repositories AS r SELECT * FROM jsonb_populate_record(NULL::repositories, repo)
+  INSERT INTO repositories AS r (name, identity, url, credential, default_branch, protected_branches,
+    members_name_branches, also_read, setup, clone_filter, sparse_paths, forge, direct, check_script, check_tries,
+    issue_label, scan, dispatch_budget, daily_budget)
+  SELECT name, identity, url, credential, default_branch, protected_branches,
+    members_name_branches, also_read, setup, clone_filter, sparse_paths, forge, direct, check_script, check_tries,
+    issue_label, scan, dispatch_budget, daily_budget
+  FROM jsonb_populate_record(NULL::repositories, repo)
   ON CONFLICT (name) DO UPDATE SET identity = excluded.identity, url = excluded.url,
     credential = excluded.credential, default_branch = excluded.default_branch,
     protected_branches = excluded.protected_branches, members_name_branches = excluded.members_name_branches,

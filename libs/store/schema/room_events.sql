@@ -15,7 +15,8 @@ BEGIN
   WITH drawn AS (
     UPDATE rooms SET last_event = last_event + 1, active_at = CASE WHEN what = 'message' THEN now() ELSE active_at END
     WHERE id = room RETURNING last_event)
-  INSERT INTO room_events SELECT room, last_event, what, about, console FROM drawn RETURNING number INTO given;
+  INSERT INTO room_events (room_id, number, kind, subject, console_number)
+  SELECT room, last_event, what, about, console FROM drawn RETURNING number INTO given;
   RETURN given;
 END $$;
 
@@ -122,7 +123,8 @@ CREATE OR REPLACE VIEW api_room_events WITH (security_invoker) AS
     WHEN kind = 'dispatch' THEN (SELECT jsonb_build_object(kind, d) FROM api_dispatches d WHERE id = subject)
     WHEN kind = 'setup' THEN (SELECT jsonb_build_object(kind, s) FROM api_setups s WHERE session_id = subject)
     WHEN kind = 'room' THEN (SELECT jsonb_build_object(kind, r) FROM api_rooms r WHERE id = e.room_id)
-    ELSE (SELECT jsonb_build_object(kind, c) FROM console_events c WHERE dispatch_id = subject AND number = console_number)
+    WHEN kind = 'console' THEN
+      (SELECT jsonb_build_object(kind, c) FROM console_events c WHERE dispatch_id = subject AND number = console_number)
     END AS event
   FROM room_events e;
 GRANT SELECT ON api_room_events TO hangar_app;

@@ -55,7 +55,7 @@ BEGIN
     RETURN refused(refusal);
   END IF;
   INSERT INTO rooms (name, repository) VALUES (title, repo) RETURNING id INTO room;
-  INSERT INTO room_members VALUES (room, person, 'owner');
+  INSERT INTO room_members (room_id, person_id, role) VALUES (room, person, 'owner');
   RETURN ok(to_jsonb(room));
 END $$;
 CALL expose('app_create_room', 'hangar_app');
@@ -91,7 +91,7 @@ BEGIN
 
   DELETE FROM room_members WHERE room_id = room AND person_id = person AND wanted IS NULL;
   DELETE FROM presence WHERE room_id = room AND person_id = person AND wanted IS NULL;
-  INSERT INTO room_members SELECT room, person, wanted WHERE wanted IS NOT NULL
+  INSERT INTO room_members (room_id, person_id, role) SELECT room, person, wanted WHERE wanted IS NOT NULL
   ON CONFLICT (room_id, person_id) DO UPDATE SET role = wanted;
   PERFORM tell(room, format(CASE
     WHEN wanted IS NULL AND person = actor THEN '%s left the room.'

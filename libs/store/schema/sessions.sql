@@ -6,7 +6,7 @@ CREATE OR REPLACE FUNCTION lock_session(session uuid) RETURNS sessions LANGUAGE 
 ); END $$;
 
 CREATE OR REPLACE FUNCTION is_suspension(why jsonb) RETURNS boolean LANGUAGE sql IMMUTABLE AS $$
-  SELECT why->>'reason' IN ('Suspended', 'IdleTimeout')
+  SELECT why->>'reason' IN ('Suspended', 'IdleTimeout', 'SandboxOutdated')
 $$;
 GRANT EXECUTE ON FUNCTION is_suspension TO hangar_app;
 
@@ -28,6 +28,17 @@ BEGIN
   s.state := 'open';
   s.created_at := now();
   RETURN s;
+END $$;
+
+-- Stores a draft. The columns that are not named here get their defaults.
+CREATE OR REPLACE FUNCTION insert_session(s sessions) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+  INSERT INTO sessions (id, resource_name, resource_uid, repository, repository_identity, reads, person_id, branch,
+    base_branch, took_branch, job, private_room, issue, pull_request, pull_number, companion_id, state, cause,
+    created_at)
+  VALUES (s.id, s.resource_name, s.resource_uid, s.repository, s.repository_identity, s.reads, s.person_id, s.branch,
+    s.base_branch, s.took_branch, s.job, s.private_room, s.issue, s.pull_request, s.pull_number, s.companion_id,
+    s.state, s.cause, s.created_at);
 END $$;
 
 -- Why a person may not have work done in a session.
@@ -77,9 +88,9 @@ BEGIN
   END IF;
   SELECT pull_request, pull_number INTO s.pull_request, s.pull_number FROM sessions
   WHERE repository_identity = repo.identity AND branch = s.branch AND pull_request IS NOT NULL ORDER BY created_at DESC LIMIT 1;
-  INSERT INTO sessions SELECT s.*;
+  PERFORM insert_session(s);
   INSERT INTO rooms (name, session_id) SELECT coalesce(title, s.resource_name), s.id WHERE s.private_room IS NULL;
-  INSERT INTO holds VALUES (repo.identity, s.branch, s.id);
+  INSERT INTO holds (repository_identity, branch, session_id) VALUES (repo.identity, s.branch, s.id);
   IF coalesce(hold, hand, base) IS NOT NULL THEN
     PERFORM audit_session('session.branch_override', s, s.person_id,
       coalesce(base, '{}') || coalesce(hold, '{}') || coalesce(hand, '{}'));
@@ -206,7 +217,7 @@ BEGIN
   END IF;
   IF s.cause IS NOT NULL THEN
     s.state := 'refused';
-    INSERT INTO sessions SELECT s.*;
+    PERFORM insert_session(s);
   END IF;
 END $$;
 CALL expose('operator_register_session', 'hangar_operator');

@@ -17,7 +17,8 @@ CREATE TRIGGER wake AFTER DELETE ON personal_tokens FOR EACH ROW EXECUTE FUNCTIO
 
 -- The row lock makes a removal either wait for the new token and end it, or come first and prevent it.
 CREATE OR REPLACE FUNCTION app_sign_in(address text, token bytea, lifetime_seconds bigint) RETURNS jsonb LANGUAGE sql AS $$
-  INSERT INTO sign_ins SELECT token, id, now() + lifetime_seconds * interval '1 second'
+  INSERT INTO sign_ins (token_hash, person_id, expires_at)
+  SELECT token, id, now() + lifetime_seconds * interval '1 second'
   FROM people WHERE email = address AND role IS NOT NULL FOR SHARE;
   DELETE FROM sign_ins WHERE token_hash IN (SELECT token_hash FROM sign_ins WHERE expires_at < now() FOR UPDATE SKIP LOCKED);
   SELECT off_roster(address) WHERE on_roster(address) IS NULL;

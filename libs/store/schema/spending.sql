@@ -58,7 +58,8 @@ $$;
 
 -- A request can outlast its dispatch.
 CREATE OR REPLACE FUNCTION gateway_meter(dispatch uuid, name text, tokens jsonb, dollars double precision) RETURNS void LANGUAGE sql AS $$
-  INSERT INTO model_usage AS u
+  INSERT INTO model_usage AS u (dispatch_id, day, model, session_id, person_id, repository, repository_identity,
+    requests, input, output, cache_read, cache_write, cost)
   SELECT d.id, today(), name, s.id, d.person_id, s.repository, s.repository_identity, 1, (tokens->'input')::bigint,
     (tokens->'output')::bigint, (tokens->'cache_read')::bigint, (tokens->'cache_write')::bigint, dollars::numeric
   FROM dispatches d, lock_session(d.session_id) s WHERE d.id = dispatch

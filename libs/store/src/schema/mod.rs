@@ -36,6 +36,7 @@ const TOPICS: &[(&str, &str)] = topics![
     "dispatches",
     "messages",
     "room_events",
+    "abilities",
     "companion_api",
     "git_access",
     "pushes",
