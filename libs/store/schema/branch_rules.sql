@@ -18,7 +18,7 @@ CREATE OR REPLACE FUNCTION whose(person uuid) RETURNS text LANGUAGE sql STABLE A
   SELECT coalesce('a sandbox of ' || email_of(person), 'a sandbox with no person')
 $$;
 
-CREATE OR REPLACE FUNCTION noun(s sessions) RETURNS text LANGUAGE sql IMMUTABLE AS $$
+CREATE OR REPLACE FUNCTION session_or_job(s sessions) RETURNS text LANGUAGE sql IMMUTABLE AS $$
   SELECT CASE WHEN s.job THEN 'job' ELSE 'session' END
 $$;
 
@@ -47,30 +47,30 @@ CREATE OR REPLACE VIEW creations WITH (security_invoker) AS
 GRANT SELECT ON creations TO hangar_app;
 
 -- Whether someone else's sandbox may have planted commits on the branch.
-CREATE OR REPLACE FUNCTION foreign_hand(repo text, name text, person uuid) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
+CREATE OR REPLACE FUNCTION other_author_refusal(repo text, name text, person uuid) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
   SELECT cause(reason, format('%s was %s by %s; an admin can take it with takeBranch (take_branch in the API)',
-      name, deed, whose(person_id)))
+      name, verb, whose(person_id)))
     || jsonb_build_object('creator', email_of(person_id), 'creator_sandbox', sandbox_id)
   FROM (
-    SELECT 'BranchCreatedByAnother' AS reason, 'created' AS deed, person_id, sandbox_id FROM creations
+    SELECT 'BranchCreatedByAnother' AS reason, 'created' AS verb, person_id, sandbox_id FROM creations
     WHERE repository_identity = repo AND branch = name AND (person_id = person) IS NOT TRUE
     UNION ALL
     SELECT 'BranchPushedByAnother', 'pushed to', person_id, sandbox_id FROM ref_updates
     WHERE repository_identity = repo AND branch = name AND (person_id = person) IS NOT TRUE
       AND outcome <> 'rejected' AND NOT by_admin
       AND NOT EXISTS (SELECT FROM creator_records WHERE repository_identity = repo AND branch = name)
-  ) hands
+  ) authors
   ORDER BY reason LIMIT 1
 ); END $$;
 
 -- A base is only read, so holds do not matter, and no sandbox can have written a protected one.
-CREATE OR REPLACE FUNCTION foreign_base(repo text, name text, person uuid) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
-  SELECT hand || jsonb_build_object('message', 'the base branch ' || (hand->>'message'))
-  FROM foreign_hand(repo, name, person) hand WHERE protection(repo, name) IS NULL
+CREATE OR REPLACE FUNCTION base_branch_refusal(repo text, name text, person uuid) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
+  SELECT refusal || jsonb_build_object('message', 'the base branch ' || (refusal->>'message'))
+  FROM other_author_refusal(repo, name, person) refusal WHERE protection(repo, name) IS NULL
 ); END $$;
 
 -- Another session's hold on this very name or, if there is none, on one that collides with it.
-CREATE OR REPLACE FUNCTION hold_against(repo text, name text, asker uuid) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
+CREATE OR REPLACE FUNCTION hold_refusal(repo text, name text, asker uuid) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
   SELECT CASE WHEN h.branch = name
     THEN cause('BranchHeld', format(
       '%s is held by %s; an admin can close that session, or take the branch with takeBranch (take_branch in the API)',
@@ -80,12 +80,12 @@ CREATE OR REPLACE FUNCTION hold_against(repo text, name text, asker uuid) RETURN
       name, h.branch, holder))
     END || jsonb_build_object('holder', s.id, 'holder_person', email_of(s.person_id))
   FROM holds h JOIN sessions s ON s.id = h.session_id,
-    format('the %s %s (%s)', noun(s), s.resource_name, coalesce(email_of(s.person_id), 'no person')) holder
+    format('the %s %s (%s)', session_or_job(s), s.resource_name, coalesce(email_of(s.person_id), 'no person')) holder
   WHERE h.repository_identity = repo AND names_collide(h.branch, name) AND s.id <> asker
   ORDER BY h.branch = name DESC LIMIT 1
 ); END $$;
 
-CREATE OR REPLACE FUNCTION creation_in_flight(repo text, name text, asker uuid, same_name boolean) RETURNS jsonb
+CREATE OR REPLACE FUNCTION pending_branch_collision(repo text, name text, asker uuid, same_name boolean) RETURNS jsonb
 LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
   SELECT cause('BranchBlocked', format(
     '%s collides with %s, which %s is creating; choose another name', name, branch, whose(person_id)))
@@ -96,7 +96,7 @@ LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
 ); END $$;
 
 -- A branch that an open session has created is in use, and the forge would refuse a name that collides.
-CREATE OR REPLACE FUNCTION creation_in_use(repo text, name text) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
+CREATE OR REPLACE FUNCTION created_branch_collision(repo text, name text) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
   SELECT cause('BranchBlocked', format(
     '%s collides with %s, which %s created; choose another name', name, r.branch, whose(r.person_id)))
   FROM holds h
@@ -127,16 +127,16 @@ CREATE OR REPLACE FUNCTION reservation(name text) RETURNS jsonb LANGUAGE sql IMM
 $$;
 
 -- What not even takeBranch overcomes.
-CREATE OR REPLACE FUNCTION firm_refusal(repo repositories, name text, person uuid, session uuid) RETURNS jsonb
+CREATE OR REPLACE FUNCTION non_overridable_refusal(repo repositories, name text, person uuid, session uuid) RETURNS jsonb
 LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
   SELECT coalesce(
     naming_refusal(repo, $2, person),
     protection(repo.identity, $2),
     (SELECT reservation($2)
       WHERE NOT EXISTS (SELECT FROM creations WHERE repository_identity = repo.identity AND branch = $2)),
-    (SELECT hold FROM hold_against(repo.identity, $2, session) hold WHERE hold->>'reason' = 'BranchBlocked'),
-    creation_in_flight(repo.identity, $2, session, same_name => false),
-    creation_in_use(repo.identity, $2))
+    (SELECT hold FROM hold_refusal(repo.identity, $2, session) hold WHERE hold->>'reason' = 'BranchBlocked'),
+    pending_branch_collision(repo.identity, $2, session, same_name => false),
+    created_branch_collision(repo.identity, $2))
 ); END $$;
 
 CREATE OR REPLACE FUNCTION push_refusal(s sessions, name text, kind text) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
@@ -144,7 +144,7 @@ CREATE OR REPLACE FUNCTION push_refusal(s sessions, name text, kind text) RETURN
     WHEN name = s.branch THEN
       CASE WHEN kind = 'delete' THEN cause('OwnBranch', 'a session cannot delete its own branch') END
     ELSE coalesce(
-      (SELECT hold FROM hold_against(s.repository_identity, name, s.id) hold
+      (SELECT hold FROM hold_refusal(s.repository_identity, name, s.id) hold
         WHERE kind = 'create' OR hold->>'reason' = 'BranchHeld'),
       CASE
         WHEN NOT starts_with(name, 'hangar/') THEN cause('NotThisSessionsBranch', format(
@@ -152,7 +152,7 @@ CREATE OR REPLACE FUNCTION push_refusal(s sessions, name text, kind text) RETURN
         WHEN is_reserved(name) THEN reservation(name)
         WHEN kind = 'create' AND names_collide(name, s.branch) THEN
           cause('BranchBlocked', format('%s collides with this session''s own branch, %s', name, s.branch))
-        WHEN kind = 'create' THEN creation_in_flight(s.repository_identity, name, s.id, same_name => true)
+        WHEN kind = 'create' THEN pending_branch_collision(s.repository_identity, name, s.id, same_name => true)
         -- A creation that only counts as made gives no right: the branch may be someone else's.
         WHEN (SELECT bool_and(c.session_id = s.id) AND bool_or(u.outcome = 'accepted')
             FROM creations c JOIN creator_records r USING (repository_identity, branch)

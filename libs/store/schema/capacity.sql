@@ -1,6 +1,6 @@
 -- The line of sessions that wait for a sandbox, and the pools of sandboxes that wait for a session.
 
-CREATE OR REPLACE FUNCTION wake_line() RETURNS void LANGUAGE sql AS $$
+CREATE OR REPLACE FUNCTION wake_waiting_line() RETURNS void LANGUAGE sql AS $$
   SELECT announce_session(session_id) FROM (SELECT session_id FROM waiting_line ORDER BY since LIMIT 100) front;
   SELECT pg_notify('hangar_pool', '');
 $$;
@@ -8,7 +8,7 @@ $$;
 CREATE OR REPLACE FUNCTION leave_line(session uuid) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
   DELETE FROM waiting_line WHERE session_id = session;
-  PERFORM wake_line() WHERE FOUND;
+  PERFORM wake_waiting_line() WHERE FOUND;
 END $$;
 
 CREATE OR REPLACE FUNCTION operator_leave_line(session uuid) RETURNS void LANGUAGE sql AS $$
@@ -19,7 +19,7 @@ CALL expose('operator_leave_line', 'hangar_operator');
 CREATE OR REPLACE FUNCTION on_occupancy() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
   DELETE FROM waiting_line WHERE session_id = NEW.session_id AND NEW.ended_at IS NULL;
-  PERFORM wake_line(), pg_notify('hangar_work', NEW.id::text);
+  PERFORM wake_waiting_line(), pg_notify('hangar_work', NEW.id::text);
   RETURN NULL;
 END $$;
 CREATE TRIGGER occupancy AFTER INSERT OR UPDATE OF session_id, isolation, ended_at ON sandboxes

@@ -88,13 +88,13 @@ BEGIN
   IF EXISTS (
     SELECT FROM sandboxes b JOIN sessions ON sessions.id = b.session_id
     WHERE companion_token_hash = token AND b.ended_at IS NULL
-      AND foreign_base(sessions.repository_identity, sessions.base_branch, sessions.person_id) IS NULL
+      AND base_branch_refusal(sessions.repository_identity, sessions.base_branch, sessions.person_id) IS NULL
   ) THEN
     RETURN NULL;
   END IF;
   box := lock_sandbox(token);
   s := lock_session(box.session_id);
-  refusal := foreign_base(s.repository_identity, s.base_branch, s.person_id);
+  refusal := base_branch_refusal(s.repository_identity, s.base_branch, s.person_id);
   IF box.id IS NULL THEN
     RETURN revoked();
   ELSIF refusal IS NULL THEN
@@ -234,7 +234,7 @@ BEGIN
   ELSIF turn.phase <> 'Running' THEN
     RETURN NULL;
   ELSIF box.isolation = 'local' OR (repository_of(s)).direct THEN
-    PERFORM note_unseen_push(box, turn.id, report->>'commit');
+    PERFORM note_reported_push(box, turn.id, report->>'commit');
   END IF;
   UPDATE sessions SET changes = report->'changes' WHERE id = s.id AND report->'changes' <> 'null' AND private_room IS NULL;
   UPDATE dispatches SET reply = report->>'reply', commit = report->>'commit', usage = nullif(report->'usage', 'null')

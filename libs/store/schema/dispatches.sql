@@ -65,7 +65,7 @@ $$;
 CREATE OR REPLACE FUNCTION app_queue_dispatch(dispatch uuid, session uuid, message uuid, prompt text, brief text)
 RETURNS jsonb LANGUAGE plpgsql AS $$ BEGIN RETURN (
   SELECT CASE WHEN sees_session(session)
-    THEN queue_dispatch(dispatch, session, held_person(), prompt, brief, web_name(dispatch), NULL, message)
+    THEN queue_dispatch(dispatch, session, lock_current_person(), prompt, brief, web_name(dispatch), NULL, message)
     ELSE no_such('session') END
 ); END $$;
 CALL expose('app_queue_dispatch', 'hangar_app');
@@ -77,8 +77,8 @@ CALL expose('app_cancel_dispatch', 'hangar_app');
 
 CREATE OR REPLACE FUNCTION operator_register_dispatch(uid text, resource text, session uuid, address text, prompt text,
   brief text) RETURNS jsonb LANGUAGE sql AS $$
-  SELECT hold_person(on_roster(address));
-  SELECT CASE WHEN address IS NOT NULL AND on_roster(address) IS NULL THEN off_roster(address)
+  SELECT lock_person(on_roster(address));
+  SELECT CASE WHEN address IS NOT NULL AND on_roster(address) IS NULL THEN not_on_roster(address)
     ELSE queue_dispatch(gen_random_uuid(), session, on_roster(address), prompt, brief, resource, uid) END
 $$;
 CALL expose('operator_register_dispatch', 'hangar_operator');

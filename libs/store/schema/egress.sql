@@ -1,7 +1,7 @@
 -- Where a sandbox may connect through the gateway.
 
 CREATE OR REPLACE FUNCTION gateway_egress(token bytea) RETURNS jsonb LANGUAGE sql STABLE AS $$
-  SELECT CASE WHEN box.id IS NULL THEN refused(revoked()) ELSE ok(sandbox_at_work(box) || jsonb_build_object(
+  SELECT CASE WHEN box.id IS NULL THEN refused(revoked()) ELSE ok(sandbox_context(box) || jsonb_build_object(
     'allow_hosts', coalesce(box.settings->'allow_hosts', '[]'),
     'direct', (SELECT jsonb_build_object('url', url, 'credential', credential) FROM sessions s, repository_of(s)
       WHERE s.id = box.session_id AND direct))) END

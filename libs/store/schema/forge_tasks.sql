@@ -57,7 +57,7 @@ CREATE OR REPLACE FUNCTION note_pull_request(t forge_tasks, outcome jsonb, ended
 DECLARE
   s sessions := lock_session(t.session_id);
   url text := outcome->'pull_request'->>'url';
-  pushed text := t.work->'pull_request'->>'outcome';
+  job_outcome text := t.work->'pull_request'->>'outcome';
   why text := outcome->>'trouble';
 BEGIN
   IF url IS DISTINCT FROM s.pull_request AND url IS NOT NULL THEN
@@ -68,11 +68,11 @@ BEGIN
   IF NOT s.job THEN
     PERFORM tell(room_of(s.id), 'No pull request was opened: ' || why) WHERE ended AND url IS NULL;
   ELSIF url IS NOT NULL THEN
-    PERFORM end_dispatches(s.id, ARRAY['Running'], 'Succeeded', cause('Succeeded', format('%s; the pull request is %s', pushed, url)));
+    PERFORM end_dispatches(s.id, ARRAY['Running'], 'Succeeded', cause('Succeeded', format('%s; the pull request is %s', job_outcome, url)));
   ELSIF ended THEN
-    PERFORM end_dispatches(s.id, ARRAY['Running'], 'Failed', cause('PullRequestFailed', format('%s, but no pull request was opened: %s', pushed, why)));
+    PERFORM end_dispatches(s.id, ARRAY['Running'], 'Failed', cause('PullRequestFailed', format('%s, but no pull request was opened: %s', job_outcome, why)));
   ELSE
-    UPDATE dispatches SET cause = cause('OpeningPullRequest', format('%s; its pull request must wait: %s', pushed, why))
+    UPDATE dispatches SET cause = cause('OpeningPullRequest', format('%s; its pull request must wait: %s', job_outcome, why))
     WHERE id = s.id AND phase = 'Running';
   END IF;
 END $$;
@@ -81,7 +81,7 @@ END $$;
 CREATE OR REPLACE FUNCTION gateway_end_attempt(task uuid, attempt integer, outcome jsonb) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
   t forge_tasks;
-  again timestamptz := now() + (outcome->>'retry_seconds')::bigint * interval '1 second';
+  retry_at timestamptz := now() + (outcome->>'retry_seconds')::bigint * interval '1 second';
   ended boolean;
 BEGIN
   PERFORM lock_session(session_id) FROM forge_tasks WHERE id = task;
@@ -89,8 +89,8 @@ BEGIN
   IF NOT FOUND THEN
     RETURN;
   END IF;
-  ended := (again < t.created_at + interval '6 hours') IS NOT TRUE;
-  UPDATE forge_tasks SET trouble = outcome->>'trouble', due_at = coalesce(again, now()), work = CASE WHEN NOT ended THEN work END
+  ended := (retry_at < t.created_at + interval '6 hours') IS NOT TRUE;
+  UPDATE forge_tasks SET trouble = outcome->>'trouble', due_at = coalesce(retry_at, now()), work = CASE WHEN NOT ended THEN work END
   WHERE id = task;
   PERFORM note_pull_request(t, outcome, ended) WHERE t.work ? 'pull_request';
   INSERT INTO audit_log (action, repository, repository_identity, session_id, detail)

@@ -46,7 +46,7 @@ CREATE OR REPLACE FUNCTION gateway_decide_trigger(task uuid, ruling jsonb) RETUR
 DECLARE
   repo repositories := (SELECT r FROM forge_tasks t JOIN repositories r ON (r.name, r.identity) = (t.repository, t.repository_identity)
     WHERE t.id = task AND work ? 'trigger');
-  place bigint := (ruling->>'number')::bigint;
+  issue_or_pull bigint := (ruling->>'number')::bigint;
   s sessions := draft_job(gen_random_uuid(), repo, NULL, NULL, false);
   refusal jsonb;
 BEGIN
@@ -54,14 +54,14 @@ BEGIN
   IF repo.name IS NULL OR EXISTS (SELECT FROM forge_triggers WHERE repository_identity = repo.identity AND key = ruling->>'key') THEN
     RETURN true;
   END IF;
-  s.issue := place;
+  s.issue := issue_or_pull;
   IF (ruling->'on_pull')::boolean THEN
-    s := draft_follow_up(s, place);
+    s := draft_follow_up(s, issue_or_pull);
   END IF;
   refusal := coalesce(nullif(ruling->'refusal', 'null'), CASE
     WHEN s.branch IS NULL THEN cause('NotAnIssuesBranch', 'Hangar follows up only on pull requests that it opened for an issue, until an admin takes them')
     WHEN NOT (ruling->'on_pull')::boolean AND EXISTS (
-      SELECT FROM sessions WHERE repository_identity = repo.identity AND issue = place AND state = 'open')
+      SELECT FROM sessions WHERE repository_identity = repo.identity AND issue = issue_or_pull AND state = 'open')
     THEN cause('AlreadyWorking', 'a job for this issue has not ended yet') END);
   IF refusal IS NULL AND EXISTS (SELECT FROM holds h JOIN sessions holder ON holder.id = h.session_id
       WHERE h.repository_identity = repo.identity AND h.branch = s.branch AND holder.issue IS NOT NULL) THEN
@@ -70,13 +70,13 @@ BEGIN
   refusal := coalesce(refusal, open_job(s, false, ruling->>'title', ruling->>'prompt', ruling->>'brief', gen_random_uuid()));
 
   INSERT INTO forge_triggers (repository_identity, key, number, job_id)
-  VALUES (repo.identity, ruling->>'key', place, CASE WHEN refusal IS NULL THEN s.id END);
+  VALUES (repo.identity, ruling->>'key', issue_or_pull, CASE WHEN refusal IS NULL THEN s.id END);
   INSERT INTO audit_log (action, repository, repository_identity, branch, dispatch_id, detail)
   SELECT CASE WHEN refusal IS NULL THEN 'trigger.accepted' ELSE 'trigger.refused' END, repo.name, repo.identity,
     CASE WHEN refusal IS NULL THEN s.branch END, CASE WHEN refusal IS NULL THEN s.id END,
-    jsonb_build_object('sender', ruling->'sender', 'number', place, 'key', ruling->'key') || coalesce(refusal, '{}');
+    jsonb_build_object('sender', ruling->'sender', 'number', issue_or_pull, 'key', ruling->'key') || coalesce(refusal, '{}');
   -- A stranger gets no answer, and neither does a label that came along with a mention.
-  PERFORM comment_on(s, place, CASE WHEN refusal IS NULL THEN 'Working on it' ELSE 'Nothing ran: ' || (refusal->>'message') END, NULL)
+  PERFORM comment_on(s, issue_or_pull, CASE WHEN refusal IS NULL THEN 'Working on it' ELSE 'Nothing ran: ' || (refusal->>'message') END, NULL)
   WHERE (ruling->'may_write')::boolean AND ((ruling->'is_comment')::boolean OR refusal->>'reason' IS DISTINCT FROM 'AlreadyWorking');
   RETURN true;
 END $$;

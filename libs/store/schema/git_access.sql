@@ -1,7 +1,7 @@
 -- Which repositories a sandbox may fetch from and push to through the gateway.
 
 -- By an agent's token or a delivery grant, whether or not that still works.
-CREATE OR REPLACE FUNCTION bearers_sandbox(token bytea) RETURNS sandboxes LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
+CREATE OR REPLACE FUNCTION sandbox_of_token(token bytea) RETURNS sandboxes LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
   SELECT sandboxes FROM sandboxes WHERE agent_token_hash = token
   UNION ALL SELECT box FROM delivery_grants JOIN sandboxes box ON box.id = sandbox_id WHERE token_hash = token
   LIMIT 1
@@ -23,7 +23,7 @@ $$;
 
 -- Lets a sandbox read through alsoRead if its person may, and all who have had a turn in the session:
 -- a process or a file that an earlier turn left could pass on what is read.
-CREATE OR REPLACE FUNCTION admit_read(box sandboxes, key text) RETURNS jsonb LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION authorize_also_read(box sandboxes, key text) RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
   s sessions := lock_session(box.session_id);
   refusal jsonb := coalesce(no_access(s.person_id, ARRAY[key]), (
@@ -36,11 +36,11 @@ END $$;
 
 CREATE OR REPLACE FUNCTION gateway_git_access(token bytea, repository text) RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
-  box sandboxes := agents_sandbox((bearers_sandbox(token)).agent_token_hash);
+  box sandboxes := agents_sandbox((sandbox_of_token(token)).agent_token_hash);
   s sessions := (SELECT mine FROM sessions mine WHERE id = box.session_id);
   own repositories := repository_of(s);
-  held delivery_grants := (SELECT g FROM delivery_grants g WHERE token_hash = token);
-  refusal jsonb := stale_grant(held);
+  delivery_grant delivery_grants := (SELECT g FROM delivery_grants g WHERE token_hash = token);
+  refusal jsonb := stale_grant(delivery_grant);
   asked repositories;
 BEGIN
   IF box.id IS NULL THEN
@@ -54,13 +54,13 @@ BEGIN
       'this sandbox may reach only %s and the Repositories in its alsoRead', own.name)));
   END IF;
   IF asked.name <> own.name AND refusal IS NULL THEN
-    refusal := admit_read(box, access_key(asked.name, asked.identity));
+    refusal := authorize_also_read(box, access_key(asked.name, asked.identity));
   END IF;
   IF refusal IS NOT NULL THEN
     RETURN refused(refusal);
   END IF;
-  RETURN ok(sandbox_at_work(box) || jsonb_build_object('scan', own.scan,
-    'writable', asked.name = own.name AND (NOT s.job OR held.dispatch_id IS NOT NULL),
+  RETURN ok(sandbox_context(box) || jsonb_build_object('scan', own.scan,
+    'writable', asked.name = own.name AND (NOT s.job OR delivery_grant.dispatch_id IS NOT NULL),
     'url', asked.url, 'credential', asked.credential));
 END $$;
 CALL expose('gateway_git_access', 'hangar_gateway');

@@ -36,16 +36,16 @@ END $$;
 
 CREATE OR REPLACE FUNCTION app_submit_job(id uuid, repository text, branch text, take boolean, title text, prompt text, brief text)
 RETURNS jsonb LANGUAGE sql AS $$
-  SELECT submit_job(id, repository, held_person(), branch, take, title, prompt, brief)
+  SELECT submit_job(id, repository, lock_current_person(), branch, take, title, prompt, brief)
 $$;
 CALL expose('app_submit_job', 'hangar_app');
 
 CREATE OR REPLACE FUNCTION operator_register_job(uid text, resource text, repository text, address text, branch text,
   take boolean, title text, prompt text, brief text) RETURNS jsonb LANGUAGE sql AS $$
-  SELECT hold_person(on_roster(address));
+  SELECT lock_person(on_roster(address));
   SELECT lock_repository(identity) FROM repositories WHERE name = $3;
   SELECT CASE WHEN EXISTS (SELECT FROM dispatches WHERE resource_uid = uid) THEN NULL
-    WHEN address IS NOT NULL AND on_roster(address) IS NULL THEN off_roster(address)
+    WHEN address IS NOT NULL AND on_roster(address) IS NULL THEN not_on_roster(address)
     ELSE submit_job(gen_random_uuid(), $3, on_roster(address), $5, take, title, prompt, brief, resource => resource, uid => uid) END;
 $$;
 CALL expose('operator_register_job', 'hangar_operator');
@@ -88,11 +88,11 @@ CREATE TRIGGER job_ended AFTER UPDATE OF finished_at ON dispatches FOR EACH ROW
 -- Gives the person's open session on the job's branch, and opens one if there is none.
 CREATE OR REPLACE FUNCTION app_continue_job(dispatch uuid, take boolean, title text) RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
-  person uuid := held_person();
+  person uuid := lock_current_person();
   ended sessions := (SELECT j FROM sessions j WHERE id = dispatch AND job AND sees_dispatch(id));
   repo repositories := repository_of(ended);
   s sessions := draft_session(repo, person, ended.branch, ended.base_branch, take);
-  held uuid;
+  existing_session uuid;
   refusal jsonb;
 BEGIN
   IF ended.id IS NULL THEN
@@ -105,10 +105,10 @@ BEGIN
     RETURN refused(repository_gone(ended.repository));
   END IF;
   PERFORM lock_repository(repo.identity);
-  SELECT id INTO held FROM holds h JOIN sessions ON id = h.session_id
+  SELECT id INTO existing_session FROM holds h JOIN sessions ON id = h.session_id
   WHERE h.repository_identity = repo.identity AND h.branch = s.branch AND person_id = person AND NOT job;
   IF FOUND THEN
-    RETURN ok(to_jsonb(held));
+    RETURN ok(to_jsonb(existing_session));
   END IF;
   s.resource_name := web_name(s.id);
   s.reads := ended.reads;

@@ -6,13 +6,13 @@ CREATE OR REPLACE FUNCTION is_recent(seen timestamptz) RETURNS boolean LANGUAGE 
 $$;
 GRANT EXECUTE ON FUNCTION is_recent TO hangar_app;
 
-CREATE OR REPLACE FUNCTION may_direct(c companions, person uuid) RETURNS boolean LANGUAGE sql STABLE AS $$
+CREATE OR REPLACE FUNCTION may_use_companion(c companions, person uuid) RETURNS boolean LANGUAGE sql STABLE AS $$
   SELECT coalesce(c.person_id = person OR email_of(person) = ANY (c.allowed), false)
 $$;
 
 -- A person's own companion of that name, or else the only one that allows them.
 CREATE OR REPLACE FUNCTION companion_for(wanted text, person uuid) RETURNS uuid LANGUAGE sql AS $$
-  WITH usable AS (SELECT * FROM companions c WHERE name = wanted AND revoked_at IS NULL AND may_direct(c, person) FOR KEY SHARE)
+  WITH usable AS (SELECT * FROM companions c WHERE name = wanted AND revoked_at IS NULL AND may_use_companion(c, person) FOR KEY SHARE)
   SELECT id FROM usable WHERE person_id = person OR (SELECT count(*) FROM usable) = 1
 $$;
 
@@ -31,18 +31,18 @@ CREATE OR REPLACE FUNCTION companion_detail(c companions) RETURNS jsonb LANGUAGE
   SELECT jsonb_build_object('companion', c.name, 'companion_id', c.id, 'owner', email_of(c.person_id))
 $$;
 
-CREATE OR REPLACE FUNCTION stranger_among(addresses text[]) RETURNS jsonb LANGUAGE sql STABLE AS $$
-  SELECT cause('InvalidPerson', off_roster(address)->>'message') FROM unnest(addresses) address
+CREATE OR REPLACE FUNCTION unknown_person_refusal(addresses text[]) RETURNS jsonb LANGUAGE sql STABLE AS $$
+  SELECT cause('InvalidPerson', not_on_roster(address)->>'message') FROM unnest(addresses) address
   WHERE on_roster(address) IS NULL LIMIT 1
 $$;
 
 CREATE OR REPLACE FUNCTION app_create_companion(token bytea, title text, others text[]) RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
-  person uuid := held_person();
+  person uuid := lock_current_person();
   made companions;
 BEGIN
-  IF stranger_among(others) IS NOT NULL THEN
-    RETURN refused(stranger_among(others));
+  IF unknown_person_refusal(others) IS NOT NULL THEN
+    RETURN refused(unknown_person_refusal(others));
   ELSIF (SELECT count(*) FROM companions WHERE person_id = person AND revoked_at IS NULL) >= 100 THEN
     RETURN refused(cause('TooManyCompanions', 'a person may have 100 companions; revoke one first'));
   END IF;
@@ -63,12 +63,12 @@ BEGIN
   SELECT * INTO c FROM companions WHERE id = companion AND person_id = required_person() AND revoked_at IS NULL;
   IF NOT FOUND THEN
     RETURN no_such('companion of yours');
-  ELSIF stranger_among(others) IS NOT NULL THEN
-    RETURN stranger_among(others);
+  ELSIF unknown_person_refusal(others) IS NOT NULL THEN
+    RETURN unknown_person_refusal(others);
   END IF;
   UPDATE companions SET allowed = others WHERE id = c.id RETURNING * INTO c;
   PERFORM cancel_dispatch(d.id) FROM dispatches d JOIN sessions s ON s.id = d.session_id
-  WHERE s.companion_id = c.id AND s.state = 'open' AND d.finished_at IS NULL AND NOT may_direct(c, d.person_id);
+  WHERE s.companion_id = c.id AND s.state = 'open' AND d.finished_at IS NULL AND NOT may_use_companion(c, d.person_id);
   PERFORM audit_person('companion.shared', companion_detail(c) || jsonb_build_object('allowed', others));
   RETURN NULL;
 END $$;
@@ -93,14 +93,14 @@ BEGIN
 END $$;
 CALL expose('app_revoke_companion', 'hangar_app');
 
-CREATE OR REPLACE FUNCTION named_companion(token bytea) RETURNS companions LANGUAGE sql AS $$
+CREATE OR REPLACE FUNCTION lock_companion(token bytea) RETURNS companions LANGUAGE sql AS $$
   SELECT * FROM companions WHERE token_hash = token AND revoked_at IS NULL FOR NO KEY UPDATE
 $$;
 
 -- A turn that an earlier process was running fails, and is not run again.
 CREATE OR REPLACE FUNCTION companion_hello(token bytea, caller uuid) RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
-  c companions := named_companion(token);
+  c companions := lock_companion(token);
 BEGIN
   IF c.id IS NULL THEN
     RETURN refused(revoked());
@@ -117,7 +117,7 @@ CALL expose('companion_hello', 'hangar_app');
 
 CREATE OR REPLACE FUNCTION companion_sessions(token bytea, caller uuid) RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
-  c companions := named_companion(token);
+  c companions := lock_companion(token);
 BEGIN
   IF c.id IS NULL THEN
     RETURN refused(revoked());
@@ -137,7 +137,7 @@ CALL expose('companion_sessions', 'hangar_app');
 CREATE OR REPLACE FUNCTION companion_attach(token bytea, session uuid, own_token bytea, settings jsonb) RETURNS jsonb
 LANGUAGE plpgsql AS $$
 DECLARE
-  c companions := named_companion(token);
+  c companions := lock_companion(token);
   s sessions := lock_session((SELECT id FROM sessions WHERE id = session AND companion_id = c.id));
 BEGIN
   INSERT INTO sandboxes (id, session_id, companion_token_hash, agent_token_hash, settings)

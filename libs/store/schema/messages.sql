@@ -46,12 +46,12 @@ GRANT SELECT ON api_messages TO hangar_app;
 CREATE OR REPLACE FUNCTION app_search(query text, room uuid, before bigint, most bigint) RETURNS SETOF uuid
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
-  keys text[] := barred(required_person());
+  barred_keys text[] := barred(required_person());
   wanted tsquery := (SELECT string_agg(quote_literal(lexeme) || ':*', ' & ')::tsquery FROM unnest(words(query)));
 BEGIN
   RETURN QUERY SELECT m.id FROM messages m JOIN rooms r ON r.id = m.room_id LEFT JOIN sessions s ON s.id = r.session_id
   WHERE words(body) @@ wanted AND (room IS NULL OR r.id = room) AND (before IS NULL OR m.position < before)
-    AND CASE WHEN s.id IS NULL THEN r.id IN (SELECT current_private_rooms()) ELSE NOT s.reads && keys END
+    AND CASE WHEN s.id IS NULL THEN r.id IN (SELECT current_private_rooms()) ELSE NOT s.reads && barred_keys END
   ORDER BY m.position DESC LIMIT most;
 END $$;
 CALL expose('app_search', 'hangar_app');
@@ -64,23 +64,23 @@ LANGUAGE plpgsql AS $$
 DECLARE
   r rooms;
   s sessions;
-  obstacle text;
+  refusal text;
 BEGIN
   SELECT * INTO r FROM rooms WHERE id = room AND sees_room(id);
   IF NOT FOUND THEN
     RETURN;
   END IF;
-  PERFORM held_person();
+  PERFORM lock_current_person();
   s := lock_session(r.session_id);
-  obstacle := CASE
+  refusal := CASE
     WHEN r.repository IS NOT NULL THEN
       submit_job(dispatch, r.repository, required_person(), NULL, false, NULL, prompt, brief, private => room, message => message)->>'message'
     WHEN s.id IS NULL THEN 'this room has no session and no repository. Start one with New session, and ask in its room'
     WHEN s.state = 'open' AND (repository_of(s)).name IS NULL THEN repository_gone(s.repository)->>'message'
     ELSE app_queue_dispatch(dispatch, s.id, message, prompt, brief)->>'message' END;
-  IF obstacle IS NOT NULL THEN
+  IF refusal IS NOT NULL THEN
     INSERT INTO messages (id, room_id, author_kind, author_id, body) VALUES (message, room, 'user', required_person(), prompt);
-    PERFORM tell(room, format('Nothing ran: %s.', obstacle));
+    PERFORM tell(room, format('Nothing ran: %s.', refusal));
   END IF;
 END $$;
 CALL expose('app_mention', 'hangar_app');

@@ -8,26 +8,26 @@ DECLARE
   old_console timestamptz := CASE WHEN console_days > 0 THEN now() - console_days * interval '1 day' END;
   swept jsonb;
 BEGIN
-  WITH said AS (
+  WITH deleted_messages AS (
     DELETE FROM messages WHERE id IN (SELECT id FROM messages WHERE created_at < old_message LIMIT batch) RETURNING 1
-  ), copied AS (
+  ), cleared_dispatches AS (
     -- A dispatch holds copies of messages. Who asked, when, and at what cost stays.
     UPDATE dispatches SET prompt = '', brief = '', reply = NULL
     WHERE id IN (SELECT id FROM dispatches WHERE finished_at < old_message AND brief <> '' LIMIT batch) RETURNING 1
-  ), shown AS (
+  ), deleted_console_events AS (
     DELETE FROM console_events WHERE (dispatch_id, number) IN (
       SELECT dispatch_id, number FROM console_events WHERE at < old_console LIMIT batch) RETURNING 1
-  ), printed AS (
+  ), cleared_setup_output AS (
     UPDATE sandboxes SET setup_output = NULL
     WHERE id IN (SELECT id FROM sandboxes WHERE ended_at < old_console AND setup_output IS NOT NULL LIMIT batch)
-  ), undelivered AS (
+  ), deleted_checkpoints AS (
     DELETE FROM checkpoints WHERE session_id IN (
       SELECT session_id FROM checkpoints JOIN sessions ON id = session_id WHERE closed_at < old_console LIMIT batch)
-  ), streamed AS (
+  ), deleted_room_events AS (
     DELETE FROM room_events WHERE (room_id, number) IN (SELECT room_id, number FROM room_events
       WHERE (kind = 'console' AND at < old_console) OR (kind <> 'console' AND at < old_message) LIMIT batch) RETURNING 1)
-  SELECT jsonb_build_object('messages', (SELECT count(*) FROM said), 'dispatch_texts', (SELECT count(*) FROM copied),
-    'console_events', (SELECT count(*) FROM shown), 'room_events', (SELECT count(*) FROM streamed)) INTO swept;
+  SELECT jsonb_build_object('messages', (SELECT count(*) FROM deleted_messages), 'dispatch_texts', (SELECT count(*) FROM cleared_dispatches),
+    'console_events', (SELECT count(*) FROM deleted_console_events), 'room_events', (SELECT count(*) FROM deleted_room_events)) INTO swept;
   INSERT INTO audit_log (action, detail) SELECT 'retention.swept', swept WHERE swept @? '$.* ? (@ > 0)';
   RETURN swept;
 END $$;

@@ -9,7 +9,7 @@ CREATE OR REPLACE FUNCTION on_roster(address text) RETURNS uuid LANGUAGE sql STA
 $$;
 
 -- Taken before any other lock. A removal then either comes first, or waits and ends what was made meanwhile.
-CREATE OR REPLACE FUNCTION hold_person(person uuid) RETURNS void LANGUAGE sql AS $$
+CREATE OR REPLACE FUNCTION lock_person(person uuid) RETURNS void LANGUAGE sql AS $$
   SELECT FROM people WHERE id = person FOR SHARE
 $$;
 
@@ -17,7 +17,7 @@ CREATE OR REPLACE FUNCTION is_admin(person uuid) RETURNS boolean LANGUAGE plpgsq
   SELECT EXISTS (SELECT FROM people WHERE id = person AND role = 'admin')
 ); END $$;
 
-CREATE OR REPLACE FUNCTION off_roster(address text) RETURNS jsonb LANGUAGE sql IMMUTABLE AS $$
+CREATE OR REPLACE FUNCTION not_on_roster(address text) RETURNS jsonb LANGUAGE sql IMMUTABLE AS $$
   SELECT cause('NotOnRoster', format('%s is not on this install''s roster; an admin can add them', address))
 $$;
 
@@ -40,8 +40,8 @@ BEGIN
   RETURN current_person();
 END $$;
 
-CREATE OR REPLACE FUNCTION held_person() RETURNS uuid LANGUAGE sql AS $$
-  SELECT hold_person(current_person());
+CREATE OR REPLACE FUNCTION lock_current_person() RETURNS uuid LANGUAGE sql AS $$
+  SELECT lock_person(current_person());
   SELECT required_person();
 $$;
 
@@ -58,26 +58,26 @@ CREATE OR REPLACE FUNCTION lock_roster() RETURNS void LANGUAGE sql AS $$
   SELECT lock_repository('the roster')
 $$;
 
-CREATE OR REPLACE FUNCTION see_off(gone people) RETURNS void LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION offboard_person(removed people) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
   room uuid;
 BEGIN
-  DELETE FROM sign_ins WHERE person_id = gone.id;
-  DELETE FROM personal_tokens WHERE person_id = gone.id;
+  DELETE FROM sign_ins WHERE person_id = removed.id;
+  DELETE FROM personal_tokens WHERE person_id = removed.id;
   -- All before any room, which several jobs can share.
-  PERFORM FROM sessions WHERE person_id = gone.id AND state = 'open' ORDER BY id FOR NO KEY UPDATE;
-  PERFORM close_session(id, NULL, off_roster(gone.email)) FROM sessions WHERE person_id = gone.id AND state = 'open';
-  PERFORM revoke_companion(id) FROM companions WHERE person_id = gone.id AND revoked_at IS NULL;
-  PERFORM cancel_dispatch(id) FROM dispatches WHERE person_id = gone.id AND finished_at IS NULL;
-  FOR room IN SELECT room_id FROM room_members WHERE person_id = gone.id LOOP
-    PERFORM tell(room, format('%s is no longer on the roster.', gone.email));
-    DELETE FROM room_members WHERE room_id = room AND person_id = gone.id;
+  PERFORM FROM sessions WHERE person_id = removed.id AND state = 'open' ORDER BY id FOR NO KEY UPDATE;
+  PERFORM close_session(id, NULL, not_on_roster(removed.email)) FROM sessions WHERE person_id = removed.id AND state = 'open';
+  PERFORM revoke_companion(id) FROM companions WHERE person_id = removed.id AND revoked_at IS NULL;
+  PERFORM cancel_dispatch(id) FROM dispatches WHERE person_id = removed.id AND finished_at IS NULL;
+  FOR room IN SELECT room_id FROM room_members WHERE person_id = removed.id LOOP
+    PERFORM tell(room, format('%s is no longer on the roster.', removed.email));
+    DELETE FROM room_members WHERE room_id = room AND person_id = removed.id;
     -- An owner if there is one, and otherwise the member of longest standing becomes one.
     UPDATE room_members SET role = 'owner' WHERE room_id = room AND person_id = (
       SELECT person_id FROM room_members WHERE room_id = room ORDER BY role = 'owner' DESC, joined_at LIMIT 1);
   END LOOP;
   -- Last, since a message locks its room before its author's presence.
-  DELETE FROM presence WHERE person_id = gone.id;
+  DELETE FROM presence WHERE person_id = removed.id;
 END $$;
 
 -- However the roster changes, it is audited, and whoever leaves it loses everything at once.
@@ -85,7 +85,7 @@ CREATE OR REPLACE FUNCTION on_person() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
   IF NEW.role IS NULL AND OLD.role IS NOT NULL THEN
     PERFORM audit_person('roster.removed', jsonb_build_object('email', NEW.email));
-    PERFORM see_off(NEW);
+    PERFORM offboard_person(NEW);
   ELSIF NEW.role IS NOT NULL AND (NEW.role, NEW.groups) IS DISTINCT FROM (OLD.role, OLD.groups) THEN
     PERFORM audit_person('roster.set', jsonb_build_object('email', NEW.email, 'role', NEW.role, 'groups', NEW.groups));
     PERFORM wake_streams(NEW.id);

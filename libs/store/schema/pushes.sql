@@ -16,21 +16,21 @@ DECLARE
   box sandboxes;
   s sessions;
   dispatch uuid;
-  held delivery_grants;
+  delivery_grant delivery_grants;
   refusals jsonb[];
 BEGIN
-  box := bearers_sandbox(token);
+  box := sandbox_of_token(token);
   SELECT * INTO s FROM sessions WHERE id = box.session_id;
   PERFORM lock_repository(s.repository_identity);
   dispatch := (running_dispatch(box)).id;
-  SELECT * INTO held FROM delivery_grants WHERE token_hash = token;
+  SELECT * INTO delivery_grant FROM delivery_grants WHERE token_hash = token;
 
   refusals := ARRAY(
     SELECT CASE
       WHEN (agents_sandbox(box.agent_token_hash)).id IS NULL THEN revoked()
       WHEN (repository_of(s)).name IS DISTINCT FROM repository THEN
         cause('OtherRepository', format('this sandbox may push only to %s', s.repository))
-      ELSE coalesce(c->'refusal', CASE WHEN s.job THEN grant_refusal(held, c) END,
+      ELSE coalesce(c->'refusal', CASE WHEN s.job THEN grant_refusal(delivery_grant, c) END,
         push_refusal(s, c->>'branch', c->>'kind')) END
     FROM jsonb_array_elements(commands) WITH ORDINALITY t(c, n) ORDER BY n);
 
@@ -56,7 +56,7 @@ CALL expose('gateway_begin_push', 'hangar_gateway');
 CREATE OR REPLACE FUNCTION gateway_refuse_push(token bytea, repository text, commands jsonb, why jsonb) RETURNS void
 LANGUAGE sql AS $$
   SELECT audit_push('push.refused', box.id, (running_dispatch(box)).id, repository, c->>'ref', c->>'old', c->>'new', why)
-  FROM bearers_sandbox(token) box LEFT JOIN jsonb_array_elements(commands) c ON true
+  FROM sandbox_of_token(token) box LEFT JOIN jsonb_array_elements(commands) c ON true
 $$;
 CALL expose('gateway_refuse_push', 'hangar_gateway');
 
@@ -148,22 +148,22 @@ $$;
 CALL expose('gateway_unsettled_pushes', 'hangar_gateway');
 
 -- From a person's own machine or in direct mode. No gateway saw the push, so this is only the companion's word.
-CREATE OR REPLACE FUNCTION note_unseen_push(box sandboxes, dispatch uuid, tip text) RETURNS void LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION note_reported_push(box sandboxes, dispatch uuid, tip text) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
   s sessions := lock_session(box.session_id);
-  was text := (SELECT commit FROM branch_tips WHERE repository_identity = s.repository_identity AND branch = s.branch);
+  old_tip text := (SELECT commit FROM branch_tips WHERE repository_identity = s.repository_identity AND branch = s.branch);
 BEGIN
-  IF (tip ~ '^([0-9a-f]{40}|[0-9a-f]{64})$' AND tip IS DISTINCT FROM was) IS NOT TRUE THEN
+  IF (tip ~ '^([0-9a-f]{40}|[0-9a-f]{64})$' AND tip IS DISTINCT FROM old_tip) IS NOT TRUE THEN
     RETURN;
   END IF;
   PERFORM note_tip(s.repository_identity, s.branch, tip, now());
-  PERFORM audit_push('branch.outside_change', box.id, dispatch, NULL, 'refs/heads/' || s.branch, was, tip,
+  PERFORM audit_push('branch.outside_change', box.id, dispatch, NULL, 'refs/heads/' || s.branch, old_tip, tip,
     coalesce((SELECT companion_detail(c) FROM companions c WHERE id = s.companion_id), '{"direct": true}'));
   WITH pushed AS (
     INSERT INTO ref_updates (push_id, repository_identity, branch, kind, old_commit, new_commit, person_id, by_admin,
       session_id, sandbox_id, dispatch_id, outcome, forwarded, leased_until)
-    SELECT gen_random_uuid(), s.repository_identity, s.branch, CASE WHEN was IS NULL THEN 'create' ELSE 'update' END,
-      coalesce(was, repeat('0', length(tip))), tip, s.person_id, is_admin(s.person_id), s.id, box.id, dispatch, 'accepted', true, now()
+    SELECT gen_random_uuid(), s.repository_identity, s.branch, CASE WHEN old_tip IS NULL THEN 'create' ELSE 'update' END,
+      coalesce(old_tip, repeat('0', length(tip))), tip, s.person_id, is_admin(s.person_id), s.id, box.id, dispatch, 'accepted', true, now()
     WHERE s.job RETURNING id)
   INSERT INTO creator_records (repository_identity, branch, person_id, session_id, sandbox_id, dispatch_id,
     first_commit, created_at, ref_update_id)

@@ -3,11 +3,11 @@
 -- Null if the use was counted, and otherwise the seconds until one will be.
 CREATE OR REPLACE FUNCTION spend(person uuid, what text, per_minute bigint) RETURNS integer LANGUAGE plpgsql AS $$
 DECLARE
-  share interval := interval '1 minute' / per_minute;
-  latest timestamptz := now() + interval '1 minute' - share;
+  time_per_use interval := interval '1 minute' / per_minute;
+  latest timestamptz := now() + interval '1 minute' - time_per_use;
 BEGIN
-  INSERT INTO rate_limits AS r (person_id, kind, paid_until) VALUES (person, what, now() + share)
-  ON CONFLICT (person_id, kind) DO UPDATE SET paid_until = greatest(r.paid_until, now()) + share
+  INSERT INTO rate_limits AS r (person_id, kind, paid_until) VALUES (person, what, now() + time_per_use)
+  ON CONFLICT (person_id, kind) DO UPDATE SET paid_until = greatest(r.paid_until, now()) + time_per_use
   WHERE r.paid_until <= latest;
   RETURN CASE WHEN NOT FOUND THEN
     (SELECT ceil(extract(epoch FROM paid_until - latest)) FROM rate_limits WHERE person_id = person AND kind = what) END;

@@ -9,15 +9,15 @@ $$;
 CREATE OR REPLACE FUNCTION emit(room uuid, what text, about uuid DEFAULT NULL, console integer DEFAULT NULL) RETURNS bigint
 LANGUAGE plpgsql AS $$
 DECLARE
-  given bigint;
+  event_number bigint;
 BEGIN
   PERFORM wake_streams(room);
   WITH drawn AS (
     UPDATE rooms SET last_event = last_event + 1, active_at = CASE WHEN what = 'message' THEN now() ELSE active_at END
     WHERE id = room RETURNING last_event)
   INSERT INTO room_events (room_id, number, kind, subject, console_number)
-  SELECT room, last_event, what, about, console FROM drawn RETURNING number INTO given;
-  RETURN given;
+  SELECT room, last_event, what, about, console FROM drawn RETURNING number INTO event_number;
+  RETURN event_number;
 END $$;
 
 -- The next three fire for hangar_app's own statements, and so need the owner's rights.
@@ -39,15 +39,15 @@ CREATE TRIGGER emit AFTER INSERT OR DELETE ON reactions FOR EACH ROW EXECUTE FUN
 -- Wakes the room only if someone came or went: a renewal, or a second tab, changes nothing.
 CREATE OR REPLACE FUNCTION on_presence() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER SET search_path = public, pg_temp AS $$
 DECLARE
-  seat presence := CASE WHEN TG_OP = 'DELETE' THEN OLD ELSE NEW END;
+  changed presence := CASE WHEN TG_OP = 'DELETE' THEN OLD ELSE NEW END;
 BEGIN
   IF TG_OP = 'INSERT' THEN
     DELETE FROM presence WHERE ctid IN (
-      SELECT ctid FROM presence WHERE room_id = seat.room_id AND until < now() FOR UPDATE SKIP LOCKED);
+      SELECT ctid FROM presence WHERE room_id = changed.room_id AND until < now() FOR UPDATE SKIP LOCKED);
   END IF;
-  PERFORM wake_streams(seat.room_id) WHERE (TG_OP <> 'UPDATE' OR OLD.until < now()) AND NOT EXISTS (
-    SELECT FROM presence WHERE (room_id, person_id, typing) = (seat.room_id, seat.person_id, seat.typing)
-      AND stream_id <> seat.stream_id AND until > now());
+  PERFORM wake_streams(changed.room_id) WHERE (TG_OP <> 'UPDATE' OR OLD.until < now()) AND NOT EXISTS (
+    SELECT FROM presence WHERE (room_id, person_id, typing) = (changed.room_id, changed.person_id, changed.typing)
+      AND stream_id <> changed.stream_id AND until > now());
   RETURN NULL;
 END $$;
 CREATE TRIGGER wake AFTER INSERT OR UPDATE OR DELETE ON presence FOR EACH ROW EXECUTE FUNCTION on_presence();

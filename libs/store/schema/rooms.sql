@@ -1,10 +1,10 @@
 -- Rooms, and the members of private ones.
 
-CREATE OR REPLACE FUNCTION keep_kind_of_room() RETURNS trigger LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION forbid_room_kind_change() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
   RAISE 'a private room never becomes a session room, and a session room keeps its session';
 END $$;
-CREATE TRIGGER keep_kind BEFORE UPDATE OF session_id ON rooms FOR EACH ROW EXECUTE FUNCTION keep_kind_of_room();
+CREATE TRIGGER keep_kind BEFORE UPDATE OF session_id ON rooms FOR EACH ROW EXECUTE FUNCTION forbid_room_kind_change();
 
 CREATE OR REPLACE FUNCTION room_of(session uuid) RETURNS uuid LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
   SELECT coalesce((SELECT id FROM rooms WHERE session_id = session), (SELECT private_room FROM sessions WHERE id = session))
@@ -46,7 +46,7 @@ CREATE OR REPLACE FUNCTION sees_room(room uuid) RETURNS boolean LANGUAGE plpgsql
 
 CREATE OR REPLACE FUNCTION app_create_room(title text, repo text) RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
-  person uuid := held_person();
+  person uuid := lock_current_person();
   key text := (SELECT access_key(name, identity) FROM repositories WHERE name = repo);
   refusal jsonb := CASE WHEN repo IS NOT NULL AND key IS NULL THEN repository_gone(repo) ELSE no_access(person, ARRAY[key]) END;
   room uuid;
@@ -65,12 +65,12 @@ CREATE OR REPLACE FUNCTION app_set_member(room uuid, address text, wanted text) 
 DECLARE
   actor uuid := required_person();
   person uuid;
-  was text;
+  old_role text;
 BEGIN
-  PERFORM hold_person(on_roster(address));
+  PERFORM lock_person(on_roster(address));
   person := on_roster(address);
   PERFORM FROM rooms WHERE id = room FOR NO KEY UPDATE;
-  SELECT role INTO was FROM room_members WHERE room_id = room AND person_id = person;
+  SELECT role INTO old_role FROM room_members WHERE room_id = room AND person_id = person;
   IF sees_room(room) IS NOT TRUE THEN
     RETURN no_such('room');
   ELSIF room NOT IN (SELECT current_private_rooms()) THEN
@@ -78,13 +78,13 @@ BEGIN
   ELSIF (wanted IS NOT NULL OR person IS DISTINCT FROM actor)
     AND NOT EXISTS (SELECT FROM room_members WHERE room_id = room AND person_id = actor AND role = 'owner') THEN
     RETURN cause('NotAnOwner', 'only an owner of the room may manage its members');
-  ELSIF wanted IS NULL AND was IS NULL THEN
+  ELSIF wanted IS NULL AND old_role IS NULL THEN
     RETURN no_such('member');
   ELSIF person IS NULL THEN
-    RETURN cause('InvalidPerson', off_roster(address)->>'message');
-  ELSIF wanted IS NOT DISTINCT FROM was THEN
+    RETURN cause('InvalidPerson', not_on_roster(address)->>'message');
+  ELSIF wanted IS NOT DISTINCT FROM old_role THEN
     RETURN NULL;
-  ELSIF was = 'owner' AND NOT EXISTS (
+  ELSIF old_role = 'owner' AND NOT EXISTS (
       SELECT FROM room_members WHERE room_id = room AND person_id <> person AND role = 'owner') THEN
     RETURN cause('LastOwner', 'a room needs an owner; make someone else one first');
   END IF;
@@ -97,7 +97,7 @@ BEGIN
     WHEN wanted IS NULL AND person = actor THEN '%s left the room.'
     WHEN wanted IS NULL THEN '%s removed %s.'
     WHEN wanted = 'owner' THEN '%s made %s an owner.'
-    WHEN was IS NULL THEN '%s added %s.'
+    WHEN old_role IS NULL THEN '%s added %s.'
     ELSE '%s made %s a member.' END, email_of(actor), address));
   PERFORM emit(room, 'room');
   RETURN NULL;

@@ -23,7 +23,7 @@ CREATE OR REPLACE FUNCTION sandbox_row(box sandboxes) RETURNS jsonb LANGUAGE plp
 CREATE OR REPLACE FUNCTION end_sandbox(sandbox uuid, why jsonb) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
   ended sandboxes;
-  lost text[];
+  failing_phases text[];
 BEGIN
   PERFORM lock_session(session_id) FROM sandboxes WHERE id = sandbox;
   UPDATE sandboxes SET ended_at = now(), cause = why WHERE id = sandbox AND ended_at IS NULL
@@ -31,15 +31,15 @@ BEGIN
   IF ended.session_id IS NULL OR is_suspension(why) OR why->>'reason' = 'Delivered' THEN
     RETURN;
   END IF;
-  lost := CASE WHEN ended.ready_at IS NOT NULL OR (why->>'reason' IN ('PodDeleted', 'Evicted') AND 3 > (
+  failing_phases := CASE WHEN ended.ready_at IS NOT NULL OR (why->>'reason' IN ('PodDeleted', 'Evicted') AND 3 > (
       SELECT count(*) FROM sandboxes WHERE session_id = ended.session_id AND ready_at IS NULL AND ended_at > (
         SELECT min(queued_at) FROM dispatches WHERE session_id = ended.session_id AND finished_at IS NULL)))
     THEN ARRAY['Running'] ELSE ARRAY['Queued', 'Running'] END;
   -- Otherwise the turn's failure, or the session's end, tells the room.
   PERFORM tell(room_of(id), concat('The sandbox has stopped: ', why->>'message')) FROM sessions s
   WHERE id = ended.session_id AND state = 'open'
-    AND NOT EXISTS (SELECT FROM dispatches WHERE session_id = s.id AND finished_at IS NULL AND phase = ANY (lost));
-  PERFORM end_dispatches(ended.session_id, lost, 'Failed', why);
+    AND NOT EXISTS (SELECT FROM dispatches WHERE session_id = s.id AND finished_at IS NULL AND phase = ANY (failing_phases));
+  PERFORM end_dispatches(ended.session_id, failing_phases, 'Failed', why);
 END $$;
 
 -- False if the session has closed or has a sandbox already.
@@ -77,6 +77,6 @@ CREATE OR REPLACE FUNCTION running_dispatch(box sandboxes) RETURNS dispatches LA
   SELECT dispatches FROM dispatches WHERE session_id = box.session_id AND phase = 'Running' AND sandbox_id = box.id
 ); END $$;
 
-CREATE OR REPLACE FUNCTION sandbox_at_work(box sandboxes) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
+CREATE OR REPLACE FUNCTION sandbox_context(box sandboxes) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
   SELECT jsonb_build_object('sandbox', box.id, 'session', box.session_id, 'dispatch', (running_dispatch(box)).id)
 ); END $$;

@@ -45,7 +45,7 @@ END $$;
 CREATE OR REPLACE FUNCTION asker_refusal(s sessions, person uuid) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
   -- For an issue's job, the forge has vouched for whoever asked.
   SELECT coalesce(CASE WHEN s.issue IS NULL THEN no_access(person, s.reads) END, (
-    SELECT coalesce(no_access(c.person_id, s.reads), CASE WHEN NOT may_direct(c, person) THEN cause('CompanionNotShared',
+    SELECT coalesce(no_access(c.person_id, s.reads), CASE WHEN NOT may_use_companion(c, person) THEN cause('CompanionNotShared',
       format('this session runs on %s, a machine of %s, who has not allowed %s to use it', c.name, email_of(c.person_id),
         coalesce(email_of(person), 'work with no person'))) END)
     FROM companions c WHERE id = s.companion_id))
@@ -55,7 +55,7 @@ CREATE OR REPLACE FUNCTION asker_refusal(s sessions, person uuid) RETURNS jsonb 
 CREATE OR REPLACE FUNCTION open_session(s sessions, repo repositories, named boolean, title text, companion text) RETURNS jsonb
 LANGUAGE plpgsql AS $$
 DECLARE
-  hand jsonb;
+  other_author jsonb;
   hold jsonb;
   base jsonb;
   refusal jsonb;
@@ -67,16 +67,16 @@ BEGIN
   END IF;
   PERFORM lock_repository(repo.identity);
   IF named THEN
-    hand := foreign_hand(repo.identity, s.branch, s.person_id);
+    other_author := other_author_refusal(repo.identity, s.branch, s.person_id);
   END IF;
-  hold := hold_against(repo.identity, s.branch, s.id);
-  base := foreign_base(repo.identity, s.base_branch, s.person_id);
+  hold := hold_refusal(repo.identity, s.branch, s.id);
+  base := base_branch_refusal(repo.identity, s.base_branch, s.person_id);
   refusal := coalesce(
     asker_refusal(s, s.person_id),
     CASE WHEN s.took_branch AND NOT is_admin(s.person_id) THEN
       cause('NotAnAdmin', 'only an admin may take a branch; ask one to, or choose another branch') END,
-    CASE WHEN named THEN firm_refusal(repo, s.branch, s.person_id, s.id) ELSE protection(repo.identity, s.branch) END,
-    CASE WHEN NOT s.took_branch THEN coalesce(hand || hold, hold, hand, base) END);
+    CASE WHEN named THEN non_overridable_refusal(repo, s.branch, s.person_id, s.id) ELSE protection(repo.identity, s.branch) END,
+    CASE WHEN NOT s.took_branch THEN coalesce(other_author || hold, hold, other_author, base) END);
   IF refusal IS NOT NULL THEN
     PERFORM audit_session('session.branch_refused', s, s.person_id, refusal);
     RETURN refusal;
@@ -91,9 +91,9 @@ BEGIN
   PERFORM insert_session(s);
   INSERT INTO rooms (name, session_id) SELECT coalesce(title, s.resource_name), s.id WHERE s.private_room IS NULL;
   INSERT INTO holds (repository_identity, branch, session_id) VALUES (repo.identity, s.branch, s.id);
-  IF coalesce(hold, hand, base) IS NOT NULL THEN
+  IF coalesce(hold, other_author, base) IS NOT NULL THEN
     PERFORM audit_session('session.branch_override', s, s.person_id,
-      coalesce(base, '{}') || coalesce(hold, '{}') || coalesce(hand, '{}'));
+      coalesce(base, '{}') || coalesce(hold, '{}') || coalesce(other_author, '{}'));
   END IF;
   PERFORM audit_session('session.opened', s, s.person_id,
     jsonb_strip_nulls(jsonb_build_object('base_branch', s.base_branch, 'companion', companion,
@@ -158,7 +158,7 @@ CREATE OR REPLACE FUNCTION sees_session(session uuid) RETURNS boolean LANGUAGE p
 CREATE OR REPLACE FUNCTION app_open_session(repository text, branch text, base text, take boolean, title text, companion text)
 RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
-  person uuid := held_person();
+  person uuid := lock_current_person();
   repo repositories;
   s sessions;
   refusal jsonb;
@@ -202,7 +202,7 @@ DECLARE
   s sessions;
 BEGIN
   SELECT * INTO STRICT repo FROM repositories WHERE name = repository;
-  PERFORM hold_person(on_roster(address));
+  PERFORM lock_person(on_roster(address));
   PERFORM lock_repository(repo.identity);
   IF EXISTS (SELECT FROM sessions WHERE resource_uid = uid) THEN
     RETURN;
@@ -211,7 +211,7 @@ BEGIN
   s.resource_name := resource;
   s.resource_uid := uid;
   IF address IS NOT NULL AND s.person_id IS NULL THEN
-    s.cause := off_roster(address);
+    s.cause := not_on_roster(address);
   ELSE
     s.cause := open_session(s, repo, branch IS NOT NULL, NULL, companion);
   END IF;
@@ -248,7 +248,7 @@ DECLARE
   s sessions := lock_session(session);
 BEGIN
   UPDATE sessions SET trouble = why WHERE id = s.id;
-  PERFORM tell(room_of(s.id), format('The %s is waiting: %s', noun(s), why->>'message'))
+  PERFORM tell(room_of(s.id), format('The %s is waiting: %s', session_or_job(s), why->>'message'))
   WHERE why->>'reason' <> coalesce(s.trouble->>'reason', '') AND NOT is_suspension(why);
   PERFORM leave_line(s.id) WHERE why->>'reason' IS DISTINCT FROM 'WaitingForCapacity';
 END $$;

@@ -21,7 +21,7 @@ CREATE OR REPLACE FUNCTION app_sign_in(address text, token bytea, lifetime_secon
   SELECT token, id, now() + lifetime_seconds * interval '1 second'
   FROM people WHERE email = address AND role IS NOT NULL FOR SHARE;
   DELETE FROM sign_ins WHERE token_hash IN (SELECT token_hash FROM sign_ins WHERE expires_at < now() FOR UPDATE SKIP LOCKED);
-  SELECT off_roster(address) WHERE on_roster(address) IS NULL;
+  SELECT not_on_roster(address) WHERE on_roster(address) IS NULL;
 $$;
 CALL expose('app_sign_in', 'hangar_app');
 
@@ -49,7 +49,7 @@ CREATE OR REPLACE FUNCTION app_create_token(token bytea, title text, days intege
 DECLARE
   made personal_tokens;
 BEGIN
-  PERFORM held_person();
+  PERFORM lock_current_person();
   IF (SELECT count(*) FROM personal_tokens WHERE person_id = required_person()) >= 100 THEN
     RETURN refused(cause('TooManyTokens', 'a person may have 100 tokens; revoke one first'));
   END IF;
