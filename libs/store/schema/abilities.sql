@@ -1,8 +1,8 @@
 -- Matches work to what a companion can do. A companion outlives an upgrade and ignores the fields that it does not
 -- know, so without this check it would silently do less than was asked.
 
--- The abilities that a dispatch takes. A feature that an older companion would ignore adds its line here, and its
--- name to `Ability` in libs/domain.
+-- Returns the abilities that a dispatch needs. When you add a feature that an older companion would ignore, add a line
+-- for it here, and add its name to `Ability` in libs/domain.
 CREATE OR REPLACE FUNCTION needed_abilities(d dispatches, s sessions, repo repositories) RETURNS text[]
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
@@ -13,7 +13,8 @@ BEGIN
   ) rule(ability, is_needed) WHERE is_needed);
 END $$;
 
--- Lists what a sandbox's companion lacks for a dispatch, for a message. Null if it lacks nothing.
+-- Returns the abilities that a dispatch needs and the sandbox's companion lacks, as text for a message. Returns null if
+-- none is missing.
 CREATE OR REPLACE FUNCTION missing_abilities(box sandboxes, d dispatches) RETURNS text LANGUAGE plpgsql STABLE AS $$
 DECLARE
   -- The first release's companions declare nothing, and have these. The list must never grow.
@@ -24,8 +25,9 @@ BEGIN
     WHERE ability <> ALL (coalesce(box.abilities, undeclared)));
 END $$;
 
--- Deals with a queued dispatch that the sandbox's companion cannot honour. A pod is replaced, which keeps the dispatch
--- queued and returns true. Where a new pod would not help, or would lose work, the dispatch fails.
+-- Handles a queued dispatch for which the sandbox's companion lacks an ability. Normally it ends the sandbox so that a
+-- new pod takes over, leaves the dispatch queued, and returns true. If a new pod would not help, or replacing the pod
+-- would lose work, it fails the dispatch and returns false.
 CREATE OR REPLACE FUNCTION replace_or_refuse(box sandboxes, d dispatches, missing text) RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -33,7 +35,7 @@ DECLARE
   remedy text := CASE
     WHEN box.pod_name IS NULL THEN 'install the current hangar-companion on that machine, start it, and ask again'
     WHEN box.holds_work THEN 'its sandbox cannot be replaced while it has work that is not pushed; ask again after that'
-    -- One new pod for each dispatch is enough to tell, so that an outdated image cannot start a loop of pods.
+    -- A dispatch gets at most one replacement pod, so that an outdated image cannot cause an endless series of pods.
     WHEN EXISTS (SELECT FROM sandboxes
         WHERE session_id = d.session_id AND cause->>'reason' = 'SandboxOutdated' AND ended_at >= d.queued_at)
       THEN 'a new sandbox lacks them too, so the install''s companion image is older than its services'

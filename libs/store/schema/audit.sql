@@ -1,6 +1,6 @@
 -- The audit log: how rows are added, and who may read them.
 
--- The notice reaches the calling service, which logs it.
+-- Sends each new audit row to the calling service as a Postgres notice, which the service writes to its own log.
 CREATE OR REPLACE FUNCTION log_audit_row() RETURNS trigger LANGUAGE plpgsql SET client_min_messages = notice AS $$
 BEGIN
   RAISE NOTICE 'audit %', jsonb_strip_nulls(to_jsonb(NEW));
@@ -11,7 +11,8 @@ CREATE TRIGGER log AFTER INSERT ON audit_log FOR EACH ROW EXECUTE FUNCTION log_a
 CREATE POLICY admins ON audit_log FOR SELECT TO hangar_app USING ((SELECT current_is_admin()));
 GRANT SELECT ON audit_log TO hangar_app;
 
--- Not current_person, since an admin who removes themselves is no longer that.
+-- Audits an action by the current person. It reads app.user_id directly, because current_person() is already null for
+-- an admin who has just removed themselves from the roster.
 CREATE OR REPLACE FUNCTION audit_person(action text, detail jsonb) RETURNS void LANGUAGE sql AS $$
   INSERT INTO audit_log (action, person, detail)
   VALUES (action, email_of(nullif(current_setting('app.user_id', true), '')::uuid), detail)
@@ -23,6 +24,7 @@ LANGUAGE sql AS $$
   VALUES (action, email_of(actor), s.repository, s.repository_identity, s.branch, s.id, detail)
 $$;
 
+-- Audits a push or any other action of a sandbox. A null `repo` means the repository of the sandbox's session.
 CREATE OR REPLACE FUNCTION audit_push(action text, sandbox uuid, dispatch uuid, repo text, ref text, old_commit text,
   new_commit text, detail jsonb) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN

@@ -1,6 +1,7 @@
 -- Helpers that every other topic uses.
 
--- FORCE binds the owner too, and so its definer functions and migrations: it gets a policy of its own.
+-- Turns on row-level security for a table. FORCE applies it to the table's owner too, and so to migrations and SECURITY
+-- DEFINER functions. The owner therefore gets a policy that allows every row.
 CREATE OR REPLACE PROCEDURE secure(name regclass) LANGUAGE plpgsql AS $$
 BEGIN
   EXECUTE format('ALTER TABLE %s ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY', name);
@@ -27,12 +28,13 @@ CREATE OR REPLACE FUNCTION schema_version() RETURNS bigint LANGUAGE sql STABLE A
 $$;
 CALL expose('schema_version', 'hangar_app', 'hangar_gateway', 'hangar_operator', 'hangar_retention');
 
--- Refusals are values: an exception would roll back their audit rows.
+-- Builds a cause, which says why something was refused or has ended. Functions return a refusal instead of raising it,
+-- because an exception would roll back the refusal's audit row.
 CREATE OR REPLACE FUNCTION cause(reason text, message text) RETURNS jsonb LANGUAGE sql IMMUTABLE STRICT AS $$
   SELECT jsonb_build_object('reason', reason, 'message', message)
 $$;
 
--- Both read as a Rust Result.
+-- `ok` and `refused` build JSON that Rust deserializes as a `Result`.
 CREATE OR REPLACE FUNCTION ok(value jsonb) RETURNS jsonb LANGUAGE sql IMMUTABLE AS $$
   SELECT jsonb_build_object('Ok', value)
 $$;
@@ -49,12 +51,14 @@ CREATE OR REPLACE FUNCTION seconds_since(at timestamptz) RETURNS bigint LANGUAGE
   SELECT greatest(0, extract(epoch FROM now() - at))::bigint
 ); END $$;
 
+-- Returns the name of the Kubernetes resource for a session, job or dispatch that did not start as a resource.
 CREATE OR REPLACE FUNCTION web_name(id uuid) RETURNS text LANGUAGE sql IMMUTABLE AS $$
   SELECT 'web-' || left(id::text, 8) || right(id::text, 8)
 $$;
 
--- No unique index can see that `a` blocks `a/b`, so checks and writes take turns per repository.
--- Locks are taken in this order: roster, repository, session, room.
+-- Takes a repository's lock until the transaction ends. No unique index can detect that the branch `a` collides with
+-- `a/b`, so branch checks and writes are serialized per repository.
+-- To avoid deadlocks, take locks in this order: roster, repository, session, room.
 CREATE OR REPLACE FUNCTION lock_repository(identity text) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
   IF current_setting('transaction_isolation') <> 'read committed' THEN

@@ -1,6 +1,8 @@
--- Who may use which branch. Each rule returns the cause of a refusal, or null if it has no objection.
--- The rules run as the owner: under a person's policies, someone else's branch would look free.
+-- The rules on who may use which branch. Each rule returns the cause of a refusal, or null if it allows the request.
+-- The rules run as the schema's owner, because a person's row-level policies could hide someone else's branch and make
+-- it look free.
 
+-- True if the two branch names are equal, or one lies below the other as `a/b` does below `a`. Letter case is ignored.
 CREATE OR REPLACE FUNCTION names_collide(a text, b text) RETURNS boolean LANGUAGE sql IMMUTABLE AS $$
   SELECT starts_with(lower(a) || '/', lower(b) || '/') OR starts_with(lower(b) || '/', lower(a) || '/')
 $$;
@@ -14,6 +16,7 @@ CREATE OR REPLACE FUNCTION matches_pattern(branch text, pattern text) RETURNS bo
   SELECT branch ILIKE translate(regexp_replace(pattern, '([\\%_])', '\\\1', 'g'), '*?', '%_')
 $$;
 
+-- Describes a person's sandbox, for use in a message.
 CREATE OR REPLACE FUNCTION whose(person uuid) RETURNS text LANGUAGE sql STABLE AS $$
   SELECT coalesce('a sandbox of ' || email_of(person), 'a sandbox with no person')
 $$;
@@ -22,7 +25,8 @@ CREATE OR REPLACE FUNCTION session_or_job(s sessions) RETURNS text LANGUAGE sql 
   SELECT CASE WHEN s.job THEN 'job' ELSE 'session' END
 $$;
 
--- Every Repository resource with this identity counts, so a second one cannot lift a protection.
+-- Refuses the default branch and protected branches. It checks every Repository resource with this identity, so that a
+-- second resource for the same repository cannot lift a protection.
 CREATE OR REPLACE FUNCTION protection(repo text, name text) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
   SELECT cause('BranchProtected', format(
     '%s is %s, which no sandbox may push to; work on another branch and open a pull request',
@@ -33,7 +37,7 @@ CREATE OR REPLACE FUNCTION protection(repo text, name text) RETURNS jsonb LANGUA
   LIMIT 1
 ); END $$;
 
--- While a creation's outcome is unknown, it counts as created.
+-- Lists who created each branch. A push that creates a branch is included while its outcome is pending or unknown.
 CREATE OR REPLACE VIEW creations WITH (security_invoker) AS
   SELECT repository_identity, branch, person_id, session_id, sandbox_id, dispatch_id, first_commit,
     created_at, false AS pending
@@ -46,7 +50,7 @@ CREATE OR REPLACE VIEW creations WITH (security_invoker) AS
       WHERE (r.repository_identity, r.branch) = (u.repository_identity, u.branch) AND r.ref_update_id >= u.id);
 GRANT SELECT ON creations TO hangar_app;
 
--- Whether someone else's sandbox may have planted commits on the branch.
+-- Refuses a branch on which someone else's sandbox may have planted commits.
 CREATE OR REPLACE FUNCTION other_author_refusal(repo text, name text, person uuid) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
   SELECT cause(reason, format('%s was %s by %s; an admin can take it with takeBranch (take_branch in the API)',
       name, verb, whose(person_id)))
@@ -63,13 +67,15 @@ CREATE OR REPLACE FUNCTION other_author_refusal(repo text, name text, person uui
   ORDER BY reason LIMIT 1
 ); END $$;
 
--- A base is only read, so holds do not matter, and no sandbox can have written a protected one.
+-- Refuses a base branch on which someone else's sandbox may have planted commits. Holds do not matter, since a base is
+-- only read. A protected base is always allowed, since no sandbox can have pushed to it.
 CREATE OR REPLACE FUNCTION base_branch_refusal(repo text, name text, person uuid) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
   SELECT refusal || jsonb_build_object('message', 'the base branch ' || (refusal->>'message'))
   FROM other_author_refusal(repo, name, person) refusal WHERE protection(repo, name) IS NULL
 ); END $$;
 
--- Another session's hold on this very name or, if there is none, on one that collides with it.
+-- Refuses a branch that another session holds or, failing that, one whose name collides with a branch that another
+-- session holds. `asker` is the id of the session that wants the branch.
 CREATE OR REPLACE FUNCTION hold_refusal(repo text, name text, asker uuid) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
   SELECT CASE WHEN h.branch = name
     THEN cause('BranchHeld', format(
@@ -85,6 +91,8 @@ CREATE OR REPLACE FUNCTION hold_refusal(repo text, name text, asker uuid) RETURN
   ORDER BY h.branch = name DESC LIMIT 1
 ); END $$;
 
+-- Refuses a name that collides with a branch that another session's pending push is creating. An identical name counts
+-- only if `same_name` is true.
 CREATE OR REPLACE FUNCTION pending_branch_collision(repo text, name text, asker uuid, same_name boolean) RETURNS jsonb
 LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
   SELECT cause('BranchBlocked', format(
@@ -95,7 +103,8 @@ LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
   LIMIT 1
 ); END $$;
 
--- A branch that an open session has created is in use, and the forge would refuse a name that collides.
+-- Refuses a name that collides with an existing branch that an open session created. That branch is still in use, and
+-- the forge would reject the colliding name.
 CREATE OR REPLACE FUNCTION created_branch_collision(repo text, name text) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
   SELECT cause('BranchBlocked', format(
     '%s collides with %s, which %s created; choose another name', name, r.branch, whose(r.person_id)))
@@ -106,7 +115,8 @@ CREATE OR REPLACE FUNCTION created_branch_collision(repo text, name text) RETURN
   LIMIT 1
 ); END $$;
 
--- Continuing one's own earlier work takes no right to name branches.
+-- Refuses a person who may not choose branch names in this repository. Anyone may still name a branch to continue their
+-- own earlier work on it.
 CREATE OR REPLACE FUNCTION naming_refusal(repo repositories, name text, person uuid) RETURNS jsonb
 LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
   SELECT cause('BranchNamingNotAllowed', format(
@@ -119,6 +129,7 @@ LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
       WHERE repository_identity = repo.identity AND branch = $2 AND person_id = person AND state = 'closed'))
 ); END $$;
 
+-- Refuses a name that is reserved for the branches that Hangar names itself.
 CREATE OR REPLACE FUNCTION reservation(name text) RETURNS jsonb LANGUAGE sql IMMUTABLE AS $$
   SELECT cause('BranchReserved', format(
     '%s is reserved: only Hangar names branches at or under hangar/session and hangar/job; choose another name',
@@ -126,7 +137,7 @@ CREATE OR REPLACE FUNCTION reservation(name text) RETURNS jsonb LANGUAGE sql IMM
   WHERE is_reserved(name)
 $$;
 
--- What not even takeBranch overcomes.
+-- Applies the rules on a named branch that even an admin's takeBranch cannot override.
 CREATE OR REPLACE FUNCTION non_overridable_refusal(repo repositories, name text, person uuid, session uuid) RETURNS jsonb
 LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
   SELECT coalesce(
@@ -139,6 +150,7 @@ LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
     created_branch_collision(repo.identity, $2))
 ); END $$;
 
+-- Returns why the session may not create, update or delete the branch, or null if it may.
 CREATE OR REPLACE FUNCTION push_refusal(s sessions, name text, kind text) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
   SELECT coalesce(protection(s.repository_identity, name), CASE
     WHEN name = s.branch THEN
@@ -153,7 +165,8 @@ CREATE OR REPLACE FUNCTION push_refusal(s sessions, name text, kind text) RETURN
         WHEN kind = 'create' AND names_collide(name, s.branch) THEN
           cause('BranchBlocked', format('%s collides with this session''s own branch, %s', name, s.branch))
         WHEN kind = 'create' THEN pending_branch_collision(s.repository_identity, name, s.id, same_name => true)
-        -- A creation that only counts as made gives no right: the branch may be someone else's.
+        -- The forge must have accepted this session's creation of the branch. If the outcome is pending or unknown, the
+        -- branch may be someone else's.
         WHEN (SELECT bool_and(c.session_id = s.id) AND bool_or(u.outcome = 'accepted')
             FROM creations c JOIN creator_records r USING (repository_identity, branch)
             JOIN ref_updates u ON u.id = r.ref_update_id
@@ -175,6 +188,8 @@ CREATE POLICY with_repository ON branch_tips FOR SELECT TO hangar_app
   USING (EXISTS (SELECT FROM repositories WHERE identity = repository_identity));
 GRANT SELECT ON branch_tips TO hangar_app;
 
+-- Records the commit at which a branch was seen, unless a later sighting is already recorded. A null `tip` means that
+-- the branch does not exist.
 CREATE OR REPLACE FUNCTION note_tip(repo text, name text, tip text, seen timestamptz) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
   INSERT INTO branch_tips AS t (repository_identity, branch, commit, as_of) VALUES (repo, name, tip, seen)

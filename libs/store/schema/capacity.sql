@@ -1,5 +1,7 @@
--- The line of sessions that wait for a sandbox, and the pools of sandboxes that wait for a session.
+-- The queue of sessions that wait for a sandbox (the waiting line), and the pools of warm sandboxes that wait for a
+-- session.
 
+-- Tells the operator to look again at the 100 sessions that have waited longest, and at the pools.
 CREATE OR REPLACE FUNCTION wake_waiting_line() RETURNS void LANGUAGE sql AS $$
   SELECT announce_session(session_id) FROM (SELECT session_id FROM waiting_line ORDER BY since LIMIT 100) front;
   SELECT pg_notify('hangar_pool', '');
@@ -16,6 +18,8 @@ CREATE OR REPLACE FUNCTION operator_leave_line(session uuid) RETURNS void LANGUA
 $$;
 CALL expose('operator_leave_line', 'hangar_operator');
 
+-- Takes a session out of the waiting line once it has a pod. Every change also wakes the waiting sessions and the pod's
+-- companion.
 CREATE OR REPLACE FUNCTION on_occupancy() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
   DELETE FROM waiting_line WHERE session_id = NEW.session_id AND NEW.ended_at IS NULL;
@@ -25,14 +29,15 @@ END $$;
 CREATE TRIGGER occupancy AFTER INSERT OR UPDATE OF session_id, isolation, ended_at ON sandboxes
   FOR EACH ROW WHEN (NEW.pod_name IS NOT NULL) EXECUTE FUNCTION on_occupancy();
 
--- The person of each session that has a pod, or is getting one.
+-- Returns one row for each session that has a pod or has been admitted to get one. The value is the session's person.
 CREATE OR REPLACE FUNCTION occupants() RETURNS SETOF uuid LANGUAGE sql STABLE AS $$
   SELECT person_id FROM sessions WHERE id IN (
     SELECT session_id FROM sandboxes WHERE ended_at IS NULL AND pod_name IS NOT NULL
     UNION SELECT session_id FROM waiting_line WHERE admitted_until > now())
 $$;
 
--- Null if the session may have a sandbox now. Someone at their own limit holds up no one else.
+-- Puts the session in the waiting line. Returns null if it may have a sandbox now, and otherwise why it must wait. A
+-- session whose person is at their own limit does not block the sessions behind it.
 CREATE OR REPLACE FUNCTION operator_ask_for_place(session uuid, per_install bigint, per_person bigint) RETURNS jsonb
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -65,7 +70,8 @@ BEGIN
 END $$;
 CALL expose('operator_ask_for_place', 'hangar_operator');
 
--- Where room is short, pools get it in the order of their names, so that they do not take it from each other.
+-- Returns the state of a SandboxClass's pool of warm sandboxes. When capacity is short, pools get it in the order of
+-- their names, so that they do not keep taking it from each other.
 CREATE OR REPLACE FUNCTION operator_pool(class text) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
   SELECT jsonb_build_object(
     'waiting', ARRAY(SELECT sandbox_row(box) || jsonb_build_object('recipe', recipe) FROM sandboxes box
@@ -89,13 +95,14 @@ CREATE OR REPLACE FUNCTION operator_add_warm(sandbox uuid, class text, digest te
 $$;
 CALL expose('operator_add_warm', 'hangar_operator');
 
--- Does nothing to one that a session has just taken.
+-- Ends a warm sandbox, unless a session has just taken it.
 CREATE OR REPLACE FUNCTION operator_end_warm(sandbox uuid, why jsonb) RETURNS void LANGUAGE sql AS $$
   UPDATE sandboxes SET ended_at = now(), cause = why WHERE id = sandbox AND session_id IS NULL AND ended_at IS NULL
 $$;
 CALL expose('operator_end_warm', 'hangar_operator');
 
--- False if no checked sandbox of that recipe waits.
+-- Gives the session a warm sandbox that has passed its isolation check and whose configuration has this digest. Returns
+-- false if there is none, or if the session has closed or already has a sandbox.
 CREATE OR REPLACE FUNCTION operator_take_warm(session uuid, class text, digest text) RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
   s sessions := lock_session(session);

@@ -1,7 +1,8 @@
 -- What hangar_app may do on a companion's behalf. Each function takes the hash of the companion's token
 -- and reaches only that sandbox's session.
 
--- The id under which news for a token's holder is announced. From outside the cluster, no pod's token works.
+-- Authenticates a companion's token, and returns the id that its hangar_work notifications carry: that of its session,
+-- its warm sandbox or its local companion. A pod's token is rejected if the request comes from outside the cluster.
 CREATE OR REPLACE FUNCTION companion_caller(token bytea, outside boolean) RETURNS uuid LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
   SELECT coalesce(session_id, id) FROM sandboxes
   WHERE companion_token_hash = token AND ended_at IS NULL AND (pod_name IS NULL OR NOT outside)
@@ -10,14 +11,16 @@ CREATE OR REPLACE FUNCTION companion_caller(token bytea, outside boolean) RETURN
 ); END $$;
 CALL expose('companion_caller', 'hangar_app');
 
--- Reads the sandbox after taking the lock, since it may have ended during the wait.
+-- Locks the session of the token's sandbox, and returns the sandbox. The sandbox is read after the lock is taken, since
+-- it may have ended during the wait.
 CREATE OR REPLACE FUNCTION lock_sandbox(token bytea) RETURNS sandboxes LANGUAGE plpgsql AS $$
 BEGIN
   PERFORM lock_session(session_id) FROM sandboxes WHERE companion_token_hash = token AND ended_at IS NULL;
   RETURN (SELECT sandboxes FROM sandboxes WHERE companion_token_hash = token AND ended_at IS NULL);
 END $$;
 
--- A pod's first token is in the environment of every `kubectl exec`, where the agent could read it.
+-- Replaces a companion's token, which is allowed only before it joins. A pod's first token is in the environment of
+-- every `kubectl exec`, where the agent could read it.
 CREATE OR REPLACE FUNCTION companion_rotate(token bytea, successor bytea) RETURNS void LANGUAGE sql AS $$
   UPDATE sandboxes SET companion_token_hash = successor WHERE companion_token_hash = token AND isolation IS NULL
 $$;
@@ -27,7 +30,8 @@ CREATE OR REPLACE FUNCTION revoked() RETURNS jsonb LANGUAGE sql IMMUTABLE AS $$
   SELECT cause('Revoked', 'this token is unknown or revoked, or its sandbox has ended')
 $$;
 
--- Gives null while the sandbox waits in a pool.
+-- Records the result of the companion's isolation check, and returns what it needs to set up its session. The result is
+-- Ok(null) while the sandbox waits in a pool.
 CREATE OR REPLACE FUNCTION companion_join(token bytea, isolated boolean) RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
   box sandboxes := lock_sandbox(token);
@@ -66,7 +70,7 @@ BEGIN
 END $$;
 CALL expose('companion_join(bytea, boolean)', 'hangar_app');
 
--- Also records the abilities that the companion declares.
+-- Joins like the function above, and also records the abilities that the companion declares.
 CREATE OR REPLACE FUNCTION companion_join(token bytea, isolated boolean, declared text[]) RETURNS jsonb
 LANGUAGE plpgsql AS $$
 BEGIN
@@ -76,15 +80,17 @@ BEGIN
 END $$;
 CALL expose('companion_join(bytea, boolean, text[])', 'hangar_app');
 
--- The base was free when the session opened, but nothing holds it. So a checkout that starts from it
--- is decided again, between the clone and the first command from the repository.
+-- Checks the base branch again, and closes the session if it is now refused. The base was allowed when the session
+-- opened, but no hold protects it. So a companion whose checkout starts from the base calls this after the clone, and
+-- before it runs any command from the repository.
 CREATE OR REPLACE FUNCTION companion_check_base(token bytea) RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
   box sandboxes;
   s sessions;
   refusal jsonb;
 BEGIN
-  -- A lock is a write, which the usual answer need not wait for.
+  -- The base is usually allowed, so check that first without a lock. Taking a row lock is a write, and its commit would
+  -- have to wait for the disk.
   IF EXISTS (
     SELECT FROM sandboxes b JOIN sessions ON sessions.id = b.session_id
     WHERE companion_token_hash = token AND b.ended_at IS NULL
@@ -132,13 +138,14 @@ CREATE OR REPLACE FUNCTION companion_checkpoint(token bytea) RETURNS bytea LANGU
 $$;
 CALL expose('companion_checkpoint', 'hangar_app');
 
+-- Records whether some work exists only on the sandbox's disk. Such a sandbox is not suspended or replaced.
 CREATE OR REPLACE FUNCTION companion_hold_work(token bytea, holding boolean) RETURNS void LANGUAGE sql AS $$
   UPDATE sandboxes SET holds_work = holding WHERE id = (SELECT id FROM lock_sandbox(token))
 $$;
 CALL expose('companion_hold_work', 'hangar_app');
 
--- The first claim says that the sandbox is ready. Until a turn is finished, claiming gives it again,
--- so a lost reply loses nothing.
+-- Returns the session's next turn and marks it as running, or returns null if there is none. The first claim also marks
+-- the sandbox as ready. Every claim returns the same turn until it finishes, so a lost response loses no turn.
 CREATE OR REPLACE FUNCTION companion_claim(token bytea) RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
   box sandboxes := lock_sandbox(token);
@@ -149,7 +156,7 @@ BEGIN
     RETURN NULL;
   END IF;
   UPDATE sandboxes SET ready_at = now() WHERE id = box.id AND ready_at IS NULL;
-  -- An asker may have lost access while their turn waited.
+  -- The person who asked for a turn may have lost access while it was queued.
   UPDATE dispatches d SET phase = 'Cancelled', cause = asker_refusal(s, d.person_id), finished_at = now()
   FROM sessions s WHERE s.id = box.session_id AND d.session_id = s.id AND finished_at IS NULL
     AND phase = 'Queued' AND asker_refusal(s, d.person_id) IS NOT NULL;
@@ -174,6 +181,7 @@ BEGIN
 END $$;
 CALL expose('companion_claim', 'hangar_app');
 
+-- Returns the dispatch if the token's sandbox claimed it and has not ended. The dispatch may have finished since.
 CREATE OR REPLACE FUNCTION claimed_dispatch(token bytea, dispatch uuid) RETURNS dispatches LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
   SELECT d FROM dispatches d JOIN sandboxes box ON box.id = d.sandbox_id
   WHERE d.id = dispatch AND box.companion_token_hash = token AND box.ended_at IS NULL
@@ -201,7 +209,8 @@ BEGIN
 END $$;
 CALL expose('companion_add_events', 'hangar_app');
 
--- Adds the news to the brief, once, and gives the brief back: what is stored is what the agent receives.
+-- Records that the branch changed outside Hangar, and appends a note about it to the brief (the agent's full prompt),
+-- at most once per turn. Returns the brief, so that the agent receives exactly what is stored.
 CREATE OR REPLACE FUNCTION companion_note_change(token bytea, dispatch uuid, change jsonb, news jsonb) RETURNS jsonb
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -221,7 +230,8 @@ BEGIN
 END $$;
 CALL expose('companion_note_change', 'hangar_app');
 
--- A repeated report succeeds and changes nothing.
+-- Records the companion's report of a finished turn. A job that pushed a commit keeps running until its pull request is
+-- opened, if its forge has pull requests. A repeated report succeeds and changes nothing.
 CREATE OR REPLACE FUNCTION companion_finish(token bytea, dispatch uuid, report jsonb) RETURNS jsonb
 LANGUAGE plpgsql AS $$
 DECLARE

@@ -18,7 +18,8 @@ BEGIN
   RETURN NULL;
 END $$;
 
--- A running turn is only asked to stop: its companion saves the work, then reports the end.
+-- Cancels a queued dispatch at once. A running turn is only asked to stop: its companion saves the work, then reports
+-- that the turn has ended.
 CREATE OR REPLACE FUNCTION cancel_dispatch(dispatch uuid) RETURNS void LANGUAGE sql AS $$
   SELECT lock_session(session_id) FROM dispatches WHERE id = dispatch;
   UPDATE dispatches SET cancel_requested = true WHERE id = dispatch AND phase = 'Running' AND NOT cancel_requested;
@@ -26,7 +27,7 @@ CREATE OR REPLACE FUNCTION cancel_dispatch(dispatch uuid) RETURNS void LANGUAGE 
   SET cancel_requested = true, phase = 'Cancelled', finished_at = now(),
     cause = cause('Cancelled', 'cancelled before it started')
   WHERE id = dispatch AND phase = 'Queued';
-  -- A job that waits for its pull request has no companion left.
+  -- A job that is waiting for its pull request has no companion left to report the end, so it is cancelled here.
   UPDATE dispatches SET phase = 'Cancelled', finished_at = now(), cause = cause('Cancelled', 'cancelled after it pushed its work')
   WHERE id = dispatch AND phase = 'Running' AND cause->>'reason' = 'OpeningPullRequest';
 $$;
@@ -39,7 +40,7 @@ $$;
 
 CREATE POLICY with_session ON dispatches FOR SELECT TO hangar_app
   USING (EXISTS (SELECT FROM sessions s WHERE s.id = session_id));
--- A private room's job is for those of its members who may use the repository.
+-- A job from a private room is visible only to the room's members who may also use the repository.
 CREATE POLICY private_job ON dispatches AS RESTRICTIVE FOR SELECT TO hangar_app USING (id <> session_id OR EXISTS (
   SELECT FROM sessions s WHERE s.id = session_id AND (private_room IS NULL OR private_room IN (SELECT current_private_rooms()))));
 GRANT SELECT ON dispatches TO hangar_app;
@@ -58,6 +59,8 @@ CREATE OR REPLACE VIEW api_dispatches WITH (security_invoker) AS
   FROM dispatches d JOIN sessions s ON s.id = d.session_id LEFT JOIN people p ON p.id = d.person_id;
 GRANT SELECT ON api_dispatches TO hangar_app;
 
+-- True if the current person may see the dispatch. Functions that run as the owner bypass the policies, and check this
+-- instead.
 CREATE OR REPLACE FUNCTION sees_dispatch(dispatch uuid) RETURNS boolean LANGUAGE sql STABLE AS $$
   SELECT EXISTS (SELECT FROM dispatches WHERE id = dispatch AND sees_session(session_id) AND sees_room(room_of(session_id)))
 $$;

@@ -1,5 +1,6 @@
 -- Where a sandbox may connect through the gateway.
 
+-- Returns the hosts that the agent's sandbox may reach and, in direct mode, the forge's URL and the credential's name.
 CREATE OR REPLACE FUNCTION gateway_egress(token bytea) RETURNS jsonb LANGUAGE sql STABLE AS $$
   SELECT CASE WHEN box.id IS NULL THEN refused(revoked()) ELSE ok(sandbox_context(box) || jsonb_build_object(
     'allow_hosts', coalesce(box.settings->'allow_hosts', '[]'),
@@ -9,7 +10,8 @@ CREATE OR REPLACE FUNCTION gateway_egress(token bytea) RETURNS jsonb LANGUAGE sq
 $$;
 CALL expose('gateway_egress', 'hangar_gateway');
 
--- A running turn's console shows it, and otherwise the room. Each is told once in a turn, and at most 20 of them.
+-- Audits a refused connection, and shows the notice in the running turn's console, or in the room if no turn is
+-- running. Each distinct notice is reported once per turn, up to 20 notices.
 CREATE OR REPLACE FUNCTION gateway_refuse_host(token bytea, host text, notice text) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
   box sandboxes := agents_sandbox(token);
