@@ -1,5 +1,7 @@
--- The gateway's queue of calls to a forge's API, and the pull requests that those open.
+-- The gateway's queue of calls to a forge's API, and the pull requests that those calls open.
 
+-- Queues a task and returns its id. If the session already has an unfinished pull request task, asking for another
+-- returns the id of that one.
 CREATE OR REPLACE FUNCTION add_forge_task(name text, identity text, session uuid, kind text, detail jsonb) RETURNS uuid
 LANGUAGE sql AS $$
   SELECT pg_notify('hangar_forge', '');
@@ -8,7 +10,8 @@ LANGUAGE sql AS $$
   ON CONFLICT (session_id) WHERE work ? 'pull_request' DO UPDATE SET session_id = session RETURNING id;
 $$;
 
--- Nothing that was said in a private room goes into the task.
+-- Queues the task that opens a session's pull request. A job from a private room has no room of its own, so `story` is
+-- null for it, and nothing that was said in the private room reaches the forge.
 CREATE OR REPLACE FUNCTION ask_for_pull_request(s sessions, asker uuid, outcome text, checked jsonb) RETURNS uuid LANGUAGE sql AS $$
   UPDATE dispatches SET cause = cause('OpeningPullRequest', outcome || '; opening its pull request') WHERE id = s.id;
   SELECT add_forge_task(s.repository, s.repository_identity, s.id, 'pull_request', jsonb_build_object(
@@ -43,7 +46,8 @@ CREATE OR REPLACE FUNCTION app_forge_task(task uuid) RETURNS jsonb LANGUAGE sql 
 $$;
 CALL expose('app_forge_task', 'hangar_app');
 
--- The lease is longer than a gateway lets an attempt take.
+-- Leases the oldest task that is due, and returns it. The lease is longer than the gateway's timeout for one attempt,
+-- so that two gateways do not work on the same task.
 CREATE OR REPLACE FUNCTION gateway_next_task() RETURNS jsonb LANGUAGE sql AS $$
   UPDATE forge_tasks t SET attempts = attempts + 1, due_at = now() + interval '2 minutes'
   WHERE id = (SELECT id FROM forge_tasks WHERE work IS NOT NULL AND due_at <= now() ORDER BY created_at LIMIT 1 FOR UPDATE SKIP LOCKED)
@@ -53,6 +57,8 @@ CREATE OR REPLACE FUNCTION gateway_next_task() RETURNS jsonb LANGUAGE sql AS $$
 $$;
 CALL expose('gateway_next_task', 'hangar_gateway');
 
+-- Applies the result of an attempt to open a pull request: it tells a session's room, or updates or ends a job. `ended`
+-- is true if the task will not be retried.
 CREATE OR REPLACE FUNCTION note_pull_request(t forge_tasks, outcome jsonb, ended boolean) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
   s sessions := lock_session(t.session_id);
@@ -77,7 +83,9 @@ BEGIN
   END IF;
 END $$;
 
--- The outcome may have a pull_request, or trouble, and with that retry_seconds. After six hours a task is given up.
+-- Records the result of an attempt at a task. `outcome` may have `pull_request` on success, or `trouble` on failure,
+-- with `retry_seconds` if the task should be retried. No retry is scheduled later than six hours after the task was
+-- created.
 CREATE OR REPLACE FUNCTION gateway_end_attempt(task uuid, attempt integer, outcome jsonb) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
   t forge_tasks;

@@ -1,7 +1,8 @@
 -- Jobs that start from a label, a comment or a review on the forge.
 
--- For a webhook that was signed with that credential's secret. Gives why it asks for nothing.
--- The forge may know itself by another host name, so only the path counts.
+-- Queues a webhook's trigger for the gateway to check. `signed_for` names the credential whose secret signed the
+-- webhook. Returns why the webhook was ignored, or null if it was queued.
+-- The Repository is matched by its path alone, since the forge may call itself by another host name.
 CREATE OR REPLACE FUNCTION app_note_trigger(signed_for text, path text, labels text[], asked jsonb) RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
   repo repositories := (SELECT r FROM repositories r WHERE credential = signed_for AND issue_label IS NOT NULL
@@ -17,18 +18,23 @@ BEGIN
 END $$;
 CALL expose('app_note_trigger', 'hangar_app');
 
+-- Queues a comment on the issue or pull request with this number.
 CREATE OR REPLACE FUNCTION comment_on(s sessions, number bigint, news text, summary text) RETURNS void LANGUAGE sql AS $$
   SELECT add_forge_task(s.repository, s.repository_identity, NULL, 'comment', jsonb_build_object('number', number,
     'news', news, 'summary', summary, 'page', (SELECT '/jobs/' || id FROM dispatches WHERE id = s.id)))
 $$;
 
--- An issue may be public, and a failure's message can quote any program's output.
+-- Comments with a job's result on the issue or pull request that triggered it. Unless the job succeeded, the comment
+-- has the cause's reason and not its message: the issue may be public, and the message can quote any program's output.
 CREATE OR REPLACE FUNCTION report_to_forge(d dispatches) RETURNS void LANGUAGE sql AS $$
   SELECT comment_on(s, number, format('%s: %s', d.phase, d.cause->>CASE d.phase WHEN 'Succeeded' THEN 'message' ELSE 'reason' END), d.reply)
   FROM forge_triggers JOIN sessions s ON s.id = job_id WHERE job_id = d.id
 $$;
 
--- The one exception to the rule on nobody's branches: a follow-up continues what its own issue's job created.
+-- Points a draft job at the branch of a pull request that Hangar opened for an issue. The branch is null if there is no
+-- such pull request, or if an admin has taken its branch.
+-- Normally no one may continue a branch that a sandbox with no person created. This is the only exception: a follow-up
+-- may continue a branch that a job for the same issue created.
 CREATE OR REPLACE FUNCTION draft_follow_up(s sessions, pull bigint) RETURNS sessions LANGUAGE plpgsql AS $$
 BEGIN
   SELECT j.branch, j.base_branch, j.issue INTO s.branch, s.base_branch, s.issue FROM sessions j
@@ -40,8 +46,9 @@ BEGIN
   RETURN s;
 END $$;
 
--- Decides a trigger that the gateway has checked with the forge, once. False if it must wait for another job.
--- The ruling has {key, sender, number, on_pull, may_write, is_comment} and either a refusal or {title, prompt, brief}.
+-- Starts a job for a trigger that the gateway has checked with the forge, or refuses it. Each trigger is decided only
+-- once. Returns false if the trigger must wait for another job to end.
+-- `ruling` has {key, sender, number, on_pull, may_write, is_comment}, and either {refusal} or {title, prompt, brief}.
 CREATE OR REPLACE FUNCTION gateway_decide_trigger(task uuid, ruling jsonb) RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
   repo repositories := (SELECT r FROM forge_tasks t JOIN repositories r ON (r.name, r.identity) = (t.repository, t.repository_identity)
@@ -75,7 +82,8 @@ BEGIN
   SELECT CASE WHEN refusal IS NULL THEN 'trigger.accepted' ELSE 'trigger.refused' END, repo.name, repo.identity,
     CASE WHEN refusal IS NULL THEN s.branch END, CASE WHEN refusal IS NULL THEN s.id END,
     jsonb_build_object('sender', ruling->'sender', 'number', issue_or_pull, 'key', ruling->'key') || coalesce(refusal, '{}');
-  -- A stranger gets no answer, and neither does a label that came along with a mention.
+  -- A sender without write access gets no reply. A label gets none either if the issue's job is already running, which
+  -- happens when the label arrives together with a mention.
   PERFORM comment_on(s, issue_or_pull, CASE WHEN refusal IS NULL THEN 'Working on it' ELSE 'Nothing ran: ' || (refusal->>'message') END, NULL)
   WHERE (ruling->'may_write')::boolean AND ((ruling->'is_comment')::boolean OR refusal->>'reason' IS DISTINCT FROM 'AlreadyWorking');
   RETURN true;

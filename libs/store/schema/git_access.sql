@@ -1,6 +1,7 @@
 -- Which repositories a sandbox may fetch from and push to through the gateway.
 
--- By an agent's token or a delivery grant, whether or not that still works.
+-- Finds the sandbox that an agent's token or a delivery grant belongs to, even if the token or grant is no longer
+-- valid.
 CREATE OR REPLACE FUNCTION sandbox_of_token(token bytea) RETURNS sandboxes LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
   SELECT sandboxes FROM sandboxes WHERE agent_token_hash = token
   UNION ALL SELECT box FROM delivery_grants JOIN sandboxes box ON box.id = sandbox_id WHERE token_hash = token
@@ -12,6 +13,8 @@ CREATE OR REPLACE FUNCTION stale_grant(g delivery_grants) RETURNS jsonb LANGUAGE
     WHEN g.expires_at <= now() THEN cause('GrantExpired', 'this delivery grant has expired') END
 $$;
 
+-- Returns why a job may not push this ref update with the grant, or null if it may. `g` is null if the push came with
+-- the agent's token.
 CREATE OR REPLACE FUNCTION grant_refusal(g delivery_grants, command jsonb) RETURNS jsonb LANGUAGE sql STABLE AS $$
   SELECT coalesce(stale_grant(g), CASE
     WHEN g.dispatch_id IS NULL THEN cause('JobMayOnlyFetch', 'a job''s agent may only fetch; its work is pushed for it')
@@ -21,8 +24,9 @@ CREATE OR REPLACE FUNCTION grant_refusal(g delivery_grants, command jsonb) RETUR
   END)
 $$;
 
--- Lets a sandbox read through alsoRead if its person may, and all who have had a turn in the session:
--- a process or a file that an earlier turn left could pass on what is read.
+-- Decides whether a sandbox may read a Repository in alsoRead, and records the read on the session. Returns a refusal,
+-- or null. The session's person needs access, and so does everyone who has had a turn in the session, because a process
+-- or a file left by an earlier turn could leak what is read.
 CREATE OR REPLACE FUNCTION authorize_also_read(box sandboxes, key text) RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
   s sessions := lock_session(box.session_id);

@@ -1,5 +1,6 @@
--- A job's life: submission, delivery, its end, and going on as a session.
+-- The life cycle of a job: submitting it, delivering its work, ending it, and continuing it as a session.
 
+-- Builds a job's row for the sessions table, without storing it.
 CREATE OR REPLACE FUNCTION draft_job(id uuid, repo repositories, person uuid, branch text, take boolean) RETURNS sessions
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -11,7 +12,7 @@ BEGIN
   RETURN s;
 END $$;
 
--- Holds the branch and queues the work, or gives the cause against it.
+-- Takes the hold on the job's branch and queues its dispatch. Returns the cause of a refusal, or null on success.
 CREATE OR REPLACE FUNCTION open_job(s sessions, named boolean, title text, prompt text, brief text, message uuid) RETURNS jsonb
 LANGUAGE sql AS $$
   SELECT coalesce(open_session(s, repository_of(s), named, title, NULL),
@@ -50,7 +51,8 @@ CREATE OR REPLACE FUNCTION operator_register_job(uid text, resource text, reposi
 $$;
 CALL expose('operator_register_job', 'hangar_operator');
 
--- The companion makes the grant's token, so asking twice does no harm. A new grant ends the last.
+-- Issues the delivery grant with which a job's companion pushes once. The companion generates the grant's token, so
+-- repeating a request changes nothing. A grant with a new token replaces the previous grant.
 CREATE OR REPLACE FUNCTION companion_grant(token bytea, dispatch uuid, grant_hash bytea, from_commit text, to_commit text)
 RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
@@ -72,7 +74,7 @@ BEGIN
 END $$;
 CALL expose('companion_grant', 'hangar_app');
 
--- However a job ends, its branch is free, and whoever asked is told.
+-- Releases a job's branch and reports the result to whoever asked for the job, no matter how the job ended.
 CREATE OR REPLACE FUNCTION on_job_ended() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
   PERFORM close_session(NEW.id, NULL, cause('JobEnded', 'the job has ended'));
@@ -85,7 +87,7 @@ END $$;
 CREATE TRIGGER job_ended AFTER UPDATE OF finished_at ON dispatches FOR EACH ROW
   WHEN (NEW.id = NEW.session_id AND OLD.finished_at IS NULL AND NEW.finished_at IS NOT NULL) EXECUTE FUNCTION on_job_ended();
 
--- Gives the person's open session on the job's branch, and opens one if there is none.
+-- Returns the id of the person's open session on the job's branch, and opens one if there is none.
 CREATE OR REPLACE FUNCTION app_continue_job(dispatch uuid, take boolean, title text) RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
   person uuid := lock_current_person();
@@ -112,7 +114,8 @@ BEGIN
   END IF;
   s.resource_name := web_name(s.id);
   s.reads := ended.reads;
-  -- A name of Hangar's that the job never came to create is still as good as a new one.
+  -- If Hangar named the branch and the job never created it, the name counts as newly generated, so the rules on named
+  -- branches do not apply.
   refusal := open_session(s, repo, NOT is_reserved(s.branch)
       OR EXISTS (SELECT FROM creations WHERE repository_identity = repo.identity AND branch = s.branch),
     CASE WHEN ended.private_room IS NULL THEN title ELSE s.branch END, NULL);

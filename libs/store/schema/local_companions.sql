@@ -1,6 +1,7 @@
--- Companions on people's own machines: who manages them, and how one takes up its sessions.
+-- Companions on people's own machines: who manages them, and how such a companion starts to serve its sessions.
 
--- It polls more than twice as often as this.
+-- True if a companion that was last seen at this time counts as online. Companions poll every 25 s, so a minute's
+-- silence means offline.
 CREATE OR REPLACE FUNCTION is_recent(seen timestamptz) RETURNS boolean LANGUAGE sql STABLE AS $$
   SELECT coalesce(seen > now() - interval '1 minute', false)
 $$;
@@ -10,7 +11,7 @@ CREATE OR REPLACE FUNCTION may_use_companion(c companions, person uuid) RETURNS 
   SELECT coalesce(c.person_id = person OR email_of(person) = ANY (c.allowed), false)
 $$;
 
--- A person's own companion of that name, or else the only one that allows them.
+-- Finds the person's own companion with this name, or else the only companion with this name that is shared with them.
 CREATE OR REPLACE FUNCTION companion_for(wanted text, person uuid) RETURNS uuid LANGUAGE sql AS $$
   WITH usable AS (SELECT * FROM companions c WHERE name = wanted AND revoked_at IS NULL AND may_use_companion(c, person) FOR KEY SHARE)
   SELECT id FROM usable WHERE person_id = person OR (SELECT count(*) FROM usable) = 1
@@ -31,6 +32,7 @@ CREATE OR REPLACE FUNCTION companion_detail(c companions) RETURNS jsonb LANGUAGE
   SELECT jsonb_build_object('companion', c.name, 'companion_id', c.id, 'owner', email_of(c.person_id))
 $$;
 
+-- Returns a refusal if one of the addresses is not on the roster.
 CREATE OR REPLACE FUNCTION unknown_person_refusal(addresses text[]) RETURNS jsonb LANGUAGE sql STABLE AS $$
   SELECT cause('InvalidPerson', not_on_roster(address)->>'message') FROM unnest(addresses) address
   WHERE on_roster(address) IS NULL LIMIT 1
@@ -78,7 +80,7 @@ CREATE OR REPLACE FUNCTION revoke_companion(companion uuid) RETURNS void LANGUAG
 DECLARE
   c companions;
 BEGIN
-  -- This waits for a session that is being opened on it.
+  -- This lock waits for any transaction that is opening a session on the companion, so that session is closed too.
   SELECT * INTO c FROM companions WHERE id = companion FOR UPDATE;
   UPDATE companions SET revoked_at = now() WHERE id = c.id;
   PERFORM close_session(id, NULL, cause('CompanionRevoked', format('the companion %s was revoked', c.name)))
@@ -97,7 +99,8 @@ CREATE OR REPLACE FUNCTION lock_companion(token bytea) RETURNS companions LANGUA
   SELECT * FROM companions WHERE token_hash = token AND revoked_at IS NULL FOR NO KEY UPDATE
 $$;
 
--- A turn that an earlier process was running fails, and is not run again.
+-- Registers `caller` as the process that now serves a local companion, and ends the sandboxes of any earlier process. A
+-- turn that the earlier process was running fails, and is not run again.
 CREATE OR REPLACE FUNCTION companion_hello(token bytea, caller uuid) RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
   c companions := lock_companion(token);
@@ -115,6 +118,8 @@ BEGIN
 END $$;
 CALL expose('companion_hello', 'hangar_app');
 
+-- Records that a local companion is online, and returns its open sessions. `wanted` lists those that it should attach
+-- to now, because they have unfinished work and no sandbox.
 CREATE OR REPLACE FUNCTION companion_sessions(token bytea, caller uuid) RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
   c companions := lock_companion(token);
@@ -133,7 +138,8 @@ BEGIN
 END $$;
 CALL expose('companion_sessions', 'hangar_app');
 
--- From here on the session has a token of its own, as a pod would. No agent's token goes with it.
+-- Creates the sandbox row with which a local companion serves one session. The session then has a companion token of
+-- its own, as it would in a pod. There is no agent's token, so that hash is set to random bytes.
 CREATE OR REPLACE FUNCTION companion_attach(token bytea, session uuid, own_token bytea, settings jsonb) RETURNS jsonb
 LANGUAGE plpgsql AS $$
 DECLARE

@@ -1,12 +1,13 @@
 -- What is said in rooms: messages, reactions, read marks, search and mentions of the agent.
 
--- Split at punctuation, so that `login` finds `src/login.rs`.
+-- Turns text into search terms. It splits at punctuation, so that `login` finds `src/login.rs`.
 CREATE OR REPLACE FUNCTION words(body text) RETURNS tsvector LANGUAGE sql IMMUTABLE AS $$
   SELECT to_tsvector('simple', regexp_replace(body, '[[:punct:]]+', ' ', 'g'))
 $$;
--- Whoever inserts a message also computes its index entry.
+-- The search index calls this function as the role that inserts the message, so that role needs the grant.
 GRANT EXECUTE ON FUNCTION words TO hangar_app;
 
+-- Posts a system message in a room.
 CREATE OR REPLACE FUNCTION tell(room uuid, notice text, dispatch uuid DEFAULT NULL) RETURNS void LANGUAGE sql AS $$
   INSERT INTO messages (room_id, author_kind, body, dispatch_id) VALUES (room, 'system', notice, dispatch)
 $$;
@@ -41,8 +42,8 @@ CREATE OR REPLACE VIEW api_messages WITH (security_invoker) AS
   FROM messages m;
 GRANT SELECT ON api_messages TO hangar_app;
 
--- Under a policy Postgres will not use the index for `@@`. So this finds the ids, and the caller reads
--- the messages under its policies.
+-- Searches the messages. Under row-level security, Postgres will not use the index for `@@`. So this function finds the
+-- ids as the owner, and the caller then reads those messages under its own policies.
 CREATE OR REPLACE FUNCTION app_search(query text, room uuid, before bigint, most bigint) RETURNS SETOF uuid
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
@@ -55,10 +56,11 @@ BEGIN
   ORDER BY m.position DESC LIMIT most;
 END $$;
 CALL expose('app_search', 'hangar_app');
--- The best plan depends on how common the words are.
+-- Each search is planned afresh, because the best query plan depends on how common its words are.
 ALTER FUNCTION app_search SET plan_cache_mode = force_custom_plan;
 
--- Posts a mention of the agent. It queues a turn or a job, or the room is told why nothing ran.
+-- Posts a message that mentions the agent, and queues a turn or a job for it. If that is refused, it tells the room why
+-- nothing ran.
 CREATE OR REPLACE FUNCTION app_mention(message uuid, room uuid, dispatch uuid, prompt text, brief text) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE

@@ -1,6 +1,7 @@
--- For whoever runs the install: retention, metrics and restoring a backup.
+-- Functions for operating an install: retention, metrics and restoring a backup.
 
--- Removes one batch of each kind, so that no lock is held for long. Zero days keeps for ever.
+-- Removes one batch of each kind of expired data, so that no lock is held for long, and returns the counts. A period of
+-- zero days keeps that data for ever.
 CREATE OR REPLACE FUNCTION retention_sweep(message_days bigint, console_days bigint) RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
   batch CONSTANT integer := 5000;
@@ -11,7 +12,8 @@ BEGIN
   WITH deleted_messages AS (
     DELETE FROM messages WHERE id IN (SELECT id FROM messages WHERE created_at < old_message LIMIT batch) RETURNING 1
   ), cleared_dispatches AS (
-    -- A dispatch holds copies of messages. Who asked, when, and at what cost stays.
+    -- A dispatch holds copies of messages, so its text is cleared too. It still records who asked, when, and at what
+    -- cost.
     UPDATE dispatches SET prompt = '', brief = '', reply = NULL
     WHERE id IN (SELECT id FROM dispatches WHERE finished_at < old_message AND brief <> '' LIMIT batch) RETURNING 1
   ), deleted_console_events AS (
@@ -47,7 +49,8 @@ CREATE OR REPLACE FUNCTION operator_gauges() RETURNS jsonb LANGUAGE sql STABLE A
 $$;
 CALL expose('operator_gauges', 'hangar_operator');
 
--- For the owner, before the services start on a restored database. What was unfinished at the backup may have run since.
+-- The database's owner runs this after restoring a backup, before the services start. It fails all unfinished work,
+-- because that work may already have run after the backup was taken.
 CREATE OR REPLACE FUNCTION after_restore() RETURNS void LANGUAGE plpgsql SET search_path = public, pg_temp AS $$
 DECLARE
   why jsonb := cause('Restored', 'the database was restored from a backup');

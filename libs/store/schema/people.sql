@@ -4,11 +4,13 @@ CREATE OR REPLACE FUNCTION email_of(person uuid) RETURNS text LANGUAGE plpgsql S
   SELECT email FROM people WHERE id = person
 ); END $$;
 
+-- Returns the id of the person with this address, or null if they are not on the roster.
 CREATE OR REPLACE FUNCTION on_roster(address text) RETURNS uuid LANGUAGE sql STABLE AS $$
   SELECT id FROM people WHERE email = address AND role IS NOT NULL
 $$;
 
--- Taken before any other lock. A removal then either comes first, or waits and ends what was made meanwhile.
+-- Keeps a person from being removed until the transaction ends. Take this lock before any other. A concurrent removal
+-- then either commits first, or waits and ends whatever this transaction created.
 CREATE OR REPLACE FUNCTION lock_person(person uuid) RETURNS void LANGUAGE sql AS $$
   SELECT FROM people WHERE id = person FOR SHARE
 $$;
@@ -21,7 +23,8 @@ CREATE OR REPLACE FUNCTION not_on_roster(address text) RETURNS jsonb LANGUAGE sq
   SELECT cause('NotOnRoster', format('%s is not on this install''s roster; an admin can add them', address))
 $$;
 
--- Null for someone off the roster. Once a transaction has set it, the setting reads as '' and not as null.
+-- Returns the person that the transaction acts for, or null if they are not on the roster. The nullif is needed
+-- because, once any transaction on the connection has set app.user_id, it reads as '' and not as null when unset.
 CREATE OR REPLACE FUNCTION current_person() RETURNS uuid LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
   SELECT id FROM people WHERE id = nullif(current_setting('app.user_id', true), '')::uuid AND role IS NOT NULL
 ); END $$;
@@ -40,13 +43,15 @@ BEGIN
   RETURN current_person();
 END $$;
 
+-- Locks the current person against removal and returns their id. Raises an error if they are not on the roster.
 CREATE OR REPLACE FUNCTION lock_current_person() RETURNS uuid LANGUAGE sql AS $$
   SELECT lock_person(current_person());
   SELECT required_person();
 $$;
 
--- The subqueries make each check run once for a statement, and not once for a row.
--- Off the roster the barred keys are null, and no comparison with that is true.
+-- Policies wrap calls such as current_person() in a subquery, so that they run once per statement and not once per row.
+-- For someone who is not on the roster, current_barred() is null too, so the policies that compare with it allow no
+-- row.
 CREATE POLICY roster ON people FOR SELECT TO hangar_app USING ((SELECT current_person()) IS NOT NULL);
 GRANT SELECT (id, email, role, given_role, group_role) ON people TO hangar_app;
 
@@ -58,13 +63,15 @@ CREATE OR REPLACE FUNCTION lock_roster() RETURNS void LANGUAGE sql AS $$
   SELECT lock_repository('the roster')
 $$;
 
+-- Ends the sign-ins, tokens, sessions, companions, dispatches and room memberships of a person who has left the roster.
 CREATE OR REPLACE FUNCTION offboard_person(removed people) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
   room uuid;
 BEGIN
   DELETE FROM sign_ins WHERE person_id = removed.id;
   DELETE FROM personal_tokens WHERE person_id = removed.id;
-  -- All before any room, which several jobs can share.
+  -- Lock all of the person's sessions before any room. Several jobs can share a room, so closing the sessions one by
+  -- one would break the lock order.
   PERFORM FROM sessions WHERE person_id = removed.id AND state = 'open' ORDER BY id FOR NO KEY UPDATE;
   PERFORM close_session(id, NULL, not_on_roster(removed.email)) FROM sessions WHERE person_id = removed.id AND state = 'open';
   PERFORM revoke_companion(id) FROM companions WHERE person_id = removed.id AND revoked_at IS NULL;
@@ -72,15 +79,16 @@ BEGIN
   FOR room IN SELECT room_id FROM room_members WHERE person_id = removed.id LOOP
     PERFORM tell(room, format('%s is no longer on the roster.', removed.email));
     DELETE FROM room_members WHERE room_id = room AND person_id = removed.id;
-    -- An owner if there is one, and otherwise the member of longest standing becomes one.
+    -- If the room has no owner left, its longest-standing member becomes the owner.
     UPDATE room_members SET role = 'owner' WHERE room_id = room AND person_id = (
       SELECT person_id FROM room_members WHERE room_id = room ORDER BY role = 'owner' DESC, joined_at LIMIT 1);
   END LOOP;
-  -- Last, since a message locks its room before its author's presence.
+  -- Presence is deleted last to avoid a deadlock: posting a message locks the room first, and then its author's
+  -- presence.
   DELETE FROM presence WHERE person_id = removed.id;
 END $$;
 
--- However the roster changes, it is audited, and whoever leaves it loses everything at once.
+-- Audits every change to the roster, whatever made it, and offboards a removed person in the same transaction.
 CREATE OR REPLACE FUNCTION on_person() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
   IF NEW.role IS NULL AND OLD.role IS NOT NULL THEN
@@ -94,8 +102,8 @@ BEGIN
 END $$;
 CREATE TRIGGER audit AFTER INSERT OR UPDATE ON people FOR EACH ROW EXECUTE FUNCTION on_person();
 
--- Applies what changed in the chart's values, so an upgrade undoes nothing that an admin did.
--- An install with no admin left gets the chart's admins back.
+-- Applies the roster in the Helm chart's values. Only what changed in the values is applied, so that an upgrade does
+-- not undo an admin's changes. If the install has no admin left, the chart's admins are restored.
 CREATE OR REPLACE FUNCTION sync_roster(admins text[], members text[]) RETURNS void LANGUAGE sql AS $$
   SELECT lock_roster();
   UPDATE people SET chart_role = NULL, given_role = NULL, group_role = NULL
@@ -109,7 +117,7 @@ CREATE OR REPLACE FUNCTION sync_roster(admins text[], members text[]) RETURNS vo
   WHERE chart_role = 'admin' AND NOT EXISTS (SELECT FROM people WHERE role = 'admin');
 $$;
 
--- A null role removes.
+-- Sets a person's role. A null role removes them from the roster.
 CREATE OR REPLACE FUNCTION app_set_role(address text, wanted text) RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
   p people;
@@ -132,7 +140,8 @@ BEGIN
 END $$;
 CALL expose('app_set_role', 'hangar_app');
 
--- What the identity provider has just said of someone. A stranger whom no group admits leaves no row.
+-- Stores the groups that the identity provider reported at a sign-in, and the role that those groups give (`earned`).
+-- No row is created for an unknown person whose groups give no role.
 CREATE OR REPLACE FUNCTION app_note_groups(address text, their_groups text[], earned text) RETURNS void LANGUAGE sql AS $$
   SELECT lock_roster();
   INSERT INTO people AS p (email, groups, group_role) SELECT address, their_groups, earned
