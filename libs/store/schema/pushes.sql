@@ -1,15 +1,18 @@
--- Deciding, recording and settling the pushes that pass through the gateway.
+-- Allowing or refusing the pushes that pass through the gateway, and settling them, which means recording their
+-- outcome.
 
 CREATE POLICY with_session ON ref_updates FOR SELECT TO hangar_app
   USING (EXISTS (SELECT FROM sessions s WHERE s.id = session_id));
 GRANT SELECT ON ref_updates TO hangar_app;
 
+-- Returns the time at which a lease on a push expires, if it is taken or renewed now.
 CREATE OR REPLACE FUNCTION push_lease() RETURNS timestamptz LANGUAGE sql AS $$
   SELECT clock_timestamp() + interval '10 seconds'
 $$;
 
--- Decides a whole push. Each command is {ref, old, new} with either {branch, kind} or the gateway's own
--- {refusal}. Gives a cause for every command, or null once the push is claimed and may go ahead.
+-- Allows or refuses a whole push. Each command is {ref, old, new}, with either {branch, kind} or the gateway's own
+-- {refusal}. If any command is refused, it returns a cause for every command. Otherwise it records the push as pending
+-- and returns null.
 CREATE OR REPLACE FUNCTION gateway_begin_push(token bytea, push uuid, repository text, commands jsonb) RETURNS jsonb
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -42,7 +45,8 @@ BEGIN
   END IF;
 
   UPDATE delivery_grants SET used = true WHERE token_hash = token;
-  -- A push that creates a branch waits for the gateway to see that the name is free on the forge.
+  -- A push that creates a branch is not marked as forwarded yet: the gateway must first check that the forge has no
+  -- branch of that name.
   INSERT INTO ref_updates (push_id, repository_identity, branch, kind, old_commit, new_commit, person_id,
     by_admin, session_id, sandbox_id, dispatch_id, forwarded, leased_until)
   SELECT push, s.repository_identity, c->>'branch', c->>'kind', c->>'old', c->>'new', s.person_id,
@@ -52,7 +56,8 @@ BEGIN
 END $$;
 CALL expose('gateway_begin_push', 'hangar_gateway');
 
--- For a push that is refused before it gets as far as a decision. It may have no commands yet.
+-- Audits a push that the gateway refused before it called gateway_begin_push. `commands` is empty if none had been
+-- read.
 CREATE OR REPLACE FUNCTION gateway_refuse_push(token bytea, repository text, commands jsonb, why jsonb) RETURNS void
 LANGUAGE sql AS $$
   SELECT audit_push('push.refused', box.id, (running_dispatch(box)).id, repository, c->>'ref', c->>'old', c->>'new', why)
@@ -60,7 +65,8 @@ LANGUAGE sql AS $$
 $$;
 CALL expose('gateway_refuse_push', 'hangar_gateway');
 
--- Keeps the push from being settled by another gateway. False means that no more of it may be sent.
+-- Renews the lease on a push, so that no other gateway settles it. Returns false if the gateway must stop sending the
+-- push to the forge.
 CREATE OR REPLACE FUNCTION gateway_renew_push(push uuid, forwarding boolean) RETURNS boolean LANGUAGE sql AS $$
   WITH renewed AS (
     UPDATE ref_updates SET leased_until = push_lease(), forwarded = forwarded OR forwarding
@@ -72,18 +78,19 @@ CREATE OR REPLACE FUNCTION gateway_renew_push(push uuid, forwarding boolean) RET
 $$;
 CALL expose('gateway_renew_push', 'hangar_gateway');
 
--- Takes [{branch, outcome, detail}] and ends the lease: refs that are left out stay pending.
+-- Records a push's outcome for each branch, and ends its lease. `verdicts` is [{branch, outcome, detail}]. Branches
+-- that it leaves out stay pending.
 CREATE OR REPLACE FUNCTION gateway_settle_push(push uuid, verdicts jsonb) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
   settled record;
 BEGIN
-  -- In turn with decisions, which must see the pending row or the record and never neither.
+  -- The branch rules run under this lock too. They must always see either the pending update or its creator record.
   PERFORM lock_repository(repository_identity) FROM (SELECT * FROM ref_updates WHERE push_id = push LIMIT 1) u;
   FOR settled IN
     UPDATE ref_updates u SET outcome = v.outcome
     FROM jsonb_to_recordset(verdicts) v(branch text, outcome text, detail text)
     WHERE u.push_id = push AND u.branch = v.branch
-      -- The forge's own word of success outranks a guess made while this gateway was out of reach.
+      -- If the forge reported success, that overrides an outcome that was inferred while this gateway was unreachable.
       AND (u.outcome = 'pending' OR (v.outcome = 'accepted' AND u.outcome <> 'accepted'))
     RETURNING u.*, v.detail
   LOOP
@@ -115,8 +122,9 @@ CREATE OR REPLACE FUNCTION are_tries_of_one_update(a ref_updates, b ref_updates)
     = (b.repository_identity, b.branch, b.session_id, b.old_commit, b.new_commit)
 $$;
 
--- For verdicts that were inferred from the branches' tips. A retry leaves the same tip, and the forge applies only
--- one of the tries. So the last is settled first, and once one is accepted, the tip proves nothing for the others.
+-- Settles a push whose result was lost, with verdicts that were inferred from the branches' tips. Every retry of an
+-- update leaves the same tip, but the forge applies only one of them. So the latest attempt is settled first. Once one
+-- attempt is accepted, the tip proves nothing about the others, and their outcome is 'unknown'.
 CREATE OR REPLACE FUNCTION gateway_settle_lost_push(push uuid, verdicts jsonb) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
   PERFORM lock_repository(repository_identity) FROM (SELECT * FROM ref_updates WHERE push_id = push LIMIT 1) u;
@@ -132,8 +140,9 @@ BEGIN
 END $$;
 CALL expose('gateway_settle_lost_push', 'hangar_gateway');
 
--- Pushes that no gateway is handling. What was never forwarded needs no word from the forge.
--- Otherwise any Repository with the same identity gives a way to ask it.
+-- Returns pending pushes whose lease has expired, so no gateway is handling them. A push that was never forwarded can
+-- be settled without asking the forge. For the others, `forge` has the URL and credential with which to ask, from any
+-- Repository with the same identity.
 CREATE OR REPLACE FUNCTION gateway_unsettled_pushes() RETURNS jsonb LANGUAGE sql STABLE AS $$
   SELECT coalesce(jsonb_agg(push), '[]') FROM (
     SELECT push_id AS id, bool_or(forwarded) AS forwarded,
@@ -147,7 +156,8 @@ CREATE OR REPLACE FUNCTION gateway_unsettled_pushes() RETURNS jsonb LANGUAGE sql
 $$;
 CALL expose('gateway_unsettled_pushes', 'hangar_gateway');
 
--- From a person's own machine or in direct mode. No gateway saw the push, so this is only the companion's word.
+-- Records a push that was made from a person's own machine or in direct mode. No gateway saw the push, so the record
+-- rests only on the companion's report.
 CREATE OR REPLACE FUNCTION note_reported_push(box sandboxes, dispatch uuid, tip text) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
   s sessions := lock_session(box.session_id);
@@ -179,9 +189,12 @@ END $$;
 CREATE TRIGGER forget_own_commits AFTER UPDATE OF state ON sessions FOR EACH ROW
   WHEN (NEW.state <> 'open') EXECUTE FUNCTION forget_own_commits();
 
+-- Records the new commits in a push as its session's own, which the session may later rewrite. If `unscanned` is set,
+-- it says why the push was not scanned for secrets, and that is audited.
 CREATE OR REPLACE FUNCTION gateway_note_pack(push uuid, commits text[], unscanned text) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-  -- Settling the push flushes these rows. If a crash loses them, the commits only count as someone else's.
+  -- This commit need not wait for the disk, since settling the push flushes these rows too. If a crash loses them, the
+  -- only effect is that the commits count as someone else's.
   IF unscanned IS NULL THEN
     SET LOCAL synchronous_commit = off;
   END IF;
@@ -194,6 +207,7 @@ BEGIN
 END $$;
 CALL expose('gateway_note_pack', 'hangar_gateway');
 
+-- Returns one of `commits` that the session did not push itself, or null if there is none.
 CREATE OR REPLACE FUNCTION gateway_foreign_commit(session uuid, commits text[]) RETURNS text LANGUAGE sql STABLE AS $$
   SELECT id FROM unnest(commits) id WHERE NOT EXISTS (SELECT FROM own_commits WHERE session_id = session AND commit = id) LIMIT 1
 $$;

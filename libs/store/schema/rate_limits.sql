@@ -1,6 +1,7 @@
 -- Rate limits. They are kept in the database so that they hold across replicas of the server.
 
--- Null if the use was counted, and otherwise the seconds until one will be.
+-- Counts one use against a person's rate limit. Returns null if the use is allowed, and otherwise the number of seconds
+-- until the next one will be.
 CREATE OR REPLACE FUNCTION spend(person uuid, what text, per_minute bigint) RETURNS integer LANGUAGE plpgsql AS $$
 DECLARE
   time_per_use interval := interval '1 minute' / per_minute;

@@ -1,23 +1,27 @@
 -- The operator's copies of Repository resources, and their access lists.
 
--- Another name for the same address, or the same name for another, has an access list of its own.
+-- Returns the key of a Repository's access list. The key has both the name and the identity (the repository's address),
+-- so a Repository that differs in either one has an access list of its own.
 CREATE OR REPLACE FUNCTION access_key(name text, identity text) RETURNS text LANGUAGE sql IMMUTABLE AS $$
   SELECT name || ' ' || identity
 $$;
 GRANT EXECUTE ON FUNCTION access_key TO hangar_app;
 
--- The keys that a person may not use. Nobody, which is null, is on no list.
+-- Returns the access keys of the repositories that a person may not use. Work with no person (a null) is denied every
+-- restricted repository.
 CREATE OR REPLACE FUNCTION barred(person uuid) RETURNS text[] LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
   SELECT ARRAY(SELECT key FROM access_lists list WHERE NOT EXISTS (
     SELECT FROM people p WHERE id = person AND (email = ANY (list.people) OR p.groups && list.groups)))
 ); END $$;
 
+-- Returns a refusal if the person may not use one of the repositories with these access keys.
 CREATE OR REPLACE FUNCTION no_access(person uuid, keys text[]) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
   SELECT cause('NoAccess', format('the Repository %s sets access, which does not include %s',
     split_part(key, ' ', 1), coalesce(email_of(person), 'work with no person')))
   FROM unnest(barred(person)) key WHERE key = ANY (keys) LIMIT 1
 ); END $$;
 
+-- Returns the access keys that the current person may not use, or null if they are not on the roster.
 CREATE OR REPLACE FUNCTION current_barred() RETURNS text[] LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
   SELECT barred(person) FROM current_person() person WHERE person IS NOT NULL
 ); END $$;
@@ -35,7 +39,7 @@ CREATE OR REPLACE FUNCTION repository_gone(name text) RETURNS jsonb LANGUAGE sql
   SELECT cause('RepositoryNotFound', format('there is no usable Repository named %s', name))
 $$;
 
--- Null if the Repository is gone, or was made again for another address.
+-- Returns a session's Repository, or null if it was deleted or was re-created with another address.
 CREATE OR REPLACE FUNCTION repository_of(s sessions) RETURNS repositories LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
   SELECT repositories FROM repositories WHERE name = s.repository AND identity = s.repository_identity
 ); END $$;
@@ -47,8 +51,8 @@ CREATE OR REPLACE FUNCTION operator_put_access(name text, identity text, access 
 $$;
 CALL expose('operator_put_access', 'hangar_operator');
 
--- During an upgrade the last release's operator sends no key for a new column, which then reads as null and not as the
--- column's default. So select a new column with coalesce.
+-- Stores the operator's copy of a Repository. During an upgrade, the previous release's operator sends no key for a new
+-- column, which then reads as null and not as the column's default. So when you add a column, select it with coalesce.
 CREATE OR REPLACE FUNCTION operator_put_repository(repo jsonb) RETURNS void LANGUAGE sql AS $$
   INSERT INTO repositories AS r (name, identity, url, credential, default_branch, protected_branches,
     members_name_branches, also_read, setup, clone_filter, sparse_paths, forge, direct, check_script, check_tries,

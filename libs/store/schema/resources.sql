@@ -1,6 +1,6 @@
 -- How the operator matches rows to Kubernetes resources.
 
--- Everything that must end if its resource is gone.
+-- Lists the rows that the operator must end or remove if their Kubernetes resource is gone.
 CREATE OR REPLACE FUNCTION operator_inventory() RETURNS jsonb LANGUAGE sql STABLE AS $$
   SELECT jsonb_build_object(
     'repositories', ARRAY(SELECT name FROM repositories),
@@ -15,7 +15,8 @@ CREATE OR REPLACE FUNCTION operator_inventory() RETURNS jsonb LANGUAGE sql STABL
 $$;
 CALL expose('operator_inventory', 'hangar_operator');
 
--- What was asked for on the web and has no resource yet. No prompt is among it.
+-- Lists the sessions, jobs and dispatches that have no Kubernetes resource yet, such as those requested on the web.
+-- Prompts are left out, so that they stay out of etcd.
 CREATE OR REPLACE FUNCTION operator_unmirrored() RETURNS jsonb LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
   SELECT jsonb_build_object(
     'sessions', ARRAY(SELECT jsonb_build_object('id', id, 'name', resource_name, 'repository', repository,
@@ -32,7 +33,8 @@ CREATE OR REPLACE FUNCTION operator_unmirrored() RETURNS jsonb LANGUAGE plpgsql 
 ); END $$;
 CALL expose('operator_unmirrored', 'hangar_operator');
 
--- A row takes a resource once. False for a copy, or for one whose row is gone.
+-- Links a session's row to the resource that the operator created for it. A row is linked only once, so this returns
+-- false for a copy of the resource, and also if the row is gone.
 CREATE OR REPLACE FUNCTION operator_adopt_session(session uuid, uid text, resource text) RETURNS boolean
 LANGUAGE plpgsql AS $$
 BEGIN

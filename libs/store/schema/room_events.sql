@@ -1,11 +1,12 @@
 -- Each room's numbered stream of events, and who is present in it.
 
--- Has the streams of a room, or of a person, look again.
+-- Wakes the event streams of a room, or of a person, so that they read the database again.
 CREATE OR REPLACE FUNCTION wake_streams(room_or_person uuid) RETURNS void LANGUAGE sql AS $$
   SELECT pg_notify('hangar_stream', room_or_person::text)
 $$;
 
--- A serial would let number 2 commit before number 1, and a reader skip it. The room's row lock does not.
+-- Adds an event to a room's stream and returns its number, which is assigned under the room's row lock. With a
+-- sequence, number 2 could commit before number 1, and a reader would then skip an event.
 CREATE OR REPLACE FUNCTION emit(room uuid, what text, about uuid DEFAULT NULL, console integer DEFAULT NULL) RETURNS bigint
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -20,7 +21,8 @@ BEGIN
   RETURN event_number;
 END $$;
 
--- The next three fire for hangar_app's own statements, and so need the owner's rights.
+-- The next three trigger functions fire on statements that hangar_app runs directly, so they are SECURITY DEFINER to
+-- get the owner's rights.
 CREATE OR REPLACE FUNCTION on_message() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER SET search_path = public, pg_temp AS $$
 BEGIN
   NEW.number := emit(NEW.room_id, 'message', NEW.id);
@@ -36,7 +38,8 @@ BEGIN
 END $$;
 CREATE TRIGGER emit AFTER INSERT OR DELETE ON reactions FOR EACH ROW EXECUTE FUNCTION on_reaction();
 
--- Wakes the room only if someone came or went: a renewal, or a second tab, changes nothing.
+-- Wakes the room's streams only if someone arrived or left, or started or stopped typing. Renewing a presence, or
+-- opening a second tab, changes nothing that others see.
 CREATE OR REPLACE FUNCTION on_presence() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER SET search_path = public, pg_temp AS $$
 DECLARE
   changed presence := CASE WHEN TG_OP = 'DELETE' THEN OLD ELSE NEW END;
@@ -59,7 +62,7 @@ BEGIN
 END $$;
 CREATE TRIGGER emit AFTER INSERT ON console_events FOR EACH ROW EXECUTE FUNCTION on_console_event();
 
--- Whichever door a dispatch came through, its request and its end show in the room.
+-- Shows a dispatch's request and its result in the room, whether it came from the web, from Kubernetes or from a forge.
 CREATE OR REPLACE FUNCTION on_dispatch() RETURNS trigger LANGUAGE plpgsql AS $$
 DECLARE
   room uuid := room_of(NEW.session_id);
@@ -68,7 +71,7 @@ BEGIN
     INSERT INTO messages (id, room_id, author_kind, author_id, body, dispatch_id)
     VALUES (NEW.message_id, room, 'user', NEW.person_id, NEW.prompt, NEW.id);
   ELSIF NEW.phase <> OLD.phase THEN
-    -- The reply of an AgentError is the error, which its cause repeats.
+    -- After an AgentError the reply is just the error. It is not posted, because the failure's message repeats it.
     INSERT INTO messages (room_id, author_kind, body, dispatch_id)
     SELECT room, 'agent', NEW.reply, NEW.id WHERE NEW.reply <> '' AND NEW.cause->>'reason' <> 'AgentError';
     PERFORM tell(room, concat('The turn failed: ', NEW.cause->>'message'), NEW.id)
@@ -116,7 +119,7 @@ CREATE POLICY own ON presence TO hangar_app
 GRANT SELECT ON presence TO hangar_app;
 GRANT INSERT, UPDATE (until), DELETE ON presence TO hangar_app;
 
--- The event is null once the retention sweep has taken what it was about.
+-- `event` is null once the retention sweep has deleted the row that the event refers to.
 CREATE OR REPLACE VIEW api_room_events WITH (security_invoker) AS
   SELECT e.room_id, e.number, CASE
     WHEN kind IN ('message', 'reactions') THEN (SELECT jsonb_build_object(kind, m) FROM api_messages m WHERE id = subject)
@@ -129,8 +132,10 @@ CREATE OR REPLACE VIEW api_room_events WITH (security_invoker) AS
   FROM room_events e;
 GRANT SELECT ON api_room_events TO hangar_app;
 
--- The places, from 0, of those tokens whose people see in this room exactly what the current person sees.
--- It must know every policy under api_room_events: they ask for barred keys and for membership, and nothing else.
+-- Returns the zero-based indexes of the tokens whose people see exactly what the current person sees in this room, so
+-- that their streams can share one read.
+-- Keep this in step with every policy that api_room_events relies on. Those policies depend only on a person's barred
+-- access keys and on room membership.
 CREATE OR REPLACE FUNCTION app_same_view(room uuid, tokens bytea[], personal boolean[]) RETURNS bigint[] LANGUAGE sql STABLE AS $$
   SELECT ARRAY(SELECT place - 1 FROM unnest(tokens, personal) WITH ORDINALITY proof (token, is_personal, place)
     JOIN people p ON p.id = (SELECT token_holder(token, is_personal))

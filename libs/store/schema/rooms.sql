@@ -6,6 +6,7 @@ BEGIN
 END $$;
 CREATE TRIGGER keep_kind BEFORE UPDATE OF session_id ON rooms FOR EACH ROW EXECUTE FUNCTION forbid_room_kind_change();
 
+-- Returns a session's own room or, for a job that has none, the private room in which it was requested.
 CREATE OR REPLACE FUNCTION room_of(session uuid) RETURNS uuid LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
   SELECT coalesce((SELECT id FROM rooms WHERE session_id = session), (SELECT private_room FROM sessions WHERE id = session))
 ); END $$;
@@ -17,7 +18,8 @@ CALL expose('current_private_rooms', 'hangar_app');
 
 CREATE POLICY with_session ON rooms FOR SELECT TO hangar_app
   USING (EXISTS (SELECT FROM sessions s WHERE s.id = session_id));
--- A session room is visible where its session is, by an earlier policy, and by no membership.
+-- This policy covers only private rooms. A session's room has no members: the policy above makes it visible to whoever
+-- can see the session.
 CREATE POLICY members ON rooms FOR SELECT TO hangar_app
   USING (session_id IS NULL AND id IN (SELECT current_private_rooms()));
 GRANT SELECT ON rooms TO hangar_app;
@@ -39,6 +41,8 @@ CREATE OR REPLACE VIEW api_members WITH (security_invoker) AS
   SELECT room_id, email, m.role FROM room_members m JOIN people p ON p.id = m.person_id;
 GRANT SELECT ON api_members TO hangar_app;
 
+-- True if the current person may see the room, and null if there is no such room. Functions that run as the owner
+-- bypass the policies, and check this instead.
 CREATE OR REPLACE FUNCTION sees_room(room uuid) RETURNS boolean LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
   SELECT CASE WHEN session_id IS NULL THEN id IN (SELECT current_private_rooms()) ELSE sees_session(session_id) END
   FROM rooms WHERE id = room
@@ -60,7 +64,8 @@ BEGIN
 END $$;
 CALL expose('app_create_room', 'hangar_app');
 
--- A null role removes. Owners may change anyone, and anyone may leave.
+-- Sets a person's role in a private room. A null role removes them. Owners may change anyone's role, and anyone may
+-- leave.
 CREATE OR REPLACE FUNCTION app_set_member(room uuid, address text, wanted text) RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
   actor uuid := required_person();

@@ -2,7 +2,7 @@
 
 CREATE POLICY with_session ON sandboxes FOR SELECT TO hangar_app
   USING (EXISTS (SELECT FROM sessions s WHERE s.id = session_id));
--- Not the hashes, which the companion's functions accept.
+-- The grant leaves out the token hashes, because the companion's functions accept a hash as proof of identity.
 GRANT SELECT (session_id, created_at, ready_at, setup_output, cause) ON sandboxes TO hangar_app;
 
 CREATE OR REPLACE VIEW api_setups WITH (security_invoker) AS
@@ -17,9 +17,9 @@ CREATE OR REPLACE FUNCTION sandbox_row(box sandboxes) RETURNS jsonb LANGUAGE plp
     'ended', box.cause, 'age_seconds', seconds_since(box.created_at), 'settings', box.settings - 'env')
 ); END $$;
 
--- A turn lost with its sandbox fails and never runs again. If the sandbox never became ready, the
--- next one would likely fail too, so the waiting turns fail with it and no loop of pods begins. A pod
--- that was taken away says little about the next, so they outlast two of those.
+-- Ends a sandbox. Its running turn fails and is never run again. If the sandbox never became ready, the next one would
+-- likely fail too, so the queued turns also fail, which prevents an endless series of pods. A deleted or evicted pod
+-- says little about the next one, so the queued turns survive two such pods.
 CREATE OR REPLACE FUNCTION end_sandbox(sandbox uuid, why jsonb) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
   ended sandboxes;
@@ -35,14 +35,14 @@ BEGIN
       SELECT count(*) FROM sandboxes WHERE session_id = ended.session_id AND ready_at IS NULL AND ended_at > (
         SELECT min(queued_at) FROM dispatches WHERE session_id = ended.session_id AND finished_at IS NULL)))
     THEN ARRAY['Running'] ELSE ARRAY['Queued', 'Running'] END;
-  -- Otherwise the turn's failure, or the session's end, tells the room.
+  -- Tell the room only if it would not hear otherwise: a failed turn and a closed session each post their own message.
   PERFORM tell(room_of(id), concat('The sandbox has stopped: ', why->>'message')) FROM sessions s
   WHERE id = ended.session_id AND state = 'open'
     AND NOT EXISTS (SELECT FROM dispatches WHERE session_id = s.id AND finished_at IS NULL AND phase = ANY (failing_phases));
   PERFORM end_dispatches(ended.session_id, failing_phases, 'Failed', why);
 END $$;
 
--- False if the session has closed or has a sandbox already.
+-- Records a new sandbox for a session. Returns false if the session has closed or already has a sandbox.
 CREATE OR REPLACE FUNCTION operator_add_sandbox(sandbox uuid, session uuid, pod text, companion_hash bytea,
   agent_hash bytea, settings jsonb) RETURNS boolean LANGUAGE plpgsql AS $$
 BEGIN
@@ -59,7 +59,8 @@ CREATE OR REPLACE FUNCTION operator_end_sandbox(sandbox uuid, why jsonb) RETURNS
 $$;
 CALL expose('operator_end_sandbox', 'hangar_operator');
 
--- Does nothing if work has come since the operator looked.
+-- Ends an idle sandbox. It does nothing if the sandbox has unsaved work, or if a dispatch was queued after the operator
+-- found it idle.
 CREATE OR REPLACE FUNCTION operator_suspend(sandbox uuid, why jsonb) RETURNS void LANGUAGE sql AS $$
   SELECT lock_session(session_id) FROM sandboxes WHERE id = sandbox;
   SELECT end_sandbox(id, why) FROM sandboxes box WHERE id = sandbox AND NOT holds_work
@@ -67,7 +68,8 @@ CREATE OR REPLACE FUNCTION operator_suspend(sandbox uuid, why jsonb) RETURNS voi
 $$;
 CALL expose('operator_suspend', 'hangar_operator');
 
--- An agent's token works once its sandbox is checked and has a session, until it ends.
+-- Returns the sandbox for a valid agent's token, or null. The token is valid once its sandbox has passed the isolation
+-- check (or had it waived) and has a session, until the sandbox ends.
 CREATE OR REPLACE FUNCTION agents_sandbox(token bytea) RETURNS sandboxes LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
   SELECT sandboxes FROM sandboxes
   WHERE agent_token_hash = token AND ended_at IS NULL AND isolation IN ('enforced', 'waived') AND session_id IS NOT NULL

@@ -1,6 +1,8 @@
--- Opening, reading and closing sessions. The web API and the operator call the same functions, so each rule exists once.
+-- Opening, reading and closing sessions.
+-- The web API and the operator call the same functions, so each rule exists once.
 
--- Whatever changes a session's sandboxes or dispatches takes this lock first.
+-- Locks a session's row and returns it. Any code that changes a session's sandboxes or dispatches must take this lock
+-- first.
 CREATE OR REPLACE FUNCTION lock_session(session uuid) RETURNS sessions LANGUAGE plpgsql AS $$ BEGIN RETURN (
   SELECT sessions FROM sessions WHERE id = session FOR NO KEY UPDATE
 ); END $$;
@@ -10,7 +12,8 @@ CREATE OR REPLACE FUNCTION is_suspension(why jsonb) RETURNS boolean LANGUAGE sql
 $$;
 GRANT EXECUTE ON FUNCTION is_suspension TO hangar_app;
 
--- Fills in what a request left to the repository. The caller then names the resource.
+-- Builds a session's row without storing it, with defaults for the branch and base that the request left out. The
+-- caller then sets the resource's name.
 CREATE OR REPLACE FUNCTION draft_session(repo repositories, person uuid, branch text, base text, take boolean)
 RETURNS sessions LANGUAGE plpgsql AS $$
 DECLARE
@@ -41,9 +44,9 @@ BEGIN
     s.state, s.cause, s.created_at);
 END $$;
 
--- Why a person may not have work done in a session.
+-- Returns why a person may not request work in a session, or null if they may.
 CREATE OR REPLACE FUNCTION asker_refusal(s sessions, person uuid) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
-  -- For an issue's job, the forge has vouched for whoever asked.
+  -- A job for an issue skips the access list, because the forge has confirmed that whoever asked has write access.
   SELECT coalesce(CASE WHEN s.issue IS NULL THEN no_access(person, s.reads) END, (
     SELECT coalesce(no_access(c.person_id, s.reads), CASE WHEN NOT may_use_companion(c, person) THEN cause('CompanionNotShared',
       format('this session runs on %s, a machine of %s, who has not allowed %s to use it', c.name, email_of(c.person_id),
@@ -51,7 +54,8 @@ CREATE OR REPLACE FUNCTION asker_refusal(s sessions, person uuid) RETURNS jsonb 
     FROM companions c WHERE id = s.companion_id))
 ); END $$;
 
--- The one decision. It opens the session with its hold and audit rows, or gives the cause against it.
+-- Decides whether a session or job may open; every way to open one ends here. It stores the session with its hold and
+-- audit rows and returns null, or returns the cause of a refusal. `named` is true if the requester chose the branch.
 CREATE OR REPLACE FUNCTION open_session(s sessions, repo repositories, named boolean, title text, companion text) RETURNS jsonb
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -108,7 +112,8 @@ BEGIN
   IF s.state = 'open' THEN
     UPDATE sessions SET state = 'closed', cause = why, closed_at = now() WHERE id = s.id;
     DELETE FROM holds WHERE session_id = s.id;
-    -- A job's has what it did not deliver, for a session that continues it.
+    -- A job's checkpoint is kept, since it has the work that the job did not deliver, for a session that continues the
+    -- job.
     DELETE FROM checkpoints WHERE session_id = s.id AND NOT s.job;
     PERFORM leave_line(s.id);
     PERFORM end_dispatches(s.id, ARRAY['Queued', 'Running'], 'Cancelled', why);
@@ -117,7 +122,7 @@ BEGIN
   END IF;
 END $$;
 
--- Whether a push that another session began on the branch may still land.
+-- True if another session began a push to this session's branch, and the forge may still apply it.
 CREATE OR REPLACE FUNCTION awaits_push(s sessions) RETURNS boolean LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
   SELECT EXISTS (SELECT FROM ref_updates
     WHERE repository_identity = s.repository_identity AND branch = s.branch AND session_id <> s.id
@@ -151,6 +156,8 @@ CREATE OR REPLACE VIEW api_sessions WITH (security_invoker) AS
     ORDER BY created_at DESC LIMIT 1) box ON true;
 GRANT SELECT ON api_sessions TO hangar_app;
 
+-- True if the current person may see the session. Functions that run as the owner bypass the policies, and check this
+-- instead.
 CREATE OR REPLACE FUNCTION sees_session(session uuid) RETURNS boolean LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
   SELECT EXISTS (SELECT FROM sessions WHERE id = session AND NOT reads && keys) FROM barred(required_person()) keys
 ); END $$;
@@ -195,6 +202,7 @@ BEGIN
 END $$;
 CALL expose('app_close_session', 'hangar_app');
 
+-- Opens the session for a Session resource. A refused resource gets a row too, so that it is decided only once.
 CREATE OR REPLACE FUNCTION operator_register_session(uid text, resource text, repository text, address text,
   branch text, base text, take boolean, companion text) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
@@ -243,6 +251,8 @@ CREATE OR REPLACE FUNCTION operator_session(uid text) RETURNS jsonb LANGUAGE plp
 ); END $$;
 CALL expose('operator_session', 'hangar_operator');
 
+-- Records why a session cannot run now, or clears that if `why` is null. The room is told of each new reason, except
+-- for a suspension.
 CREATE OR REPLACE FUNCTION operator_note_trouble(session uuid, why jsonb) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
   s sessions := lock_session(session);

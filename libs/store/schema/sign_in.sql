@@ -15,7 +15,8 @@ END $$;
 CREATE TRIGGER wake AFTER DELETE ON sign_ins FOR EACH ROW EXECUTE FUNCTION on_token_ended();
 CREATE TRIGGER wake AFTER DELETE ON personal_tokens FOR EACH ROW EXECUTE FUNCTION on_token_ended();
 
--- The row lock makes a removal either wait for the new token and end it, or come first and prevent it.
+-- Stores the token of a browser's sign-in, or returns a refusal. Because of the lock on the person's row, a concurrent
+-- removal from the roster either waits and then deletes the new token, or commits first and prevents the sign-in.
 CREATE OR REPLACE FUNCTION app_sign_in(address text, token bytea, lifetime_seconds bigint) RETURNS jsonb LANGUAGE sql AS $$
   INSERT INTO sign_ins (token_hash, person_id, expires_at)
   SELECT token, id, now() + lifetime_seconds * interval '1 second'
@@ -30,6 +31,7 @@ CREATE OR REPLACE FUNCTION app_sign_out(token bytea) RETURNS void LANGUAGE sql A
 $$;
 CALL expose('app_sign_out', 'hangar_app');
 
+-- Returns the person whom an unexpired personal token or sign-in token belongs to, or null.
 CREATE OR REPLACE FUNCTION token_holder(token bytea, personal boolean) RETURNS uuid LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
   SELECT CASE
     WHEN personal THEN (SELECT person_id FROM personal_tokens WHERE token_hash = token AND expires_at > now())

@@ -8,6 +8,8 @@ CREATE OR REPLACE FUNCTION today() RETURNS date LANGUAGE sql STABLE AS $$
   SELECT (now() AT TIME ZONE 'UTC')::date
 $$;
 
+-- Returns a refusal if the budget of the dispatch, its person or its repository is used up. `budgets` has the install's
+-- defaults.
 CREATE OR REPLACE FUNCTION spent_budget(d dispatches, repo repositories, budgets jsonb) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
 BEGIN
   RETURN (SELECT cause('BudgetSpent', format('%s has spent its budget of $%s%s', who, trim_scale(most), remedy)) FROM (VALUES
@@ -49,6 +51,8 @@ BEGIN
 END $$;
 CALL expose('gateway_model_access', 'hangar_gateway');
 
+-- Sums the usage that the gateway recorded for a dispatch, or returns null if there is none. Token counts are capped to
+-- fit a u32.
 CREATE OR REPLACE FUNCTION metered(dispatch uuid) RETURNS jsonb LANGUAGE sql STABLE AS $$
   SELECT jsonb_build_object('input_tokens', least(sum(input), most), 'output_tokens', least(sum(output), most),
     'cache_read_input_tokens', least(sum(cache_read), most), 'cache_creation_input_tokens', least(sum(cache_write), most),
@@ -56,7 +60,8 @@ CREATE OR REPLACE FUNCTION metered(dispatch uuid) RETURNS jsonb LANGUAGE sql STA
   FROM model_usage, (VALUES (4294967295)) u32(most) WHERE dispatch_id = dispatch GROUP BY most
 $$;
 
--- A request can outlast its dispatch.
+-- Records the tokens and cost of one model request. A request can finish after its dispatch has, so this also updates
+-- the totals of a finished dispatch.
 CREATE OR REPLACE FUNCTION gateway_meter(dispatch uuid, name text, tokens jsonb, dollars double precision) RETURNS void LANGUAGE sql AS $$
   INSERT INTO model_usage AS u (dispatch_id, day, model, session_id, person_id, repository, repository_identity,
     requests, input, output, cache_read, cache_write, cost)
@@ -70,7 +75,8 @@ CREATE OR REPLACE FUNCTION gateway_meter(dispatch uuid, name text, tokens jsonb,
 $$;
 CALL expose('gateway_meter', 'hangar_gateway');
 
--- The CLI's own figure stands only where no gateway is in between.
+-- Stores the usage that the gateway metered when a dispatch ends. The figure that the CLI reported is kept only if no
+-- request went through the gateway.
 CREATE OR REPLACE FUNCTION on_dispatch_ending() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
   NEW.usage := coalesce(metered(NEW.id), NEW.usage);
