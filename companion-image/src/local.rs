@@ -9,6 +9,7 @@ use anyhow::Context;
 use hangar_domain::companion::Hello;
 use hangar_domain::ids::{ProcessId, SessionId};
 use hangar_domain::outcome::Cause;
+use hangar_domain::reason::Reason;
 use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -17,10 +18,11 @@ use tracing::Instrument;
 use crate::api::Api;
 use crate::checkout::worktree::{self, UserClone};
 use crate::claude::Cli;
-use crate::family::{ProcessSet, SESSION_VARIABLE};
-use crate::processes::ProcessEnv;
-use crate::session::{Host, SessionRunner};
-use crate::{Config, memory};
+use crate::config::Config;
+use crate::process::ProcessEnv;
+use crate::process::memory::OomWatch;
+use crate::process::set::{ProcessSet, SESSION_VARIABLE};
+use crate::session::{self, Host, SessionRunner};
 
 const WARNING: &str = "WARNING: Claude Code runs here with its permissions bypassed, and no sandbox protects \
     this machine. Whoever may dispatch to this companion can run any command as you, with your files and credentials.";
@@ -129,16 +131,19 @@ impl Machine {
         let host = Host {
             api,
             processes: ProcessSet::of_session(session),
-            memory: memory::OomWatch::NONE,
+            memory: OomWatch::NONE,
             is_ephemeral: false,
             stopping: self.stopping.clone(),
-            stop_cause: Cause::new("CompanionStopped", format!("the companion {} was stopped", self.name)),
+            stop_cause: Cause::new(
+                Reason::CompanionStopped,
+                format!("the companion {} was stopped", self.name),
+            ),
         };
         let Some(_lock) = self.stopping.run_until_cancelled(self.lock(session)).await else { return };
         // Kill any agent that an earlier companion process left running when it was killed.
         host.processes.kill();
-        let cause = host.serve(self.prepare(&host, session)).await;
-        tracing::info!("put down: {cause}");
+        let cause = session::serve(&host, self.prepare(&host, session)).await;
+        tracing::info!("stopped serving the session: {cause}");
         host.api.fail(&cause).await;
     }
 
@@ -156,7 +161,7 @@ impl Machine {
         let url = &assignment.repository.url;
         let clone = self.clones.iter().find(|clone| clone.is_clone_of(url)).ok_or_else(|| {
             Cause::new(
-                "WrongCheckout",
+                Reason::WrongCheckout,
                 format!("the companion {} was not started in a clone of {url}", self.name),
             )
         })?;

@@ -5,69 +5,18 @@ mod api;
 mod checkout;
 mod checkpoint;
 mod claude;
-mod console;
-mod direct;
-mod family;
-mod isolation;
-mod job;
+mod config;
 mod local;
-mod memory;
-mod processes;
-mod resume;
+mod process;
 mod sandbox;
-mod script;
 mod session;
-mod setup;
-mod tls;
-mod turn;
-
-use std::path::PathBuf;
 
 use clap::Parser;
-use hangar_domain::token::CompanionToken;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
-use url::Url;
 
-/// Runs Claude Code, with permissions bypassed, for the Hangar sessions that name this companion.
-#[derive(Parser)]
-#[command(version)]
-struct Config {
-    /// The Hangar server.
-    #[arg(long, env = "HANGAR_URL")]
-    url: Url,
-    /// This companion's token. Use the variable: the agent can read a command line.
-    #[arg(long, env = "HANGAR_COMPANION_TOKEN", hide_env_values = true)]
-    token: CompanionToken,
-    /// Your clones of the repositories that it may work on.
-    #[arg(value_name = "CHECKOUT", env = "HANGAR_CHECKOUT", default_value = ".")]
-    checkouts: Vec<PathBuf>,
-    /// Where the working copies go [default: ~/.local/state/hangar, or /workspace in a sandbox]
-    #[arg(long, env = "HANGAR_WORKSPACE")]
-    workspace: Option<PathBuf>,
-    /// Where git and the CLI keep their files.
-    #[arg(long, env = "HOME", hide = true)]
-    home: PathBuf,
-    /// The gateway. With it, the companion is in a sandbox.
-    #[arg(long, env = "HANGAR_GATEWAY_URL", requires = "canary_port", help_heading = "Set in a sandbox")]
-    gateway_url: Option<Url>,
-    /// A port of the gateway's that the sandbox's NetworkPolicy does not allow.
-    #[arg(long, env = "HANGAR_CANARY_PORT", requires = "gateway_url", help_heading = "Set in a sandbox")]
-    canary_port: Option<u16>,
-    /// The authority of the gateway's certificate, as PEM, if its address is HTTPS.
-    #[arg(
-        long,
-        env = "HANGAR_GATEWAY_CA",
-        default_value = "",
-        hide_default_value = true,
-        allow_hyphen_values = true,
-        help_heading = "Set in a sandbox"
-    )]
-    gateway_ca: String,
-    /// Only checks that the sandbox is isolated.
-    #[arg(long, requires = "gateway_url", help_heading = "Set in a sandbox")]
-    check_isolation: bool,
-}
+use crate::config::Config;
+use crate::sandbox::isolation::Gateway;
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> anyhow::Result<()> {
@@ -87,7 +36,7 @@ async fn main() -> anyhow::Result<()> {
     match config.gateway_url.as_ref().zip(config.canary_port) {
         Some((gateway, canary_port)) => {
             tracing_subscriber::fmt().json().flatten_event(true).with_span_list(false).init();
-            let gateway = isolation::Gateway { url: gateway, canary_port, ca_pem: &config.gateway_ca };
+            let gateway = Gateway { url: gateway, canary_port, ca_pem: &config.gateway_ca };
             if config.check_isolation {
                 gateway.prove_isolation().await
             } else {

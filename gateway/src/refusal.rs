@@ -4,6 +4,7 @@ use axum::http::StatusCode;
 use axum::http::header::WWW_AUTHENTICATE;
 use axum::response::{AppendHeaders, IntoResponse, Response};
 use hangar_domain::outcome::Cause;
+use hangar_domain::reason::Reason;
 
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}")]
@@ -39,9 +40,9 @@ impl IntoResponse for Refusal {
 
 impl From<Cause> for Refusal {
     fn from(cause: Cause) -> Self {
-        let status = match &*cause.reason {
-            "Revoked" => StatusCode::UNAUTHORIZED,
-            "BudgetSpent" => StatusCode::PAYMENT_REQUIRED,
+        let status = match cause.reason() {
+            Reason::Revoked => StatusCode::UNAUTHORIZED,
+            Reason::BudgetSpent => StatusCode::PAYMENT_REQUIRED,
             _ => StatusCode::FORBIDDEN,
         };
         Self::new(status, cause.message)
@@ -51,6 +52,16 @@ impl From<Cause> for Refusal {
 impl From<hangar_store::Error> for Refusal {
     fn from(error: hangar_store::Error) -> Self {
         tracing::error!("{error}");
-        Self::new(StatusCode::SERVICE_UNAVAILABLE, "the gateway cannot reach its database; try again shortly")
+        if error.is_transient() {
+            Self::new(
+                StatusCode::SERVICE_UNAVAILABLE,
+                "the gateway cannot reach its database; try again shortly",
+            )
+        } else {
+            Self::new(
+                StatusCode::INTERNAL_SERVER_ERROR,
+                "the gateway failed because of a bug; its log has the details",
+            )
+        }
     }
 }

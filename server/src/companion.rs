@@ -12,17 +12,20 @@ use axum::{Json, Router};
 use axum_extra::headers::authorization::Bearer;
 use axum_extra::headers::{Authorization, HeaderMapExt};
 use hangar_domain::companion::{
-    Assignment, Attach, CLAIM_WAIT_SECONDS, ConsoleEvent, EventBatch, EventReceipt, Finish, Grant, Hello,
-    Join, MAX_CHECKPOINT_BYTES, MAX_EVENT_BYTES, MAX_EVENTS_PER_BATCH, OutsideChange, Rotate, Sessions, Turn,
+    Assignment, Attach, CLAIM_WAIT_SECONDS, ConsoleEvent, EventReceipt, Finish, Grant, Hello, JoinRequest,
+    MAX_CHECKPOINT_BYTES, MAX_EVENT_BYTES, MAX_EVENTS_PER_BATCH, OutsideChange, Rotate, Sessions, Turn,
     Welcome,
 };
 use hangar_domain::ids::{DispatchId, SessionId};
 use hangar_domain::outcome::Cause;
+use hangar_domain::reason::Reason;
 use hangar_domain::scrub::scrub;
+use hangar_domain::skippable::Skippable;
 use hangar_domain::text::tail;
 use hangar_domain::token::{CompanionToken, TokenHash};
 use hangar_service::Service;
 use hangar_store::app::AppStore;
+use serde::Deserialize;
 use tokio::time::{Instant, sleep_until};
 
 use crate::problem::{Body, Path, Problem, Reply};
@@ -30,6 +33,8 @@ use crate::wakeups::Wakeups;
 
 /// Large enough for a full batch of events, even if JSON escapes every byte of it as `\u0000`.
 const MAX_BODY_BYTES: usize = 7 * MAX_EVENT_BYTES * MAX_EVENTS_PER_BATCH;
+const MAX_ABILITIES: usize = 256;
+const MAX_ABILITY_BYTES: usize = 64;
 
 #[derive(Clone)]
 pub struct Api {
@@ -79,7 +84,7 @@ struct Companion {
 }
 
 fn revoked() -> Problem {
-    Problem::new("Revoked", "this token is unknown or revoked, or its sandbox has ended")
+    Problem::new(Reason::Revoked, "this token is unknown or revoked, or its sandbox has ended")
 }
 
 impl FromRequestParts<Api> for Companion {
@@ -147,10 +152,22 @@ async fn rotate(State(api): State<Api>, caller: Companion, Body(rotate): Body<Ro
 async fn join(
     State(api): State<Api>,
     caller: Companion,
-    Body(join): Body<Join>,
+    Body(request): Body<JoinRequest>,
 ) -> Reply<Option<Assignment>> {
-    api.long_poll(&caller, || async { Ok(api.store.join(&caller.token, join).await??) }, Option::is_some)
-        .await
+    if let Some(names) = &request.abilities
+        && (names.len() > MAX_ABILITIES || !names.iter().all(|name| is_ability_name(name)))
+    {
+        let message =
+            "a companion declares at most 256 abilities, each of up to 64 letters, digits and hyphens";
+        return Err(Problem::new(Reason::InvalidRequest, message));
+    }
+    let fetch = || async { Ok(api.store.join_declaring(&caller.token, &request).await??) };
+    api.long_poll(&caller, fetch, Option::is_some).await
+}
+
+/// Any well-formed name is accepted, since the companion may be newer than this server.
+fn is_ability_name(name: &str) -> bool {
+    name.len() <= MAX_ABILITY_BYTES && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
 }
 
 /// Stores the latest output of the Repository's setup script, for the room to show.
@@ -169,7 +186,10 @@ async fn save_checkpoint(
     body: Result<Bytes, BytesRejection>,
 ) -> Reply<()> {
     let content = body.map_err(|_| {
-        Problem::new("InvalidCheckpoint", "the checkpoint was cut short, or is past the limit of 32 MiB")
+        Problem::new(
+            Reason::InvalidCheckpoint,
+            "the checkpoint was cut short, or is past the limit of 32 MiB",
+        )
     })?;
     Ok(Json(api.store.save_checkpoint(&caller.token, &content).await?))
 }
@@ -185,7 +205,7 @@ async fn check_base(State(api): State<Api>, caller: Companion) -> Reply<()> {
 }
 
 async fn fail(State(api): State<Api>, caller: Companion, Body(cause): Body<Cause>) -> Reply<()> {
-    let cause = Cause::new(&cause.reason, scrub(&cause.message));
+    let cause = cause.with_message(scrub(&cause.message));
     Ok(Json(api.store.fail_sandbox(&caller.token, &cause).await?))
 }
 
@@ -194,14 +214,23 @@ async fn claim(State(api): State<Api>, caller: Companion) -> Reply<Option<Turn>>
     api.long_poll(&caller, || async { Ok(api.store.claim(&caller.token).await?) }, Option::is_some).await
 }
 
+/// An [`EventBatch`](hangar_domain::companion::EventBatch) from a companion that may be newer than this server.
+#[derive(Deserialize)]
+struct ReceivedBatch {
+    first_number: u32,
+    events: Vec<Skippable<ConsoleEvent>>,
+}
+
+/// Stores console events. One of an unknown kind is dropped, because this server could not scrub it of secrets.
 async fn add_events(
     State(api): State<Api>,
     caller: Companion,
     Path(dispatch): Path<DispatchId>,
-    Body(mut batch): Body<EventBatch>,
+    Body(batch): Body<ReceivedBatch>,
 ) -> Reply<EventReceipt> {
-    batch.events.iter_mut().for_each(ConsoleEvent::scrub);
-    api.store.add_events(&caller.token, dispatch, &batch).await?.map(Json).map_err(Problem::from)
+    let mut events: Vec<_> = batch.events.into_iter().map(|event| event.0).collect();
+    events.iter_mut().flatten().for_each(ConsoleEvent::scrub);
+    Ok(Json(api.store.add_events_with_gaps(&caller.token, dispatch, batch.first_number, &events).await??))
 }
 
 /// Records an outside change to the session's branch. Returns the turn's brief, with a note about the change added.

@@ -7,7 +7,7 @@ use hangar_domain::ids::DispatchId;
 
 use super::Checkout;
 use crate::checkpoint::read_limited;
-use crate::processes::open_regular_file;
+use crate::process::open_regular_file;
 
 const UNSAVED: &str = "refs/hangar/unsaved";
 /// The name, under [`UNSAVED`], of the ref for the tip of the session's branch. Every other tip's ref is named after

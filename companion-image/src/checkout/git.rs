@@ -11,7 +11,7 @@ use hangar_domain::branch::BranchName;
 use hangar_domain::commit::CommitId;
 use hangar_domain::text::tail;
 
-use crate::processes::{self, ProcessEnv};
+use crate::process::{self, ProcessEnv};
 
 #[derive(Clone)]
 pub struct Git(pub ProcessEnv);
@@ -27,7 +27,7 @@ impl Git {
         // A hook that fails, or a missing signing key, must not keep work from being saved.
         command.args(["-c", "core.hooksPath=/dev/null", "-c", "commit.gpgSign=false"]).args(arguments);
         command.env("LC_ALL", "C").stdin(input);
-        let output = processes::output(&mut command).await?;
+        let output = process::output(&mut command).await?;
         let errors = String::from_utf8_lossy(&output.stderr);
         anyhow::ensure!(
             output.status.success(),

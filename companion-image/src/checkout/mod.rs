@@ -3,7 +3,7 @@
 mod bundle;
 mod catch_up;
 mod changes;
-mod courier;
+mod delivery;
 mod git;
 mod listing;
 mod route;
@@ -14,9 +14,9 @@ mod trees;
 pub mod worktree;
 
 use std::path::PathBuf;
-use std::time::Duration;
 
-pub use courier::{DeliveryError, DeliveryRepo};
+use backon::{ExponentialBuilder, Retryable};
+pub use delivery::{DeliveryError, DeliveryRepo};
 use git::Git;
 use hangar_domain::branch::BranchName;
 use hangar_domain::companion::Assignment;
@@ -24,12 +24,12 @@ use hangar_domain::email::Email;
 pub use route::Route;
 pub use save::Saved;
 
-use crate::processes::ProcessEnv;
+use crate::process::ProcessEnv;
 
 const COMMITTER: (&str, &str) = ("Claude (Hangar)", "claude@hangar.invalid");
 
-/// Seconds to wait between attempts to clone. Together they cover a restart of the gateway or its database.
-const CLONE_PAUSES: [u64; 7] = [1, 2, 4, 8, 15, 30, 60];
+/// These retries take about two minutes, which covers a restart of the gateway or its database.
+const CLONE_RETRIES: ExponentialBuilder = ExponentialBuilder::new().with_max_times(7);
 /// A clone is retried if git's error contains one of these.
 const TRANSIENT_ERRORS: [&str; 6] =
     ["Failed to connect", "Connection reset", "Empty reply", "RPC failed", "early EOF", "error: 503"];
@@ -190,15 +190,9 @@ impl Checkout {
 }
 
 async fn clone(git: &Git, arguments: &[&str]) -> anyhow::Result<()> {
-    for pause in CLONE_PAUSES {
-        match git.run(arguments).await {
-            Err(error) if TRANSIENT_ERRORS.iter().any(|words| error.to_string().contains(words)) => {
-                tokio::time::sleep(Duration::from_secs(pause)).await
-            }
-            outcome => return outcome.map(drop),
-        }
-    }
-    git.run(arguments).await.map(drop)
+    let is_transient =
+        |error: &anyhow::Error| TRANSIENT_ERRORS.iter().any(|words| error.to_string().contains(words));
+    (|| git.run(arguments)).retry(CLONE_RETRIES).when(is_transient).await.map(drop)
 }
 
 async fn set_sparse_paths(git: &Git, assignment: &Assignment) -> anyhow::Result<()> {

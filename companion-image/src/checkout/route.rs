@@ -1,13 +1,18 @@
 //! Configures git and other tools to reach the network through the gateway.
 
+use std::time::Duration;
+
 use anyhow::Context;
+use base64::prelude::{BASE64_STANDARD, Engine};
 use hangar_domain::companion::Assignment;
+use hangar_domain::forge::ForgeLogin;
 use hangar_domain::token::AgentToken;
 use url::Url;
 
 use super::COMMITTER;
 use super::git::Git;
-use crate::direct;
+
+const LOGIN_TIMEOUT: Duration = Duration::from_secs(90);
 
 /// The gateway's URL, and the agent's token for it.
 #[derive(Clone)]
@@ -40,6 +45,21 @@ impl Route {
         proxies.into_iter().chain(others.map(|(name, value)| (name, value.to_owned()))).collect()
     }
 
+    /// Fetches the forge's own credential, which a sandbox gets only in direct mode. Call this before each use, since a
+    /// GitHub App's token lasts an hour at most.
+    pub async fn forge_login(&self) -> anyhow::Result<ForgeLogin> {
+        let request = self.client()?.get(self.url_for("direct/login")).bearer_auth(self.token.expose());
+        let response = request.timeout(LOGIN_TIMEOUT).send().await?;
+        anyhow::ensure!(response.status().is_success(), "{}", response.text().await?.trim());
+        Ok(response.json().await?)
+    }
+
+    /// The HTTP header that authenticates git at the forge in direct mode.
+    pub(super) async fn forge_header(&self) -> anyhow::Result<String> {
+        let ForgeLogin { username, password, .. } = self.forge_login().await?;
+        Ok(format!("Authorization: Basic {}", BASE64_STANDARD.encode(format!("{username}:{password}"))))
+    }
+
     pub(super) async fn configure(&self, git: &Git, assignment: &Assignment) -> anyhow::Result<()> {
         let mut settings = format!(
             "\n[http {}]\nextraHeader = {}\n[user]\nname = {}\nemail = {}\n[push]\ndefault = current\n",
@@ -65,8 +85,7 @@ impl Route {
     /// In direct mode, fetches the forge's current credential and stores it in git's config.
     pub(super) async fn renew(&self, git: &Git, assignment: &Assignment) -> anyhow::Result<()> {
         if assignment.direct {
-            let (url, header) =
-                (assignment.repository.url.as_str(), direct::header(&direct::login(self).await?));
+            let (url, header) = (assignment.repository.url.as_str(), self.forge_header().await?);
             // Git LFS appends `.git` to the URL, so the header is set for both spellings.
             let bare = url.strip_suffix(".git").unwrap_or(url);
             git.set(&format!("http.{bare}.extraHeader"), &header).await?;

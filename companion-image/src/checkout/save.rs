@@ -9,7 +9,7 @@ use hangar_domain::secrets;
 
 use super::git::Git;
 use super::{Checkout, tracking_ref};
-use crate::processes::open_regular_file;
+use crate::process::open_regular_file;
 
 /// How much of the start of each new file is searched for secrets.
 const SEARCHED_BYTES: u64 = 1024 * 1024;

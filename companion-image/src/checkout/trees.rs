@@ -9,7 +9,7 @@ use tempfile::TempDir;
 use super::git::Git;
 use super::save::stage_all;
 use super::{Checkout, tracking_ref};
-use crate::processes::open_regular_file;
+use crate::process::open_regular_file;
 
 impl Checkout {
     /// Writes a tree of the working files as they are, without the ignored ones, and returns its id.

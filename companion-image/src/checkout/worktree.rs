@@ -10,7 +10,7 @@ use url::Url;
 
 use super::git::Git;
 use super::{Checkout, tracking_ref, update_submodules};
-use crate::processes::ProcessEnv;
+use crate::process::ProcessEnv;
 
 /// A clone that the person named when they started the companion.
 pub struct UserClone {

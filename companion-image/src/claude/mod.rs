@@ -19,8 +19,8 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, ChildStdin, ChildStdout};
 pub use transcript::Conversation;
 
-use crate::console::Console;
-use crate::processes::{self, Log, ProcessEnv, QUOTED_BYTES, ReaperGuard};
+use crate::api::console::Console;
+use crate::process::{self, Log, ProcessEnv, QUOTED_BYTES, ReaperGuard};
 
 /// The longest line of the CLI's output that is read whole. A longer line is read in pieces that do not parse, and so
 /// is skipped.
@@ -136,7 +136,7 @@ impl Agent {
             .arg("--append-system-prompt-file")
             .arg(instructions.path());
         let (mut child, _guard) =
-            processes::spawn(command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(errors.sink()?))?;
+            process::spawn(command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(errors.sink()?))?;
         let (input, output) = child.stdin.take().zip(child.stdout.take()).context("it has no pipes")?;
         Ok(Process {
             child,
@@ -152,9 +152,8 @@ impl Agent {
     /// process reads them, since they may be symlinks to the companion's memory under `/proc`.
     async fn repository_instructions(&self) -> std::io::Result<String> {
         let mut head = self.process_env.command("head");
-        let found = processes::output(head.args(["-q", "-c", "256K", "CLAUDE.md", ".claude/CLAUDE.md"]))
-            .await?
-            .stdout;
+        let found =
+            process::output(head.args(["-q", "-c", "256K", "CLAUDE.md", ".claude/CLAUDE.md"])).await?.stdout;
         let heading = if found.is_empty() { "" } else { "\nThe repository's CLAUDE.md follows.\n\n" };
         Ok(format!("{heading}{}", String::from_utf8_lossy(&found)))
     }

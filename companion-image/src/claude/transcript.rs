@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use hangar_domain::ids::SessionId;
 
 use crate::checkpoint::Transcript;
-use crate::processes::{ProcessEnv, open_regular_file};
+use crate::process::{ProcessEnv, open_regular_file};
 
 #[derive(Clone)]
 pub struct Conversation {

@@ -6,6 +6,7 @@ use hangar_domain::brief::{Brief, Remark, clean_line, title};
 use hangar_domain::forge::{Deed, MARK, Trigger, on_line};
 use hangar_domain::markdown::{mentions_agent, without_comments};
 use hangar_domain::outcome::Cause;
+use hangar_domain::reason::Reason;
 use hangar_store::gateway::{Ruling, Task};
 use serde_json::Value;
 
@@ -36,7 +37,7 @@ pub async fn decide(forge: &Client<'_>, task: &Task, trigger: &Trigger) -> Resul
             && trigger.on_pull
             && forge.get(&format!("pulls/{}", trigger.number)).await?["state"] != "open"
         {
-            ruling.refusal = Some(Cause::new("PullRequestClosed", "the pull request is closed"));
+            ruling.refusal = Some(Cause::new(Reason::PullRequestClosed, "the pull request is closed"));
         }
         if !forge.gateway.store.decide_trigger(task.id, &ruling).await? {
             return Err(Failure::transient("another job is at work on that branch"));
@@ -131,7 +132,7 @@ fn build_ruling(trigger: &Trigger, request: Request, may_write: bool) -> Ruling 
     };
     let brief = match may_write {
         true => Brief::from(&format!("{sender} on the forge"), &prompt).map(|brief| brief.after(&background)),
-        false => Err(Cause::new("NoWriteAccess", format!("{sender} may not write to the repository"))),
+        false => Err(Cause::new(Reason::NoWriteAccess, format!("{sender} may not write to the repository"))),
     };
     let (prompt, text) = brief.clone().map(|brief| (brief.request, brief.text)).unwrap_or_default();
     Ruling {

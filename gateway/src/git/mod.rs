@@ -18,6 +18,7 @@ use axum::http::request::Parts;
 use axum::routing::{get, post};
 use forge::Forge;
 use hangar_domain::outcome::Cause;
+use hangar_domain::reason::Reason;
 use hangar_domain::token::TokenHash;
 use hangar_store::gateway::{AtWork, PushCommand, ScanPolicy};
 pub use pack::ScanLimits;
@@ -95,7 +96,7 @@ impl Caller {
         if refusal.status == StatusCode::SERVICE_UNAVAILABLE {
             return;
         }
-        let cause = Cause::new("RefusedByGateway", refusal);
+        let cause = Cause::new(Reason::RefusedByGateway, refusal);
         if let Err(error) =
             self.gateway.store.refuse_push(&self.token, &self.repository, commands, &cause).await
         {

@@ -13,6 +13,7 @@ use axum::http::{HeaderMap, HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use axum::{Json, Router};
+use hangar_domain::reason::Reason;
 use serde_json::json;
 
 use crate::Gateway;
@@ -60,7 +61,7 @@ async fn proxy(
         let access = gateway.store.model_access(&token, &config.model_budgets).await?;
         access
             .inspect_err(|cause| {
-                if cause.reason == "BudgetSpent" {
+                if cause.reason() == Reason::BudgetSpent {
                     gateway.metrics.record_refusal(Guard::Budget)
                 }
             })

@@ -2,10 +2,10 @@
 //! because disconnecting must not make a request free.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use axum::body::Body;
 use axum::response::{IntoResponse, Response};
+use backon::{ExponentialBuilder, Retryable};
 use bytes::Bytes;
 use hangar_domain::spending::{Tokens, undated};
 use hangar_store::gateway::AtWork;
@@ -22,8 +22,8 @@ use crate::slots::Slot;
 
 /// How many response chunks may queue for a slow client.
 const BACKLOG: usize = 64;
-/// The delay after each failed attempt to record a cost. Together the delays outlast a restart of the database.
-const RECORD_RETRY_DELAYS_SECONDS: [u64; 5] = [1, 4, 10, 30, 0];
+/// These retries take about a minute, which outlasts a restart of the database.
+const RECORD_RETRIES: ExponentialBuilder = ExponentialBuilder::new().with_max_times(6);
 
 type ToClient = mpsc::Sender<reqwest::Result<Bytes>>;
 
@@ -134,12 +134,17 @@ impl Exchange {
             cost,
             "metered"
         );
-        for pause in RECORD_RETRY_DELAYS_SECONDS {
-            match store.meter(&self.at, model, tokens, cost).await {
-                Ok(()) => return,
-                Err(error) => tracing::error!("a request's cost is not recorded yet: {error}"),
-            }
-            tokio::time::sleep(Duration::from_secs(pause)).await;
+        let recorded = (|| store.meter(&self.at, model, tokens, cost))
+            .retry(RECORD_RETRIES)
+            .when(hangar_store::Error::is_transient)
+            .notify(|error, _| tracing::warn!("a request's cost is not recorded yet: {error}"))
+            .await;
+        if let Err(error) = recorded {
+            tracing::error!(
+                model,
+                cost,
+                "a request's cost is missing from the usage and the budgets: {error}"
+            );
         }
     }
 }

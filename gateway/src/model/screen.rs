@@ -27,8 +27,7 @@ struct Request {
     model: String,
     speed: Option<String>,
     /// The models that may answer instead of `model`.
-    #[serde(default)]
-    fallbacks: serde_json::Value,
+    fallbacks: Option<Fallbacks>,
     #[serde(default)]
     messages: Vec<Block>,
     #[serde(default)]
@@ -38,6 +37,20 @@ struct Request {
     #[serde(default)]
     mcp_servers: Vec<IgnoredAny>,
     container: Option<IgnoredAny>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum Fallbacks {
+    Listed(Vec<Fallback>),
+    /// Any other value may leave the choice of models to the provider.
+    Other(IgnoredAny),
+}
+
+#[derive(Deserialize)]
+struct Fallback {
+    #[serde(default)]
+    model: String,
 }
 
 /// A message, a content block, a block's source or a tool. One type covers them all, because the check needs only these
@@ -71,11 +84,9 @@ pub fn check(body: &[u8], class: &SandboxSettings) -> Result<RequestedModel, Req
     let sanitize =
         |name: &str| truncate(&hangar_domain::scrub::scrub(name), 200).replace(char::is_control, " ");
     let fallbacks = match &request.fallbacks {
-        serde_json::Value::Null => Vec::new(),
-        serde_json::Value::Array(list) => {
-            list.iter().map(|entry| entry["model"].as_str().unwrap_or_default()).collect()
-        }
-        _ => vec!["fallbacks"],
+        None => Vec::new(),
+        Some(Fallbacks::Listed(list)) => list.iter().map(|fallback| &*fallback.model).collect(),
+        Some(Fallbacks::Other(_)) => vec!["fallbacks"],
     };
     let mut models = request
         .tools
@@ -158,6 +169,19 @@ mod tests {
             ],
         });
         check(request.to_string().as_bytes(), &Default::default()).unwrap();
+    }
+
+    #[test]
+    fn a_fallback_must_name_one_allowed_model() {
+        let class = SandboxSettings { allow_models: vec!["a".into()], ..Default::default() };
+        let refusal = |fallbacks: &str| {
+            let request = format!(r#"{{"model": "a", "fallbacks": {fallbacks}}}"#);
+            check(request.as_bytes(), &class).err().map(|error| error.to_string())
+        };
+        assert_eq!(refusal(r#"[{"model": "a"}]"#), None);
+        for fallbacks in [r#"[{"model": "b"}]"#, r#"[{"model": "b", "model": "a"}]"#, r#""default""#] {
+            assert!(refusal(fallbacks).unwrap().contains("allowModels"), "{fallbacks}");
+        }
     }
 
     #[test]

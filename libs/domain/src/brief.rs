@@ -5,6 +5,7 @@ use unicode_normalization::UnicodeNormalization;
 
 use crate::email::Email;
 use crate::outcome::Cause;
+use crate::reason::Reason;
 use crate::text::{is_invisible, truncate};
 
 pub const MAX_PROMPT_BYTES: usize = 128 * 1024;
@@ -40,7 +41,7 @@ impl Brief {
 
     /// Builds a brief for a requester who is not on the roster, such as a forge user.
     pub fn from(asker: &str, prompt: &str) -> Result<Self, Cause> {
-        let too_long = || Cause::new("InvalidPrompt", "the prompt is longer than the limit of 128 KiB");
+        let too_long = || Cause::new(Reason::InvalidPrompt, "the prompt is longer than the limit of 128 KiB");
         if prompt.len() > MAX_PROMPT_BYTES {
             return Err(too_long());
         }
@@ -49,7 +50,7 @@ impl Brief {
             return Err(too_long());
         }
         if request.is_empty() {
-            return Err(Cause::new("InvalidPrompt", "the prompt has no visible text"));
+            return Err(Cause::new(Reason::InvalidPrompt, "the prompt has no visible text"));
         }
         // The brief starts with Hangar's own words, because the CLI runs a prompt that starts with `/` as a command.
         let asker = clean_line(asker);

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+use strum::VariantNames;
 
 use crate::branch::BranchName;
 use crate::commit::CommitId;
@@ -10,8 +11,10 @@ use crate::email::Email;
 use crate::hosts::HostPattern;
 use crate::ids::{CompanionId, DispatchId, ProcessId, SessionId};
 use crate::outcome::{Cause, Usage};
+use crate::reason::Reason;
 use crate::repository::RepositoryUrl;
 use crate::scrub::{scrub, scrub_json};
+use crate::skippable::Extensible;
 
 /// How long the server holds a long poll open before it answers that there is no work.
 pub const CLAIM_WAIT_SECONDS: u64 = 25;
@@ -64,6 +67,15 @@ pub struct Attach {
 pub struct Join {
     /// True if the gateway was reachable and its canary port was not, which shows that the NetworkPolicy is enforced.
     pub isolated: bool,
+}
+
+/// The body of a request to join: a [`Join`], and what the companion can do.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct JoinRequest {
+    #[serde(flatten)]
+    pub join: Join,
+    /// The names of the companion's [abilities](crate::ability). The first release's companions send none.
+    pub abilities: Option<Vec<String>>,
 }
 
 /// The session that a sandbox serves, with its repository and settings. A companion receives this only after the
@@ -184,28 +196,29 @@ impl OutsideChange {
         };
         match self {
             Self::FastForwarded { commit } => {
-                Cause::new("FastForwarded", moved(commit, "the checkout has been fast-forwarded to it"))
+                Cause::new(Reason::FastForwarded, moved(commit, "the checkout has been fast-forwarded to it"))
             }
             Self::AlreadyIncluded { commit } => {
-                Cause::new("AlreadyIncluded", moved(commit, "the checkout already includes it"))
+                Cause::new(Reason::AlreadyIncluded, moved(commit, "the checkout already includes it"))
             }
             Self::Diverged { commit } => Cause::new(
-                "Diverged",
+                Reason::Diverged,
                 moved(
                     commit,
                     "the checkout has diverged from it, and must be merged with it or rebased on it before a push",
                 ),
             ),
             Self::Deleted => Cause::new(
-                "Deleted",
+                Reason::Deleted,
                 "the session's branch was deleted on the forge; new commits will create it again",
             ),
         }
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, utoipa::ToSchema, VariantNames)]
 #[serde(tag = "kind", rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum ConsoleEvent {
     /// A piece of text that the agent is still writing. The `text` event that follows replaces all of these pieces.
     TextDelta {
@@ -234,7 +247,16 @@ pub enum ConsoleEvent {
     },
 }
 
+impl Extensible for ConsoleEvent {
+    fn is_unknown_kind(json: &serde_json::Value) -> bool {
+        json["kind"].as_str().is_some_and(|kind| !Self::KINDS.contains(&kind))
+    }
+}
+
 impl ConsoleEvent {
+    /// The values of `kind` that this build can read.
+    pub const KINDS: &[&str] = Self::VARIANTS;
+
     pub fn scrub(&mut self) {
         match self {
             Self::TextDelta { text }

@@ -1,5 +1,6 @@
 //! Hangar's pure types and rules. Nothing here knows of Kubernetes, Postgres or HTTP.
 
+pub mod ability;
 pub mod api;
 pub mod branch;
 pub mod brief;
@@ -12,9 +13,12 @@ pub mod hosts;
 pub mod ids;
 pub mod markdown;
 pub mod outcome;
+pub mod reason;
 pub mod repository;
 pub mod scrub;
 pub mod secrets;
+mod shorten;
+pub mod skippable;
 pub mod spending;
 pub mod text;
 pub mod token;

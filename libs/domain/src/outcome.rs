@@ -4,6 +4,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use crate::reason::Reason;
+use crate::shorten::truncate;
+
 /// A reason for programs, as on a Kubernetes condition, with a sentence for people.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, ToSchema, thiserror::Error)]
 #[error("{message}")]
@@ -17,9 +20,20 @@ pub struct Cause {
 impl Cause {
     pub const MAX_MESSAGE_BYTES: usize = 4096;
 
-    pub fn new(reason: &str, message: impl ToString) -> Self {
-        let message = crate::text::truncate(&message.to_string(), Self::MAX_MESSAGE_BYTES);
-        Self { reason: reason.to_owned(), message }
+    /// `reason` is a [`Reason`], or the text of a reason that another program gave.
+    pub fn new(reason: impl AsRef<str>, message: impl ToString) -> Self {
+        let message = truncate(&message.to_string(), Self::MAX_MESSAGE_BYTES);
+        Self { reason: reason.as_ref().to_owned(), message }
+    }
+
+    /// The reason as an enum. The field keeps the text, so that an unknown reason is passed on unchanged.
+    pub fn reason(&self) -> Reason {
+        self.reason.parse().unwrap_or(Reason::Unknown)
+    }
+
+    /// The same reason with another message.
+    pub fn with_message(&self, message: impl ToString) -> Self {
+        Self::new(&self.reason, message)
     }
 }
 

@@ -3,31 +3,12 @@
 use unicode_properties::{GeneralCategory, UnicodeEmoji, UnicodeGeneralCategory};
 
 use crate::outcome::Cause;
-
-const ELLIPSIS: &str = "…";
-
-/// Cuts `text` to at most `max_bytes`, and marks the cut.
-pub fn truncate(text: &str, max_bytes: usize) -> String {
-    if text.len() <= max_bytes {
-        return text.to_owned();
-    }
-    let end = text.floor_char_boundary(max_bytes.saturating_sub(ELLIPSIS.len()));
-    format!("{}{ELLIPSIS}", &text[..end])
-}
-
-/// Keeps the last `max_bytes` of `text`, since a failing program prints its error last.
-pub fn tail(text: &str, max_bytes: usize) -> String {
-    if text.len() <= max_bytes {
-        return text.to_owned();
-    }
-    let start = text.ceil_char_boundary(text.len() - max_bytes + ELLIPSIS.len());
-    format!("{ELLIPSIS}{}", &text[start..])
-}
+pub use crate::shorten::{tail, truncate};
 
 /// Parses an optional field, and treats a blank value as absent. A parse error becomes a [`Cause`] with `reason`.
 pub fn optional<T: std::str::FromStr<Err: ToString>>(
     field: &Option<String>,
-    reason: &str,
+    reason: impl AsRef<str>,
 ) -> Result<Option<T>, Cause> {
     let text = field.as_deref().filter(|text| !text.trim().is_empty());
     text.map(str::parse).transpose().map_err(|error| Cause::new(reason, error))
@@ -68,12 +49,5 @@ mod tests {
     fn only_stars_are_special_in_a_pattern() {
         assert!(matches_pattern("tests/a/b.pem", "tests/*.pem") && matches_pattern("keys/a", "**/keys/**"));
         assert!(!matches_pattern("monkeys/a", "**/keys/**") && !matches_pattern("axpem", "a.pem"));
-    }
-
-    #[test]
-    fn cuts_fall_between_characters_and_are_marked() {
-        assert_eq!(truncate("ééééé", 10), "ééééé");
-        assert_eq!(truncate("ééééé", 8), "éé…");
-        assert_eq!(tail("aéééé", 8), "…éé");
     }
 }

@@ -21,15 +21,20 @@ BEGIN
       SELECT dispatch_id, number FROM console_events WHERE at < old_console LIMIT batch) RETURNING 1
   ), cleared_setup_output AS (
     UPDATE sandboxes SET setup_output = NULL
-    WHERE id IN (SELECT id FROM sandboxes WHERE ended_at < old_console AND setup_output IS NOT NULL LIMIT batch)
+    WHERE id IN (SELECT id FROM sandboxes WHERE ended_at < old_console AND setup_output IS NOT NULL LIMIT batch) RETURNING 1
   ), deleted_checkpoints AS (
     DELETE FROM checkpoints WHERE session_id IN (
-      SELECT session_id FROM checkpoints JOIN sessions ON id = session_id WHERE closed_at < old_console LIMIT batch)
+      SELECT session_id FROM checkpoints JOIN sessions ON id = session_id WHERE closed_at < old_console LIMIT batch) RETURNING 1
   ), deleted_room_events AS (
     DELETE FROM room_events WHERE (room_id, number) IN (SELECT room_id, number FROM room_events
       WHERE (kind = 'console' AND at < old_console) OR (kind <> 'console' AND at < old_message) LIMIT batch) RETURNING 1)
-  SELECT jsonb_build_object('messages', (SELECT count(*) FROM deleted_messages), 'dispatch_texts', (SELECT count(*) FROM cleared_dispatches),
-    'console_events', (SELECT count(*) FROM deleted_console_events), 'room_events', (SELECT count(*) FROM deleted_room_events)) INTO swept;
+  SELECT jsonb_build_object(
+    'messages', (SELECT count(*) FROM deleted_messages),
+    'dispatch_texts', (SELECT count(*) FROM cleared_dispatches),
+    'console_events', (SELECT count(*) FROM deleted_console_events),
+    'setup_outputs', (SELECT count(*) FROM cleared_setup_output),
+    'checkpoints', (SELECT count(*) FROM deleted_checkpoints),
+    'room_events', (SELECT count(*) FROM deleted_room_events)) INTO swept;
   INSERT INTO audit_log (action, detail) SELECT 'retention.swept', swept WHERE swept @? '$.* ? (@ > 0)';
   RETURN swept;
 END $$;

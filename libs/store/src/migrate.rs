@@ -7,7 +7,7 @@ use hangar_domain::email::Email;
 use percent_encoding::percent_decode_str;
 use serde::Deserialize;
 use sqlx::migrate::Migrator;
-use sqlx::{AssertSqlSafe, Connection, PgConnection};
+use sqlx::{AssertSqlSafe, Connection, PgConnection, PgTransaction};
 use url::Url;
 
 use crate::{Error, Result, connect, schema};
@@ -45,7 +45,8 @@ pub async fn run(url: &str, services: &ServiceUrls<'_>, roster: &Roster) -> Resu
             .retry(CONNECT_RETRIES)
             .notify(|error, _| tracing::info!("waiting for the database: {error}"))
             .await?;
-        migrate(&mut connection, services, roster).await
+        migrate(&mut connection, services, roster).await?;
+        drop_unused_functions(&mut connection).await
     };
     attempt
         .retry(LOCK_RETRIES)
@@ -56,14 +57,7 @@ pub async fn run(url: &str, services: &ServiceUrls<'_>, roster: &Roster) -> Resu
 
 async fn migrate(connection: &mut PgConnection, services: &ServiceUrls<'_>, roster: &Roster) -> Result<()> {
     check_owner(connection).await?;
-    let mut transaction = connection.begin().await?;
-    sqlx::query("SELECT pg_advisory_xact_lock(hashtext('hangar migrations'))")
-        .execute(&mut *transaction)
-        .await?;
-    sqlx::query("SELECT set_config('lock_timeout', $1, true)")
-        .bind(LOCK_TIMEOUT)
-        .execute(&mut *transaction)
-        .await?;
+    let mut transaction = begin_migration(connection).await?;
     for (role, url) in [
         ("hangar_app", services.app),
         ("hangar_gateway", services.gateway),
@@ -80,6 +74,25 @@ async fn migrate(connection: &mut PgConnection, services: &ServiceUrls<'_>, rost
         .execute(&mut *transaction)
         .await?;
     Ok(transaction.commit().await?)
+}
+
+async fn drop_unused_functions(connection: &mut PgConnection) -> Result<()> {
+    let mut transaction = begin_migration(connection).await?;
+    sqlx::raw_sql(schema::DROP_UNUSED).execute(&mut *transaction).await?;
+    Ok(transaction.commit().await?)
+}
+
+/// Begins a transaction that keeps other migrations out, and that waits only briefly for a table.
+async fn begin_migration(connection: &mut PgConnection) -> Result<PgTransaction<'_>> {
+    let mut transaction = connection.begin().await?;
+    sqlx::query("SELECT pg_advisory_xact_lock(hashtext('hangar migrations'))")
+        .execute(&mut *transaction)
+        .await?;
+    sqlx::query("SELECT set_config('lock_timeout', $1, true)")
+        .bind(LOCK_TIMEOUT)
+        .execute(&mut *transaction)
+        .await?;
+    Ok(transaction)
 }
 
 async fn update_schema(connection: &mut PgConnection) -> Result<()> {

@@ -3,6 +3,7 @@
 use hangar_crds::{SandboxClass, SandboxClassSpec};
 use hangar_domain::companion::SandboxSettings;
 use hangar_domain::outcome::Cause;
+use hangar_domain::reason::Reason;
 use jiff::SignedDuration;
 use serde_json::json;
 use sha2::{Digest, Sha256};
@@ -30,11 +31,11 @@ pub fn find(name: &str, class: Option<&SandboxClass>, install: &Install) -> Resu
         None if name == SandboxClass::DEFAULT => resolve(&SandboxClassSpec::default(), install),
         None => {
             let message = format!("there is no SandboxClass named {name}; waiting for it to be created");
-            return Err(Cause::new("SandboxClassNotFound", message));
+            return Err(Cause::new(Reason::SandboxClassNotFound, message));
         }
     };
     resolved.map_err(|cause| {
-        Cause::new("SandboxClassNotReady", format!("the SandboxClass {name} is not ready: {cause}"))
+        Cause::new(Reason::SandboxClassNotReady, format!("the SandboxClass {name} is not ready: {cause}"))
     })
 }
 
@@ -47,13 +48,19 @@ pub fn resolve(class: &SandboxClassSpec, install: &Install) -> Result<ResolvedCl
     if let Some((name, _)) =
         env.iter().find(|(name, _)| name.starts_with("HANGAR_") || RESERVED_ENV.contains(&&**name))
     {
-        return Err(Cause::new("ReservedEnv", format!("env may not set {name}, which Hangar sets itself")));
+        return Err(Cause::new(
+            Reason::ReservedEnv,
+            format!("env may not set {name}, which Hangar sets itself"),
+        ));
     }
     let seconds = |field: &str, own, default, least: u64| {
         let typed = text(own, default).unwrap_or_default();
         let length = typed.parse().ok().map(|length: SignedDuration| length.unsigned_abs().as_secs());
         length.filter(|seconds| *seconds >= least).ok_or_else(|| {
-            Cause::new("InvalidDuration", format!("{field} {typed:?} is not a length of time such as 1h30m"))
+            Cause::new(
+                Reason::InvalidDuration,
+                format!("{field} {typed:?} is not a length of time such as 1h30m"),
+            )
         })
     };
     let hosts = defaults.allow_hosts.iter().chain(&class.allow_hosts).map(|host| host.parse());
@@ -63,7 +70,9 @@ pub fn resolve(class: &SandboxClassSpec, install: &Install) -> Result<ResolvedCl
     let settings = SandboxSettings {
         allow_models: names(class.allow_models, defaults.allow_models),
         allow_provider_tools: names(class.allow_provider_tools, defaults.allow_provider_tools),
-        allow_hosts: hosts.collect::<Result<_, _>>().map_err(|error| Cause::new("InvalidHost", error))?,
+        allow_hosts: hosts
+            .collect::<Result<_, _>>()
+            .map_err(|error| Cause::new(Reason::InvalidHost, error))?,
         public_url: install.public_url.clone(),
         model: text(class.model, defaults.model),
         env: env.into_iter().collect(),

@@ -2,6 +2,7 @@
 
 use hangar_crds::ConfigurationStatus;
 use hangar_domain::outcome::Cause;
+use hangar_domain::reason::Reason;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 
@@ -54,6 +55,6 @@ pub fn configuration_status(
     let conditions =
         Conditions { previous: previous.map_or(&[], |status| &status.conditions), generation, now };
     let ready = Some(readiness.is_ok());
-    let cause = readiness.map_or_else(|cause| cause, |message| Cause::new("Valid", message));
+    let cause = readiness.map_or_else(|cause| cause, |message| Cause::new(Reason::Valid, message));
     ConfigurationStatus { conditions: vec![conditions.make(READY, ready, &cause)] }
 }

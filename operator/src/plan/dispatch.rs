@@ -6,6 +6,7 @@ use hangar_crds::{Dispatch, DispatchStatus, Repository, Session, SessionStatus};
 use hangar_domain::brief::Brief;
 use hangar_domain::ids::{DispatchId, SessionId};
 use hangar_domain::outcome::{Cause, DispatchPhase, SessionPhase};
+use hangar_domain::reason::Reason;
 use hangar_domain::text::{optional, truncate};
 use hangar_store::operator::{DispatchRow, NewDispatch, NewJob};
 use jiff::Timestamp;
@@ -71,7 +72,7 @@ pub fn plan(observed: &Observed<'_>) -> DispatchPlan {
         None if dispatch.spec.cancel => report(
             observed,
             DispatchPhase::Cancelled,
-            &Cause::new("Cancelled", "cancelled before it started"),
+            &Cause::new(Reason::Cancelled, "cancelled before it started"),
         ),
         None => {
             unregistered(observed).unwrap_or_else(|cause| report(observed, DispatchPhase::Refused, &cause))
@@ -82,7 +83,7 @@ pub fn plan(observed: &Observed<'_>) -> DispatchPlan {
 /// Plans for a new Dispatch that has no database row. `Err` says why it is refused.
 fn unregistered(observed: &Observed<'_>) -> Result<DispatchPlan, Cause> {
     let spec = &observed.dispatch.spec;
-    let person = optional(&spec.person, "InvalidPerson")?;
+    let person = optional(&spec.person, Reason::InvalidPerson)?;
     let brief = Brief::compose(person.as_ref(), spec.prompt.as_deref().unwrap_or_default())?;
     if let Some(refusal) = observed.refusal {
         return Err(refusal.clone());
@@ -97,14 +98,14 @@ fn unregistered(observed: &Observed<'_>) -> Result<DispatchPlan, Cause> {
     };
     let Some(session) = observed.session else {
         return wait(Cause::new(
-            "SessionNotFound",
+            Reason::SessionNotFound,
             format!("there is no Session named {name}; waiting for it to be created"),
         ));
     };
     let status = session.status.clone().unwrap_or_default();
     if status.phase == SessionPhase::Refused {
         return Err(Cause::new(
-            "SessionRefused",
+            Reason::SessionRefused,
             format!("the Session {name} was refused: {}", session_ready_message(session)),
         ));
     }
@@ -145,18 +146,18 @@ fn waiting(session: Option<&Session>) -> Cause {
     };
     match session.filter(|session| !is_ready(session)) {
         Some(session) => Cause::new(
-            "SessionNotReady",
+            Reason::SessionNotReady,
             format!("waiting for its Session: {}", session_ready_message(session)),
         ),
-        None => Cause::new("Queued", "waiting for its turn"),
+        None => Cause::new(Reason::Queued, "waiting for its turn"),
     }
 }
 
 fn progress(observed: &Observed<'_>, row: &DispatchRow) -> Cause {
     match row.phase {
         DispatchPhase::Queued => observed.sandbox.map_or_else(|| waiting(observed.session), job::waiting),
-        _ if row.cancel_requested => Cause::new("Cancelling", "stopping the agent and saving its work"),
-        _ => Cause::new("Running", "the agent is working on it"),
+        _ if row.cancel_requested => Cause::new(Reason::Cancelling, "stopping the agent and saving its work"),
+        _ => Cause::new(Reason::Running, "the agent is working on it"),
     }
 }
 
@@ -171,7 +172,7 @@ fn report(observed: &Observed<'_>, phase: DispatchPhase, cause: &Cause) -> Dispa
     // A finished mirror's message is redacted, because it can quote the agent and a room's content must stay out of
     // etcd.
     let is_mirror = dispatch.spec.request.is_some();
-    let redacted = Cause::new(&cause.reason, "asked on the web, where the details are");
+    let redacted = cause.with_message("asked on the web, where the details are");
     let cause = if is_mirror && row.is_some() && phase.is_final() { &redacted } else { cause };
     let status = DispatchStatus {
         phase,
@@ -287,7 +288,7 @@ mod tests {
         assert_eq!(with(json!({"phase": "Running"})), "cancel");
         assert_eq!(with(json!({"phase": "Running", "cancel_requested": true})), "Running: Cancelling");
         assert_eq!(
-            with(json!({"phase": "Succeeded", "cause": Cause::new("Succeeded", "")})),
+            with(json!({"phase": "Succeeded", "cause": Cause::new(Reason::Succeeded, "")})),
             "Succeeded: Succeeded"
         );
     }

@@ -4,6 +4,7 @@ use hangar_crds::{Dispatch, DispatchSpec, Session, SessionSpec, SessionStatus};
 use hangar_domain::brief::Brief;
 use hangar_domain::email::Email;
 use hangar_domain::outcome::{Cause, SessionPhase};
+use hangar_domain::reason::Reason;
 use hangar_domain::text::optional;
 use hangar_store::operator::NewJob;
 
@@ -14,7 +15,7 @@ pub fn request(spec: &DispatchSpec, person: Option<Email>, brief: Brief) -> Resu
     Ok(NewJob {
         repository,
         person,
-        branch: optional(&spec.branch, "InvalidBranch")?,
+        branch: optional(&spec.branch, Reason::InvalidBranch)?,
         take_branch: spec.take_branch,
         brief,
     })
@@ -33,6 +34,6 @@ pub fn waiting(sandbox: &SessionStatus) -> Cause {
         Some(ready) if matches!(sandbox.phase, SessionPhase::Pending | SessionPhase::Starting) => {
             Cause::new(&ready.reason, &ready.message)
         }
-        _ => Cause::new("Queued", "waiting for its sandbox"),
+        _ => Cause::new(Reason::Queued, "waiting for its sandbox"),
     }
 }

@@ -16,6 +16,7 @@ pub mod session;
 use std::time::Duration;
 
 use hangar_domain::outcome::Cause;
+use hangar_domain::reason::Reason;
 
 /// How often to recheck a resource that is changing. Database notifications and Kubernetes watches normally trigger a
 /// reconcile sooner, so this is a fallback in case one is lost.
@@ -34,7 +35,7 @@ pub enum Plan<Step, Status> {
 /// The cause reported for a resource that should have a database row but has none.
 fn row_lost() -> Cause {
     Cause::new(
-        "RecordLost",
+        Reason::RecordLost,
         "the database no longer knows this resource, as after a restore; it will not run again",
     )
 }

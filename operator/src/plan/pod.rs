@@ -6,6 +6,7 @@ use std::net::IpAddr;
 use hangar_crds::{Dispatch, SandboxClass, SandboxClassSpec, Session};
 use hangar_domain::ids::SandboxId;
 use hangar_domain::outcome::Cause;
+use hangar_domain::reason::Reason;
 use hangar_domain::token::CompanionToken;
 use k8s_openapi::api::core::v1::{Pod, Secret};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
@@ -205,7 +206,7 @@ pub fn refusal(pod: &Pod, message: &str) -> Cause {
     // The pod's name differs on each attempt. Removing it from the message keeps the status from changing on every
     // retry.
     let why = message.replace(&format!(" \"{}\"", pod.name_any()), "");
-    let reason = if why.contains("exceeded quota") { "QuotaExceeded" } else { "PodRefused" };
+    let reason = if why.contains("exceeded quota") { Reason::QuotaExceeded } else { Reason::PodRefused };
     Cause::new(reason, format!("Kubernetes refused the sandbox's pod: {why}"))
 }
 

@@ -1,6 +1,7 @@
 //! Turns a sandbox pod's status into a readable reason for why it ended or cannot start.
 
 use hangar_domain::outcome::Cause;
+use hangar_domain::reason::Reason;
 use hangar_domain::text::tail;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::{ContainerState, Pod};
@@ -20,11 +21,12 @@ fn container_state(pod: &Pod) -> Option<&ContainerState> {
 
 /// Returns why the sandbox's pod has ended, or `None` if it has not.
 pub fn termination_cause(pod: Option<&Pod>, now: Timestamp) -> Option<Cause> {
-    let deleted = || Cause::new("PodDeleted", "the sandbox's pod was deleted");
+    let deleted = || Cause::new(Reason::PodDeleted, "the sandbox's pod was deleted");
     let Some(pod) = pod else { return Some(deleted()) };
     let status = pod.status.clone().unwrap_or_default();
     let exit = container_state(pod).and_then(|state| state.terminated.as_ref());
-    let evicted = |why: &str| Cause::new("Evicted", format!("the sandbox's pod was evicted: {}", why.trim()));
+    let evicted =
+        |why: &str| Cause::new(Reason::Evicted, format!("the sandbox's pod was evicted: {}", why.trim()));
     if let Some(grace_end) = &pod.metadata.deletion_timestamp {
         let disruption =
             status.conditions.iter().flatten().find(|c| c.type_ == "DisruptionTarget" && c.status == "True");
@@ -42,13 +44,13 @@ pub fn termination_cause(pod: Option<&Pod>, now: Timestamp) -> Option<Cause> {
     // Some runtimes report an out-of-memory kill only as exit code 137 (SIGKILL).
     Some(if exit.reason.as_deref() == Some("OOMKilled") || exit.exit_code == 137 {
         Cause::new(
-            "OutOfMemory",
+            Reason::OutOfMemory,
             "the sandbox was killed, most likely for lack of memory; raise its SandboxClass's limit",
         )
     } else {
         let log = tail(exit.message.as_deref().unwrap_or_default().trim(), 2048);
         Cause::new(
-            "CompanionExited",
+            Reason::CompanionExited,
             format!("the sandbox's companion exited with code {}: {log}", exit.exit_code),
         )
     })
@@ -56,7 +58,7 @@ pub fn termination_cause(pod: Option<&Pod>, now: Timestamp) -> Option<Cause> {
 
 /// Explains why a sandbox did not start within `limit`, with the reason from Kubernetes if there is one.
 pub fn start_timeout_cause(pod: Option<&Pod>, limit: SignedDuration) -> Cause {
-    let late = || Cause::new("StartTimeout", format!("the sandbox was not ready within {limit:#}"));
+    let late = || Cause::new(Reason::StartTimeout, format!("the sandbox was not ready within {limit:#}"));
     pod.and_then(start_blocker).unwrap_or_else(late)
 }
 
@@ -65,17 +67,18 @@ pub fn start_blocker(pod: &Pod) -> Option<Cause> {
     let mut conditions = pod.status.as_ref()?.conditions.iter().flatten();
     if let Some(unscheduled) = conditions.find(|c| c.type_ == "PodScheduled" && c.status == "False") {
         let why = unscheduled.message.as_deref().unwrap_or_default();
-        return Some(Cause::new("Unschedulable", format!("no node can take the sandbox's pod: {why}")));
+        return Some(Cause::new(Reason::Unschedulable, format!("no node can take the sandbox's pod: {why}")));
     }
     let waiting = container_state(pod)?.waiting.as_ref()?;
     let why = waiting.message.as_deref().unwrap_or_default();
     match waiting.reason.as_deref()? {
         "ContainerCreating" | "PodInitializing" => None,
         reason if reason.contains("Image") => {
-            Some(Cause::new("ImageUnavailable", format!("the sandbox's image cannot be pulled: {why}")))
+            Some(Cause::new(Reason::ImageUnavailable, format!("the sandbox's image cannot be pulled: {why}")))
         }
-        reason => {
-            Some(Cause::new("ContainerNotStarted", format!("the sandbox cannot start ({reason}): {why}")))
-        }
+        reason => Some(Cause::new(
+            Reason::ContainerNotStarted,
+            format!("the sandbox cannot start ({reason}): {why}"),
+        )),
     }
 }

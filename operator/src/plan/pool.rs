@@ -5,6 +5,7 @@ use std::time::Duration;
 use hangar_crds::{ConfigurationStatus, SandboxClass};
 use hangar_domain::ids::SandboxId;
 use hangar_domain::outcome::Cause;
+use hangar_domain::reason::Reason;
 use hangar_store::operator::{Pool, SandboxRow};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
@@ -71,14 +72,14 @@ pub fn plan(observed: &Observed<'_>) -> Plan<Step, ConfigurationStatus> {
     let checked = pool.waiting.iter().filter(|sandbox| sandbox.isolation.is_some()).count();
     let count = format!("{checked} of {asked} warm sandboxes are waiting");
     if checked == asked {
-        return Plan::Report(status(observed, Some((true, Cause::new("Filled", count)))), LONG_RECHECK);
+        return Plan::Report(status(observed, Some((true, Cause::new(Reason::Filled, count)))), LONG_RECHECK);
     }
     let cause = match blocker.cloned().or_else(|| observed.pods.iter().find_map(pod_health::start_blocker)) {
-        Some(cause) => Cause::new(&cause.reason, format!("{count}; {cause}")),
+        Some(cause) => cause.with_message(format!("{count}; {cause}")),
         None if checked == wanted => {
-            Cause::new("AtCapacity", format!("{count}; the install has no room for more"))
+            Cause::new(Reason::AtCapacity, format!("{count}; the install has no room for more"))
         }
-        None => Cause::new("Filling", count),
+        None => Cause::new(Reason::Filling, count),
     };
     Plan::Report(
         status(observed, Some((false, cause))),
@@ -87,7 +88,7 @@ pub fn plan(observed: &Observed<'_>) -> Plan<Step, ConfigurationStatus> {
 }
 
 pub fn retired() -> Cause {
-    Cause::new("Retired", "its pool no longer needs it")
+    Cause::new(Reason::Retired, "its pool no longer needs it")
 }
 
 /// Returns why a waiting sandbox has failed, if it has.
@@ -183,7 +184,7 @@ mod tests {
             outcome(one(), waiting(json!({"isolation": null, "age_seconds": 900})), &["pod"]),
             "end: StartTimeout"
         );
-        let failed = |age| json!({"failure": {"cause": Cause::new("ImageUnfit", ""), "recipe": recipe(), "age_seconds": age}});
+        let failed = |age| json!({"failure": {"cause": Cause::new(Reason::ImageUnfit, ""), "recipe": recipe(), "age_seconds": age}});
         assert_eq!(
             [outcome(one(), failed(59), &[]), outcome(one(), failed(60), &[])],
             ["ImageUnfit", "start"]

@@ -4,6 +4,7 @@ use hangar_crds::{Access, CustomBranches, Forge, Mode, Repository, SecretScan, T
 use hangar_domain::branch::HEADS;
 use hangar_domain::credential::{CredentialError, Credentials};
 use hangar_domain::outcome::Cause;
+use hangar_domain::reason::Reason;
 use hangar_store::gateway::ScanPolicy;
 use hangar_store::operator::{AccessList, RepositoryRow};
 use kube::ResourceExt;
@@ -13,11 +14,11 @@ use super::conditions::{READY, find};
 /// Validates the Repository and returns its database row. `Err` says why it is invalid.
 pub fn validate(repository: &Repository, credentials: &Credentials) -> Result<RepositoryRow, Cause> {
     let spec = &repository.spec;
-    let url = spec.url.parse().map_err(|error| Cause::new("InvalidUrl", error))?;
+    let url = spec.url.parse().map_err(|error| Cause::new(Reason::InvalidUrl, error))?;
     let credential = spec.credential.trim();
     let found = credentials.for_url(credential, &url).map_err(|error| match error {
-        CredentialError::Unknown(_) => Cause::new("CredentialNotFound", error),
-        CredentialError::OutOfScope { .. } => Cause::new("CredentialOutOfScope", error),
+        CredentialError::Unknown(_) => Cause::new(Reason::CredentialNotFound, error),
+        CredentialError::OutOfScope { .. } => Cause::new(Reason::CredentialOutOfScope, error),
     })?;
     let direct = spec.mode == Mode::Direct;
     if direct != found.direct {
@@ -26,9 +27,12 @@ pub fn validate(repository: &Repository, credentials: &Credentials) -> Result<Re
         } else {
             "is given to sandboxes in direct mode, so gateway mode cannot rely on it"
         };
-        return Err(Cause::new("CredentialModeMismatch", format!("the credential {credential:?} {why}")));
+        return Err(Cause::new(
+            Reason::CredentialModeMismatch,
+            format!("the credential {credential:?} {why}"),
+        ));
     } else if spec.issues.is_some() && spec.forge == Forge::Plain {
-        return Err(Cause::new("InvalidForge", "issues takes forge: GitHub or forge: Gitea"));
+        return Err(Cause::new(Reason::InvalidForge, "issues takes forge: GitHub or forge: Gitea"));
     }
     let script = |text: &Option<String>| {
         text.as_ref().filter(|text| !text.trim().is_empty()).map(|text| text.replace("\r\n", "\n"))
@@ -45,7 +49,10 @@ pub fn validate(repository: &Repository, credentials: &Credentials) -> Result<Re
         name: repository.name_any(),
         url,
         credential: credential.to_owned(),
-        default_branch: spec.default_branch.parse().map_err(|error| Cause::new("InvalidBranch", error))?,
+        default_branch: spec
+            .default_branch
+            .parse()
+            .map_err(|error| Cause::new(Reason::InvalidBranch, error))?,
         protected_branches: spec
             .protected_branches
             .iter()
@@ -86,7 +93,7 @@ fn pattern(text: &str) -> Result<String, Cause> {
     match hangar_domain::branch::BranchName::exact(&pattern.replace(['*', '?'], "x")) {
         Ok(_) if !pattern.contains(['{', '}']) => Ok(pattern),
         _ => Err(Cause::new(
-            "InvalidPattern",
+            Reason::InvalidPattern,
             format!("{text:?} in protectedBranches is not a branch's name with * or ? in it"),
         )),
     }
@@ -103,7 +110,7 @@ fn folder(text: &str) -> Result<String, Cause> {
         || parts.concat().contains(['*', '?', '\\', '\n'])
     {
         return Err(Cause::new(
-            "InvalidPattern",
+            Reason::InvalidPattern,
             format!("{text:?} in sparsePaths is not a folder in the repository"),
         ));
     }
@@ -114,7 +121,7 @@ fn folder(text: &str) -> Result<String, Cause> {
 pub fn usable<'a>(name: &str, repository: Option<&'a Repository>) -> Result<&'a Repository, Cause> {
     let repository = repository.ok_or_else(|| {
         Cause::new(
-            "RepositoryNotFound",
+            Reason::RepositoryNotFound,
             format!("there is no Repository named {name}; waiting for it to be created"),
         )
     })?;
@@ -124,7 +131,7 @@ pub fn usable<'a>(name: &str, repository: Option<&'a Repository>) -> Result<&'a 
         Some(ready) => &ready.message,
         None => "it is being checked",
     };
-    Err(Cause::new("RepositoryNotReady", format!("the Repository {name} is not ready: {why}")))
+    Err(Cause::new(Reason::RepositoryNotReady, format!("the Repository {name} is not ready: {why}")))
 }
 
 #[cfg(test)]

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use hangar_domain::ids::SandboxId;
 use hangar_domain::outcome::Cause;
+use hangar_domain::reason::Reason;
 use hangar_domain::token::CompanionToken;
 use hangar_store::Decision;
 use hangar_store::operator::{Destination, NewSandbox, SandboxRow};
@@ -65,7 +66,7 @@ impl Operator {
             && let Err(error) = self.secrets.create(&PostParams::default(), &pod::secret(&pod, token)).await
         {
             let cause =
-                Cause::new("SecretRefused", format!("the sandbox's Secret could not be made: {error}"));
+                Cause::new(Reason::SecretRefused, format!("the sandbox's Secret could not be made: {error}"));
             self.store.end_sandbox(id, &cause).await?;
         }
         Ok(Ok(()))
@@ -85,6 +86,6 @@ pub async fn service_addresses(install: &crate::config::Install) -> Result<[(Str
 async fn address_of(url: &Url) -> Result<(String, IpAddr), Cause> {
     let host = url.host_str().unwrap_or_default();
     let address = tokio::net::lookup_host((host, 0)).await.ok().and_then(|mut found| found.next());
-    let unresolved = || Cause::new("ServiceNotFound", format!("the operator cannot resolve {host}"));
+    let unresolved = || Cause::new(Reason::ServiceNotFound, format!("the operator cannot resolve {host}"));
     Ok((host.to_owned(), address.ok_or_else(unresolved)?.ip()))
 }

@@ -2,6 +2,7 @@
 
 use hangar_crds::{ConfigurationStatus, DispatchStatus, SessionStatus};
 use hangar_domain::outcome::{DispatchPhase, SessionPhase};
+use hangar_domain::reason::Reason;
 use hangar_domain::text::truncate;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::ResourceExt;
@@ -40,7 +41,9 @@ impl Status for SessionStatus {
     fn is_warning(&self) -> bool {
         match self.phase {
             SessionPhase::Pending | SessionPhase::Refused | SessionPhase::Failed => true,
-            SessionPhase::Starting => self.conditions.first().is_some_and(|ready| ready.reason != "Starting"),
+            SessionPhase::Starting => {
+                self.conditions.first().is_some_and(|ready| ready.reason != Reason::Starting.as_ref())
+            }
             _ => false,
         }
     }

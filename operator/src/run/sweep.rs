@@ -3,6 +3,7 @@
 
 use hangar_domain::ids::SessionId;
 use hangar_domain::outcome::Cause;
+use hangar_domain::reason::Reason;
 use hangar_store::operator::{Registered, ResourceKey};
 use kube::ResourceExt;
 
@@ -17,7 +18,7 @@ pub async fn once(operator: &Operator) -> Result<(), Error> {
             operator,
             &operator.sessions,
             &session,
-            Cause::new("SessionDeleted", "the Session was deleted"),
+            Cause::new(Reason::SessionDeleted, "the Session was deleted"),
         )
         .await?;
     }
@@ -26,7 +27,7 @@ pub async fn once(operator: &Operator) -> Result<(), Error> {
             operator,
             &operator.dispatches,
             &job,
-            Cause::new("Cancelled", "its Dispatch was deleted"),
+            Cause::new(Reason::Cancelled, "its Dispatch was deleted"),
         )
         .await?;
     }

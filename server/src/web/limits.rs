@@ -3,6 +3,7 @@
 use hangar_domain::brief::clean_line;
 use hangar_domain::email::Email;
 use hangar_domain::outcome::Cause;
+use hangar_domain::reason::Reason;
 use hangar_store::app::Person;
 
 use super::Web;
@@ -34,7 +35,7 @@ async fn count(person: &Person, what: &str, limit: u32) -> Result<(), Problem> {
 }
 
 /// Checks a name's length and cleans it into one line. Returns `None` if it has no visible text.
-pub fn optional_name(text: &str, reason: &str) -> Result<Option<String>, Cause> {
+pub fn optional_name(text: &str, reason: Reason) -> Result<Option<String>, Cause> {
     if text.chars().count() > MAX_NAME_CHARACTERS {
         return Err(Cause::new(reason, "a name or a title may have at most 200 characters"));
     }
@@ -42,8 +43,8 @@ pub fn optional_name(text: &str, reason: &str) -> Result<Option<String>, Cause> 
 }
 
 pub fn name(text: &str) -> Result<String, Cause> {
-    optional_name(text, "InvalidName")?
-        .ok_or_else(|| Cause::new("InvalidName", "the name has no visible text"))
+    optional_name(text, Reason::InvalidName)?
+        .ok_or_else(|| Cause::new(Reason::InvalidName, "the name has no visible text"))
 }
 
 /// Normalises a Repository's or a companion's name for a lookup. NUL is replaced, because Postgres rejects it in

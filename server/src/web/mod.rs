@@ -16,6 +16,7 @@ use axum::extract::DefaultBodyLimit;
 use axum::http::HeaderValue;
 use axum::middleware::{from_fn_with_state, map_response};
 use axum::response::{IntoResponse, Response};
+use hangar_domain::reason::Reason;
 use hangar_service::Service;
 use hangar_store::app::AppStore;
 use tower_http::csrf::CsrfLayer;
@@ -43,14 +44,15 @@ pub struct Web {
 }
 
 pub fn routes(web: Web) -> Router {
-    let cross_site = |_| Problem::new("CrossSite", "another site may not send this request").into_response();
+    let cross_site =
+        |_| Problem::new(Reason::CrossSite, "another site may not send this request").into_response();
     let Web { store, wakeups, service, .. } = web.clone();
     pages::route_table()
         .into_iter()
         .fold(api::routes(), |router, (path, page)| router.route(path, page))
-        .fallback(async || Problem::new("NotFound", "there is nothing at this address"))
+        .fallback(async || Problem::new(Reason::NotFound, "there is nothing at this address"))
         .method_not_allowed_fallback(async || {
-            Problem::new("MethodNotAllowed", "this route takes another method")
+            Problem::new(Reason::MethodNotAllowed, "this route takes another method")
         })
         .layer(from_fn_with_state(web.clone(), pages::render_error_pages))
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))

@@ -10,6 +10,7 @@ use axum::response::sse::{Event, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
 use hangar_domain::api::{Presence, Room, RoomEvent};
 use hangar_domain::ids::{RoomId, StreamId};
+use hangar_domain::reason::Reason;
 use hangar_store::app::Person;
 use serde::Deserialize;
 use tokio::sync::mpsc;
@@ -51,7 +52,7 @@ pub fn open(
     let header = headers.get("last-event-id").filter(|id| !id.is_empty());
     let header = header.map(|id| String::from_utf8_lossy(id.as_bytes()).parse()).transpose();
     let header =
-        header.map_err(|_| Problem::new("InvalidRequest", "Last-Event-ID is not an event's number"))?;
+        header.map_err(|_| Problem::new(Reason::InvalidRequest, "Last-Event-ID is not an event's number"))?;
     // Ignore a number past the room's last event: the client got it before the database was restored from a backup.
     let after = header.or(resume.after).filter(|number| *number <= room.last_event);
 

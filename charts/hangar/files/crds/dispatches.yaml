@@ -48,54 +48,60 @@ spec:
         description: One request to the agent. It runs at most once, and deleting it cancels it.
         properties:
           spec:
-            description: What is asked, of which session, and by whom.
+            description: The prompt, the session or repository to run it in, and the person who asks.
             properties:
               branch:
-                description: A job's branch. If absent, a new one under `hangar/job/`.
+                description: >-
+                  The branch that a job works on. If absent, the job gets a new branch under
+                  `hangar/job/`.
                 maxLength: 255
                 nullable: true
                 type: string
               cancel:
                 default: false
-                description: >-
-                  Stops the dispatch. A turn's work so far is committed and pushed, and a job's
-                  is not.
+                description: |-
+                  Set to true to stop the dispatch. A cancelled turn's work so far is committed and pushed. A cancelled job's
+                  work is not.
                 type: boolean
               person:
-                description: The email address of whoever asks. They become the author of the turn's commits.
+                description: >-
+                  The email address of the person who makes the request. That person is the
+                  author of the turn's commits.
                 maxLength: 320
                 nullable: true
                 type: string
               prompt:
-                description: The request, up to 128 KiB.
+                description: The request to the agent, up to 128 KiB.
                 maxLength: 131072
                 minLength: 1
                 nullable: true
                 type: string
               repository:
-                description: The Repository of a job, which is a dispatch with no session.
+                description: |-
+                  The name of the Repository on which to run this dispatch as a job. A job has no session, so set either this
+                  field or `session`.
                 maxLength: 253
                 nullable: true
                 pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                 type: string
               request:
                 description: >-
-                  Set by the operator, and by no one else, on a resource that mirrors a request
-                  made on the web.
+                  The id of the web request that this resource mirrors. Only the operator may set
+                  this field.
                 maxLength: 36
                 nullable: true
                 type: string
               session:
                 description: |-
-                  The Session in which this is a turn. The dispatch waits until it exists. Turns run one at a time,
-                  in the order in which they were created.
+                  The name of the Session in which to run this dispatch as a turn. The dispatch waits until that Session exists.
+                  A session's turns run one at a time, in the order in which they were created.
                 maxLength: 253
                 nullable: true
                 pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                 type: string
               takeBranch:
                 default: false
-                description: "For admins: give a job its branch although it is someone else's."
+                description: "For admins: lets a job use `branch` even if that branch belongs to someone else."
                 type: boolean
             type: object
             x-kubernetes-validations:
@@ -136,22 +142,24 @@ spec:
                 has(self.request) == has(oldSelf.request) && (!has(self.request) ||
                 self.request == oldSelf.request)
           status:
-            description: What Hangar has observed.
+            description: The state of the dispatch, as Hangar last observed it.
             nullable: true
             properties:
               branch:
-                description: The branch that it works on.
+                description: The branch that the dispatch works on.
                 nullable: true
                 type: string
               commit:
                 description: >-
-                  The branch's tip on the forge when the turn ended. Absent if nothing has been
-                  pushed yet.
+                  The commit at the tip of the branch on the forge when the turn ended. Absent if
+                  nothing has been pushed yet.
                 nullable: true
                 type: string
               conditions:
                 default: []
-                description: "`Complete` turns true at any end. Its message says how it ended, or what it waits for."
+                description: |-
+                  `Complete` becomes true when the dispatch ends, whether or not it succeeded. Its message says how the dispatch
+                  ended, or what it is waiting for.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -202,7 +210,7 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               finishedAt:
-                description: When it reached a final phase.
+                description: When the dispatch reached a final phase.
                 format: date-time
                 nullable: true
                 type: string
@@ -211,19 +219,19 @@ spec:
                 nullable: true
                 type: string
               mode:
-                description: "`Direct` if its sandbox holds the forge's token."
+                description: "`Direct` if the Repository is in direct mode, in which the sandbox holds the forge's token. Otherwise absent."
                 nullable: true
                 type: string
               order:
-                description: >-
-                  Its place among dispatches created in the same second, kept while it waits for
-                  its session.
+                description: |-
+                  Orders dispatches that were created in the same second. Set only while the dispatch is waiting to be recorded
+                  in the database, for example until its Session exists.
                 format: int64
                 nullable: true
                 type: integer
               outsideChange:
                 description: |-
-                  What happened to the branch outside Hangar before this turn: `FastForwarded`, `AlreadyIncluded`,
+                  How the branch was changed outside Hangar before this turn. The reason is `FastForwarded`, `AlreadyIncluded`,
                   `Diverged` or `Deleted`.
                 nullable: true
                 properties:
@@ -239,7 +247,7 @@ spec:
                 type: object
               phase:
                 default: Queued
-                description: Every phase but `Queued` and `Running` is final.
+                description: The dispatch's progress. Every phase except `Queued` and `Running` is final.
                 enum:
                 - Queued
                 - Running
@@ -249,22 +257,22 @@ spec:
                 - Refused
                 type: string
               pullRequest:
-                description: The address of its branch's pull request.
+                description: The URL of the branch's pull request.
                 nullable: true
                 type: string
               reply:
-                description: The agent's answer, cut at 16 KiB. Absent for a request made on the web.
+                description: The agent's answer, truncated to 16 KiB. Absent for a request made on the web.
                 nullable: true
                 type: string
               startedAt:
-                description: When a sandbox claimed it.
+                description: When a sandbox claimed the dispatch and began to run it.
                 format: date-time
                 nullable: true
                 type: string
               usage:
-                description: >-
-                  What the turn used, as the gateway metered it. Where it did not, as the CLI
-                  reports it.
+                description: |-
+                  The turn's token usage and cost, as metered by the gateway. If the gateway did not meter the turn, these are
+                  the figures that the Claude Code CLI reported.
                 nullable: true
                 properties:
                   cacheCreationInputTokens:
@@ -276,10 +284,10 @@ spec:
                     format: int64
                     type: integer
                   costUsd:
-                    description: In US dollars, as a decimal.
+                    description: The cost in US dollars, as a decimal string.
                     type: string
                   inputTokens:
-                    description: Tokens sent, apart from those read from or written to the prompt cache.
+                    description: Input tokens, excluding those read from or written to the prompt cache.
                     format: int64
                     type: integer
                   outputTokens:

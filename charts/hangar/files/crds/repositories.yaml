@@ -41,19 +41,19 @@ spec:
             properties:
               access:
                 description: |-
-                  The people and groups who may use the repository and see its sessions, admins no more than others.
-                  If absent, the whole roster.
+                  The people and groups who may use the repository and see its sessions. Admins are not exempt from this list.
+                  If absent, everyone on the roster has access.
                 nullable: true
                 properties:
                   groups:
                     default: []
-                    description: Groups at the identity provider, spelt as it spells them.
+                    description: The groups that have access, spelt exactly as the identity provider spells them.
                     items:
                       type: string
                     type: array
                   people:
                     default: []
-                    description: Email addresses.
+                    description: The email addresses of the people who have access.
                     items:
                       pattern: ^\s*[^@<>\s]+@[^@<>\s]+\s*$
                       type: string
@@ -61,54 +61,60 @@ spec:
                 type: object
               alsoRead:
                 default: []
-                description: Other Repositories that its sandboxes may fetch, such as submodules.
+                description: >-
+                  The names of other Repositories that this repository's sandboxes may fetch,
+                  such as its submodules.
                 items:
                   type: string
                 maxItems: 256
                 type: array
               budget:
-                description: Limits on its spending, in place of those in the chart's `model.budgets`.
+                description: Spending limits for this repository. They override the chart's `model.budgets`.
                 nullable: true
                 properties:
                   perDay:
-                    description: US dollars for all work on the repository in one day, in UTC.
+                    description: The spending limit for all work on the repository in one UTC day, in US dollars.
                     format: double
                     minimum: 1.0e-6
                     nullable: true
                     type: number
                   perDispatch:
-                    description: US dollars for one dispatch.
+                    description: The spending limit for one dispatch, in US dollars.
                     format: double
                     minimum: 1.0e-6
                     nullable: true
                     type: number
                 type: object
               check:
-                description: A bash command that a job must pass. Sessions do not run it.
+                description: A bash command that must succeed for a job to succeed. Sessions do not run it.
                 maxLength: 65536
                 nullable: true
                 type: string
               checkTries:
                 default: 3
-                description: How many tries a job's agent gets to pass `check`, the first among them.
+                description: How many attempts a job's agent gets to pass `check`, including the first.
                 format: uint8
                 maximum: 10.0
                 minimum: 1.0
                 type: integer
               cloneFilter:
-                description: "Makes the clone a partial one, which fetches the rest on use: `blob:none`, `blob:limit=1m` or `tree:0`."
+                description: |-
+                  A filter for a partial clone, which fetches the omitted objects on demand: `blob:none`, `blob:limit=1m` or
+                  `tree:0`.
                 maxLength: 32
                 nullable: true
                 pattern: ^(blob:none|blob:limit=[0-9]+[kmgKMG]?|tree:[0-9]+)$
                 type: string
               credential:
-                description: A name from the chart's `credentials` value, whose `urlPrefix` must cover `url`.
+                description: >-
+                  The name of an entry in the chart's `credentials` value. `url` must be at or
+                  under that entry's `urlPrefix`.
                 maxLength: 63
                 minLength: 1
                 type: string
               customBranches:
                 default: Admins
-                description: Who may name a session's branch.
+                description: Who may choose a session's branch name instead of getting a generated one.
                 enum:
                 - Admins
                 - Members
@@ -121,7 +127,9 @@ spec:
                 type: string
               forge:
                 default: Plain
-                description: Which forge serves the repository. `Plain` has no pull requests and no issues.
+                description: >-
+                  The kind of forge that hosts the repository. `Plain` is any git server, without
+                  pull requests or issues.
                 enum:
                 - GitHub
                 - Gitea
@@ -129,13 +137,13 @@ spec:
                 type: string
               issues:
                 description: >-
-                  Lets people with write access start jobs from the forge's issues. It takes a
-                  webhook.
+                  Lets people with write access to the repository start jobs from issues on the
+                  forge. Requires a webhook.
                 nullable: true
                 properties:
                   label:
                     default: hangar
-                    description: Adding this label to an issue starts a job, as a mention of @claude does.
+                    description: Adding this label to an issue starts a job. Mentioning @claude also starts one.
                     maxLength: 255
                     minLength: 1
                     type: string
@@ -143,8 +151,9 @@ spec:
               mode:
                 default: Gateway
                 description: |-
-                  In `Direct` mode sandboxes hold the forge's token, and no rule of Hangar's binds their pushes. It takes a
-                  credential that the chart's values mark as `direct`.
+                  How sandboxes reach the forge. In `Gateway` mode the gateway holds the forge's token and checks every push. In
+                  `Direct` mode sandboxes hold the token, and Hangar enforces no rules on their pushes. `Direct` requires a
+                  credential that is marked `direct` in the chart's values.
                 enum:
                 - Gateway
                 - Direct
@@ -152,8 +161,8 @@ spec:
               protectedBranches:
                 default: []
                 description: |-
-                  Other branches that no sandbox may push to. `*` matches any run of characters, slashes too, and
-                  `?` any one. Letter case is ignored.
+                  Patterns for other branches that no sandbox may push to. `*` matches any sequence of characters, including
+                  slashes, and `?` matches any one character. Matching ignores case.
                 items:
                   type: string
                 maxItems: 256
@@ -161,20 +170,20 @@ spec:
               sandboxClass:
                 default: default
                 description: |-
-                  The SandboxClass of its sessions. If no SandboxClass is named `default`, that name means the
-                  chart's `sandbox` values.
+                  The name of the SandboxClass for this repository's sandboxes. If no SandboxClass named `default` exists,
+                  `default` means the chart's `sandbox.defaults`.
                 maxLength: 253
                 pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                 type: string
               secretScan:
-                description: How the gateway looks for secrets in its pushes.
+                description: Settings for the gateway's scan for secrets in pushes to this repository.
                 nullable: true
                 properties:
                   allowPaths:
                     default: []
                     description: |-
-                      Files and folders that may hold what looks like a secret, such as `tests/fixtures` or `*.example`. `*` also
-                      matches slashes.
+                      Files and folders that may contain text that looks like a secret, such as `tests/fixtures` or `*.example`. `*`
+                      also matches slashes.
                     items:
                       maxLength: 1024
                       type: string
@@ -183,8 +192,8 @@ spec:
                   tooLarge:
                     default: Refuse
                     description: >-
-                      What becomes of a push that is too large to scan. One that is allowed is
-                      audited.
+                      Whether to refuse or allow a push that is too large to scan. An allowed push is
+                      recorded in the audit log.
                     enum:
                     - Refuse
                     - Allow
@@ -199,14 +208,18 @@ spec:
                 type: string
               sparsePaths:
                 default: []
-                description: Folders to check out, besides the files at the top. If absent, all.
+                description: |-
+                  The folders to include in a sparse checkout, in addition to the top-level files. If absent, everything is
+                  checked out.
                 items:
                   maxLength: 1024
                   type: string
                 maxItems: 256
                 type: array
               url:
-                description: The HTTPS or HTTP address to clone from, with no user name or password in it.
+                description: >-
+                  The HTTPS or HTTP URL to clone from. It must not contain a user name or a
+                  password.
                 maxLength: 2048
                 minLength: 1
                 type: string
@@ -218,14 +231,14 @@ spec:
             - message: url cannot be changed; create another Repository
               rule: has(self.url) == has(oldSelf.url) && (!has(self.url) || self.url == oldSelf.url)
           status:
-            description: The status of a resource that is only configuration.
+            description: The status of a Repository or a SandboxClass.
             nullable: true
             properties:
               conditions:
                 default: []
                 description: |-
-                  `Ready` is true once Hangar can use the resource, and says why if it cannot. A SandboxClass that asks for
-                  warm sandboxes also has `Warm`, which is true while they are all waiting.
+                  `Ready` is true once Hangar can use the resource. Otherwise its message says what is wrong. A SandboxClass
+                  that sets `warm` also has the condition `Warm`, which is true while its pool of warm sandboxes is full.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API

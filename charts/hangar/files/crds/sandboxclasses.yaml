@@ -41,23 +41,24 @@ spec:
         properties:
           spec:
             description: |-
-              How sandboxes are run. A field left out takes the chart's `sandbox` value. Changes apply to new
-              sandboxes.
+              How sandboxes are run. An omitted field takes its value from the chart's `sandbox.defaults`. Changes apply only to
+              new sandboxes.
             properties:
               allowHosts:
                 default: []
                 description: |-
-                  Hosts that a sandbox may reach through the gateway, besides the chart's: `example.org` or `*.example.org`, on
-                  ports 80 and 443, or either with `:PORT`. The agent can send them whatever it can read.
+                  Hosts that a sandbox may reach through the gateway, in addition to those in the chart's `sandbox.defaults`.
+                  `example.org` or `*.example.org` allows ports 80 and 443. Add `:PORT` to either form to name the port. The
+                  agent can send these hosts anything that it can read.
                 items:
                   type: string
                 maxItems: 256
                 type: array
               allowModels:
                 default: []
-                description: >-
-                  The models that a sandbox may ask for, such as `claude-sonnet-*`. If neither
-                  this nor the chart has any, all.
+                description: |-
+                  The models that a sandbox may request, such as `claude-sonnet-*`. A non-empty list replaces the one in the
+                  chart's `sandbox.defaults`. If both are empty, every model is allowed.
                 items:
                   type: string
                 maxItems: 256
@@ -65,16 +66,17 @@ spec:
               allowProviderTools:
                 default: []
                 description: |-
-                  What may run at the provider, past the network policy: a tool such as `web_search` or `web_fetch`, or
-                  `mcp_servers`, `container` or `url_sources`. It takes the place of the chart's list.
+                  The features that a request may run at the model provider, where the network policy does not apply: a tool
+                  such as `web_search` or `web_fetch`, or `mcp_servers`, `container` or `url_sources`. A non-empty list replaces
+                  the one in the chart's `sandbox.defaults`.
                 items:
                   type: string
                 maxItems: 256
                 type: array
               diskSize:
                 description: |-
-                  Room for the checkout, the home folder and /tmp together, such as `20Gi`. It is reserved on the node,
-                  and a sandbox that uses more is evicted.
+                  The total disk space for the checkout, the home folder and /tmp, such as `20Gi`. The space is reserved on the
+                  node, and a sandbox that uses more is evicted.
                 maxLength: 32
                 nullable: true
                 pattern: ^[0-9]+(\.[0-9]+)?[MGT]i?$
@@ -87,21 +89,21 @@ spec:
                 type: string
               env:
                 default: []
-                description: >-
-                  Literal values for `setup` and the agent, added to the chart's. The agent can
-                  read them.
+                description: |-
+                  Environment variables for the Repository's `setup` command and the agent, in addition to those in the chart's
+                  `sandbox.defaults`. The values are literal, and the agent can read them.
                 items:
                   properties:
                     name:
-                      description: >-
-                        Names that start with `HANGAR_`, and those that point the CLI at the gateway,
-                        are refused.
+                      description: |-
+                        The variable's name. Hangar refuses names that it sets itself: `HOME`, those that start with `HANGAR_`, and
+                        those that point the Claude Code CLI at the gateway.
                       maxLength: 256
                       pattern: ^[A-Za-z_][A-Za-z0-9_]*$
                       type: string
                     value:
                       default: ""
-                      description: "Used as it stands: `$(NAME)` is not expanded."
+                      description: The variable's literal value. `$(NAME)` is not expanded.
                       maxLength: 65536
                       type: string
                   required:
@@ -110,19 +112,23 @@ spec:
                 maxItems: 256
                 type: array
               idleTimeout:
-                description: How long a session may idle before it gives up its pod. `0s` is for ever.
+                description: >-
+                  How long a session may be idle before it is suspended and its pod is deleted.
+                  `0s` turns the timeout off.
                 maxLength: 32
                 nullable: true
                 pattern: ^([0-9]{1,6}[hms])+$
                 type: string
               image:
                 description: |-
-                  The sandbox's image: any with glibc, bash and git. Hangar adds the companion and the CLI, and runs
-                  them as user 1000 with a read-only root.
+                  The sandbox's container image. Any image with glibc, bash and git works. Hangar adds its companion program and
+                  the Claude Code CLI, and runs them as user 1000 with a read-only root filesystem.
                 nullable: true
                 type: string
               model:
-                description: The model that the CLI asks for. If absent, the CLI's own default.
+                description: >-
+                  The model that the Claude Code CLI requests. If absent, the CLI uses its own
+                  default.
                 nullable: true
                 type: string
               nodeSelector:
@@ -132,7 +138,7 @@ spec:
                 nullable: true
                 type: object
               resources:
-                description: The sandbox's CPU and memory.
+                description: The sandbox's CPU and memory requests and limits.
                 nullable: true
                 properties:
                   limits:
@@ -143,7 +149,7 @@ spec:
                         This allows you to have, for example, a JSON field that can accept a name or number.
                       x-kubernetes-int-or-string: true
                     default: {}
-                    description: What the sandbox may not exceed.
+                    description: The resource limits that the sandbox may not exceed.
                     type: object
                   requests:
                     additionalProperties:
@@ -153,15 +159,17 @@ spec:
                         This allows you to have, for example, a JSON field that can accept a name or number.
                       x-kubernetes-int-or-string: true
                     default: {}
-                    description: What the scheduler reserves, as for any container.
+                    description: The resources that the scheduler reserves for the sandbox, as for any container.
                     type: object
                 type: object
               runtimeClassName:
-                description: A stronger runtime, such as gVisor or Kata.
+                description: >-
+                  The RuntimeClass for the sandbox's pod. Use it for stronger isolation, such as
+                  gVisor or Kata.
                 nullable: true
                 type: string
               setupTimeout:
-                description: How long a Repository's `setup` may run.
+                description: How long a Repository's `setup` command may run.
                 maxLength: 32
                 nullable: true
                 pattern: ^([0-9]{1,6}[hms])+$
@@ -207,7 +215,9 @@ spec:
                 nullable: true
                 type: array
               warm:
-                description: How many started sandboxes to keep waiting. Each is given to one session, once.
+                description: |-
+                  How many sandboxes to start in advance and keep waiting for sessions. Each is given to one session and never
+                  reused.
                 format: uint16
                 maximum: 1000.0
                 minimum: 0.0
@@ -215,14 +225,14 @@ spec:
                 type: integer
             type: object
           status:
-            description: The status of a resource that is only configuration.
+            description: The status of a Repository or a SandboxClass.
             nullable: true
             properties:
               conditions:
                 default: []
                 description: |-
-                  `Ready` is true once Hangar can use the resource, and says why if it cannot. A SandboxClass that asks for
-                  warm sandboxes also has `Warm`, which is true while they are all waiting.
+                  `Ready` is true once Hangar can use the resource. Otherwise its message says what is wrong. A SandboxClass
+                  that sets `warm` also has the condition `Warm`, which is true while its pool of warm sandboxes is full.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API

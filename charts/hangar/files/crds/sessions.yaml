@@ -46,53 +46,61 @@ spec:
           closes it.
         properties:
           spec:
-            description: What the session works on, and for whom.
+            description: >-
+              The repository and branch that the session works on, and the person it belongs
+              to.
             properties:
               baseBranch:
-                description: Where a new branch starts. If absent, the Repository's default branch.
+                description: >-
+                  The branch that a new branch is created from. Defaults to the Repository's
+                  default branch.
                 maxLength: 255
                 nullable: true
                 type: string
               branch:
-                description: The branch to start or continue. If absent, a new one under `hangar/session/`.
+                description: >-
+                  The branch to create or continue. If absent, the session gets a new branch
+                  under `hangar/session/`.
                 maxLength: 255
                 nullable: true
                 type: string
               companion:
                 description: |-
-                  Runs the session with no sandbox, on the machine of this companion: the person's own, or one that
-                  allows them.
+                  The name of a companion on a developer's own machine. The session runs on that machine, with no sandbox. The
+                  companion must belong to `person`, or its owner must have allowed `person` to use it.
                 maxLength: 253
                 nullable: true
                 type: string
               person:
-                description: >-
-                  The email address of someone on the roster. If absent, the session and its
-                  branches are nobody's.
+                description: |-
+                  The email address of the session's owner, who must be on the roster. If absent, the session and its branches
+                  have no owner.
                 maxLength: 320
                 nullable: true
                 type: string
               repository:
-                description: The name of a Repository. The session waits until it exists.
+                description: >-
+                  The name of the Repository to work on. The session waits until that Repository
+                  exists.
                 maxLength: 253
                 pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                 type: string
               request:
                 description: >-
-                  Set by the operator, and by no one else, on a resource that mirrors a request
-                  made on the web.
+                  The id of the web request that this resource mirrors. Only the operator may set
+                  this field.
                 maxLength: 36
                 nullable: true
                 type: string
               suspend:
                 default: false
-                description: >-
-                  Give up the pod whenever there is no work, and keep the branch and the
-                  conversation.
+                description: |-
+                  If true, the session's pod is deleted whenever the session has no work. The branch and the conversation are
+                  kept.
                 type: boolean
               takeBranch:
                 default: false
-                description: "For admins: use the branch although someone else's sandbox created, pushed to or holds it."
+                description: "For admins: lets the session use `branch` even if someone else's sandbox created it, pushed to it or holds it."
                 type: boolean
             required:
             - repository
@@ -127,7 +135,7 @@ spec:
                 has(self.request) == has(oldSelf.request) && (!has(self.request) ||
                 self.request == oldSelf.request)
           status:
-            description: What Hangar has observed.
+            description: The state of the session, as Hangar last observed it.
             nullable: true
             properties:
               branch:
@@ -137,8 +145,8 @@ spec:
               conditions:
                 default: []
                 description: |-
-                  `Admitted`: it holds its branch. `Isolated`: its sandbox passed the network check. `Ready`: its
-                  sandbox takes dispatches.
+                  `Admitted` is true while the session holds its branch. `Isolated` is true if its sandbox passed the network
+                  isolation check. `Ready` is true while its sandbox accepts dispatches.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -193,13 +201,13 @@ spec:
                 nullable: true
                 type: string
               mode:
-                description: "`Direct` if its sandbox holds the forge's token."
+                description: "`Direct` if the Repository is in direct mode, in which the sandbox holds the forge's token. Otherwise absent."
                 nullable: true
                 type: string
               outsideChange:
                 description: |-
-                  What happened to the branch outside Hangar before the latest turn: `FastForwarded`, `AlreadyIncluded`,
-                  `Diverged` or `Deleted`.
+                  How the branch was changed outside Hangar before the latest turn. The reason is `FastForwarded`,
+                  `AlreadyIncluded`, `Diverged` or `Deleted`.
                 nullable: true
                 properties:
                   message:
@@ -225,15 +233,17 @@ spec:
                 - Failed
                 type: string
               pod:
-                description: The sandbox's pod, while there is one.
+                description: The name of the sandbox's pod, while the session has one.
                 nullable: true
                 type: string
               pullRequest:
-                description: The address of its branch's pull request.
+                description: The URL of the branch's pull request.
                 nullable: true
                 type: string
               url:
-                description: The session's room, if the chart's `server.publicUrl` is set.
+                description: >-
+                  The URL of the session's room. Present only if the chart's `server.publicUrl`
+                  is set.
                 nullable: true
                 type: string
             type: object

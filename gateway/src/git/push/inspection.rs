@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
+use backon::{ExponentialBuilder, Retryable};
 use gix_hash::ObjectId;
 use hangar_domain::ids::PushId;
 
@@ -16,8 +17,9 @@ use crate::tallies::Guard;
 /// The maximum number of a push's commits, and separately of its objects with secrets, that the gateway asks the forge
 /// about. A commit beyond this limit is not recorded as the session's own.
 const MAX_QUERIED_OBJECTS: usize = 10_000;
-/// The delay after each failed attempt to ask the forge which objects it has.
-const QUERY_RETRY_DELAYS_MS: [u64; 3] = [200, 1500, 0];
+/// The retries of a request that asks the forge which objects it has. The pusher waits through them.
+const QUERY_RETRIES: ExponentialBuilder =
+    ExponentialBuilder::new().with_min_delay(Duration::from_millis(200)).with_factor(7.5).with_max_times(2);
 /// How many findings a refusal's message lists.
 const MAX_LISTED_FINDINGS: usize = 3;
 
@@ -89,14 +91,11 @@ impl Inspection<'_> {
 
     /// Asks the forge which of `ids` it has, with retries. Returns `None` if every attempt fails.
     async fn known_objects(&self, ids: &[ObjectId]) -> Option<HashSet<ObjectId>> {
-        for pause in QUERY_RETRY_DELAYS_MS {
-            match self.admitted.forge.known_objects(ids).await {
-                Ok(known) => return Some(known),
-                Err(error) => tracing::warn!("cannot tell what is new in a push: {error}"),
-            }
-            tokio::time::sleep(Duration::from_millis(pause)).await;
-        }
-        None
+        let query = || async {
+            let known = self.admitted.forge.known_objects(ids).await;
+            known.inspect_err(|error| tracing::warn!("cannot tell what is new in a push: {error}"))
+        };
+        query.retry(QUERY_RETRIES).await.ok()
     }
 
     /// Refuses a force push or a deletion that would make a commit unreachable, unless this session pushed that commit.

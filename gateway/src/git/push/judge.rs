@@ -3,6 +3,7 @@
 use gix_hash::ObjectId;
 use hangar_domain::branch::{BranchName, HEADS};
 use hangar_domain::outcome::Cause;
+use hangar_domain::reason::Reason;
 use hangar_store::gateway::{Intent, Outcome, PushCommand, UpdateKind};
 
 use crate::git::wire::commands::Command;
@@ -18,15 +19,15 @@ pub fn read_intent(command: &Command) -> PushCommand {
 }
 
 fn intent(command: &Command) -> Result<Intent, Cause> {
-    let name =
-        str::from_utf8(&command.name).map_err(|_| Cause::new("InvalidBranch", "the name is not UTF-8"))?;
+    let name = str::from_utf8(&command.name)
+        .map_err(|_| Cause::new(Reason::InvalidBranch, "the name is not UTF-8"))?;
     let name = name.strip_prefix(HEADS).ok_or_else(|| {
-        Cause::new("NotABranch", "a sandbox may push only branches, not tags or other refs")
+        Cause::new(Reason::NotABranch, "a sandbox may push only branches, not tags or other refs")
     })?;
-    let branch = BranchName::exact(name).map_err(|error| Cause::new("InvalidBranch", error))?;
+    let branch = BranchName::exact(name).map_err(|error| Cause::new(Reason::InvalidBranch, error))?;
     let kind = match (command.old.is_null(), command.new.is_null()) {
         // If both ids are zero, a forge would delete the branch regardless of where it points.
-        (true, true) => return Err(Cause::new("NothingToDelete", "there is no such branch to delete")),
+        (true, true) => return Err(Cause::new(Reason::NothingToDelete, "there is no such branch to delete")),
         (false, true) => UpdateKind::Delete,
         (true, false) => UpdateKind::Create,
         (false, false) => UpdateKind::Update,

@@ -2,11 +2,14 @@
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use strum::VariantNames;
 use utoipa::{IntoParams, ToSchema};
 
 use super::{ConsoleEntry, Dispatch, Session, Setup};
+use crate::companion::ConsoleEvent;
 use crate::ids::{DispatchId, MessageId, RoomId};
 use crate::outcome::DispatchPhase;
+use crate::skippable::Extensible;
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Room {
@@ -94,8 +97,9 @@ pub struct Presence {
 }
 
 /// A change in a room. It carries the state of the changed object when the event is read, not when it happened.
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Deserialize, VariantNames)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum RoomEvent {
     Message(Message),
     Reactions(Message),
@@ -103,6 +107,14 @@ pub enum RoomEvent {
     Console(ConsoleEntry),
     Setup(Setup),
     Room(Room),
+}
+
+impl Extensible for RoomEvent {
+    fn is_unknown_kind(json: &serde_json::Value) -> bool {
+        let kind = json.as_object().and_then(|fields| fields.keys().next());
+        kind.is_some_and(|kind| !Self::VARIANTS.contains(&kind.as_str()))
+            || ConsoleEvent::is_unknown_kind(&json["console"]["event"])
+    }
 }
 
 #[derive(Debug, Default, Deserialize, IntoParams)]

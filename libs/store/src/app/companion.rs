@@ -1,8 +1,8 @@
 //! The queries behind the companion API. Each identifies the calling companion by the hash of its token.
 
 use hangar_domain::companion::{
-    Assignment, Attach, EventBatch, EventReceipt, Finish, Grant, Hello, Join, OutsideChange, SandboxSettings,
-    Sessions, Turn, Welcome,
+    Assignment, Attach, ConsoleEvent, EventBatch, EventReceipt, Finish, Grant, Hello, Join, JoinRequest,
+    OutsideChange, SandboxSettings, Sessions, Turn, Welcome,
 };
 use hangar_domain::ids::DispatchId;
 use hangar_domain::outcome::Cause;
@@ -80,11 +80,20 @@ impl AppStore {
         Ok(())
     }
 
-    /// Records the result of the sandbox's isolation check and returns its assignment, or `None` while the sandbox
-    /// waits in a warm pool.
+    /// Joins as a companion that declares no abilities. See [`Self::join_declaring`].
     pub async fn join(&self, token: &TokenHash, join: Join) -> Result<Decision<Option<Assignment>>> {
-        let query = query_scalar::<_, Json<_>>("SELECT companion_join($1, $2)");
-        Ok(query.bind(token.as_bytes()).bind(join.isolated).fetch_one(&self.pool).await?.0)
+        self.join_declaring(token, &JoinRequest { join, abilities: None }).await
+    }
+
+    /// Records the companion's abilities and the result of its isolation check. Returns its assignment, or `None` while
+    /// the sandbox waits in a warm pool.
+    pub async fn join_declaring(
+        &self,
+        token: &TokenHash,
+        request: &JoinRequest,
+    ) -> Result<Decision<Option<Assignment>>> {
+        let query = query_scalar::<_, Json<_>>("SELECT companion_join($1, $2, $3)").bind(token.as_bytes());
+        Ok(query.bind(request.join.isolated).bind(&request.abilities).fetch_one(&self.pool).await?.0)
     }
 
     /// Checks again, after the clone, that no other person's sandbox has written to the session's base branch. A
@@ -112,11 +121,23 @@ impl AppStore {
         dispatch: DispatchId,
         batch: &EventBatch,
     ) -> Result<Decision<EventReceipt>> {
+        let events: Vec<_> = batch.events.iter().cloned().map(Some).collect();
+        self.add_events_with_gaps(token, dispatch, batch.first_number, &events).await
+    }
+
+    /// Stores console events under consecutive numbers. A `None` uses up its number and stores nothing.
+    pub async fn add_events_with_gaps(
+        &self,
+        token: &TokenHash,
+        dispatch: DispatchId,
+        first_number: u32,
+        events: &[Option<ConsoleEvent>],
+    ) -> Result<Decision<EventReceipt>> {
         let query = query_scalar::<_, Json<_>>("SELECT companion_add_events($1, $2, $3, $4)")
             .bind(token.as_bytes())
             .bind(dispatch.0)
-            .bind(i64::from(batch.first_number))
-            .bind(storable(&batch.events));
+            .bind(i64::from(first_number))
+            .bind(storable(&events));
         Ok(query.fetch_one(&self.pool).await?.0)
     }
 

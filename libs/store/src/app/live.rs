@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use hangar_domain::api::{Presence, RoomEvent};
 use hangar_domain::ids::{RoomId, StreamId};
-use serde::Deserialize;
+use hangar_domain::skippable::Skippable;
+use serde::{Deserialize, Deserializer};
 use sqlx::query_scalar;
 
 use super::Person;
@@ -13,13 +14,22 @@ use crate::Result;
 /// One batch of a room's events, and who is in the room.
 #[derive(Deserialize)]
 pub struct News {
-    /// Each event with its number. The event is `None` if retention has deleted what it was about.
+    /// Each event with its number. The event is `None` if retention has deleted what it was about, or if it is
+    /// of a kind that this build does not know.
+    #[serde(deserialize_with = "skip_unknown_kinds")]
     pub events: Vec<(i64, Option<RoomEvent>)>,
     /// True if there are more events after this batch.
     pub more: bool,
     pub presence: Presence,
     /// The indexes into `others`, in ascending order, of the people who would have read exactly the same batch.
     pub also_for: Vec<usize>,
+}
+
+fn skip_unknown_kinds<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> std::result::Result<Vec<(i64, Option<RoomEvent>)>, D::Error> {
+    let events = Vec::<(i64, Option<Skippable<RoomEvent>>)>::deserialize(deserializer)?;
+    Ok(events.into_iter().map(|(number, event)| (number, event.and_then(|event| event.0))).collect())
 }
 
 /// Reads one batch as [`News`]. A `room` event holds the reader's own role and unread count, so a batch that has one is

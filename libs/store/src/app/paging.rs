@@ -2,6 +2,7 @@
 
 use hangar_domain::api::{Page, Paging};
 use hangar_domain::outcome::Cause;
+use hangar_domain::reason::Reason;
 use serde::de::DeserializeOwned;
 use sqlx::{Encode, Postgres, QueryBuilder, Type};
 
@@ -87,7 +88,7 @@ impl Select {
 }
 
 pub(super) fn invalid(message: &str) -> Cause {
-    Cause::new("InvalidRequest", message)
+    Cause::new(Reason::InvalidRequest, message)
 }
 
 pub(super) fn limit(paging: &Paging) -> Decision<i64> {

@@ -87,7 +87,8 @@ impl Person {
     /// false if there is no such room.
     pub async fn mark_read(&self, room: RoomId, number: i64) -> Result<bool> {
         let upsert = query_scalar(
-            "INSERT INTO read_marks AS m SELECT id, current_person(), least($2, last_event) FROM rooms WHERE id = $1
+            "INSERT INTO read_marks AS m (room_id, person_id, number)
+             SELECT id, current_person(), least($2, last_event) FROM rooms WHERE id = $1
              ON CONFLICT (person_id, room_id) DO UPDATE SET number = greatest(m.number, excluded.number)
              RETURNING true",
         );

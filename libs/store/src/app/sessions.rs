@@ -3,6 +3,7 @@
 use hangar_domain::api::{ConsoleEntry, Dispatch, Page, Paging, Repository, Session, Setup};
 use hangar_domain::branch::BranchName;
 use hangar_domain::brief::Brief;
+use hangar_domain::companion::ConsoleEvent;
 use hangar_domain::ids::{DispatchId, MessageId, RoomId, SessionId};
 use sqlx::query_scalar;
 use sqlx::types::Json;
@@ -18,6 +19,11 @@ pub struct SessionRequest {
     pub take_branch: bool,
     pub title: Option<String>,
     pub companion: Option<String>,
+}
+
+/// Leaves out the kinds of event that a newer server has stored and this build cannot read.
+fn known_console_events() -> Select {
+    Select::from("console_events").and("event->>'kind' = ANY (?)", Some(ConsoleEvent::KINDS))
 }
 
 impl Person {
@@ -109,7 +115,7 @@ impl Person {
         dispatch: DispatchId,
         paging: &Paging,
     ) -> Result<Decision<Page<ConsoleEntry>>> {
-        let select = Select::from("console_events").and("dispatch_id = ?", Some(dispatch.0));
+        let select = known_console_events().and("dispatch_id = ?", Some(dispatch.0));
         self.page(select, Order::Ascending("number"), paging).await
     }
 
@@ -119,7 +125,7 @@ impl Person {
         dispatch: DispatchId,
         paging: &Paging,
     ) -> Result<Decision<Page<ConsoleEntry>>> {
-        let select = Select::from("console_events").and(
+        let select = known_console_events().and(
             "dispatch_id = ? AND (event->>'kind' <> 'text_delta' OR number > (SELECT coalesce(max(number), -1)
              FROM console_events WHERE dispatch_id = ? AND event->>'kind' = 'text'))",
             Some(dispatch.0),

@@ -11,6 +11,9 @@ use sqlx::{AssertSqlSafe, SqlSafeStr};
 
 const VERSIONS: &str = include_str!("../../schema-versions.txt");
 
+/// Drops the functions that [`script`] no longer defines. It runs in a transaction of its own, afterwards.
+pub(crate) const DROP_UNUSED: &str = include_str!("drop_unused.sql");
+
 macro_rules! topics {
     ($($name:literal),* $(,)?) => {
         &[$(($name, include_str!(concat!("../../schema/", $name, ".sql")))),*]

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use hangar_domain::ability::Ability;
+use hangar_domain::reason::Reason;
 use regex::Regex;
 use sha2::{Digest, Sha256};
 
@@ -65,5 +67,44 @@ fn code_is_in_the_topics_and_tables_are_in_the_migrations() {
     let tables = Regex::new(r"(?im)^(CREATE|ALTER|DROP) (UNLOGGED |UNIQUE )?(TABLE|INDEX)\b").unwrap();
     for (name, text) in TOPICS {
         assert_eq!(tables.find(text), None, "move this from {name}.sql to a new migration");
+    }
+}
+
+#[test]
+fn every_reason_in_the_schema_is_in_the_enum() {
+    // A reason can reach `cause` through a variable, so this takes every literal that is written in CamelCase.
+    let other_words = ["Ok", "Err", "Pending", "Ready", "Failed", "Refused", "Plain"];
+    let (sql, literal) = (without_comments(&script()), Regex::new("'((?:[A-Z]+[a-z]+)+)'").unwrap());
+    let words: BTreeSet<_> =
+        literal.captures_iter(&sql).map(|found| found.get(1).unwrap().as_str()).collect();
+    assert!(words.contains("BranchHeld") && words.contains("BranchPushedByAnother"), "{words:?}");
+    let unknown: Vec<_> =
+        words.iter().filter(|word| word.parse::<Reason>().is_err() && !other_words.contains(word)).collect();
+    assert!(unknown.is_empty(), "add {unknown:?} to libs/domain/src/reason.rs");
+}
+
+#[test]
+fn every_ability_that_work_can_need_is_one_that_this_companion_declares() {
+    let sql = script();
+    let rules = sql.split_once("FUNCTION needed_abilities").unwrap().1.split_once("END $$").unwrap().0;
+    let needed: Vec<_> = Regex::new(r"\('([a-z-]+)',")
+        .unwrap()
+        .captures_iter(rules)
+        .map(|found| found[1].to_owned())
+        .collect();
+    assert_eq!(needed, Ability::names());
+}
+
+#[test]
+fn every_insert_names_its_columns() {
+    // An insert without names breaks when a column is added, and a whole row skips the new column's default.
+    let unnamed = Regex::new(r"(?i)INSERT INTO \w+( AS \w+)?\s+(VALUES|SELECT|WITH|TABLE)\b").unwrap();
+    let whole_row = Regex::new(r"(?i)INSERT INTO \w+( AS \w+)?\s*\([^)]*\)\s*SELECT\s+[\w.()]*\*").unwrap();
+    assert!(unnamed.is_match("INSERT INTO sessions SELECT s.*"));
+    assert!(
+        whole_row.is_match("INSERT INTO people (id) SELECT * FROM jsonb_populate_record(NULL::people, p)")
+    );
+    for (name, text) in TOPICS {
+        assert_eq!(unnamed.find(text).or(whole_row.find(text)), None, "name the columns in {name}.sql");
     }
 }

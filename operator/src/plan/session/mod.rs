@@ -8,6 +8,7 @@ mod tests;
 use hangar_crds::{Repository, SandboxClass, Session, SessionSpec, SessionStatus};
 use hangar_domain::ids::{SandboxId, SessionId};
 use hangar_domain::outcome::{Cause, SessionPhase};
+use hangar_domain::reason::Reason;
 use hangar_domain::repository::RepositoryUrl;
 use hangar_domain::text::optional;
 use hangar_store::operator::{CompanionRow, NewSession, SandboxRow, SessionRow, SessionState};
@@ -113,21 +114,21 @@ fn unregistered(observed: &Observed<'_>) -> SessionPlan {
 fn request(spec: &SessionSpec) -> Result<NewSession, Cause> {
     Ok(NewSession {
         repository: spec.repository.clone(),
-        person: optional(&spec.person, "InvalidPerson")?,
-        branch: optional(&spec.branch, "InvalidBranch")?,
-        base_branch: optional(&spec.base_branch, "InvalidBranch")?,
+        person: optional(&spec.person, Reason::InvalidPerson)?,
+        branch: optional(&spec.branch, Reason::InvalidBranch)?,
+        base_branch: optional(&spec.base_branch, Reason::InvalidBranch)?,
         take_branch: spec.take_branch,
         companion: spec.companion.as_ref().map(|name| name.trim().to_ascii_lowercase()),
     })
 }
 
 fn suspended() -> Cause {
-    Cause::new("Suspended", "spec.suspend is set, so it has a sandbox only while it has work")
+    Cause::new(Reason::Suspended, "spec.suspend is set, so it has a sandbox only while it has work")
 }
 
 fn offline(companion: &CompanionRow) -> Cause {
     Cause::new(
-        "CompanionOffline",
+        Reason::CompanionOffline,
         format!("the companion {} is not connected; start it on its machine", companion.name),
     )
 }
@@ -140,8 +141,8 @@ fn without_sandbox(observed: &Observed<'_>, row: &SessionRow) -> SessionPlan {
         return report_trouble(observed, SessionPhase::Pending, &offline(companion));
     }
     if row.queued_seconds.is_none() {
-        match ended.filter(|cause| cause.reason != "Suspended") {
-            Some(cause) if cause.reason == "IdleTimeout" => {
+        match ended.filter(|cause| cause.reason() != Reason::Suspended) {
+            Some(cause) if matches!(cause.reason(), Reason::IdleTimeout | Reason::SandboxOutdated) => {
                 return report(observed, SessionPhase::Suspended, cause);
             }
             Some(cause) => return report(observed, SessionPhase::Failed, cause),
@@ -153,7 +154,7 @@ fn without_sandbox(observed: &Observed<'_>, row: &SessionRow) -> SessionPlan {
     }
     if let Some(companion) = &row.companion {
         let message = format!("the companion {} is waiting for a dispatch", companion.name);
-        return report(observed, SessionPhase::Ready, &Cause::new("Idle", message));
+        return report(observed, SessionPhase::Ready, &Cause::new(Reason::Idle, message));
     }
     launch(observed, row)
         .map_or_else(|cause| report_trouble(observed, SessionPhase::Pending, &cause), Plan::Do)
@@ -165,10 +166,13 @@ fn launch(observed: &Observed<'_>, row: &SessionRow) -> Result<Step, Cause> {
     let spec = &repository::usable(name, observed.repository)?.spec;
     if !spec.url.parse().is_ok_and(|url: RepositoryUrl| url.identity() == row.repository_identity) {
         let message = format!("the Repository {name} no longer points at {}", row.repository_identity);
-        return Err(Cause::new("RepositoryChanged", message));
+        return Err(Cause::new(Reason::RepositoryChanged, message));
     }
     if row.awaits_push {
-        return Err(Cause::new("PushInFlight", "waiting for a push by the branch's last holder to end"));
+        return Err(Cause::new(
+            Reason::PushInFlight,
+            "waiting for a push by the branch's last holder to end",
+        ));
     }
     if let Some(cause) = observed.pod_refusal {
         return Err(cause.clone());

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use hangar_domain::outcome::{Cause, SessionPhase};
+use hangar_domain::reason::Reason;
 use hangar_store::operator::{SandboxRow, SessionRow};
 use jiff::SignedDuration;
 use k8s_openapi::api::core::v1::Pod;
@@ -39,7 +40,7 @@ pub fn plan(
     } else if !sandbox.ready {
         return starting(observed, sandbox, pod);
     }
-    let silent = |message| end(Cause::new("CompanionSilent", message));
+    let silent = |message| end(Cause::new(Reason::CompanionSilent, message));
     match row.turn_seconds {
         Some(seconds) if seconds > sandbox.settings.dispatch_timeout_seconds + GRACE_SECONDS => {
             silent("the turn is past its deadline, and the sandbox does not answer")
@@ -47,7 +48,7 @@ pub fn plan(
         Some(_) => report(
             observed,
             SessionPhase::Working,
-            &Cause::new("Working", "the agent is working on a dispatch"),
+            &Cause::new(Reason::Working, "the agent is working on a dispatch"),
         ),
         None if row.queued_seconds > Some(GRACE_SECONDS) => {
             silent("a turn is waiting, and the sandbox does not claim it")
@@ -70,17 +71,20 @@ fn starting(observed: &Observed<'_>, sandbox: &SandboxRow, pod: Option<&Pod>) ->
         Some(_) if sandbox.in_setup => "running the Repository's setup",
         Some(_) => "cloning",
     };
-    report(observed, SessionPhase::Starting, &Cause::new("Starting", format!("the sandbox is {doing}")))
+    report(observed, SessionPhase::Starting, &Cause::new(Reason::Starting, format!("the sandbox is {doing}")))
 }
 
 fn idle(observed: &Observed<'_>, row: &SessionRow, sandbox: &SandboxRow) -> SessionPlan {
     if sandbox.holds_work {
         let message =
             "the sandbox has work that fits neither a push nor a checkpoint, so it is not suspended";
-        return report(observed, SessionPhase::Ready, &Cause::new("HoldsWork", message));
+        return report(observed, SessionPhase::Ready, &Cause::new(Reason::HoldsWork, message));
     }
-    let waiting =
-        report(observed, SessionPhase::Ready, &Cause::new("Idle", "the sandbox is waiting for a dispatch"));
+    let waiting = report(
+        observed,
+        SessionPhase::Ready,
+        &Cause::new(Reason::Idle, "the sandbox is waiting for a dispatch"),
+    );
     let limit = sandbox.settings.idle_timeout_seconds;
     let left = Duration::from_secs(limit.saturating_sub(row.idle_seconds.unwrap_or_default()));
     match waiting {
@@ -89,7 +93,7 @@ fn idle(observed: &Observed<'_>, row: &SessionRow, sandbox: &SandboxRow) -> Sess
             let limit = SignedDuration::from_secs(limit.cast_signed());
             let message =
                 format!("it was idle for {limit:#} and gave up its sandbox; the next dispatch resumes it");
-            Plan::Do(Step::Suspend(sandbox.id, Cause::new("IdleTimeout", message)))
+            Plan::Do(Step::Suspend(sandbox.id, Cause::new(Reason::IdleTimeout, message)))
         }
         Plan::Report(status, recheck) => Plan::Report(status, recheck.min(left)),
         step => step,

@@ -2,6 +2,7 @@
 
 use hangar_crds::{Mode, SessionStatus};
 use hangar_domain::outcome::{Cause, SessionPhase};
+use hangar_domain::reason::Reason;
 use hangar_store::operator::{Isolation, SessionState};
 
 use super::{Observed, SessionPlan, Step, live_sandbox};
@@ -38,7 +39,7 @@ fn status(observed: &Observed<'_>, phase: SessionPhase, cause: &Cause) -> Sessio
         Some(row) => conditions.make(
             "Admitted",
             Some(true),
-            &Cause::new("Admitted", format!("it holds {}", row.branch)),
+            &Cause::new(Reason::Admitted, format!("it holds {}", row.branch)),
         ),
         None => conditions.make("Admitted", Some(false), cause),
     };
@@ -72,20 +73,20 @@ fn status(observed: &Observed<'_>, phase: SessionPhase, cause: &Cause) -> Sessio
 
 fn isolation(found: Option<Isolation>) -> (Option<bool>, Cause) {
     let (value, reason, message) = match found {
-        None => (None, "NotChecked", "no sandbox has checked its network yet"),
+        None => (None, Reason::NotChecked, "no sandbox has checked its network yet"),
         Some(Isolation::Enforced) => {
-            (Some(true), "CanaryBlocked", "the gateway answers, and the canary port does not")
+            (Some(true), Reason::CanaryBlocked, "the gateway answers, and the canary port does not")
         }
         Some(Isolation::Waived) => (
             Some(false),
-            "Waived",
+            Reason::Waived,
             "NetworkPolicy is not enforced, and the chart's values let agents run anyway",
         ),
         Some(Isolation::Local) => {
-            (Some(false), "OwnMachine", "it runs on a person's own machine, with no sandbox")
+            (Some(false), Reason::OwnMachine, "it runs on a person's own machine, with no sandbox")
         }
         Some(Isolation::Absent) => {
-            (Some(false), "NotIsolated", "the canary port answered: NetworkPolicy is not enforced")
+            (Some(false), Reason::NotIsolated, "the canary port answered: NetworkPolicy is not enforced")
         }
     };
     (value, Cause::new(reason, message))

@@ -1,3 +1,4 @@
+use hangar_domain::reason::Reason;
 use serde_json::{Value, from_value, json};
 
 use super::*;
@@ -115,9 +116,9 @@ fn an_open_session_gets_a_sandbox_unless_something_is_in_the_way() {
         World::with_row(json!({"repository_identity": "other"})).outcome(),
         "Pending: RepositoryChanged"
     );
-    let pod_refusal = Some(Cause::new("PodRefused", "exceeded quota"));
+    let pod_refusal = Some(Cause::new(Reason::PodRefused, "exceeded quota"));
     assert_eq!(World { pod_refusal, ..World::with_row(json!({})) }.outcome(), "Pending: PodRefused");
-    let cause = Cause::new("BranchHeld", "held");
+    let cause = Cause::new(Reason::BranchHeld, "held");
     assert_eq!(World::with_row(json!({"state": "refused", "cause": cause})).outcome(), "Refused: BranchHeld");
 }
 
@@ -165,7 +166,7 @@ fn a_terminating_pod_keeps_its_token_until_its_grace_ends() {
 #[test]
 fn after_a_failure_the_pod_goes_and_only_new_work_starts_another() {
     let failed = |has_queued: bool| {
-        let row = json!({"queued_seconds": has_queued.then_some(0), "sandbox": {"ended": Cause::new("SetupFailed", "exit 1")}});
+        let row = json!({"queued_seconds": has_queued.then_some(0), "sandbox": {"ended": Cause::new(Reason::SetupFailed, "exit 1")}});
         World::with_sandbox(row, json!({}))
     };
     assert_eq!(failed(true).outcome(), "delete pod");
@@ -177,7 +178,8 @@ fn after_a_failure_the_pod_goes_and_only_new_work_starts_another() {
 fn only_a_session_that_the_operator_made_is_deleted_when_it_closes() {
     let mirror = json!({"request": SessionId::random()});
     assert_eq!(World::new(mirror.clone()).outcome(), "adopt");
-    let closed = || World::with_row(json!({"state": "closed", "cause": Cause::new("Closed", "closed")}));
+    let closed =
+        || World::with_row(json!({"state": "closed", "cause": Cause::new(Reason::Closed, "closed")}));
     assert_eq!(World { session: session(mirror), ..closed() }.outcome(), "delete the Session");
     assert_eq!(closed().outcome(), "Failed: Closed");
 }
@@ -226,6 +228,8 @@ fn work_resumes_a_session_and_so_does_clearing_suspend() {
     assert_eq!(outcome(false, "Suspended", None), "launch");
     assert_eq!(outcome(false, "IdleTimeout", None), "Suspended: IdleTimeout");
     assert_eq!(outcome(false, "IdleTimeout", Some(0)), "launch");
+    assert_eq!(outcome(false, "SandboxOutdated", None), "Suspended: SandboxOutdated");
+    assert_eq!(outcome(false, "SandboxOutdated", Some(0)), "launch");
 }
 
 #[test]

@@ -5,6 +5,7 @@ use axum::http::StatusCode;
 use hangar_domain::api::{Companion, Page, Paging};
 use hangar_domain::email::Email;
 use hangar_domain::ids::CompanionId;
+use hangar_domain::reason::Reason;
 use hangar_domain::token::CompanionToken;
 use hangar_store::app::Person;
 use serde::{Deserialize, Serialize};
@@ -63,7 +64,7 @@ pub async fn create(
     let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_".contains(&byte));
     if !is_plain || !(1..=MAX_NAME_BYTES).contains(&name.len()) {
         return Err(Problem::new(
-            "InvalidName",
+            Reason::InvalidName,
             "a companion's name is 1 to 63 letters, digits, dots, hyphens and underscores",
         ));
     }
@@ -99,7 +100,7 @@ pub async fn revoke(SignedIn(person): SignedIn, Path(id): Path<CompanionId>) -> 
 fn require_sign_in(person: &Person) -> Result<(), Problem> {
     if person.by_personal_token() {
         return Err(Problem::new(
-            "NeedsSignIn",
+            Reason::NeedsSignIn,
             "a token cannot make or share a companion; sign in to do that",
         ));
     }

@@ -6,6 +6,7 @@ use axum::http::StatusCode;
 use hangar_domain::api::{Dispatch, Page, Paging, Session};
 use hangar_domain::brief::Brief;
 use hangar_domain::ids::DispatchId;
+use hangar_domain::reason::Reason;
 use hangar_domain::text::optional;
 use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
@@ -47,7 +48,7 @@ pub async fn submit(
 ) -> Result<(StatusCode, Json<Dispatch>), Problem> {
     let (brief, branch) = (
         Brief::compose(Some(&person.identity().email), &new.prompt)?,
-        optional(&new.branch, "InvalidBranch")?,
+        optional(&new.branch, Reason::InvalidBranch)?,
     );
     web.count_dispatch(&person).await?;
     let id = person

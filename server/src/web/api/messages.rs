@@ -7,6 +7,7 @@ use hangar_domain::api::{Message, Page, Paging, Search};
 use hangar_domain::brief::{Brief, MAX_PROMPT_BYTES, clean};
 use hangar_domain::ids::{MessageId, RoomId};
 use hangar_domain::markdown::mentions_agent;
+use hangar_domain::reason::Reason;
 use hangar_domain::text::is_emoji;
 use hangar_store::app::Person;
 use serde::Deserialize;
@@ -45,13 +46,13 @@ pub async fn post(
     Body(new): Body<NewMessage>,
 ) -> Result<(StatusCode, Json<Message>), Problem> {
     if new.body.len() > MAX_PROMPT_BYTES {
-        return Err(Problem::new("InvalidMessage", "the message is longer than the limit of 128 KiB"));
+        return Err(Problem::new(Reason::InvalidMessage, "the message is longer than the limit of 128 KiB"));
     }
     web.count_message(&person).await?;
     let (id, email) = (new.id.unwrap_or_else(MessageId::random), &person.identity().email);
     let cleaned = clean(&new.body);
     if cleaned.is_empty() {
-        return Err(Problem::new("InvalidMessage", "the message has no visible text"));
+        return Err(Problem::new(Reason::InvalidMessage, "the message has no visible text"));
     }
     let body = if mentions_agent(&cleaned) {
         let brief = Brief::compose(Some(email), &cleaned)?.after(&person.remarks(room.id).await?);
@@ -73,7 +74,7 @@ pub async fn post(
     let message = person.message(id).await?.filter(ours);
     Ok((
         StatusCode::CREATED,
-        Json(message.ok_or_else(|| Problem::new("IdTaken", "another message has this id"))?),
+        Json(message.ok_or_else(|| Problem::new(Reason::IdTaken, "another message has this id"))?),
     ))
 }
 
@@ -101,7 +102,7 @@ pub async fn unreact(
 
 async fn set_reaction(person: &Person, id: MessageId, emoji: &str, on: bool) -> Reply<Message> {
     if !is_emoji(emoji) {
-        return Err(Problem::new("InvalidReaction", "a reaction is an emoji"));
+        return Err(Problem::new(Reason::InvalidReaction, "a reaction is an emoji"));
     }
     person.react(id, emoji, on).await?;
     person.message(id).await?.map(Json).ok_or_else(|| Problem::no_such("message"))

@@ -5,6 +5,7 @@ use axum::extract::RawQuery;
 use hangar_domain::api::{
     AuditEntry, AuditFilter, Branch, BranchFilter, Page, Paging, UsageFilter, UsageReport,
 };
+use hangar_domain::reason::Reason;
 use utoipa::IntoParams;
 
 use crate::problem::{Problem, Query, Reply};
@@ -46,7 +47,7 @@ fn refuse_unknown<Filter: IntoParams>(query: Option<String>) -> Result<(), Probl
         .find(|(name, _)| !known.iter().any(|known| known == name))
     {
         Some((name, _)) => {
-            Err(Problem::new("InvalidRequest", format!("{name:?} is not one of {}", known.join(", "))))
+            Err(Problem::new(Reason::InvalidRequest, format!("{name:?} is not one of {}", known.join(", "))))
         }
         None => Ok(()),
     }

@@ -8,6 +8,7 @@ use axum::http::StatusCode;
 use hangar_domain::api::{Page, Paging, Repository, Session};
 use hangar_domain::ids::SessionId;
 use hangar_domain::outcome::Cause;
+use hangar_domain::reason::Reason;
 use hangar_domain::text::optional;
 use hangar_store::app::{Person, SessionRequest, TaskState};
 use serde::Deserialize;
@@ -43,10 +44,10 @@ impl NewSession {
     fn checked(self) -> Result<SessionRequest, Cause> {
         Ok(SessionRequest {
             repository: normalise_name(&self.repository),
-            branch: optional(&self.branch, "InvalidBranch")?,
-            base_branch: optional(&self.base_branch, "InvalidBranch")?,
+            branch: optional(&self.branch, Reason::InvalidBranch)?,
+            base_branch: optional(&self.base_branch, Reason::InvalidBranch)?,
             take_branch: self.take_branch.unwrap_or_default(),
-            title: optional_name(&self.title.unwrap_or_default(), "InvalidTitle")?,
+            title: optional_name(&self.title.unwrap_or_default(), Reason::InvalidTitle)?,
             companion: self.companion.as_deref().map(normalise_name).filter(|name| !name.is_empty()),
         })
     }
@@ -122,7 +123,7 @@ pub async fn pull_request(
     let status = loop {
         match person.forge_task(task).await?.ok_or_else(|| Problem::no_such("session"))? {
             TaskState { ended: true, trouble: Some(why) } => {
-                return Err(Problem::new("PullRequestFailed", why));
+                return Err(Problem::new(Reason::PullRequestFailed, why));
             }
             TaskState { ended: true, .. } => break StatusCode::OK,
             _ if started.elapsed() > FORGE_TIMEOUT => break StatusCode::ACCEPTED,

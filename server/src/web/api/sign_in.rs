@@ -6,6 +6,7 @@ use axum::http::StatusCode;
 use axum_extra::extract::CookieJar;
 use hangar_domain::api::Identity;
 use hangar_domain::email::Email;
+use hangar_domain::reason::Reason;
 use serde::Deserialize;
 use utoipa::ToSchema;
 
@@ -28,7 +29,7 @@ pub async fn login(
     Body(login): Body<Login>,
 ) -> Result<(CookieJar, Json<Identity>), Problem> {
     if !web.trusted_login {
-        return Err(Problem::new("NotFound", "trusted login is off"));
+        return Err(Problem::new(Reason::NotFound, "trusted login is off"));
     }
     let (cookies, person) = web.sign_in(&login.email, cookies).await?;
     Ok((cookies, Json(person.identity().clone())))

@@ -4,6 +4,7 @@ use axum::Json;
 use axum::http::StatusCode;
 use hangar_domain::api::{Page, Paging, Token};
 use hangar_domain::ids::TokenId;
+use hangar_domain::reason::Reason;
 use hangar_domain::token::PersonalToken;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -50,11 +51,11 @@ pub async fn create(
     Body(new): Body<NewToken>,
 ) -> Result<(StatusCode, Json<IssuedToken>), Problem> {
     if person.by_personal_token() {
-        return Err(Problem::new("NeedsSignIn", "a token cannot make another; sign in to make one"));
+        return Err(Problem::new(Reason::NeedsSignIn, "a token cannot make another; sign in to make one"));
     }
     let days = new.expires_in_days.unwrap_or(DEFAULT_DAYS);
     if !(1..=MAX_DAYS).contains(&days) {
-        return Err(Problem::new("InvalidRequest", "a token lasts from 1 to 90 days"));
+        return Err(Problem::new(Reason::InvalidRequest, "a token lasts from 1 to 90 days"));
     }
     let token = PersonalToken::generate();
     let record = person.create_token(&token.hash(), &name(&new.name)?, days).await??;

@@ -1,51 +1,24 @@
 //! What an identity provider's claims prove about a person.
 
-use anyhow::{Context, ensure};
 use hangar_domain::api::Role;
 use hangar_domain::email::Email;
 use hangar_domain::outcome::Cause;
-use jsonwebtoken::jwk::Jwk;
-use jsonwebtoken::{DecodingKey, Validation, decode, decode_header};
-use serde::Deserialize;
+use hangar_domain::reason::Reason;
 use serde_json::{Map, Value};
 
 use crate::config::OidcConfig;
 
-type Claims = Map<String, Value>;
-
-pub struct Expected<'a> {
-    pub issuer: &'a str,
-    pub client_id: &'a str,
-    pub nonce: &'a str,
-}
+pub type Claims = Map<String, Value>;
 
 #[derive(Debug)]
 pub struct Visitor {
     pub email: Email,
     pub groups: Vec<String>,
-    /// What their groups earn them.
+    /// The role that their groups give them, if any.
     pub role: Option<Role>,
 }
 
-pub fn verify(id_token: &str, keys: &[Value], expected: &Expected<'_>) -> anyhow::Result<Claims> {
-    let header = decode_header(id_token)?;
-    // A published key that is a shared secret would let anyone sign.
-    let key = keys
-        .iter()
-        .filter(|key| key["kty"] != "oct" && key["use"] != "enc")
-        .find(|key| header.kid.as_ref().is_none_or(|id| key["kid"] == *id))
-        .context("the provider has not published the key that signed it")?;
-    let mut validation = Validation::new(header.alg);
-    validation.set_issuer(&[expected.issuer]);
-    validation.set_audience(&[expected.client_id]);
-    validation.set_required_spec_claims(&["iss", "aud", "sub", "exp"]);
-    let claims: Claims =
-        decode(id_token, &DecodingKey::from_jwk(&Jwk::deserialize(key)?)?, &validation)?.claims;
-    ensure!(claims.get("nonce").is_some_and(|nonce| nonce == expected.nonce), "it is from another sign-in");
-    ensure!(claims.get("azp").is_none_or(|party| party == expected.client_id), "it is for another client");
-    Ok(claims)
-}
-
+/// True if a claim that Hangar uses is missing, so that UserInfo is worth asking.
 pub fn lacks_any(claims: &Claims, config: &OidcConfig) -> bool {
     ["email", "email_verified", &config.groups_claim]
         .iter()
@@ -55,10 +28,10 @@ pub fn lacks_any(claims: &Claims, config: &OidcConfig) -> bool {
 /// Adds what UserInfo says to what the ID token left out.
 pub fn fill_in(claims: &mut Claims, mut user_info: Claims) -> Result<(), Cause> {
     if user_info.get("sub") != claims.get("sub") {
-        return Err(Cause::new("SignInFailed", "the provider's UserInfo is about someone else"));
+        return Err(Cause::new(Reason::SignInFailed, "the provider's UserInfo is about someone else"));
     }
     claims.retain(|_, value| !value.is_null());
-    // That one address is verified says nothing of another.
+    // `email_verified` counts only for the address that came with it.
     match claims.get("email") {
         None => drop(claims.remove("email_verified")),
         Some(_) if address(claims) != address(&user_info) => drop(user_info.remove("email_verified")),
@@ -76,15 +49,15 @@ fn address(claims: &Claims) -> Option<Email> {
 
 pub fn visitor(claims: &Claims, config: &OidcConfig) -> Result<Visitor, Cause> {
     let email = address(claims).ok_or_else(|| {
-        Cause::new("SignInFailed", "the provider gave no email address; it needs the scope email")
+        Cause::new(Reason::SignInFailed, "the provider gave no email address; it needs the scope email")
     })?;
-    // Some providers send the word and not the value.
+    // Some providers send the string "true" instead of a boolean.
     if !claims
         .get("email_verified")
         .map_or(config.assume_email_verified, |said| said == true || said == "true")
     {
         return Err(Cause::new(
-            "EmailNotVerified",
+            Reason::EmailNotVerified,
             format!("the provider has not verified the address {email}"),
         ));
     }

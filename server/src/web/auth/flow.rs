@@ -1,28 +1,20 @@
-//! The two steps of an OpenID Connect sign-in. What links them is in a cookie, so any replica can finish one.
+//! The two routes of an OpenID Connect sign-in: the redirect to the identity provider, and the callback from it.
 
 use std::time::Duration;
 
 use axum::extract::State;
 use axum::response::Redirect;
 use axum_extra::extract::CookieJar;
-use hangar_domain::token::random_password;
-use serde::{Deserialize, Serialize};
+use hangar_domain::reason::Reason;
+use serde::Deserialize;
 
-use super::Provider;
-use super::provider::failed;
+use super::attempt::Attempt;
+use super::provider::{Provider, failed};
 use crate::problem::{Problem, Query};
 use crate::web::Web;
 
-const PATIENCE: Duration = Duration::from_secs(15 * 60);
+const ATTEMPT_LIFETIME: Duration = Duration::from_secs(15 * 60);
 const MAX_PATH_BYTES: usize = 1024;
-
-#[derive(Serialize, Deserialize)]
-pub struct Attempt {
-    pub state: String,
-    pub nonce: String,
-    pub verifier: String,
-    next: String,
-}
 
 #[derive(Deserialize)]
 pub struct Start {
@@ -32,14 +24,15 @@ pub struct Start {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct Answer {
+pub struct Callback {
     state: String,
     code: Option<String>,
     error: String,
     error_description: String,
 }
 
-/// Where to go after signing in. A browser reads `//host` and `/\host` as another site.
+/// Returns `next` if it is a path on this site, and otherwise `/`. A browser reads `//host` and `/\host` as another
+/// site.
 pub fn local_path(next: &str) -> &str {
     let plain =
         next.len() <= MAX_PATH_BYTES && next.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'\\');
@@ -50,13 +43,13 @@ pub fn local_path(next: &str) -> &str {
     }
 }
 
-/// One for each attempt, so that two tabs can sign in at once.
+/// Each attempt has a cookie of its own, so that two tabs can sign in at once.
 fn cookie_name(state: &str) -> String {
     format!("hangar_attempt_{state:.8}")
 }
 
 fn provider(web: &Web) -> Result<&Provider, Problem> {
-    web.provider.as_deref().ok_or_else(|| Problem::new("NotFound", "OpenID Connect is not set up"))
+    web.provider.as_deref().ok_or_else(|| Problem::new(Reason::NotFound, "OpenID Connect is not set up"))
 }
 
 pub async fn start(
@@ -64,22 +57,24 @@ pub async fn start(
     cookies: CookieJar,
     Query(start): Query<Start>,
 ) -> Result<(CookieJar, Redirect), Problem> {
-    let [state, nonce, verifier] = std::array::from_fn(|_| random_password());
-    let attempt = Attempt { state, nonce, verifier, next: local_path(&start.next).to_owned() };
+    let attempt = Attempt::new(local_path(&start.next));
     let url = provider(&web)?.authorization_url(&attempt).await?;
-    let value = hex::encode(serde_json::json!(attempt).to_string());
-    Ok((cookies.add(web.cookie(&cookie_name(&attempt.state), &value, PATIENCE)), Redirect::to(url.as_str())))
+    let value = attempt.to_cookie_value();
+    Ok((
+        cookies.add(web.cookie(&cookie_name(&attempt.state), &value, ATTEMPT_LIFETIME)),
+        Redirect::to(url.as_str()),
+    ))
 }
 
 pub async fn callback(
     State(web): State<Web>,
     cookies: CookieJar,
-    Query(answer): Query<Answer>,
+    Query(answer): Query<Callback>,
 ) -> Result<(CookieJar, Redirect), Problem> {
     let (provider, name) = (provider(&web)?, cookie_name(&answer.state));
     let attempt = cookies
         .get(&web.cookie_name(&name))
-        .and_then(|cookie| serde_json::from_slice::<Attempt>(&hex::decode(cookie.value()).ok()?).ok())
+        .and_then(|cookie| Attempt::from_cookie_value(cookie.value()))
         .filter(|attempt| attempt.state == answer.state)
         .ok_or_else(|| {
             failed("this sign-in began in another browser, at another address, or over 15 minutes ago")

@@ -1,7 +1,9 @@
 //! Authentication: finds out who sent a request, and signs people in and out.
 
+mod attempt;
 mod claims;
 mod flow;
+mod id_token;
 mod provider;
 
 use std::time::Duration;
@@ -15,6 +17,7 @@ use axum_extra::headers::authorization::Bearer;
 use axum_extra::headers::{Authorization, HeaderMapExt};
 pub use flow::{callback, local_path, start};
 use hangar_domain::email::Email;
+use hangar_domain::reason::Reason;
 use hangar_domain::token::{PersonalToken, SignInToken};
 use hangar_store::app::{Person, Proof};
 pub use provider::Provider;
@@ -47,14 +50,17 @@ impl FromRequestParts<Web> for Admin {
     async fn from_request_parts(parts: &mut Parts, web: &Web) -> Result<Self, Problem> {
         let SignedIn(person) = SignedIn::from_request_parts(parts, web).await?;
         if !person.identity().is_admin() {
-            return Err(Problem::new("NotAnAdmin", "this is for admins only"));
+            return Err(Problem::new(Reason::NotAnAdmin, "this is for admins only"));
         }
         Ok(Self(person))
     }
 }
 
 fn not_signed_in() -> Problem {
-    Problem::new("NotSignedIn", "sign in, or send a personal token that has not expired or been revoked")
+    Problem::new(
+        Reason::NotSignedIn,
+        "sign in, or send a personal token that has not expired or been revoked",
+    )
 }
 
 impl Web {

@@ -1,61 +1,60 @@
-//! Talking to the identity provider. Nothing is cached, so its keys and our secret can rotate at any time.
+//! A client for the identity provider. Nothing is cached, so its keys and Hangar's secret can rotate at any time.
 
 use std::time::Duration;
 
 use anyhow::Context;
-use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use hangar_domain::reason::Reason;
 use hangar_domain::text::truncate;
-use reqwest::RequestBuilder;
+use openidconnect::core::{CoreAuthenticationFlow, CoreClient, CoreJsonWebKeySet, CoreTokenResponse};
+use openidconnect::{
+    AuthType, AuthUrl, AuthorizationCode, ClientId, ClientSecret, CsrfToken, EndpointNotSet, EndpointSet,
+    HttpRequest, HttpResponse, IssuerUrl, Nonce, OAuth2TokenResponse, PkceCodeChallenge, PkceCodeVerifier,
+    RedirectUrl, Scope, TokenResponse, TokenUrl,
+};
+use reqwest::{Request, RequestBuilder, Response};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
-use sha2::{Digest, Sha256};
 use url::Url;
 
-use super::claims::{self, Expected, Visitor};
-use super::flow::Attempt;
+use super::attempt::Attempt;
+use super::claims::{self, Visitor};
+use super::id_token::{self, Expected};
 use crate::config::{Config, OidcConfig};
 use crate::problem::Problem;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 
+/// A client that knows the provider's authorization endpoint and its token endpoint.
+type Client = CoreClient<EndpointSet, EndpointNotSet, EndpointNotSet, EndpointNotSet, EndpointSet>;
+
 pub struct Provider {
     config: OidcConfig,
-    /// With no final slash, which people add and drop.
+    /// The issuer's URL without a final slash, since people add and drop one.
     issuer: String,
-    client_id: String,
-    redirect: String,
+    client_id: ClientId,
+    redirect: RedirectUrl,
     http: reqwest::Client,
 }
 
+/// The part of the provider's discovery document that Hangar uses. The library's own discovery is not used, because it
+/// rejects an issuer that was configured with another final slash.
 #[derive(Deserialize)]
 struct Discovery {
-    issuer: String,
-    authorization_endpoint: Url,
-    token_endpoint: Url,
+    issuer: IssuerUrl,
+    authorization_endpoint: AuthUrl,
+    token_endpoint: TokenUrl,
     jwks_uri: Url,
     userinfo_endpoint: Option<Url>,
     token_endpoint_auth_methods_supported: Option<Vec<String>>,
 }
 
-#[derive(Deserialize)]
-struct Tokens {
-    id_token: String,
-    access_token: String,
-}
-
-#[derive(Deserialize)]
-struct Keys {
-    keys: Vec<Value>,
-}
-
 pub fn failed(why: impl ToString) -> Problem {
-    Problem::new("SignInFailed", why)
+    Problem::new(Reason::SignInFailed, why)
 }
 
 fn unavailable(why: impl std::fmt::Display) -> Problem {
     tracing::warn!("the identity provider failed: {why:#}");
-    Problem::new("ProviderUnavailable", format!("the identity provider failed: {why:#}"))
+    Problem::new(Reason::ProviderUnavailable, format!("the identity provider failed: {why:#}"))
 }
 
 impl Provider {
@@ -75,43 +74,44 @@ impl Provider {
         Ok(Some(Self {
             config: oidc.clone(),
             issuer: issuer.as_str().trim_end_matches('/').to_owned(),
-            client_id: client_id.trim().to_owned(),
-            redirect: public.join("/auth/callback")?.into(),
+            client_id: ClientId::new(client_id.trim().to_owned()),
+            redirect: RedirectUrl::from_url(public.join("/auth/callback")?),
             http: http.build()?,
         }))
     }
 
     pub async fn authorization_url(&self, attempt: &Attempt) -> Result<Url, Problem> {
         let scopes = self.config.scopes.split_whitespace().filter(|scope| *scope != "openid");
-        let mut url = self.discover().await?.authorization_endpoint;
-        url.query_pairs_mut().extend_pairs([
-            ("response_type", "code"),
-            ("client_id", &self.client_id),
-            ("redirect_uri", &self.redirect),
-            ("scope", &std::iter::once("openid").chain(scopes).collect::<Vec<_>>().join(" ")),
-            ("state", &attempt.state),
-            ("nonce", &attempt.nonce),
-            ("code_challenge", &BASE64_URL_SAFE_NO_PAD.encode(Sha256::digest(&attempt.verifier))),
-            ("code_challenge_method", "S256"),
-        ]);
+        let (state, nonce) = (CsrfToken::new(attempt.state.clone()), Nonce::new(attempt.nonce.clone()));
+        let verifier = PkceCodeVerifier::new(attempt.verifier.clone());
+        let (url, ..) = self
+            .client(&self.discover().await?)
+            .authorize_url(CoreAuthenticationFlow::AuthorizationCode, || state, || nonce)
+            .add_scopes(scopes.map(|scope| Scope::new(scope.into())))
+            .set_pkce_challenge(PkceCodeChallenge::from_code_verifier_sha256(&verifier))
+            .url();
         Ok(url)
     }
 
+    /// Finds out who signed in, from the authorization code that their browser brought back.
     pub async fn identify(&self, code: &str, attempt: &Attempt) -> Result<Visitor, Problem> {
         let found = self.discover().await?;
-        let tokens = self.redeem(&found, code, attempt).await?;
-        let Keys { keys } = fetch(self.http.get(found.jwks_uri)).await?;
+        let tokens = self.exchange_code(&found, code, attempt).await?;
+        let id_token = tokens.id_token().ok_or_else(|| unavailable("it sent no ID token"))?;
+        let keys = self.fetch(self.http.get(found.jwks_uri)).await?;
         let expected = Expected { issuer: &found.issuer, client_id: &self.client_id, nonce: &attempt.nonce };
-        let mut claims = claims::verify(&tokens.id_token, &keys, &expected)
-            .map_err(|error| failed(format!("the provider's ID token is not valid: {error}")))?;
+        let mut claims = id_token::verify(&id_token.to_string(), keys, &expected)
+            .map_err(|error| failed(format!("the provider's ID token is not valid: {error:#}")))?;
         if let Some(url) = found.userinfo_endpoint.filter(|_| claims::lacks_any(&claims, &self.config)) {
             // Gitea withholds UserInfo from someone whose address is not verified.
             let explain = |failure: Problem| match claims::visitor(&claims, &self.config) {
-                Err(cause) => Problem::new(&cause.reason, format!("{cause}, and {}", failure.detail)),
+                Err(cause) => cause.with_message(format!("{cause}, and {}", failure.detail)).into(),
                 Ok(_) => failure,
             };
-            let user_info =
-                fetch(self.http.get(url).bearer_auth(tokens.access_token)).await.map_err(explain)?;
+            let user_info = self
+                .fetch(self.http.get(url).bearer_auth(tokens.access_token().secret()))
+                .await
+                .map_err(explain)?;
             claims::fill_in(&mut claims, user_info)?;
         }
         Ok(claims::visitor(&claims, &self.config)?)
@@ -119,54 +119,68 @@ impl Provider {
 
     async fn discover(&self) -> Result<Discovery, Problem> {
         let found: Discovery =
-            fetch(self.http.get(format!("{}/.well-known/openid-configuration", self.issuer))).await?;
-        if !Url::parse(&found.issuer).is_ok_and(|url| url.as_str().trim_end_matches('/') == self.issuer) {
+            self.fetch(self.http.get(format!("{}/.well-known/openid-configuration", self.issuer))).await?;
+        if found.issuer.url().as_str().trim_end_matches('/') != self.issuer {
             return Err(unavailable(format!("it calls itself {}, and not {}", found.issuer, self.issuer)));
         }
         Ok(found)
     }
 
-    async fn redeem(&self, found: &Discovery, code: &str, attempt: &Attempt) -> Result<Tokens, Problem> {
-        let secret =
-            match &self.config.client_secret_file {
-                Some(path) => Some(tokio::fs::read_to_string(path).await.map_err(|error| {
-                    unavailable(format!("Hangar cannot read its client secret: {error}"))
-                })?),
-                None => None,
-            };
-        let mut form = vec![
-            ("grant_type", "authorization_code"),
-            ("code", code),
-            ("redirect_uri", &self.redirect),
-            ("code_verifier", &attempt.verifier),
-        ];
-        let mut request = self.http.post(found.token_endpoint.clone());
+    /// The client has no keys, since `id_token` does the verifying.
+    fn client(&self, found: &Discovery) -> Client {
         let methods = found.token_endpoint_auth_methods_supported.as_ref();
-        match secret.as_deref().map(str::trim) {
-            Some(secret)
-                if methods.is_none_or(|known| known.iter().any(|name| name == "client_secret_basic")) =>
-            {
-                let escaped =
-                    |text: &str| url::form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>();
-                request = request.basic_auth(escaped(&self.client_id), Some(escaped(secret)));
-            }
-            Some(secret) => form.extend([("client_id", &*self.client_id), ("client_secret", secret)]),
-            None => form.push(("client_id", &self.client_id)),
+        let takes_basic = methods.is_none_or(|known| known.iter().any(|name| name == "client_secret_basic"));
+        CoreClient::new(self.client_id.clone(), found.issuer.clone(), CoreJsonWebKeySet::default())
+            .set_auth_uri(found.authorization_endpoint.clone())
+            .set_token_uri(found.token_endpoint.clone())
+            .set_redirect_uri(self.redirect.clone())
+            .set_auth_type(if takes_basic { AuthType::BasicAuth } else { AuthType::RequestBody })
+    }
+
+    async fn exchange_code(
+        &self,
+        found: &Discovery,
+        code: &str,
+        attempt: &Attempt,
+    ) -> Result<CoreTokenResponse, Problem> {
+        let mut client = self.client(found);
+        if let Some(path) = &self.config.client_secret_file {
+            let secret = tokio::fs::read_to_string(path)
+                .await
+                .map_err(|error| unavailable(format!("Hangar cannot read its client secret: {error}")))?;
+            client = client.set_client_secret(ClientSecret::new(secret.trim().into()));
         }
-        fetch(request.form(&form)).await
+        let http = self.http.clone();
+        let send = move |request| send_for_library(http.clone(), request);
+        let request = client
+            .exchange_code(AuthorizationCode::new(code.into()))
+            .set_pkce_verifier(PkceCodeVerifier::new(attempt.verifier.clone()));
+        request.request_async(&send).await.map_err(|error| unavailable(anyhow::Error::new(error)))
+    }
+
+    async fn fetch<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T, Problem> {
+        let answer = async {
+            let request = request.header("accept", "application/json").build()?;
+            anyhow::Ok(send(&self.http, request).await?.json().await?)
+        };
+        answer.await.map_err(unavailable)
     }
 }
 
-async fn fetch<T: DeserializeOwned>(request: RequestBuilder) -> Result<T, Problem> {
-    let answer = async {
-        let response = request.header("accept", "application/json").send().await?;
-        let (status, path) = (response.status(), response.url().path().to_owned());
-        anyhow::ensure!(
-            status.is_success(),
-            "{path} answered {status}: {}",
-            truncate(&response.text().await?, 300)
-        );
-        Ok(response.json().await?)
-    };
-    answer.await.map_err(unavailable)
+/// Any status but a success is an error, which quotes the provider's explanation.
+async fn send(http: &reqwest::Client, request: Request) -> anyhow::Result<Response> {
+    let response = http.execute(request).await?;
+    let (status, path) = (response.status(), response.url().path().to_owned());
+    anyhow::ensure!(
+        status.is_success(),
+        "{path} answered {status}: {}",
+        truncate(&response.text().await?, 300)
+    );
+    Ok(response)
+}
+
+/// Sends a request that openidconnect has built. Its own adapter is for an older reqwest.
+async fn send_for_library(http: reqwest::Client, request: HttpRequest) -> std::io::Result<HttpResponse> {
+    let body = async { anyhow::Ok(send(&http, request.try_into()?).await?.bytes().await?) };
+    Ok(HttpResponse::new(body.await.map_err(std::io::Error::other)?.into()))
 }

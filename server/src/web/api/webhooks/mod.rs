@@ -7,6 +7,7 @@ use axum::Json;
 use axum::body::Body;
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
+use hangar_domain::reason::Reason;
 use hmac::{Hmac, KeyInit, Mac};
 use serde::Serialize;
 use serde_json::Value;
@@ -38,11 +39,12 @@ pub async fn receive(
     body: Body,
 ) -> Result<(StatusCode, Json<Receipt>), Problem> {
     let header = |name| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
-    let unsigned =
-        || Problem::new("BadSignature", "the webhook is not signed with this credential's webhook secret");
+    let unsigned = || {
+        Problem::new(Reason::BadSignature, "the webhook is not signed with this credential's webhook secret")
+    };
     let secret = secret_of(&web, &credential).await.ok_or_else(unsigned)?;
     let body = axum::body::to_bytes(body, MAX_BYTES).await;
-    let body = body.map_err(|_| Problem::new("WebhookTooLarge", "a webhook is limited to 5 MiB"))?;
+    let body = body.map_err(|_| Problem::new(Reason::WebhookTooLarge, "a webhook is limited to 5 MiB"))?;
     // For a form-encoded webhook, Gitea signs only the `payload` field, while GitHub signs the whole body.
     let field = url::form_urlencoded::parse(&body).next().filter(|(name, _)| name == "payload");
     let json = field.as_ref().map_or(&*body, |(_, value)| value.as_bytes());
@@ -50,7 +52,7 @@ pub async fn receive(
         return Err(unsigned());
     }
     let event: Value = serde_json::from_slice(json)
-        .map_err(|error| Problem::new("InvalidRequest", format!("the webhook is not JSON: {error}")))?;
+        .map_err(|error| Problem::new(Reason::InvalidRequest, format!("the webhook is not JSON: {error}")))?;
     let ignored = match payload::parse(header("x-github-event"), &event) {
         Ok(trigger) => {
             let path = event["repository"]["full_name"].as_str().unwrap_or_default();

@@ -4,12 +4,13 @@ use std::time::Duration;
 
 use hangar_domain::companion::ConsoleEvent;
 use hangar_domain::outcome::Cause;
+use hangar_domain::reason::Reason;
 use hangar_domain::text::tail;
 use tokio::time::{sleep, timeout};
 
 use crate::api::Api;
-use crate::processes::{Log, ProcessEnv, QUOTED_BYTES};
-use crate::script::{execute, output_tail, tool_call_event};
+use crate::process::script::{execute, output_tail, tool_call_event};
+use crate::process::{Log, ProcessEnv, QUOTED_BYTES};
 
 const SHOW_EVERY: Duration = Duration::from_millis(500);
 
@@ -21,7 +22,7 @@ pub async fn run(
     seconds: u64,
 ) -> Result<[ConsoleEvent; 2], Cause> {
     let unstarted =
-        |error| Cause::new("SetupFailed", format!("the Repository's setup could not start: {error}"));
+        |error| Cause::new(Reason::SetupFailed, format!("the Repository's setup could not start: {error}"));
     let log = Log::create().map_err(unstarted)?;
     api.show_setup("").await?;
     let ending = tokio::select! {
@@ -33,12 +34,13 @@ pub async fn run(
     let quoted = tail(output.trim(), QUOTED_BYTES);
     match ending {
         None => Err(Cause::new(
-            "SetupTimeout",
+            Reason::SetupTimeout,
             format!("the Repository's setup passed its setupTimeout of {seconds} seconds: {quoted}"),
         )),
-        Some(status) if !status.success() => {
-            Err(Cause::new("SetupFailed", format!("the Repository's setup failed ({status}): {quoted}")))
-        }
+        Some(status) if !status.success() => Err(Cause::new(
+            Reason::SetupFailed,
+            format!("the Repository's setup failed ({status}): {quoted}"),
+        )),
         Some(_) => Ok([
             tool_call_event("setup", "Setup", script),
             ConsoleEvent::ToolResult { id: "setup".into(), output, is_error: false },

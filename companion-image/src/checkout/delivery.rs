@@ -10,6 +10,7 @@ use hangar_domain::companion::{Assignment, Grant};
 use hangar_domain::email::Email;
 use hangar_domain::ids::DispatchId;
 use hangar_domain::outcome::Cause;
+use hangar_domain::reason::Reason;
 use hangar_domain::token::GrantToken;
 use rustix::fs::{Access, StatVfsMountFlags, access, statvfs};
 use rustix::io::Errno;
@@ -18,8 +19,7 @@ use tempfile::TempDir;
 use super::git::Git;
 use super::{COMMITTER, Checkout, Route, tracking_ref};
 use crate::api::Api;
-use crate::direct;
-use crate::processes::ProcessEnv;
+use crate::process::ProcessEnv;
 
 /// The gateway also reports its own temporary failures as rejected pushes. A rejection that contains one of these is
 /// retried.
@@ -45,7 +45,7 @@ impl From<anyhow::Error> for DeliveryError {
         if message.contains("rejected]")
             && !TRANSIENT_REJECTIONS.iter().any(|pattern| message.contains(pattern))
         {
-            return Self::Permanent(Cause::new("PushFailed", message));
+            return Self::Permanent(Cause::new(Reason::PushFailed, message));
         }
         Self::Transient(error)
     }
@@ -143,7 +143,7 @@ impl<'a> DeliveryRepo<'a> {
             Some(tip) if tip == commit => return Ok(()),
             tip if tip != expected => {
                 return Err(DeliveryError::Permanent(Cause::new(
-                    "BranchMoved",
+                    Reason::BranchMoved,
                     format!("someone changed {branch} while the job ran"),
                 )));
             }
@@ -177,7 +177,7 @@ impl<'a> DeliveryRepo<'a> {
 
     async fn with_read_access(&self) -> anyhow::Result<Git> {
         Ok(self.with_auth_header(&if self.assignment.direct {
-            direct::header(&direct::login(self.route).await?)
+            self.route.forge_header().await?
         } else {
             self.route.header()
         }))

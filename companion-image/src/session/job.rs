@@ -1,22 +1,23 @@
 //! Runs a job: the agent works until the Repository's check passes, and then its work is committed and pushed.
 
-use std::time::Duration;
-
+use backon::RetryableWithContext;
 use hangar_domain::brief::{Brief, title};
 use hangar_domain::companion::{Assignment, ConsoleEvent, Ending, Finish, JobOrder, Turn};
 use hangar_domain::outcome::{Cause, Usage};
+use hangar_domain::reason::Reason;
 use hangar_domain::scrub::scrub;
 use hangar_domain::text::{tail, truncate};
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 use url::Url;
 
+use super::host::Stopped;
+use super::save::{PUSH_RETRIES, SAVE_TIMEOUT};
+use super::state::{LAST_SAVE_TIMEOUT, SessionState};
+use crate::api::console::Console;
 use crate::checkout::{DeliveryError, DeliveryRepo};
 use crate::checkpoint::{Checkpoint, MAX_PAYLOAD_BYTES};
-use crate::console::Console;
-use crate::processes::{Log, ProcessEnv, QUOTED_BYTES};
-use crate::script::{execute, output_tail, tool_call_event};
-use crate::session::{LAST_SAVE_TIMEOUT, SAVE_PAUSES, SAVE_TIMEOUT, SessionRunner};
-use crate::turn::Stopped;
+use crate::process::script::{execute, output_tail, tool_call_event};
+use crate::process::{Log, ProcessEnv, QUOTED_BYTES};
 
 pub struct Job {
     order: JobOrder,
@@ -37,7 +38,7 @@ struct Progress {
 }
 
 fn checkout_lost(error: anyhow::Error) -> Cause {
-    Cause::new("CheckoutLost", format!("the job's files cannot be read: {error:#}"))
+    Cause::new(Reason::CheckoutLost, format!("the job's files cannot be read: {error:#}"))
 }
 
 impl Job {
@@ -67,8 +68,8 @@ impl Job {
     }
 }
 
-impl SessionRunner<'_> {
-    pub async fn run_job(&mut self, job: &Job, turn: &Turn, console: &Console) -> Result<Finish, Cause> {
+impl SessionState<'_> {
+    pub async fn run_job(&mut self, job: &Job, turn: &Turn, console: &Console) -> Finish {
         let mut progress = Progress::default();
         let outcome = self
             .host
@@ -101,17 +102,17 @@ impl SessionRunner<'_> {
         let (mut commit, mut changes) = (None, None);
         let ending = match &tree {
             Some(tree) => self.deliver(job, turn, tree, outcome, &mut commit).await,
-            None => outcome.map(|summary| Cause::new("NoChanges", summary)),
+            None => outcome.map(|summary| Cause::new(Reason::NoChanges, summary)),
         };
         if let Some(commit) = &commit {
             changes = self.report_changes(self.checkout.move_branch_to(commit), console).await;
             if ending.is_err() {
-                self.checkpoint_undelivered(turn, commit, console).await?;
+                self.checkpoint_undelivered(turn, commit, console).await;
             }
         }
         let (commit, check) = (commit.filter(|_| ending.is_ok()), job.order.check.clone());
         let (phase, cause) = ending.map_or_else(|stopped| stopped, |cause| (Ending::Succeeded, cause));
-        Ok(Finish { phase, cause, reply, commit, usage, changes, check })
+        Finish { phase, cause, reply, commit, usage, changes, check }
     }
 
     /// Runs the agent and then the check, until the check passes or the tries run out. Returns a summary for people to
@@ -132,10 +133,10 @@ impl SessionRunner<'_> {
                 .agent
                 .ask(&brief, console)
                 .await
-                .map_err(|error| Cause::new("AgentExited", format!("{error:#}")))?;
+                .map_err(|error| Cause::new(Reason::AgentExited, format!("{error:#}")))?;
             progress.usage.get_or_insert_default().add(&answer.usage);
             if answer.is_error {
-                return Err(Cause::new("AgentError", truncate(&answer.reply, 1024)));
+                return Err(Cause::new(Reason::AgentError, truncate(&answer.reply, 1024)));
             }
             let earlier = progress
                 .reply
@@ -164,7 +165,7 @@ impl SessionRunner<'_> {
                     "the check still failed on try {attempt} of {tries}, so nothing was pushed: {}",
                     tail(output.trim(), QUOTED_BYTES)
                 );
-                return Err(Cause::new("CheckFailed", message));
+                return Err(Cause::new(Reason::CheckFailed, message));
             }
             // Undo whatever the check wrote. Otherwise the next check could pass thanks to files that are not
             // delivered.
@@ -189,29 +190,35 @@ impl SessionRunner<'_> {
     ) -> Result<Cause, Stopped> {
         let should_push = outcome.is_ok();
         let attempts = async {
-            let mut pauses = SAVE_PAUSES.into_iter();
-            loop {
-                match (self.try_to_deliver(job, turn, tree, should_push, commit).await, pauses.next()) {
-                    (Ok(()), _) => return Ok(()),
-                    (Err(DeliveryError::Permanent(cause)), _) => return Err(cause),
-                    (Err(DeliveryError::Transient(error)), None) => {
-                        return Err(Cause::new("PushFailed", format!("{error:#}")));
-                    }
-                    (Err(_), Some(pause)) => sleep(Duration::from_secs(pause)).await,
-                }
-            }
+            // The attempts borrow the state mutably, so each one hands it on to the next.
+            let attempt = |context| async move {
+                let (state, commit): (&mut Self, &mut Option<String>) = context;
+                let delivered = state.try_to_deliver(job, turn, tree, should_push, commit).await;
+                ((state, commit), delivered)
+            };
+            let (_, delivered) = attempt
+                .retry(PUSH_RETRIES)
+                .context((&mut *self, commit))
+                .when(|error| matches!(error, DeliveryError::Transient(_)))
+                .await;
+            delivered.map_err(|error| match error {
+                DeliveryError::Permanent(cause) => cause,
+                DeliveryError::Transient(error) => Cause::new(Reason::PushFailed, format!("{error:#}")),
+            })
         };
         let delivered = timeout(SAVE_TIMEOUT, attempts)
             .await
-            .unwrap_or_else(|_| Err(Cause::new("PushFailed", "git took too long")));
+            .unwrap_or_else(|_| Err(Cause::new(Reason::PushFailed, "git took too long")));
         self.end_all_processes().await;
         let summary = outcome?;
         match delivered {
-            Ok(()) => Ok(Cause::new("Succeeded", format!("{summary}; pushed {}", self.checkout.branch))),
-            Err(cause) if cause.reason == "Cancelled" => Err((Ending::Cancelled, cause)),
+            Ok(()) => {
+                Ok(Cause::new(Reason::Succeeded, format!("{summary}; pushed {}", self.checkout.branch)))
+            }
+            Err(cause) if cause.reason() == Reason::Cancelled => Err((Ending::Cancelled, cause)),
             Err(cause) => Err((
                 Ending::Failed,
-                Cause::new(&cause.reason, format!("{summary}, but the work was not pushed: {cause}")),
+                cause.with_message(format!("{summary}, but the work was not pushed: {cause}")),
             )),
         }
     }
@@ -251,31 +258,18 @@ impl SessionRunner<'_> {
     }
 
     /// Saves an unpushed commit in the checkpoint, so that a session that continues the job can restore it.
-    async fn checkpoint_undelivered(
-        &self,
-        turn: &Turn,
-        commit: &str,
-        console: &Console,
-    ) -> Result<(), Cause> {
-        match timeout(LAST_SAVE_TIMEOUT, self.checkout.bundle_of(vec![commit.into()], MAX_PAYLOAD_BYTES))
-            .await
-            .map_err(Into::into)
-            .flatten()
-        {
-            Ok(bundle) => {
-                let checkpoint =
-                    Checkpoint { transcript: None, bundle: bundle.map(|bundle| (turn.id, bundle)) };
-                self.host.api.save_checkpoint(checkpoint.encode().into()).await?;
-            }
-            Err(error) => {
-                console
-                    .note(format!(
-                        "a session that continues this job will not have its work, since {error:#}"
-                    ))
-                    .await
-            }
+    async fn checkpoint_undelivered(&self, turn: &Turn, commit: &str, console: &Console) {
+        let save = async {
+            let bundle = self.checkout.bundle_of(vec![commit.into()], MAX_PAYLOAD_BYTES);
+            let bundle = timeout(LAST_SAVE_TIMEOUT, bundle).await??.map(|bundle| (turn.id, bundle));
+            let checkpoint = Checkpoint { transcript: None, bundle };
+            anyhow::Ok(self.host.api.save_checkpoint(checkpoint.encode().into()).await?)
+        };
+        if let Err(error) = save.await {
+            console
+                .note(format!("a session that continues this job will not have its work, since {error:#}"))
+                .await;
         }
-        Ok(())
     }
 }
 

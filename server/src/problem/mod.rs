@@ -1,11 +1,14 @@
 //! Errors as `application/problem+json`.
 
+mod status;
+
 use axum::extract::rejection::{JsonRejection, PathRejection, QueryRejection};
 use axum::extract::{FromRequest, FromRequestParts};
 use axum::http::StatusCode;
 use axum::http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use axum::response::{AppendHeaders, IntoResponse, Response};
 use hangar_domain::outcome::Cause;
+use hangar_domain::reason::Reason;
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -29,17 +32,17 @@ pub struct Problem {
 }
 
 impl Problem {
-    pub fn new(reason: &str, message: impl ToString) -> Self {
+    pub fn new(reason: Reason, message: impl ToString) -> Self {
         Cause::new(reason, message).into()
     }
 
     pub fn no_such(what: &str) -> Self {
-        Self::new("NotFound", format!("there is no such {what}"))
+        Self::new(Reason::NotFound, format!("there is no such {what}"))
     }
 
     pub fn rate_limited(what: &str, per_minute: u32, wait_seconds: i32) -> Self {
         let message = format!("the limit is {per_minute} {what} a minute; try again in {wait_seconds} s");
-        Self { retry_after_seconds: Some(wait_seconds), ..Self::new("RateLimited", message) }
+        Self { retry_after_seconds: Some(wait_seconds), ..Self::new(Reason::RateLimited, message) }
     }
 
     fn with_status(status: StatusCode, Cause { reason, message }: Cause) -> Self {
@@ -55,42 +58,28 @@ impl Problem {
 
 impl From<Cause> for Problem {
     fn from(cause: Cause) -> Self {
-        let status = match &*cause.reason {
-            "NotSignedIn" | "Revoked" | "BadSignature" => StatusCode::UNAUTHORIZED,
-            "NotOnRoster"
-            | "NotAnAdmin"
-            | "NotAnOwner"
-            | "NoAccess"
-            | "CompanionNotShared"
-            | "BranchNamingNotAllowed"
-            | "CrossSite"
-            | "NeedsSignIn"
-            | "EmailNotVerified"
-            | "SignInFailed" => StatusCode::FORBIDDEN,
-            "NotFound" | "RepositoryNotFound" | "CompanionNotFound" => StatusCode::NOT_FOUND,
-            "MethodNotAllowed" => StatusCode::METHOD_NOT_ALLOWED,
-            "WebhookTooLarge" => StatusCode::PAYLOAD_TOO_LARGE,
-            "RateLimited" => StatusCode::TOO_MANY_REQUESTS,
-            "PageFailed" => StatusCode::INTERNAL_SERVER_ERROR,
-            "ProviderUnavailable" | "PullRequestFailed" => StatusCode::BAD_GATEWAY,
-            "DatabaseUnavailable" => StatusCode::SERVICE_UNAVAILABLE,
-            reason if reason.starts_with("Invalid") => StatusCode::UNPROCESSABLE_ENTITY,
-            _ => StatusCode::CONFLICT,
-        };
-        Self::with_status(status, cause)
+        Self::with_status(status::of(cause.reason()), cause)
     }
 }
 
 impl From<hangar_store::Error> for Problem {
     fn from(error: hangar_store::Error) -> Self {
         tracing::error!("{error}");
-        Self::new("DatabaseUnavailable", "the database did not answer; try again")
+        if error.is_transient() {
+            Self::new(Reason::DatabaseUnavailable, "the database did not answer; try again")
+        } else {
+            Self::new(
+                Reason::InternalError,
+                "Hangar failed because of a bug; the server's log has the details",
+            )
+        }
     }
 }
 
 impl From<askama::Error> for Problem {
     fn from(error: askama::Error) -> Self {
-        Self::new("PageFailed", error)
+        tracing::error!("a page did not render: {error}");
+        Self::new(Reason::PageFailed, error)
     }
 }
 
@@ -114,7 +103,7 @@ macro_rules! from_rejection {
                     StatusCode::PAYLOAD_TOO_LARGE => TOO_LARGE.to_owned(),
                     _ => rejection.body_text(),
                 };
-                Self::with_status(rejection.status(), Cause::new("InvalidRequest", message))
+                Self::with_status(rejection.status(), Cause::new(Reason::InvalidRequest, message))
             }
         }
     )*};

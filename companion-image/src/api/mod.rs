@@ -1,14 +1,21 @@
 //! A client for the server's companion API. Every call is idempotent, so calls are retried until the server answers.
 
+pub mod console;
+#[cfg(test)]
+mod tests;
+
 use std::time::Duration;
 
+use backon::{ExponentialBuilder, Retryable};
 use bytes::Bytes;
+use hangar_domain::ability::Ability;
 use hangar_domain::companion::{
     Assignment, Attach, CLAIM_WAIT_SECONDS, EventBatch, EventReceipt, Finish, Grant, Hello, Join,
-    OutsideChange, Rotate, Sessions, Turn, Welcome,
+    JoinRequest, OutsideChange, Rotate, Sessions, Turn, Welcome,
 };
 use hangar_domain::ids::{DispatchId, SessionId};
 use hangar_domain::outcome::Cause;
+use hangar_domain::reason::Reason;
 use hangar_domain::token::CompanionToken;
 use reqwest::{ClientBuilder, RequestBuilder};
 use serde::de::DeserializeOwned;
@@ -16,8 +23,14 @@ use serde::{Deserialize, Serialize};
 use url::Url;
 
 const TIMEOUT: Duration = Duration::from_secs(CLAIM_WAIT_SECONDS + 15);
-const FIRST_PAUSE: Duration = Duration::from_millis(100);
-const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const FAIL_TIMEOUT: Duration = Duration::from_secs(10);
+const UNTIL_ANSWERED: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(100))
+    .with_max_delay(Duration::from_secs(5))
+    .without_max_times();
+/// A bug in the server does not go away by itself. A few retries are worthwhile, since another replica may answer.
+const AFTER_A_BUG: ExponentialBuilder = UNTIL_ANSWERED.with_max_times(4);
 
 #[derive(Clone)]
 pub struct Api {
@@ -36,7 +49,7 @@ struct Problem {
 impl Api {
     pub fn new(client: ClientBuilder, url: &Url, token: &CompanionToken) -> reqwest::Result<Self> {
         Ok(Self {
-            http: client.connect_timeout(LONGEST_PAUSE).timeout(TIMEOUT).build()?,
+            http: client.connect_timeout(CONNECT_TIMEOUT).timeout(TIMEOUT).build()?,
             base: format!("{}/companion/v1", url.as_str().trim_end_matches('/')),
             token: token.clone(),
         })
@@ -68,10 +81,10 @@ impl Api {
         Self { token, ..self.clone() }
     }
 
-    /// Reports the result of the isolation check and returns the sandbox's assignment, or `None` while the sandbox
-    /// waits in a warm pool.
+    /// Declares this build's abilities and the result of the isolation check. Returns the sandbox's assignment, or
+    /// `None` while the sandbox waits in a warm pool.
     pub async fn join(&self, isolated: bool) -> Result<Option<Assignment>, Cause> {
-        self.call("join", &Join { isolated }).await
+        self.call("join", &JoinRequest { join: Join { isolated }, abilities: Some(Ability::names()) }).await
     }
 
     pub async fn show_setup(&self, output: &str) -> Result<(), Cause> {
@@ -100,7 +113,7 @@ impl Api {
     /// Reports why this sandbox is ending, and gives up after a short time. Errors are ignored, since the server
     /// refuses the report if it ended the sandbox itself.
     pub async fn fail(&self, cause: &Cause) {
-        tokio::time::timeout(LONGEST_PAUSE * 2, self.call::<()>("fail", cause)).await.ok();
+        tokio::time::timeout(FAIL_TIMEOUT, self.call::<()>("fail", cause)).await.ok();
     }
 
     pub async fn next_turn(&self) -> Result<Turn, Cause> {
@@ -138,25 +151,25 @@ impl Api {
     }
 
     async fn send(&self, request: impl Fn() -> RequestBuilder) -> Result<Bytes, Cause> {
-        let mut pause = FIRST_PAUSE;
-        loop {
-            match Self::attempt(request()).await {
-                Ok(answer) => return answer,
-                Err(error) => tracing::warn!("will call the server again: {error:#}"),
-            }
-            tokio::time::sleep(pause).await;
-            pause = LONGEST_PAUSE.min(pause * 2);
-        }
+        let answer = || async {
+            let answer = (|| Self::attempt(request()))
+                .retry(UNTIL_ANSWERED)
+                .notify(|error, _| tracing::warn!("will call the server again: {error:#}"));
+            answer.await.unwrap_or_else(|error| Err(Cause::new(Reason::CompanionExited, error)))
+        };
+        answer.retry(AFTER_A_BUG).when(|cause| cause.reason() == Reason::InternalError).await
     }
 
-    /// Sends a request once. The inner error is the server's own refusal, which is final. The outer error is any other
-    /// failure, such as a proxy's error page, and is worth a retry.
+    /// Sends a request once. The inner error is the server's own answer: a refusal, or a bug. The outer error is any
+    /// other failure, such as an unreachable database or a proxy's error page, and passes with time.
     async fn attempt(request: RequestBuilder) -> anyhow::Result<Result<Bytes, Cause>> {
         let response = request.send().await?;
         let (status, body) = (response.status(), response.bytes().await?);
         match serde_json::from_slice(&body) {
             _ if status.is_success() => Ok(Ok(body)),
-            Ok(Problem { reason, detail }) if status.is_client_error() => {
+            Ok(Problem { reason, detail })
+                if status.is_client_error() || reason == Reason::InternalError.as_ref() =>
+            {
                 Ok(Err(Cause::new(&reason, detail)))
             }
             _ => anyhow::bail!("the answer was {status}"),
@@ -165,8 +178,9 @@ impl Api {
 }
 
 fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Cause> {
-    serde_json::from_slice(body)
-        .map_err(|error| Cause::new("CompanionExited", format!("the answer is not one of Hangar's: {error}")))
+    serde_json::from_slice(body).map_err(|error| {
+        Cause::new(Reason::CompanionExited, format!("the answer is not one of Hangar's: {error}"))
+    })
 }
 
 /// An HTTP client for use in a sandbox. It loads no root certificates: it speaks plain HTTP within the cluster, and the

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use hangar_domain::outcome::Cause;
+use hangar_domain::reason::Reason;
 use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep, timeout};
 use url::Url;
@@ -55,7 +56,7 @@ pub async fn is_enforced(gateway: &Gateway<'_>) -> Result<bool, Cause> {
             Err(error) if started.elapsed() > GATEWAY_TIMEOUT => {
                 let message =
                     format!("the sandbox cannot reach the gateway: {:#}", anyhow::Error::new(error));
-                return Err(Cause::new("GatewayUnreachable", message));
+                return Err(Cause::new(Reason::GatewayUnreachable, message));
             }
             _ => sleep(PAUSE).await,
         }

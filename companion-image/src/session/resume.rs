@@ -3,18 +3,45 @@
 use hangar_domain::companion::ConsoleEvent;
 use hangar_domain::ids::DispatchId;
 use hangar_domain::outcome::Cause;
+use hangar_domain::reason::Reason;
 use tokio::time::timeout;
 
+use super::state::{LAST_SAVE_TIMEOUT, SessionState};
 use crate::checkpoint::{Checkpoint, MAX_PAYLOAD_BYTES};
-use crate::session::{LAST_SAVE_TIMEOUT, SessionRunner};
 
-impl SessionRunner<'_> {
-    /// Saves a checkpoint. If the transcript or the bundle cannot be included, the previous checkpoint's copy of it is
-    /// kept. Returns a warning about whatever was left out.
+/// What a checkpoint lacks, as warnings for people to read.
+struct Omissions {
+    work: Option<String>,
+    transcript: Option<String>,
+}
+
+impl SessionState<'_> {
+    /// Saves a checkpoint, and tells the server if some work exists only on this disk. Returns a warning about whatever
+    /// was left out.
     pub async fn checkpoint(&mut self) -> Result<Option<String>, Cause> {
         if !self.host.is_ephemeral {
             return Ok(None);
         }
+        let omitted = match self.store_checkpoint().await {
+            Ok(omitted) => omitted,
+            // The sandbox carries on, since ending it would lose whatever the checkpoint was meant to keep.
+            Err(cause) if cause.reason() == Reason::InternalError => Omissions {
+                work: self
+                    .unpushed_turn
+                    .map(|_| format!("the unpushed work is not in the checkpoint, since {cause}")),
+                transcript: Some(format!("a new sandbox would not remember this turn, since {cause}")),
+            },
+            Err(cause) => return Err(cause),
+        };
+        if self.holds_work != omitted.work.is_some() {
+            self.holds_work = omitted.work.is_some();
+            self.host.api.hold_work(self.holds_work).await?;
+        }
+        Ok(omitted.work.or(omitted.transcript))
+    }
+
+    /// If the transcript or the bundle cannot be included, the previous checkpoint's copy of it is kept.
+    async fn store_checkpoint(&self) -> Result<Omissions, Cause> {
         let api = &self.host.api;
         let previous =
             async || Ok::<_, Cause>(Checkpoint::decode(&api.load_checkpoint().await?).unwrap_or_default());
@@ -35,11 +62,7 @@ impl SessionRunner<'_> {
             work_warning = Some(".git/hangar.bundle is not in the checkpoint".into());
         }
         api.save_checkpoint(Checkpoint { transcript, bundle }.encode().into()).await?;
-        if self.holds_work != work_warning.is_some() {
-            self.holds_work = work_warning.is_some();
-            api.hold_work(self.holds_work).await?;
-        }
-        Ok(work_warning.or(transcript_warning))
+        Ok(Omissions { work: work_warning, transcript: transcript_warning })
     }
 
     /// Returns a bundle of the unpushed work, if there is any, and a warning if some of that work is not in it.

@@ -3,13 +3,15 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use hangar_domain::companion::{ConsoleEvent, EventBatch, MAX_EVENTS_PER_BATCH};
+use hangar_domain::companion::{ConsoleEvent, EventBatch, EventReceipt, MAX_EVENTS_PER_BATCH};
 use hangar_domain::ids::DispatchId;
+use hangar_domain::outcome::Cause;
+use hangar_domain::reason::Reason;
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use crate::api::Api;
+use super::Api;
 
 /// An empty batch is sent this often, so that a cancellation arrives even while the agent prints nothing.
 const HEARTBEAT: Duration = Duration::from_secs(1);
@@ -55,11 +57,19 @@ async fn send_all(
         {
             return;
         }
-        let receipt = match api.add_events(dispatch, &batch).await {
+        let receipt = match send(api, dispatch, &batch).await {
             Ok(receipt) => receipt,
-            Err(cause) => {
+            Err(cause) if matches!(cause.reason(), Reason::Revoked | Reason::NotClaimed) => {
                 tracing::warn!("the server takes no more events: {cause}");
                 return cancelled.cancel();
+            }
+            // A gap in the console is better than a lost turn.
+            Err(cause) => {
+                tracing::warn!("some console events were not stored: {cause}");
+                EventReceipt {
+                    cancel: false,
+                    notices: vec![format!("part of this console is missing, since {cause}")],
+                }
             }
         };
         if receipt.cancel {
@@ -69,4 +79,24 @@ async fn send_all(
         let fresh = receipt.notices.into_iter().filter(|notice| shown_notices.insert(notice.clone()));
         batch.events.extend(fresh.take(MAX_EVENTS_PER_BATCH - 1).map(|text| ConsoleEvent::Notice { text }));
     }
+}
+
+/// Sends a batch. The first release's server rejects a whole batch if one event is of a kind that it does not know, so
+/// a rejected batch is sent again one event at a time, without those that are rejected.
+async fn send(api: &Api, dispatch: DispatchId, batch: &EventBatch) -> Result<EventReceipt, Cause> {
+    let is_rejected = |answer: &Result<EventReceipt, Cause>| {
+        answer.as_ref().is_err_and(|cause| cause.reason() == Reason::InvalidRequest)
+    };
+    let answer = api.add_events(dispatch, batch).await;
+    if !is_rejected(&answer) {
+        return answer;
+    }
+    for (first_number, event) in (batch.first_number..).zip(&batch.events) {
+        let answer =
+            api.add_events(dispatch, &EventBatch { first_number, events: vec![event.clone()] }).await;
+        if !is_rejected(&answer) {
+            answer?;
+        }
+    }
+    api.add_events(dispatch, &EventBatch { first_number: batch.first_number, events: Vec::new() }).await
 }

@@ -1,55 +1,61 @@
 //! The companion in a sandbox pod. The order of its steps matters for security: it rotates its token, checks isolation
 //! and joins before it clones or runs anything from the repository.
 
+pub mod isolation;
+mod tls;
+
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use hangar_domain::companion::{Assignment, CLAIM_WAIT_SECONDS};
 use hangar_domain::outcome::Cause;
+use hangar_domain::reason::Reason;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
+use self::isolation::Gateway;
 use crate::api::{Api, sandbox_client};
 use crate::checkout::{Checkout, Route};
 use crate::claude::Cli;
-use crate::family::ProcessSet;
-use crate::isolation::Gateway;
-use crate::processes::{self, ProcessEnv};
-use crate::session::{Host, SessionRunner};
-use crate::{Config, direct, isolation, memory};
+use crate::config::Config;
+use crate::process::memory::OomWatch;
+use crate::process::set::ProcessSet;
+use crate::process::{self, ProcessEnv};
+use crate::session::{self, Host, SessionRunner};
 
 pub async fn run(config: &Config, gateway: &Gateway<'_>, stopping: CancellationToken) -> anyhow::Result<()> {
-    processes::reap_orphans()?;
+    process::reap_orphans()?;
     let program = std::env::current_exe()?.with_file_name("claude");
-    let route =
-        Route { gateway: crate::tls::url_for_tools(gateway).await?, token: config.token.agent_token() };
+    let route = Route { gateway: tls::url_for_tools(gateway).await?, token: config.token.agent_token() };
     let api = Api::new(sandbox_client(), &config.url, &config.token)?;
     let Some(api) = stopping.run_until_cancelled(api.rotate()).await else { return Ok(()) };
     let host = Host {
         api,
         processes: ProcessSet::whole_sandbox(),
-        memory: memory::OomWatch::sandbox(),
+        memory: OomWatch::sandbox(),
         is_ephemeral: true,
         stopping,
-        stop_cause: Cause::new("PodDeleted", "the sandbox's pod was deleted or evicted"),
+        stop_cause: Cause::new(Reason::PodDeleted, "the sandbox's pod was deleted or evicted"),
     };
     let prepare = async {
         let assignment = await_assignment(&host.api, &program, gateway).await?;
         tracing::Span::current().record("session", tracing::field::display(assignment.session));
         let mut process_env = sandbox_env(config, &route, &assignment);
         if assignment.direct {
-            let login = direct::login(&route)
+            let login = route
+                .forge_login()
                 .await
-                .map_err(|error| Cause::new("CloneFailed", format!("{error:#}")))?;
+                .map_err(|error| Cause::new(Reason::CloneFailed, format!("{error:#}")))?;
             process_env = process_env.with([("FORGE_TOKEN", &*login.password)]);
         }
         let checkout = Checkout::create(&process_env, &route, &assignment).await;
         let cli = Cli { program, setting_sources: "", location_prompt: location_prompt(&assignment) };
         SessionRunner::prepare(&host, cli, process_env, &assignment, checkout).await
     };
-    let cause =
-        host.serve(prepare).instrument(tracing::info_span!("sandbox", session = tracing::field::Empty)).await;
+    let cause = session::serve(&host, prepare)
+        .instrument(tracing::info_span!("sandbox", session = tracing::field::Empty))
+        .await;
     // If the pod was told to stop, the operator reports the cause, since it knows why.
     if !host.stopping.is_cancelled() {
         host.api.fail(&cause).await;
@@ -76,7 +82,7 @@ async fn check_image(cli: &Path) -> Result<(), Cause> {
     let checked =
         ProcessEnv::inherited("/".into()).check_programs(&[Path::new("bash"), Path::new("git"), cli]).await;
     checked.map_err(|why| {
-        Cause::new("ImageUnfit", format!("the sandbox's image needs glibc, bash and git: {why}"))
+        Cause::new(Reason::ImageUnfit, format!("the sandbox's image needs glibc, bash and git: {why}"))
     })
 }
 

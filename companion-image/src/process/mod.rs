@@ -1,5 +1,9 @@
 //! Starts child processes, captures their output and, as PID 1, reaps orphans.
 
+pub mod memory;
+pub mod script;
+pub mod set;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
 use std::fs::File;

@@ -12,7 +12,7 @@ use tokio_rustls::rustls::pki_types::{CertificateDer, ServerName};
 use tokio_rustls::rustls::{ClientConfig, RootCertStore};
 use url::Url;
 
-use crate::isolation::Gateway;
+use super::isolation::Gateway;
 
 /// Returns the URL at which tools reach the gateway. If the gateway uses TLS, starts the relay and returns the relay's
 /// URL.

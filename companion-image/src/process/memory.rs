@@ -4,6 +4,7 @@
 use std::time::Duration;
 
 use hangar_domain::outcome::Cause;
+use hangar_domain::reason::Reason;
 
 /// The files that count OOM kills, under cgroups v2 and v1.
 const COUNTERS: [&str; 2] = ["/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control"];
@@ -28,7 +29,7 @@ impl OomWatch {
         if self.0.is_some_and(|before| oom_kill_count() > Some(before)) {
             let message =
                 "the sandbox ran out of memory, and a process was killed; raise its SandboxClass's limit";
-            return Err(Cause::new("OutOfMemory", message));
+            return Err(Cause::new(Reason::OutOfMemory, message));
         }
         Ok(())
     }

@@ -8,7 +8,7 @@ use hangar_domain::companion::{ConsoleEvent, MAX_EVENT_BYTES};
 use hangar_domain::text::truncate;
 use regex::Regex;
 
-use crate::processes::{self, Log, ProcessEnv};
+use super::{Log, ProcessEnv, spawn};
 
 const SHOWN_BYTES: usize = 16 * 1024;
 
@@ -19,7 +19,7 @@ static TERMINAL_CODES: LazyLock<Regex> =
 pub async fn execute(process_env: &ProcessEnv, script: &str, log: &Log) -> io::Result<ExitStatus> {
     let mut command = process_env.command("bash");
     command.args(["-e", "-o", "pipefail", "-c", script]).stdout(log.sink()?).stderr(log.sink()?);
-    let (mut child, _guard) = processes::spawn(&mut command)?;
+    let (mut child, _guard) = spawn(&mut command)?;
     child.wait().await
 }
 

@@ -1,0 +1,47 @@
+//! The companion's command line.
+
+use std::path::PathBuf;
+
+use clap::Parser;
+use hangar_domain::token::CompanionToken;
+use url::Url;
+
+/// Runs Claude Code, with permissions bypassed, for the Hangar sessions that name this companion.
+#[derive(Parser)]
+#[command(version)]
+pub struct Config {
+    /// The Hangar server.
+    #[arg(long, env = "HANGAR_URL")]
+    pub url: Url,
+    /// This companion's token. Use the variable: the agent can read a command line.
+    #[arg(long, env = "HANGAR_COMPANION_TOKEN", hide_env_values = true)]
+    pub token: CompanionToken,
+    /// Your clones of the repositories that it may work on.
+    #[arg(value_name = "CHECKOUT", env = "HANGAR_CHECKOUT", default_value = ".")]
+    pub checkouts: Vec<PathBuf>,
+    /// Where the working copies go [default: ~/.local/state/hangar, or /workspace in a sandbox]
+    #[arg(long, env = "HANGAR_WORKSPACE")]
+    pub workspace: Option<PathBuf>,
+    /// Where git and the CLI keep their files.
+    #[arg(long, env = "HOME", hide = true)]
+    pub home: PathBuf,
+    /// The gateway. With it, the companion is in a sandbox.
+    #[arg(long, env = "HANGAR_GATEWAY_URL", requires = "canary_port", help_heading = "Set in a sandbox")]
+    pub gateway_url: Option<Url>,
+    /// A port of the gateway's that the sandbox's NetworkPolicy does not allow.
+    #[arg(long, env = "HANGAR_CANARY_PORT", requires = "gateway_url", help_heading = "Set in a sandbox")]
+    pub canary_port: Option<u16>,
+    /// The authority of the gateway's certificate, as PEM, if its address is HTTPS.
+    #[arg(
+        long,
+        env = "HANGAR_GATEWAY_CA",
+        default_value = "",
+        hide_default_value = true,
+        allow_hyphen_values = true,
+        help_heading = "Set in a sandbox"
+    )]
+    pub gateway_ca: String,
+    /// Only checks that the sandbox is isolated.
+    #[arg(long, requires = "gateway_url", help_heading = "Set in a sandbox")]
+    pub check_isolation: bool,
+}

@@ -1,0 +1,152 @@
+//! Serves one session, in a sandbox or on a person's own machine: runs `setup`, and then one turn after another.
+
+mod host;
+mod job;
+mod resume;
+mod save;
+mod setup;
+mod state;
+mod turn;
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use hangar_domain::companion::{Assignment, Turn};
+use hangar_domain::outcome::Cause;
+use hangar_domain::reason::Reason;
+pub use host::Host;
+use job::Job;
+use state::SessionState;
+use tokio::time::{sleep, timeout};
+
+use crate::api::console::Console;
+use crate::checkout::Checkout;
+use crate::claude::{Agent, Cli};
+use crate::process::ProcessEnv;
+
+const SAVE_AGAIN_AFTER: Duration = Duration::from_secs(30);
+
+/// A session that is ready for its turns.
+pub struct SessionRunner<'a> {
+    state: SessionState<'a>,
+    /// The job to run, if this is a job's sandbox. It is taken when the job's only turn begins.
+    job: Option<Job>,
+}
+
+/// Prepares the session and runs its turns until it ends. Then kills all of its processes, and returns why it ended.
+pub async fn serve<'a>(
+    host: &'a Host,
+    prepare: impl Future<Output = Result<SessionRunner<'a>, Cause>>,
+) -> Cause {
+    let cause = match host.stopping.run_until_cancelled(prepare).await {
+        None => host.stop_cause.clone(),
+        Some(Err(cause)) => host.memory.check().err().unwrap_or(cause),
+        Some(Ok(mut runner)) => {
+            let Err(cause) = runner.take_turns().await;
+            if cause.reason() == Reason::InternalError {
+                runner.wait_until_work_is_safe().await;
+            }
+            cause
+        }
+    };
+    host.processes.kill();
+    cause
+}
+
+impl<'a> SessionRunner<'a> {
+    pub async fn prepare(
+        host: &'a Host,
+        cli: Cli,
+        process_env: ProcessEnv,
+        assignment: &Assignment,
+        checkout: anyhow::Result<Checkout>,
+    ) -> Result<Self, Cause> {
+        let checkout = checkout.map_err(|error| Cause::new(Reason::CloneFailed, format!("{error:#}")))?;
+        let (base, checkpoint) = tokio::join!(
+            async { if checkout.began_at_base { host.api.check_base().await } else { Ok(()) } },
+            async { if host.is_ephemeral { Some(host.api.load_checkpoint().await) } else { None } },
+        );
+        base?;
+        let job = Job::of(assignment, &process_env);
+        let mut state = SessionState {
+            host,
+            checkout,
+            agent: Agent::new(cli, process_env.clone(), assignment),
+            agent_processes: host.processes.clone(),
+            timeout_seconds: assignment.settings.dispatch_timeout_seconds,
+            pending_events: Vec::new(),
+            unpushed_turn: None,
+            holds_work: false,
+        };
+        if let Some(checkpoint) = checkpoint {
+            let unreadable = |error| {
+                Cause::new(
+                    Reason::CheckpointUnreadable,
+                    format!("the session's checkpoint cannot be restored: {error:#}"),
+                )
+            };
+            state.restore(&checkpoint?).await.map_err(unreadable)?;
+        }
+        if let Some(script) = &assignment.setup {
+            let seconds = assignment.settings.setup_timeout_seconds;
+            state.pending_events.extend(setup::run(&host.api, &process_env, script, seconds).await?);
+            state.agent_processes = host.processes.excluding_running();
+        }
+        if host.is_ephemeral && job.is_none() {
+            state.agent.prestart().await;
+        }
+        Ok(Self { state, job })
+    }
+
+    async fn take_turns(&mut self) -> Result<Infallible, Cause> {
+        let Host { api, stopping, stop_cause, .. } = self.state.host;
+        tracing::info!("ready");
+        loop {
+            // Cancelling `next_turn` halfway is safe, since the server returns the same turn to the next claim.
+            tokio::select! {
+                biased;
+                () = stopping.cancelled() => {
+                    self.state.save_again().await?;
+                    return Err(stop_cause.clone());
+                }
+                turn = api.next_turn() => self.run(&turn?).await?,
+                () = sleep(SAVE_AGAIN_AFTER), if self.state.unpushed_turn.is_some() => self.state.save_again().await?,
+            }
+            if !self.state.checkout.exists() {
+                let message = "the checkout was removed; the next dispatch gets a new one";
+                return Err(Cause::new(Reason::CheckoutLost, message));
+            }
+        }
+    }
+
+    /// Runs a turn or a job, streams its console, and reports its result.
+    async fn run(&mut self, turn: &Turn) -> Result<(), Cause> {
+        let api = &self.state.host.api;
+        tracing::info!(dispatch = %turn.id, asker = turn.asker.as_ref().map(|email| email.as_str()), "turn started");
+        let (console, sending) = Console::open(api, turn.id);
+        let work = async move {
+            for event in std::mem::take(&mut self.state.pending_events) {
+                console.show(event).await;
+            }
+            match self.job.take() {
+                Some(job) => Ok(self.state.run_job(&job, turn, &console).await),
+                None => self.state.run_turn(turn, &console).await,
+            }
+        };
+        let (report, ()) = tokio::join!(work, sending);
+        let report = report?;
+        tracing::info!(dispatch = %turn.id, reason = report.cause.reason, "turn ended");
+        api.finish(turn.id, &report).await
+    }
+
+    /// Keeps trying to push work that exists only on this disk, so that a bug in the server does not lose it.
+    async fn wait_until_work_is_safe(&mut self) {
+        let stopping = &self.state.host.stopping;
+        while self.state.holds_work {
+            let is_stopping = timeout(SAVE_AGAIN_AFTER, stopping.cancelled()).await.is_ok();
+            if self.state.save_again().await.is_err() || is_stopping {
+                return;
+            }
+        }
+    }
+}

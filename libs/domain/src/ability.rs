@@ -1,0 +1,24 @@
+//! What a companion can do.
+//!
+//! A companion keeps running through an upgrade, and ignores the fields that it does not know. So it declares its
+//! abilities when it joins, and `libs/store/schema/abilities.sql` gives it only the work that they cover.
+
+use strum::{AsRefStr, VariantArray};
+
+/// The abilities of this build's companion. The names are stored and compared as text, so none is ever renamed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, AsRefStr, VariantArray)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Ability {
+    /// Runs the turns of a session.
+    Turns,
+    /// Runs a job, with its check and its delivery.
+    Jobs,
+    /// Reaches the forge with the forge's own token.
+    DirectMode,
+}
+
+impl Ability {
+    pub fn names() -> Vec<String> {
+        Self::VARIANTS.iter().map(|ability| ability.as_ref().to_owned()).collect()
+    }
+}

@@ -1,0 +1,210 @@
+//! Every reason that Hangar gives for a state, a refusal or a failure.
+
+use strum::{AsRefStr, Display, EnumString, VariantArray};
+
+/// The known values of [`Cause::reason`](crate::outcome::Cause). Each is written as its variant's name.
+///
+/// `docs/troubleshooting.md` says what each one means. A reason is part of the public API, so none is ever renamed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, AsRefStr, Display, EnumString, VariantArray)]
+pub enum Reason {
+    // A request that is malformed, or a field of a resource that cannot be used.
+    InvalidBranch,
+    InvalidCheckpoint,
+    InvalidDuration,
+    InvalidForge,
+    InvalidHost,
+    InvalidMessage,
+    InvalidName,
+    InvalidPattern,
+    InvalidPerson,
+    InvalidPrompt,
+    InvalidReaction,
+    InvalidRequest,
+    InvalidTitle,
+    InvalidUrl,
+    MethodNotAllowed,
+    NotFound,
+    WebhookTooLarge,
+
+    // Signing in, and who may do what.
+    AdminByGroup,
+    BadSignature,
+    CrossSite,
+    EmailNotVerified,
+    LastAdmin,
+    LastOwner,
+    NeedsSignIn,
+    NoAccess,
+    NotAnAdmin,
+    NotAnOwner,
+    NotOnRoster,
+    NotSignedIn,
+    Revoked,
+    SignInFailed,
+
+    // Limits, and conflicts with what exists.
+    BudgetSpent,
+    IdTaken,
+    NameTaken,
+    RateLimited,
+    SessionRoom,
+    TooManyCompanions,
+    TooManyTokens,
+
+    // Failures of Hangar itself, or of a service that it depends on.
+    DatabaseUnavailable,
+    InternalError,
+    PageFailed,
+    ProviderUnavailable,
+
+    // Repositories, SandboxClasses and warm pools.
+    AtCapacity,
+    CredentialModeMismatch,
+    CredentialNotFound,
+    CredentialOutOfScope,
+    Filled,
+    Filling,
+    RepositoryChanged,
+    RepositoryNotFound,
+    RepositoryNotReady,
+    ReservedEnv,
+    Retired,
+    SandboxClassNotFound,
+    SandboxClassNotReady,
+    Valid,
+
+    // Who may use a branch.
+    BranchBlocked,
+    BranchCreatedByAnother,
+    BranchHeld,
+    BranchNamingNotAllowed,
+    BranchProtected,
+    BranchPushedByAnother,
+    BranchReserved,
+    BranchTaken,
+
+    // Requests that the gateway refuses.
+    GrantExpired,
+    GrantForOtherCommit,
+    GrantForOtherRef,
+    GrantUsed,
+    JobMayOnlyFetch,
+    NoDispatch,
+    NotABranch,
+    NotThisSessionsBranch,
+    NothingToDelete,
+    OtherRefRefused,
+    OtherRepository,
+    OwnBranch,
+    RefusedByGateway,
+
+    // The state of a session, and what it waits for.
+    Admitted,
+    Closed,
+    HoldsWork,
+    Idle,
+    IdleTimeout,
+    PushInFlight,
+    RecordLost,
+    Restored,
+    Starting,
+    Suspended,
+    WaitingForCapacity,
+    Working,
+
+    // The result of a sandbox's isolation check.
+    CanaryBlocked,
+    NotChecked,
+    NotIsolated,
+    OwnMachine,
+    Waived,
+
+    // Why a sandbox does not start, or has ended.
+    CheckoutLost,
+    CheckpointUnreadable,
+    CloneFailed,
+    ContainerNotStarted,
+    Evicted,
+    GatewayUnreachable,
+    ImageUnavailable,
+    ImageUnfit,
+    OutOfMemory,
+    PodDeleted,
+    PodRefused,
+    QuotaExceeded,
+    SandboxOutdated,
+    SecretRefused,
+    ServiceNotFound,
+    SetupFailed,
+    SetupTimeout,
+    StartTimeout,
+    Unschedulable,
+
+    // Companions.
+    CompanionExited,
+    CompanionNotFound,
+    CompanionNotShared,
+    CompanionOffline,
+    CompanionOutdated,
+    CompanionRevoked,
+    CompanionSilent,
+    CompanionStopped,
+    NotClaimed,
+    NotWanted,
+    Replaced,
+    WrongCheckout,
+
+    // The progress and the end of a dispatch.
+    AgentError,
+    AgentExited,
+    Cancelled,
+    Cancelling,
+    DeadlineExceeded,
+    PushFailed,
+    Queued,
+    Running,
+    SessionClosed,
+    SessionDeleted,
+    SessionNotFound,
+    SessionNotReady,
+    SessionRefused,
+    Succeeded,
+
+    // What happened to a session's branch outside Hangar.
+    AlreadyIncluded,
+    Deleted,
+    Diverged,
+    FastForwarded,
+
+    // Jobs, pull requests and issues.
+    AlreadyWorking,
+    BranchMoved,
+    CheckFailed,
+    Delivered,
+    JobEnded,
+    JobNotEnded,
+    NoChanges,
+    NoPullRequests,
+    NoWriteAccess,
+    NotAnIssuesBranch,
+    NothingPushed,
+    OpeningPullRequest,
+    PullRequestClosed,
+    PullRequestFailed,
+
+    /// A reason that this build does not know, from a newer database or companion.
+    Unknown,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_troubleshooting_page_explains_every_reason() {
+        let page = include_str!("../../../docs/troubleshooting.md");
+        let known = Reason::VARIANTS.iter().filter(|reason| **reason != Reason::Unknown);
+        let missing: Vec<_> = known.filter(|reason| !page.contains(&format!("`{reason}`"))).collect();
+        assert!(missing.is_empty(), "add {missing:?} to docs/troubleshooting.md");
+    }
+}

@@ -1,0 +1,154 @@
+//! The HTTP status that goes with each reason.
+
+use axum::http::StatusCode;
+use hangar_domain::reason::Reason::{self, *};
+
+/// The match has no wildcard, so that whoever adds a reason must choose its status.
+pub fn of(reason: Reason) -> StatusCode {
+    match reason {
+        NotSignedIn | Revoked | BadSignature => StatusCode::UNAUTHORIZED,
+        NotOnRoster
+        | NotAnAdmin
+        | NotAnOwner
+        | NoAccess
+        | CompanionNotShared
+        | BranchNamingNotAllowed
+        | CrossSite
+        | NeedsSignIn
+        | EmailNotVerified
+        | SignInFailed => StatusCode::FORBIDDEN,
+        NotFound | RepositoryNotFound | CompanionNotFound => StatusCode::NOT_FOUND,
+        MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
+        WebhookTooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+        InvalidBranch | InvalidCheckpoint | InvalidDuration | InvalidForge | InvalidHost | InvalidMessage
+        | InvalidName | InvalidPattern | InvalidPerson | InvalidPrompt | InvalidReaction | InvalidRequest
+        | InvalidTitle | InvalidUrl => StatusCode::UNPROCESSABLE_ENTITY,
+        RateLimited => StatusCode::TOO_MANY_REQUESTS,
+        InternalError | PageFailed => StatusCode::INTERNAL_SERVER_ERROR,
+        ProviderUnavailable | PullRequestFailed => StatusCode::BAD_GATEWAY,
+        DatabaseUnavailable => StatusCode::SERVICE_UNAVAILABLE,
+        AdminByGroup
+        | LastAdmin
+        | LastOwner
+        | IdTaken
+        | NameTaken
+        | SessionRoom
+        | TooManyCompanions
+        | TooManyTokens
+        | BranchBlocked
+        | BranchCreatedByAnother
+        | BranchHeld
+        | BranchProtected
+        | BranchPushedByAnother
+        | BranchReserved
+        | Cancelled
+        | JobNotEnded
+        | NoPullRequests
+        | NotClaimed
+        | NotIsolated
+        | NotWanted
+        | NothingPushed
+        | Replaced
+        | SessionClosed => StatusCode::CONFLICT,
+        // During an upgrade the database can refuse for a reason that is newer than this server. That is still a
+        // refusal, which a client must not retry, and 400 claims no more than that.
+        Unknown => StatusCode::BAD_REQUEST,
+        // These describe the state of a resource, or are the gateway's. No route of the server answers with them.
+        BudgetSpent
+        | AtCapacity
+        | CredentialModeMismatch
+        | CredentialNotFound
+        | CredentialOutOfScope
+        | Filled
+        | Filling
+        | RepositoryChanged
+        | RepositoryNotReady
+        | ReservedEnv
+        | Retired
+        | SandboxClassNotFound
+        | SandboxClassNotReady
+        | Valid
+        | BranchTaken
+        | GrantExpired
+        | GrantForOtherCommit
+        | GrantForOtherRef
+        | GrantUsed
+        | JobMayOnlyFetch
+        | NoDispatch
+        | NotABranch
+        | NotThisSessionsBranch
+        | NothingToDelete
+        | OtherRefRefused
+        | OtherRepository
+        | OwnBranch
+        | RefusedByGateway
+        | Admitted
+        | Closed
+        | HoldsWork
+        | Idle
+        | IdleTimeout
+        | PushInFlight
+        | RecordLost
+        | Restored
+        | Starting
+        | Suspended
+        | WaitingForCapacity
+        | Working
+        | CanaryBlocked
+        | NotChecked
+        | OwnMachine
+        | Waived
+        | CheckoutLost
+        | CheckpointUnreadable
+        | CloneFailed
+        | ContainerNotStarted
+        | Evicted
+        | GatewayUnreachable
+        | ImageUnavailable
+        | ImageUnfit
+        | OutOfMemory
+        | PodDeleted
+        | PodRefused
+        | QuotaExceeded
+        | SandboxOutdated
+        | SecretRefused
+        | ServiceNotFound
+        | SetupFailed
+        | SetupTimeout
+        | StartTimeout
+        | Unschedulable
+        | CompanionExited
+        | CompanionOffline
+        | CompanionOutdated
+        | CompanionRevoked
+        | CompanionSilent
+        | CompanionStopped
+        | WrongCheckout
+        | AgentError
+        | AgentExited
+        | Cancelling
+        | DeadlineExceeded
+        | PushFailed
+        | Queued
+        | Running
+        | SessionDeleted
+        | SessionNotFound
+        | SessionNotReady
+        | SessionRefused
+        | Succeeded
+        | AlreadyIncluded
+        | Deleted
+        | Diverged
+        | FastForwarded
+        | AlreadyWorking
+        | BranchMoved
+        | CheckFailed
+        | Delivered
+        | JobEnded
+        | NoChanges
+        | NoWriteAccess
+        | NotAnIssuesBranch
+        | OpeningPullRequest
+        | PullRequestClosed => StatusCode::CONFLICT,
+    }
+}
