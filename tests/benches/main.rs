@@ -10,9 +10,6 @@ mod harness;
 mod operator;
 mod proxies;
 mod report;
-#[allow(dead_code, reason = "the tests use the rest")]
-#[path = "../tests/e2e/scene.rs"]
-mod scene;
 mod sessions;
 
 #[tokio::main]

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use futures::{StreamExt, stream};
+use hangar_tests::scene::Scene;
 use hangar_tests::unique;
 use hangar_tests::web::text;
 use kube::api::{Api, ApiResource, DynamicObject, GroupVersionKind};
@@ -10,7 +11,6 @@ use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use crate::report::{Report, Samples};
-use crate::scene::Scene;
 
 const OPERATOR: &str = "-n hangar -l app.kubernetes.io/component=operator";
 

@@ -3,6 +3,7 @@
 use std::process::Stdio;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use hangar_tests::scene::{Scene, caller, condition, in_checkout};
 use hangar_tests::web::{Caller, text};
 use hangar_tests::{MEMBER1, eventually, eventually_equal, gitea, setting, unique};
 use serde_json::{Value, json};
@@ -11,7 +12,6 @@ use tokio::process::Command;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::report::{Report, in_turn};
-use crate::scene::{Scene, caller, condition, in_checkout};
 
 const ROUNDS: usize = 9;
 /// The time that a sandbox's isolation check must spend, which is added to the baseline. The check's last connection to
@@ -180,16 +180,4 @@ pub async fn run(report: &mut Report) {
         }
     });
     report.compare("New session with no pool", both.await, 1.25);
-}
-
-impl Scene {
-    /// The peak resident memory of a pod's first process.
-    pub async fn peak_memory_mib(&self, pod: &str) -> u64 {
-        let found = self.get(&format!("pod {pod}")).await.unwrap();
-        let id = text(&found["status"]["containerStatuses"][0]["containerID"]).replace("containerd://", "");
-        let script = format!(
-            "awk '/VmHWM/ {{print int($2 / 1024)}}' /proc/$(ctr -n k8s.io tasks list | awk '$1 == \"{id}\" {{print $2}}')/status"
-        );
-        self.shell.run(&script).await.parse().unwrap()
-    }
 }

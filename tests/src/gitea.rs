@@ -36,6 +36,11 @@ pub async fn create_repository(name: &str, object_format: &str) -> String {
     url(name)
 }
 
+/// Archives or unarchives a repository. An archived repository allows fetches and refuses pushes.
+pub async fn archive(repository: &str, archived: bool) {
+    api(Method::PATCH, &format!("repos/acme/{repository}"), json!({"archived": archived})).await;
+}
+
 /// Creates a user, and returns the user's name. The email address is `NAME@example.com`.
 pub async fn create_user() -> String {
     let name = unique("user");

@@ -6,6 +6,8 @@
 pub mod browser;
 pub mod events;
 pub mod gitea;
+pub mod released;
+pub mod scene;
 pub mod shell;
 pub mod web;
 pub mod webhook;

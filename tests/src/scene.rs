@@ -1,14 +1,18 @@
 //! The end-to-end tests' harness. All tests share one running stack, and each works through its own [`Scene`].
 
-use hangar_tests::browser::Browser;
-use hangar_tests::shell::Shell;
-use hangar_tests::web::{Caller, text};
-use hangar_tests::{MEMBER1, eventually, gitea, setting, unique};
 use serde_json::{Value, json};
 use tokio::sync::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 
+use crate::browser::Browser;
+use crate::shell::Shell;
+use crate::web::{Caller, text};
+use crate::{MEMBER1, eventually, gitea, setting, unique};
+
 /// Most tests hold this lock for reading. A test that needs the stack to itself holds it for writing.
 static STACK: RwLock<()> = RwLock::const_new(());
+
+/// A command that signals that it has started, and then blocks until [`Scene::unblock_turn`] is called.
+pub const AWAIT_GO: &str = "touch /tmp/started; until [ -e /tmp/go ]; do sleep 0.2; done";
 
 /// One test's handle on the shared stack. Dropping it deletes the Hangar resources that carry its label.
 pub struct Scene {
@@ -205,11 +209,36 @@ impl Scene {
         .await;
     }
 
+    /// Lets a turn that waits in [`AWAIT_GO`] continue, as soon as its sandbox can reach the gateway.
+    pub async fn unblock_turn(&self, session: &str) {
+        let pod = self.pod(session).await;
+        let go = format!("kubectl exec {pod} -- sh -c 'git -C /workspace/app ls-remote && touch /tmp/go'");
+        eventually(async || self.shell.attempt(&go).await).await;
+    }
+
+    /// Suspends a Session, and waits until its pod is gone.
+    pub async fn suspend(&self, session: &str) {
+        let pod = self.pod(session).await;
+        self.patch(&format!("session {session}"), json!({"suspend": true})).await;
+        self.phase("session", session, "Suspended").await;
+        self.gone(&format!("pod {pod}")).await;
+    }
+
     /// Sends SIGKILL to a pod's container, so that it has no chance to shut down.
     pub async fn kill(&self, pod: &str) {
         let found = self.get(&format!("pod {pod}")).await.unwrap();
         let id = text(&found["status"]["containerStatuses"][0]["containerID"]).replace("containerd://", "");
         self.shell.run(&format!("ctr -n k8s.io tasks kill --signal KILL {id}")).await;
+    }
+
+    /// The peak resident memory of a pod's first process.
+    pub async fn peak_memory_mib(&self, pod: &str) -> u64 {
+        let found = self.get(&format!("pod {pod}")).await.unwrap();
+        let id = text(&found["status"]["containerStatuses"][0]["containerID"]).replace("containerd://", "");
+        let script = format!(
+            "awk '/VmHWM/ {{print int($2 / 1024)}}' /proc/$(ctr -n k8s.io tasks list | awk '$1 == \"{id}\" {{print $2}}')/status"
+        );
+        self.shell.run(&script).await.parse().unwrap()
     }
 
     /// Runs a query as the database's owner. The result has a line for each row, with `|` between columns.
@@ -279,5 +308,5 @@ pub fn in_checkout(path: &str) -> String {
 
 /// Asserts that the conversation was kept: the first model request that contains `later` also contains `earlier`.
 pub async fn assert_remembered(earlier: &str, later: &str) {
-    hangar_tests::assert_contains(&model_requests(later).await[0], earlier);
+    crate::assert_contains(&model_requests(later).await[0], earlier);
 }

@@ -1,7 +1,8 @@
 # shellcheck shell=bash
-# Where the stack keeps things, and how its scripts speak. Sourced by each of them.
+# The paths, addresses and helper functions that all of the stack's scripts share.
 # shellcheck disable=SC2034
 set -euo pipefail
+shopt -s inherit_errexit
 # Gitea, Postgres and the images' programs run as other users.
 umask 022
 
@@ -13,6 +14,7 @@ CONDA=$CACHE/conda
 DEBIAN=$CACHE/debian
 BROWSER_ROOT=$CACHE/browser
 WEB_LINT=$CACHE/web-lint
+SQL_LINT_ROOT=$CACHE/sql-lint
 
 NODE_IP=10.250.0.1
 # For the tests' own servers. A forge's address is never an allowed host.
@@ -28,6 +30,9 @@ WEB_PORT=${HANGAR_WEB_PORT:-18080}
 export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$CACHE/target}
 COMPONENTS=(operator server gateway companion)
 PROGRAMS=$CARGO_TARGET_DIR/x86_64-unknown-linux-gnu
+
+# Most tests wait more than they compute.
+export RUST_TEST_THREADS=${RUST_TEST_THREADS:-4}
 
 # sudo resets PATH, which hides a toolchain installed in the caller's home.
 if [ -n "${SUDO_USER:-}" ]; then

@@ -39,19 +39,38 @@ base_image() {
   image base "$STACK/images/base.Dockerfile" "$CACHE/base.tar=base.tar"
 }
 
-# product_images PROFILE
+# product_images PROGRAMS [TREE CLAUDE]: builds Hangar's images from the programs in a folder. The Dockerfiles and the
+# Claude Code CLI are the checkout's, unless others are named.
 product_images() {
-  local built=$PROGRAMS/$1
+  local built=$1 tree=${2:-$ROOT} claude=${3:-$CACHE/claude}
   base_image
   for service in operator server gateway; do
-    image "hangar-$service" "$ROOT/libs/service/Dockerfile" "$built/hangar-$service=program"
+    image "hangar-$service" "$tree/libs/service/Dockerfile" "$built/hangar-$service=program"
   done
-  image hangar-companion "$ROOT/companion-image/Dockerfile" "$CACHE/claude=claude" \
-    "$built/hangar-companion=hangar-companion"
+  image hangar-companion "$tree/companion-image/Dockerfile" "$claude=claude" "$built/hangar-companion=hangar-companion"
 }
 
 # These stand in for the two images that a cluster would pull.
 stack_images() {
   image pause "$STACK/images/pause.Dockerfile" "$DEBIAN/bin/busybox=busybox"
   image postgres "$STACK/images/postgres.Dockerfile"
+}
+
+import_image() {
+  quietly "$STACK/node/node" exec ctr -n k8s.io images import "$IMAGES/$1.tar"
+  touch "$STATE/loaded-$1"
+}
+
+# load_image NAME: copies an image to the node, unless the node has this build of it.
+load_image() { made_once "$STATE/loaded-$1" "$(cat "$IMAGES/$1.tar.recipe")" import_image "$1"; }
+
+# Copies Hangar's images to the node, and prints their tag, which changes whenever one of them does.
+load_product_images() {
+  local tag name
+  tag=$(cat "$IMAGES"/hangar-*.recipe | cksum | cut -d' ' -f1)
+  for name in "${COMPONENTS[@]/#/hangar-}"; do
+    load_image "$name"
+    quietly "$STACK/node/node" exec ctr -n k8s.io images tag --force "localhost/$name:stack" "localhost/$name:$tag"
+  done
+  echo "$tag"
 }

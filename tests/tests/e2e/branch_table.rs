@@ -1,12 +1,11 @@
 //! Tests every row of the table "Opening a session on a named branch" in docs/branches.md, once through a Session
 //! resource and once through the web API.
 
+use hangar_tests::scene::{Scene, caller, condition};
 use hangar_tests::web::text;
 use hangar_tests::{ADMIN, MEMBER1, MEMBER2, assert_contains};
 use reqwest::Method;
 use serde_json::{Value, json};
-
-use crate::scene::{Scene, caller, condition};
 
 /// How a test opens its sessions.
 #[derive(Clone, Copy, PartialEq)]

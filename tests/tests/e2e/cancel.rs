@@ -1,10 +1,9 @@
 //! Tests cancelling a turn, and a turn's deadline. The console's cancel button is tested in `rooms`.
 
+use hangar_tests::scene::{Scene, assert_remembered, caller};
 use hangar_tests::web::text;
 use hangar_tests::{MEMBER1, assert_contains, unique};
 use serde_json::json;
-
-use crate::scene::{Scene, assert_remembered, caller};
 
 /// A command that leaves a detached process behind, signals that it has started, and then blocks.
 const HANG: &str = "setsid env -i sleep 777 & touch /tmp/started; sleep 100";

@@ -1,9 +1,8 @@
 //! Tests the Helm chart itself: the validation rules of its resource definitions, its RBAC, and its rendered manifests.
 
+use hangar_tests::scene::{Scene, in_checkout};
 use hangar_tests::{assert_contains, unique};
 use serde_json::json;
-
-use crate::scene::{Scene, in_checkout};
 
 #[tokio::test]
 async fn the_api_server_rejects_invalid_specs_with_readable_messages() {

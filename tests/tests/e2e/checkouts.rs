@@ -1,10 +1,9 @@
 //! Tests how the companion checks out a repository and pushes to it, and how it handles other people's pushes.
 
+use hangar_tests::scene::{Scene, caller, condition, model_requests};
 use hangar_tests::web::text;
 use hangar_tests::{MEMBER1, MEMBER2, assert_contains, gitea, unique};
 use serde_json::json;
-
-use crate::scene::{Scene, caller, condition, model_requests};
 
 #[tokio::test]
 async fn submodules_come_through_also_read_and_large_files_go_both_ways() {

@@ -1,9 +1,8 @@
 //! Tests that each kind of failure is reported on the resource and in the room, and that the session stays usable.
 
+use hangar_tests::scene::{Scene, assert_remembered};
 use hangar_tests::{MEMBER1, assert_contains, unique};
 use serde_json::json;
-
-use crate::scene::{Scene, assert_remembered};
 
 const HANG: &str = "sleep 100";
 

@@ -2,11 +2,10 @@
 
 use axum::Router;
 use axum::routing::get;
+use hangar_tests::scene::{Scene, browser, caller};
 use hangar_tests::web::text;
 use hangar_tests::{MEMBER1, assert_contains, setting};
 use serde_json::json;
-
-use crate::scene::{Scene, browser, caller};
 
 /// Starts an npm registry that serves one package, `greeter`, and returns its address.
 async fn registry(scene: &Scene) -> String {

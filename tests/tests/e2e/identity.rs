@@ -1,9 +1,8 @@
 //! Tests which person a Kubernetes user may name in `spec.person`, with real RBAC users.
 
+use hangar_tests::scene::{Scene, condition};
 use hangar_tests::{ADMIN, MEMBER1, MEMBER2, assert_contains, unique};
 use serde_json::{Value, json};
-
-use crate::scene::{Scene, condition};
 
 /// The kubectl flag for the group that the stack's values bind to the chart's user Role. Those values also map the user
 /// `ci-bot` to member 2.

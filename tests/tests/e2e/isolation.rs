@@ -1,10 +1,9 @@
 //! Tests a sandbox's isolation: what it can reach on the network, and which credentials it holds.
 
+use hangar_tests::scene::{Scene, condition, model_requests};
 use hangar_tests::web::text;
 use hangar_tests::{assert_contains, setting, unique};
 use serde_json::json;
-
-use crate::scene::{Scene, condition, model_requests};
 
 /// Builds a shell command that connects to all targets in parallel, and prints the names of those that accept.
 fn connect_script(targets: &[(&str, String)]) -> String {

@@ -1,11 +1,10 @@
 //! Tests that issues and comments start jobs, through real webhooks from Gitea.
 
+use hangar_tests::scene::{Scene, caller};
 use hangar_tests::web::text;
 use hangar_tests::{ADMIN, MEMBER1, assert_contains, eventually, eventually_equal, gitea, setting, webhook};
 use reqwest::Method;
 use serde_json::{Value, json};
-
-use crate::scene::{Scene, caller};
 
 /// A Gitea repository with a webhook to Hangar, one user who may push to it, and one who may only read it.
 struct Project {

@@ -1,11 +1,10 @@
 //! Tests jobs from their start, through kubectl, the API or a private room, to their draft pull request in Gitea.
 
 use hangar_tests::browser::ENTER;
+use hangar_tests::scene::{Scene, browser, caller, condition};
 use hangar_tests::web::text;
 use hangar_tests::{ADMIN, MEMBER1, assert_contains, eventually, gitea, setting, unique};
 use serde_json::{Value, json};
-
-use crate::scene::{Scene, browser, caller, condition};
 
 /// Creates a job whose agent runs `command`, and returns its Dispatch's name.
 async fn job(scene: &Scene, repository: &str, command: &str) -> String {

@@ -1,11 +1,10 @@
 //! Tests a session's lifecycle: waiting for its Repository, being mirrored from the web to Kubernetes, and deletion.
 
+use hangar_tests::scene::{Scene, caller, condition};
 use hangar_tests::web::text;
 use hangar_tests::{MEMBER1, assert_contains, eventually_equal, gitea, unique};
 use reqwest::Method;
 use serde_json::{Value, json};
-
-use crate::scene::{Scene, caller, condition};
 
 #[tokio::test]
 async fn a_session_says_that_its_repository_is_missing_and_starts_once_it_exists() {

@@ -1,10 +1,9 @@
 //! Checks the chart's alerts and dashboard against the metrics that the running services export.
 
 use hangar_tests::assert_contains;
+use hangar_tests::scene::{Scene, in_checkout};
 use hangar_tests::web::text;
 use serde_json::{Value, json};
-
-use crate::scene::{Scene, in_checkout};
 
 #[tokio::test]
 async fn every_query_parses_and_names_only_metrics_that_exist_and_an_alert_fires() {

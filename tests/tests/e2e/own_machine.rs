@@ -4,13 +4,12 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
 use hangar_tests::browser::ENTER;
+use hangar_tests::scene::{Scene, assert_remembered, browser, caller, condition};
 use hangar_tests::web::text;
 use hangar_tests::{ADMIN, MEMBER1, MEMBER2, assert_contains, eventually, gitea, setting, unique};
 use serde_json::json;
 use tempfile::TempDir;
 use tokio::process::{Child, Command};
-
-use crate::scene::{Scene, assert_remembered, browser, caller, condition};
 
 /// The user and group id of `nobody`.
 const USER: u32 = 65534;

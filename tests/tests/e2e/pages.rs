@@ -1,11 +1,10 @@
 //! Tests private rooms and the admin pages in Chromium.
 
 use hangar_tests::browser::{Browser, ENTER, TAB};
+use hangar_tests::scene::{Scene, browser, caller};
 use hangar_tests::web::text;
 use hangar_tests::{ADMIN, MEMBER1, MEMBER2, setting, unique};
 use serde_json::json;
-
-use crate::scene::{Scene, browser, caller};
 
 #[tokio::test]
 async fn a_private_room_is_made_shared_caught_up_on_searched_and_left() {

@@ -1,9 +1,8 @@
 //! Tests pools of warm sandboxes.
 
+use hangar_tests::scene::{Scene, condition};
 use hangar_tests::{assert_contains, eventually};
 use serde_json::json;
-
-use crate::scene::{Scene, condition};
 
 /// Waits until a pool of size one holds a pod that has passed its isolation check and is not in `earlier`. Returns the
 /// pod's name.

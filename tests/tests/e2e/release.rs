@@ -1,14 +1,11 @@
 //! Tests the Helm release under restarts and upgrades, with several replicas, and at its capacity limits.
 
+use hangar_tests::scene::{AWAIT_GO, Scene, caller, in_checkout};
 use hangar_tests::web::text;
 use hangar_tests::{ADMIN, MEMBER1, MEMBER2, assert_contains, eventually, eventually_equal};
 use serde_json::json;
 
-use crate::scene::{Scene, caller, in_checkout};
-
 const OPERATOR: &str = "-n hangar -l app.kubernetes.io/component=operator";
-/// A command that signals that it has started, and then blocks until [`unblock_turn`] is called.
-const AWAIT_GO: &str = "touch /tmp/started; until [ -e /tmp/go ]; do sleep 0.2; done";
 
 /// Upgrades the stack's release with other values, and rolls it back when this value is dropped.
 struct Upgrade;
@@ -27,15 +24,6 @@ impl Drop for Upgrade {
             while kubectl -n hangar get pods | grep Terminating; do sleep 1; done";
         assert!(std::process::Command::new("bash").args(["-c", script]).output().unwrap().status.success());
     }
-}
-
-/// Lets a turn that waits in [`AWAIT_GO`] continue, as soon as its sandbox can reach the gateway.
-async fn unblock_turn(scene: &Scene, session: &str) {
-    let go = format!(
-        "kubectl exec {} -- sh -c 'git -C /workspace/app ls-remote && touch /tmp/go'",
-        scene.pod(session).await
-    );
-    eventually(async || scene.shell.attempt(&go).await).await;
 }
 
 async fn stop(scene: &Scene, services: &str) {
@@ -85,7 +73,7 @@ async fn restarting_the_services_leaves_a_turn_running_and_misses_no_deletion() 
     );
     eventually_equal("closed|Cancelled", async || scene.sql(&ends).await).await;
     scene.gone(&format!("pod {pod}")).await;
-    unblock_turn(&scene, &kept).await;
+    scene.unblock_turn(&kept).await;
     let status = scene.ended(&turn).await;
     assert!(status["reply"] == "survived" && status["commit"].is_string(), "{status}");
     assert_eq!(scene.ended(&queued).await["reply"], "new");
@@ -100,7 +88,7 @@ async fn an_upgrade_leaves_work_alone_and_one_operator_leads_until_another_takes
     scene.started(&session).await;
     let _upgrade =
         Upgrade::with(&scene, "logLevel=INFO,operator.replicas=2,server.replicas=2,gateway.replicas=2").await;
-    unblock_turn(&scene, &session).await;
+    scene.unblock_turn(&session).await;
     for dispatch in [turn, queued] {
         assert_eq!(scene.ended(&dispatch).await["reply"], pod);
     }

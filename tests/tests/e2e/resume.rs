@@ -1,23 +1,9 @@
 //! Tests that a session's work and conversation survive when it is suspended and resumed in a new sandbox.
 
+use hangar_tests::scene::{Scene, assert_remembered};
 use hangar_tests::web::text;
 use hangar_tests::{MEMBER1, assert_contains, gitea, unique};
-use reqwest::Method;
 use serde_json::{Value, json};
-
-use crate::scene::{Scene, assert_remembered};
-
-async fn suspend(scene: &Scene, session: &str) {
-    let pod = scene.pod(session).await;
-    scene.patch(&format!("session {session}"), json!({"suspend": true})).await;
-    scene.phase("session", session, "Suspended").await;
-    scene.gone(&format!("pod {pod}")).await;
-}
-
-/// Archives or unarchives a Gitea repository. An archived repository allows fetches and refuses pushes.
-async fn archive(repository: &str, archived: bool) {
-    gitea::api(Method::PATCH, &format!("repos/acme/{repository}"), json!({"archived": archived})).await;
-}
 
 #[tokio::test]
 async fn a_suspended_session_keeps_its_hold_and_resumes_in_a_new_pod_that_remembers() {
@@ -30,7 +16,7 @@ async fn a_suspended_session_keeps_its_hold_and_resumes_in_a_new_pod_that_rememb
     }
     let first = scene.turn(&session, &format!("echo {before} | tee note | tr a-z A-Z")).await;
     let pod = scene.pod(&session).await;
-    suspend(&scene, &session).await;
+    scene.suspend(&session).await;
     scene.reason(&scene.apply("Session", spec).await, "BranchHeld").await;
 
     let second =
@@ -62,11 +48,11 @@ async fn unpushed_work_is_restored_from_the_checkpoints_bundle() {
     let scene = Scene::new().await;
     let repository = scene.repository("true", json!({})).await;
     let session = scene.session(&repository).await;
-    archive(&repository, true).await;
+    gitea::archive(&repository, true).await;
     scene.failure(&scene.dispatch(&session, "echo precious >unpushed").await, "PushFailed").await;
-    suspend(&scene, &session).await;
+    scene.suspend(&session).await;
 
-    archive(&repository, false).await;
+    gitea::archive(&repository, false).await;
     let status = scene.turn(&session, "cat unpushed").await;
     assert_eq!(status["reply"], "precious");
     assert_eq!(scene.in_gitea(&repository, text(&status["branch"]), "cat unpushed").await, "precious");
@@ -77,13 +63,13 @@ async fn work_too_large_for_a_checkpoint_keeps_its_pod_until_it_is_pushed() {
     let scene = Scene::new().await;
     let repository = scene.repository("true", json!({})).await;
     let session = scene.session(&repository).await;
-    archive(&repository, true).await;
+    gitea::archive(&repository, true).await;
     let turn = scene.dispatch(&session, "head -c 33M /dev/urandom >large").await;
     assert_contains(scene.failure(&turn, "PushFailed").await, "limit of 32 MiB");
     scene.patch(&format!("session {session}"), json!({"suspend": true})).await;
     scene.reason(&session, "HoldsWork").await;
 
-    archive(&repository, false).await;
+    gitea::archive(&repository, false).await;
     let branch = scene.phase("session", &session, "Suspended").await["branch"].take();
     assert_eq!(scene.in_gitea(&repository, text(&branch), "du -m --apparent-size large").await, "33\tlarge");
 }

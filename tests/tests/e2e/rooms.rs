@@ -1,11 +1,10 @@
 //! Tests session rooms in Chromium, with two people and the real agent.
 
 use hangar_tests::browser::ENTER;
+use hangar_tests::scene::{Scene, browser, caller, in_checkout, model_requests};
 use hangar_tests::web::text;
 use hangar_tests::{MEMBER1, MEMBER2, assert_contains, setting, unique};
 use serde_json::json;
-
-use crate::scene::{Scene, browser, caller, in_checkout, model_requests};
 
 /// A script that wraps the browser's `Notification` class, to record each notification in `window.told`. A test has no
 /// other way to read notifications.

@@ -5,11 +5,10 @@ use std::panic::AssertUnwindSafe;
 use futures::FutureExt;
 use hangar_tests::browser::{Browser, ENTER};
 use hangar_tests::gitea::{self, PASSWORD};
+use hangar_tests::scene::{Scene, browser, caller, in_checkout};
 use hangar_tests::{MEMBER1, MEMBER2, assert_contains, setting, unique};
 use reqwest::Method;
 use serde_json::{Value, json};
-
-use crate::scene::{Scene, browser, caller, in_checkout};
 
 async fn scale(scene: &Scene, replicas: u32) {
     let wait = match replicas {

@@ -1,10 +1,9 @@
 //! Tests a team's own sandbox image and setup script, and the partial and sparse clones that large repositories use.
 
+use hangar_tests::scene::{Scene, browser, caller};
 use hangar_tests::web::text;
 use hangar_tests::{MEMBER1, assert_contains};
 use serde_json::json;
-
-use crate::scene::{Scene, browser, caller};
 
 const NODE_PROJECT: &str = r#"mkdir greeter
     echo '{"name": "greeter", "version": "1.0.0"}' >greeter/package.json

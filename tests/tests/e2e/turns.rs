@@ -1,10 +1,9 @@
 //! Tests an ordinary turn, from the prompt to the pushed branch.
 
+use hangar_tests::scene::{Scene, caller, condition, in_checkout, model_requests};
 use hangar_tests::web::text;
 use hangar_tests::{MEMBER1, MEMBER2, assert_contains, unique};
 use serde_json::json;
-
-use crate::scene::{Scene, caller, condition, in_checkout, model_requests};
 
 #[tokio::test]
 async fn the_demos_example_ends_in_a_commit_and_a_creator_record() {

@@ -1,4 +1,8 @@
-//! What the catalog must say, so that no later table, view or grant can slip past the rules.
+//! Checks Postgres's catalog, so that no new table, view or grant can bypass row-level security unnoticed.
+
+use std::collections::BTreeSet;
+
+use hangar_tests::released::surface::EXPOSED_FUNCTIONS;
 
 use crate::harness::database::Database;
 
@@ -39,4 +43,16 @@ async fn the_grants_are_those_on_the_committed_list() {
         WHERE grantee <> owner ORDER BY line COLLATE \"C\"";
     let found = Database::new().await.read(grants).await;
     assert!(found == include_str!("grants.txt").trim(), "the grants differ from grants.txt:\n{found}\n");
+}
+
+#[tokio::test]
+async fn the_exposed_functions_are_those_on_the_committed_list() {
+    let found = Database::new().await.read(EXPOSED_FUNCTIONS).await;
+    let listed =
+        include_str!("../../../libs/store/exposed.txt").lines().filter(|line| !line.starts_with('#'));
+    let (found, listed) = (BTreeSet::from_iter(found.lines()), BTreeSet::from_iter(listed));
+    let gone = Vec::from_iter(listed.difference(&found).copied());
+    assert!(gone.is_empty(), "older services call these during an upgrade, so they must stay: {gone:#?}");
+    let new = Vec::from_iter(found.difference(&listed).copied());
+    assert!(new.is_empty(), "add these lines to libs/store/exposed.txt:\n{}\n", new.join("\n"));
 }

@@ -1,4 +1,4 @@
-//! The rules that hold even if every service were rewritten, asserted in SQL as each role.
+//! Tests the rules that Postgres itself enforces, by running SQL as each service's role.
 
 use std::time::Duration;
 
@@ -18,8 +18,9 @@ const APP: &str = "hangar_app";
 const DENIED: &str = "permission denied";
 const AGAINST_POLICY: &str = "violates row-level security policy";
 
-/// With something in every table that the admin may read. Member 1 is off the roster.
-async fn furnished() -> (World, Events) {
+/// Starts an install with a row in every table that the admin may read, and removes member 1 from its roster. The
+/// returned stream keeps the admin present in a room.
+async fn populated() -> (World, Events) {
     let world = World::new().await;
     let (sandbox, admin) = (world.sandbox(MEMBER2, "topic").await, world.caller(ADMIN).await);
     let room = admin.room_of(sandbox.session).await;
@@ -44,7 +45,7 @@ async fn furnished() -> (World, Events) {
 
 #[tokio::test]
 async fn the_server_reads_nothing_without_a_person_and_no_other_service_reads_at_all() {
-    let (World { database, server: _running, .. }, _present) = furnished().await;
+    let (World { database, server: _running, .. }, _present) = populated().await;
     let closed = [
         "_sqlx_migrations",
         "sign_ins",
@@ -132,7 +133,7 @@ async fn no_service_writes_the_record_directly() {
 
 #[tokio::test]
 async fn a_person_writes_only_as_themselves_and_only_where_they_can_read() {
-    let (World { database, .. }, _) = furnished().await;
+    let (World { database, .. }, _) = populated().await;
     let find = async |table: &str, condition: &str| {
         database.read(&format!("SELECT id FROM {table} WHERE {condition}")).await
     };
@@ -177,7 +178,7 @@ async fn a_person_writes_only_as_themselves_and_only_where_they_can_read() {
     }
     assert_eq!(database.acting(APP, MEMBER2, "DELETE FROM reactions RETURNING emoji").await.unwrap(), "x");
 
-    // The definer functions see every row, and so must hold to the same rules themselves.
+    // SECURITY DEFINER functions see every row, so they must enforce the same rules themselves.
     let intrusion = format!(
         "SELECT app_mention(gen_random_uuid(), '{private}', gen_random_uuid(), 'x', 'x');
          SELECT app_set_member('{private}', '{MEMBER2}', 'owner')->>'reason';

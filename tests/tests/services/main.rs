@@ -1,7 +1,10 @@
-//! The server and the gateway as real processes, on real Postgres, with the real git client, and no pods.
+//! Tests the server and the gateway as real processes, with real Postgres and git, and without Kubernetes.
+//!
+//! `make check` leaves out the tests whose names start with `slow_`.
 #![allow(clippy::disallowed_types, reason = "tests run real programs")]
 #![allow(clippy::unwrap_used, reason = "in a harness, a panic is how a test fails")]
 
+mod abilities;
 mod access;
 mod capacity;
 mod catalog;
@@ -18,14 +21,17 @@ mod jobs;
 mod limits;
 mod local_companions;
 mod mentions;
+mod migrations;
 mod model;
 mod oidc;
 mod ordinary_git;
 mod push_rules;
 mod races;
+mod released;
 mod rooms;
 mod roster;
 mod secrets;
 mod spending;
 mod streams;
+mod version_skew;
 mod web_api;

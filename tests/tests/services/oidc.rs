@@ -1,4 +1,4 @@
-//! Signing in with the stack's Gitea as the identity provider.
+//! Tests signing in with the stack's Gitea as the identity provider.
 
 use std::collections::BTreeMap;
 
@@ -41,7 +41,7 @@ impl Visit {
         response
     }
 
-    /// Posts one of Gitea's forms with its hidden fields, or follows the redirect that came in its place.
+    /// Posts one of Gitea's forms with its hidden fields, or follows the redirect if Gitea sent one instead.
     async fn submit(&mut self, page: &str, action: &str, typed: &[(&str, &str)]) -> String {
         let response = self.send(page, &[]).await;
         if response.status().is_redirection() {
@@ -55,7 +55,7 @@ impl Visit {
         location(&self.send(&format!("{}{action}", setting("FORGE_URL")), &form).await)
     }
 
-    /// Goes as far as the provider's redirect back, and gives that as a path.
+    /// Signs in at the provider, and returns the path in Hangar that it redirects back to.
     async fn authorise(user: &str, server: &Program) -> (Self, String) {
         let mut visit = Self::default();
         let login = format!("{}/user/login", setting("FORGE_URL"));
@@ -67,7 +67,7 @@ impl Visit {
         (visit, back.strip_prefix(PUBLIC).unwrap().into())
     }
 
-    /// Gives the caller, or the page that says why not.
+    /// Completes a sign-in, and returns the caller. `Err` is the page that explains a refusal.
     async fn finish(mut self, back: &str, server: &Program) -> Result<Caller, String> {
         let response = self.send(&format!("{}{back}", server.url(8080)), &[]).await;
         if !response.status().is_redirection() {

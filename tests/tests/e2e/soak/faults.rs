@@ -2,9 +2,8 @@
 
 use std::time::Duration;
 
+use hangar_tests::scene::Scene;
 use tokio::time::sleep;
-
-use crate::scene::Scene;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Fault {

@@ -12,14 +12,13 @@ use std::time::{Duration, Instant};
 use axum::extract::Path;
 use axum::http::StatusCode;
 use faults::Dice;
+use hangar_tests::scene::{Scene, caller};
 use hangar_tests::web::{Caller, text};
 use hangar_tests::{ADMIN, MEMBER1, MEMBER2, gitea, setting};
 use reqwest::Method;
 use serde_json::{Value, json};
 use tokio::time::sleep;
 use verdict::Evidence;
-
-use crate::scene::{Scene, caller};
 
 /// How long to wait for one successful response, or for one dispatch to end.
 const TIMEOUT: Duration = Duration::from_secs(600);

@@ -21,12 +21,17 @@ pub fn fresh_address() -> Ipv4Addr {
     Ipv4Addr::from(0x7f01_0000 + NEXT.fetch_add(1, Ordering::Relaxed))
 }
 
+/// The folder in which cargo has put the workspace's programs.
+pub fn programs_folder() -> &'static Path {
+    Path::new(env!("CARGO_BIN_EXE_scripted-model")).parent().unwrap()
+}
+
 impl Program {
     /// Starts the binary called `name` without waiting for it to be ready.
     pub fn spawn(name: &str, env: &[(&str, String)]) -> Self {
         let (address, log) = (fresh_address(), NamedTempFile::new().unwrap());
         let ports = [("", 8080), ("COMPANION_", 8081), ("CANARY_", 8082), ("OPS_", 9090)];
-        let mut command = Command::new(Path::new(env!("CARGO_BIN_EXE_scripted-model")).with_file_name(name));
+        let mut command = Command::new(programs_folder().join(name));
         command
             .env_clear()
             .envs(ports.map(|(kind, port)| (format!("HANGAR_{kind}LISTEN"), format!("{address}:{port}"))));
