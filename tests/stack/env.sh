@@ -32,7 +32,7 @@ COMPONENTS=(operator server gateway companion)
 PROGRAMS=$CARGO_TARGET_DIR/x86_64-unknown-linux-gnu
 
 # Most tests wait more than they compute.
-export RUST_TEST_THREADS=${RUST_TEST_THREADS:-4}
+export RUST_TEST_THREADS=${RUST_TEST_THREADS:-6}
 
 # sudo resets PATH, which hides a toolchain installed in the caller's home.
 if [ -n "${SUDO_USER:-}" ]; then

@@ -98,7 +98,7 @@ async fn thousands_of_refs() {
 }
 
 #[tokio::test]
-async fn two_hundred_mebibytes_stream_through_in_both_directions() {
+async fn slow_two_hundred_mebibytes_stream_through_in_both_directions() {
     for forge in FORGES {
         let world = World::on(forge).await;
         let agent = world.sandbox(MEMBER1, "topic").await.shell;

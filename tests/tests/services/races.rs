@@ -63,11 +63,11 @@ async fn race(name: impl Fn(usize, usize) -> String) {
 }
 
 #[tokio::test]
-async fn fifty_attempts_on_one_name_leave_one_winner() {
+async fn slow_fifty_attempts_on_one_name_leave_one_winner() {
     race(|round, _| format!("hangar/{round}")).await;
 }
 
 #[tokio::test]
-async fn fifty_attempts_on_a_name_and_one_below_it_leave_one_winner() {
+async fn slow_fifty_attempts_on_a_name_and_one_below_it_leave_one_winner() {
     race(|round, number| format!("hangar/{round}{}", ["", "/b"][(number / 2 + round) % 2])).await;
 }
