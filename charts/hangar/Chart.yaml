@@ -4,5 +4,5 @@ description: Runs Claude Code on your repositories, in sandbox pods whose only w
 type: application
 version: 0.1.0
 appVersion: 0.1.0
-# For ValidatingAdmissionPolicy.
+# The chart uses a ValidatingAdmissionPolicy, which needs Kubernetes 1.30.
 kubeVersion: ">=1.30.0-0"

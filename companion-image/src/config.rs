@@ -10,13 +10,13 @@ use url::Url;
 #[derive(Parser)]
 #[command(version)]
 pub struct Config {
-    /// The Hangar server.
+    /// The URL of the Hangar server.
     #[arg(long, env = "HANGAR_URL")]
     pub url: Url,
-    /// This companion's token. Use the variable: the agent can read a command line.
+    /// This companion's token. Set it through the variable, because the agent can read a command line.
     #[arg(long, env = "HANGAR_COMPANION_TOKEN", hide_env_values = true)]
     pub token: CompanionToken,
-    /// Your clones of the repositories that it may work on.
+    /// Your clones of the repositories that the agent may work on.
     #[arg(value_name = "CHECKOUT", env = "HANGAR_CHECKOUT", default_value = ".")]
     pub checkouts: Vec<PathBuf>,
     /// Where the working copies go [default: ~/.local/state/hangar, or /workspace in a sandbox]
@@ -25,13 +25,13 @@ pub struct Config {
     /// Where git and the CLI keep their files.
     #[arg(long, env = "HOME", hide = true)]
     pub home: PathBuf,
-    /// The gateway. With it, the companion is in a sandbox.
+    /// The gateway's URL. If it is set, the companion runs as a sandbox's first process.
     #[arg(long, env = "HANGAR_GATEWAY_URL", requires = "canary_port", help_heading = "Set in a sandbox")]
     pub gateway_url: Option<Url>,
     /// A port of the gateway's that the sandbox's NetworkPolicy does not allow.
     #[arg(long, env = "HANGAR_CANARY_PORT", requires = "gateway_url", help_heading = "Set in a sandbox")]
     pub canary_port: Option<u16>,
-    /// The authority of the gateway's certificate, as PEM, if its address is HTTPS.
+    /// The certificate authority that signed the gateway's certificate, as PEM. It is needed if the gateway uses HTTPS.
     #[arg(
         long,
         env = "HANGAR_GATEWAY_CA",
@@ -41,7 +41,7 @@ pub struct Config {
         help_heading = "Set in a sandbox"
     )]
     pub gateway_ca: String,
-    /// Only checks that the sandbox is isolated.
+    /// Checks that the sandbox's network is isolated, and exits.
     #[arg(long, requires = "gateway_url", help_heading = "Set in a sandbox")]
     pub check_isolation: bool,
 }

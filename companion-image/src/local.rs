@@ -93,6 +93,12 @@ async fn poll_sessions(
     loop {
         let sessions = match api.sessions(hello).await {
             Ok(sessions) => sessions,
+            // Nothing would start this process again, so it outlasts a bug in the server.
+            Err(cause) if cause.reason() == Reason::InternalError => {
+                tracing::warn!("will ask for its sessions again: {cause}");
+                sleep(Duration::from_secs(30)).await;
+                continue;
+            }
             Err(cause) => return cause,
         };
         for session in sessions.wanted {

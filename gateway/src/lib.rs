@@ -6,10 +6,10 @@ mod credentials;
 mod egress;
 mod forge_api;
 mod git;
+mod metrics;
 mod model;
 mod refusal;
 mod slots;
-mod tallies;
 mod tls;
 
 use std::sync::Arc;
@@ -39,7 +39,7 @@ struct Gateway {
     http: reqwest::Client,
     app_tokens: credentials::AppTokens,
     slots: slots::Slots,
-    metrics: tallies::GatewayMetrics,
+    metrics: metrics::GatewayMetrics,
     scan_limits: git::ScanLimits,
     /// Limits the memory that model request bodies take. One permit stands for one MiB.
     model_memory: Arc<Semaphore>,
@@ -61,7 +61,7 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
         slots: slots::Slots::new(config.max_requests_per_sandbox),
         egress: egress::EgressState::new(&config),
         rate_limits: Default::default(),
-        metrics: tallies::GatewayMetrics::new(&service.metrics),
+        metrics: metrics::GatewayMetrics::new(&service.metrics),
         scan_limits: git::ScanLimits::new(config.max_scan_mib, config.max_scan_seconds),
         model_memory: Semaphore::new(model::MEMORY_MIB).into(),
         app_tokens: Default::default(),

@@ -17,7 +17,7 @@ WEB_LINT=$CACHE/web-lint
 SQL_LINT_ROOT=$CACHE/sql-lint
 
 NODE_IP=10.250.0.1
-# For the tests' own servers. A forge's address is never an allowed host.
+# The tests' own servers listen here, because the gateway never treats the forge's address as an allowed host.
 OUTSIDE_IP=10.250.0.2
 POD_CIDR=10.244.0.0/22
 SERVICE_CIDR=10.96.0.0/16

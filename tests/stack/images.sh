@@ -4,7 +4,7 @@
 IMAGES=$CACHE/images
 BASE=localhost/base:stack
 
-# In a mount namespace of its own, so that a failed build leaves no mount on the machine.
+# Runs Buildah in a mount namespace of its own, so that a failed build leaves no mount on the machine.
 buildah() {
   BUILDAH_ISOLATION=chroot CONTAINERS_CONF=$IMAGES/containers.conf \
     unshare --mount buildah --root "$IMAGES/store" --runroot "$IMAGES/run" --storage-driver overlay \
@@ -24,7 +24,7 @@ build() {
   rm -r "$context"
 }
 
-# As build, unless the same files were built before.
+# Takes the same arguments as build, and skips the build if none of its files has changed.
 image() {
   local sources=("${@:3}")
   made_once "$IMAGES/$1.tar" "$(cat "$CACHE/base.tar.recipe" "$2" "${sources[@]%=*}" | cksum)" build "$@"

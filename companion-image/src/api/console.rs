@@ -8,13 +8,16 @@ use hangar_domain::ids::DispatchId;
 use hangar_domain::outcome::Cause;
 use hangar_domain::reason::Reason;
 use tokio::sync::mpsc;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::Api;
 
 /// An empty batch is sent this often, so that a cancellation arrives even while the agent prints nothing.
 const HEARTBEAT: Duration = Duration::from_secs(1);
+/// Only a receipt can say that a turn was cancelled. If the server answers with errors for this long, the turn is
+/// stopped, since no one else could stop it.
+const MAX_TIME_WITHOUT_RECEIPT: Duration = Duration::from_secs(120);
 /// How many events can be queued. If the server is unreachable and the queue fills, the agent has to wait.
 const BACKLOG: usize = 256;
 
@@ -49,6 +52,7 @@ async fn send_all(
     cancelled: CancellationToken,
 ) {
     let mut batch = EventBatch { first_number: 0, events: Vec::new() };
+    let mut last_receipt = Instant::now();
     let mut shown_notices = HashSet::new();
     loop {
         let capacity = MAX_EVENTS_PER_BATCH - batch.events.len();
@@ -58,7 +62,10 @@ async fn send_all(
             return;
         }
         let receipt = match send(api, dispatch, &batch).await {
-            Ok(receipt) => receipt,
+            Ok(receipt) => {
+                last_receipt = Instant::now();
+                receipt
+            }
             Err(cause) if matches!(cause.reason(), Reason::Revoked | Reason::NotClaimed) => {
                 tracing::warn!("the server takes no more events: {cause}");
                 return cancelled.cancel();
@@ -67,7 +74,7 @@ async fn send_all(
             Err(cause) => {
                 tracing::warn!("some console events were not stored: {cause}");
                 EventReceipt {
-                    cancel: false,
+                    cancel: last_receipt.elapsed() > MAX_TIME_WITHOUT_RECEIPT,
                     notices: vec![format!("part of this console is missing, since {cause}")],
                 }
             }

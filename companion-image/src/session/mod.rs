@@ -11,13 +11,14 @@ mod turn;
 use std::convert::Infallible;
 use std::time::Duration;
 
+use backon::{ConstantBuilder, Retryable};
 use hangar_domain::companion::{Assignment, Turn};
 use hangar_domain::outcome::Cause;
 use hangar_domain::reason::Reason;
 pub use host::Host;
 use job::Job;
 use state::SessionState;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use crate::api::console::Console;
 use crate::checkout::Checkout;
@@ -25,6 +26,8 @@ use crate::claude::{Agent, Cli};
 use crate::process::ProcessEnv;
 
 const SAVE_AGAIN_AFTER: Duration = Duration::from_secs(30);
+const AFTER_A_BUG: ConstantBuilder =
+    ConstantBuilder::new().with_delay(Duration::from_secs(10)).with_max_times(12);
 
 /// A session that is ready for its turns.
 pub struct SessionRunner<'a> {
@@ -43,9 +46,6 @@ pub async fn serve<'a>(
         Some(Err(cause)) => host.memory.check().err().unwrap_or(cause),
         Some(Ok(mut runner)) => {
             let Err(cause) = runner.take_turns().await;
-            if cause.reason() == Reason::InternalError {
-                runner.wait_until_work_is_safe().await;
-            }
             cause
         }
     };
@@ -109,7 +109,7 @@ impl<'a> SessionRunner<'a> {
                     self.state.save_again().await?;
                     return Err(stop_cause.clone());
                 }
-                turn = api.next_turn() => self.run(&turn?).await?,
+                turn = self.despite_bugs(async || api.next_turn().await) => self.run(&turn?).await?,
                 () = sleep(SAVE_AGAIN_AFTER), if self.state.unpushed_turn.is_some() => self.state.save_again().await?,
             }
             if !self.state.checkout.exists() {
@@ -124,7 +124,8 @@ impl<'a> SessionRunner<'a> {
         let api = &self.state.host.api;
         tracing::info!(dispatch = %turn.id, asker = turn.asker.as_ref().map(|email| email.as_str()), "turn started");
         let (console, sending) = Console::open(api, turn.id);
-        let work = async move {
+        let work = async {
+            let console = console;
             for event in std::mem::take(&mut self.state.pending_events) {
                 console.show(event).await;
             }
@@ -136,17 +137,17 @@ impl<'a> SessionRunner<'a> {
         let (report, ()) = tokio::join!(work, sending);
         let report = report?;
         tracing::info!(dispatch = %turn.id, reason = report.cause.reason, "turn ended");
-        api.finish(turn.id, &report).await
+        self.despite_bugs(async || api.finish(turn.id, &report).await).await
     }
 
-    /// Keeps trying to push work that exists only on this disk, so that a bug in the server does not lose it.
-    async fn wait_until_work_is_safe(&mut self) {
-        let stopping = &self.state.host.stopping;
-        while self.state.holds_work {
-            let is_stopping = timeout(SAVE_AGAIN_AFTER, stopping.cancelled()).await.is_ok();
-            if self.state.save_again().await.is_err() || is_stopping {
-                return;
-            }
-        }
+    /// Repeats a call while the server answers that it has a bug, since another replica or a rollback may help. It gives
+    /// up after two minutes, unless ending the sandbox would lose work.
+    async fn despite_bugs<T>(&self, call: impl AsyncFn() -> Result<T, Cause>) -> Result<T, Cause> {
+        let retries = if self.state.holds_work { AFTER_A_BUG.without_max_times() } else { AFTER_A_BUG };
+        let is_bug = |cause: &Cause| cause.reason() == Reason::InternalError;
+        (|| call())
+            .retry(retries)
+            .when(|cause| is_bug(cause) && !self.state.host.stopping.is_cancelled())
+            .await
     }
 }

@@ -129,7 +129,7 @@ async fn resolve(host: &str, port: u16) -> Vec<SocketAddr> {
 /// Records a blocked host for the audit log and the console, and builds the response.
 async fn refuse(gateway: &Gateway, token: &TokenHash, target: &Target, reason: BlockReason) -> Refusal {
     let host = hangar_domain::scrub::scrub(&target.to_string());
-    gateway.metrics.record_refusal(crate::tallies::Guard::Host);
+    gateway.metrics.record_refusal(crate::metrics::Guard::Host);
     let notice = format!("{host} {reason}");
     match gateway.store.refuse_host(token, &host, &notice).await {
         Ok(()) => Refusal::new(StatusCode::FORBIDDEN, notice),

@@ -6,7 +6,7 @@ mod forge;
 mod lfs;
 mod pack;
 mod push;
-mod questions;
+mod queries;
 mod wire;
 
 use std::sync::Arc;

@@ -19,8 +19,8 @@ use serde_json::json;
 use crate::Gateway;
 use crate::agent::Agent;
 use crate::credentials::read_secret;
+use crate::metrics::Guard;
 use crate::refusal::Refusal;
-use crate::tallies::Guard;
 
 /// The model API's own limit on the size of a request.
 const MAX_REQUEST_BYTES: usize = 32 * 1024 * 1024;

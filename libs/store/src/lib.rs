@@ -23,7 +23,7 @@ pub type Result<T> = std::result::Result<T, Error>;
 pub type Decision<T> = std::result::Result<T, Cause>;
 
 /// Reads the result of an SQL function that returns the cause of a refusal, or null on success.
-fn unless(refusal: Option<Json<Cause>>) -> Decision<()> {
+fn into_decision(refusal: Option<Json<Cause>>) -> Decision<()> {
     refusal.map_or(Ok(()), |cause| Err(cause.0))
 }
 

@@ -8,12 +8,14 @@ use percent_encoding::percent_decode_str;
 use serde::Deserialize;
 use sqlx::migrate::Migrator;
 use sqlx::{AssertSqlSafe, Connection, PgConnection, PgTransaction};
+use tokio::time::timeout;
 use url::Url;
 
 use crate::{Error, Result, connect, schema};
 
 pub(crate) static MIGRATOR: Migrator = sqlx::migrate!();
 
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(150);
 const CONNECT_RETRIES: ConstantBuilder =
     ConstantBuilder::new().with_delay(Duration::from_secs(1)).with_max_times(120);
 /// While the migration waits for a table, every query on that table waits behind it. So it gives up soon and starts
@@ -41,12 +43,13 @@ pub struct ServiceUrls<'a> {
 pub async fn run(url: &str, services: &ServiceUrls<'_>, roster: &Roster) -> Result<()> {
     let options = connect::options(url)?;
     let attempt = async || {
-        let mut connection = (|| PgConnection::connect_with(&options))
+        let connecting = (|| PgConnection::connect_with(&options))
             .retry(CONNECT_RETRIES)
-            .notify(|error, _| tracing::info!("waiting for the database: {error}"))
-            .await?;
+            .notify(|error, _| tracing::info!("waiting for the database: {error}"));
+        let mut connection =
+            timeout(CONNECT_TIMEOUT, connecting).await.map_err(|_| sqlx::Error::PoolTimedOut)??;
         migrate(&mut connection, services, roster).await?;
-        drop_unused_functions(&mut connection).await
+        drop_retired_functions(&mut connection).await
     };
     attempt
         .retry(LOCK_RETRIES)
@@ -76,9 +79,12 @@ async fn migrate(connection: &mut PgConnection, services: &ServiceUrls<'_>, rost
     Ok(transaction.commit().await?)
 }
 
-async fn drop_unused_functions(connection: &mut PgConnection) -> Result<()> {
+async fn drop_retired_functions(connection: &mut PgConnection) -> Result<()> {
     let mut transaction = begin_migration(connection).await?;
-    sqlx::raw_sql(schema::DROP_UNUSED).execute(&mut *transaction).await?;
+    // A later release may use a retired name again.
+    if installed_version(&mut transaction).await? == schema::version() {
+        sqlx::raw_sql(AssertSqlSafe(schema::drop_retired())).execute(&mut *transaction).await?;
+    }
     Ok(transaction.commit().await?)
 }
 
@@ -102,6 +108,8 @@ async fn update_schema(connection: &mut PgConnection) -> Result<()> {
     if installed > schema::version() {
         tracing::info!("keeping the database's schema, whose version {installed} is newer than this release");
         return Ok(());
+    } else if installed < schema::version() {
+        sqlx::raw_sql(schema::STOP_VACUUMS).execute(&mut *connection).await?;
     }
     let migrations = MIGRATOR.iter().cloned().chain([schema::migration()]).collect();
     let mut migrator = Migrator::with_migrations(migrations);

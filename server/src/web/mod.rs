@@ -4,7 +4,7 @@ mod api;
 mod auth;
 mod limits;
 mod pages;
-mod readings;
+mod shared_reads;
 mod stream;
 mod visible;
 
@@ -34,7 +34,7 @@ const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; script-src 'self'; st
 pub struct Web {
     pub store: AppStore,
     pub wakeups: Arc<Wakeups>,
-    pub shared_reads: Arc<readings::SharedReads>,
+    pub shared_reads: Arc<shared_reads::SharedReads>,
     pub service: Service,
     pub provider: Option<Arc<Provider>>,
     pub trusted_login: bool,

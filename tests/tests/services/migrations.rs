@@ -45,6 +45,8 @@ async fn an_older_build_leaves_a_newer_schema_alone_and_still_applies_its_roster
         .await;
     database.migrate(OWNER, &["new@example.com"]).await.unwrap();
     assert_eq!(database.read(&format!("{call}, schema_version()")).await, "newer 9999");
+    // Every release's migration Job makes this call after a rollback, so its signature must never change.
+    assert_eq!(database.read("SELECT to_regprocedure('sync_roster(text[], text[])') IS NULL").await, "f");
     assert_contains(database.read("SELECT email FROM people").await, "new@example.com");
 }
 
@@ -79,10 +81,10 @@ async fn a_migration_that_waits_for_a_long_transaction_does_not_hold_up_other_qu
 }
 
 #[tokio::test]
-async fn a_function_that_is_no_longer_defined_is_dropped_only_after_the_calls_in_flight() {
+async fn a_retired_function_is_dropped_only_after_the_calls_in_flight() {
     let database = Database::new().await;
     forget_schema_version(&database).await;
-    database.read("CREATE FUNCTION old_helper() RETURNS int LANGUAGE sql AS 'SELECT 7'; CREATE SCHEMA other; CREATE TABLE other.t ()").await;
+    database.read("CREATE FUNCTION see_off() RETURNS int LANGUAGE sql AS 'SELECT 7'; CREATE SCHEMA other; CREATE TABLE other.t ()").await;
     let mut connection = PgConnection::connect(&database.url(OWNER)).await.unwrap();
     let mut call = connection.begin().await.unwrap();
     sqlx::query("LOCK TABLE other.t").execute(&mut *call).await.unwrap();
@@ -91,14 +93,11 @@ async fn a_function_that_is_no_longer_defined_is_dropped_only_after_the_calls_in
             database.read("SELECT schema_version()").await
         })
         .await;
-        assert_eq!(
-            sqlx::query_scalar::<_, i32>("SELECT old_helper()").fetch_one(&mut *call).await.unwrap(),
-            7
-        );
+        assert_eq!(sqlx::query_scalar::<_, i32>("SELECT see_off()").fetch_one(&mut *call).await.unwrap(), 7);
         call.commit().await.unwrap();
     };
     tokio::join!(migrate(&database), in_flight);
-    assert_contains(database.sql(OWNER, "SELECT old_helper()").await.unwrap_err(), "does not exist");
+    assert_contains(database.sql(OWNER, "SELECT see_off()").await.unwrap_err(), "does not exist");
 }
 
 #[tokio::test]
@@ -108,6 +107,10 @@ async fn a_migration_removes_stray_grants_and_policies_and_keeps_what_an_adminis
         CREATE VIEW dba_view AS SELECT 1 AS one; GRANT SELECT ON dba_view TO hangar_app;
         GRANT SELECT ON audit_log TO pg_monitor; CREATE POLICY monitor ON audit_log TO pg_monitor USING (true)";
     database.sql("postgres", added).await.unwrap();
+    let by_the_owner =
+        "CREATE FUNCTION dba_hook() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
+        CREATE TRIGGER dba_hook AFTER INSERT ON audit_log EXECUTE FUNCTION dba_hook()";
+    database.read(by_the_owner).await;
     let expected = database.definitions().await;
     database.read("GRANT SELECT ON checkpoints TO hangar_app; CREATE POLICY stray ON checkpoints TO hangar_app USING (true)").await;
     assert!(database.definitions().await != expected);

@@ -11,8 +11,8 @@ use crate::Gateway;
 use crate::git::Admitted;
 use crate::git::pack::{self, Contents, Feed, ScanError};
 use crate::git::wire::commands::{Command, Commands};
+use crate::metrics::Guard;
 use crate::refusal::Refusal;
-use crate::tallies::Guard;
 
 /// The maximum number of a push's commits, and separately of its objects with secrets, that the gateway asks the forge
 /// about. A commit beyond this limit is not recorded as the session's own.

@@ -12,7 +12,7 @@ use sqlx::{query, query_scalar};
 use uuid::Uuid;
 
 use super::AppStore;
-use crate::{Decision, Result, storable, unless};
+use crate::{Decision, Result, into_decision, storable};
 
 impl AppStore {
     /// Returns the id that notifications for the token's holder carry: that of its session, its warm sandbox or its
@@ -47,7 +47,7 @@ impl AppStore {
         let query = query_scalar("SELECT companion_attach($1, $2, $3, $4)").bind(token.as_bytes());
         let query =
             query.bind(attach.session.0).bind(own.as_bytes()).bind(storable(&SandboxSettings::own_machine()));
-        Ok(unless(query.fetch_one(&self.pool).await?))
+        Ok(into_decision(query.fetch_one(&self.pool).await?))
     }
 
     /// Stores the latest output of the Repository's `setup` script, for the room to show.
@@ -100,7 +100,7 @@ impl AppStore {
     /// refusal closes the session.
     pub async fn check_base(&self, token: &TokenHash) -> Result<Decision<()>> {
         let query = query_scalar("SELECT companion_check_base($1)").bind(token.as_bytes());
-        Ok(unless(query.fetch_one(&self.pool).await?))
+        Ok(into_decision(query.fetch_one(&self.pool).await?))
     }
 
     pub async fn fail_sandbox(&self, token: &TokenHash, cause: &Cause) -> Result<()> {
@@ -168,7 +168,7 @@ impl AppStore {
         let query = query_scalar("SELECT companion_grant($1, $2, $3, $4, $5)")
             .bind(token.as_bytes())
             .bind(dispatch.0);
-        Ok(unless(
+        Ok(into_decision(
             query
                 .bind(hash.as_bytes())
                 .bind(grant.old.as_str())
@@ -188,6 +188,6 @@ impl AppStore {
             .bind(token.as_bytes())
             .bind(dispatch.0)
             .bind(storable(report));
-        Ok(unless(query.fetch_one(&self.pool).await?))
+        Ok(into_decision(query.fetch_one(&self.pool).await?))
     }
 }

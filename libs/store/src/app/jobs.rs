@@ -11,7 +11,7 @@ use sqlx::types::Json;
 
 use super::paging::{Order, Select};
 use super::{AppStore, Person};
-use crate::{Decision, Result, storable, unless};
+use crate::{Decision, Result, into_decision, storable};
 
 /// The progress of a call that the gateway makes to a forge's API, such as opening a pull request.
 #[derive(Deserialize)]
@@ -38,7 +38,7 @@ impl Person {
             .bind(title(&brief.request))
             .bind(&brief.request)
             .bind(&brief.text);
-        Ok(unless(self.call(query).await?).map(|()| id))
+        Ok(into_decision(self.call(query).await?).map(|()| id))
     }
 
     /// Lists the jobs that the person may see, newest first.

@@ -9,7 +9,7 @@ use sqlx::types::Json;
 
 use super::Person;
 use super::paging::{Order, Select};
-use crate::{Decision, Result, unless};
+use crate::{Decision, Result, into_decision};
 
 fn addresses(people: &[Email]) -> Vec<&str> {
     people.iter().map(Email::as_str).collect()
@@ -39,10 +39,10 @@ impl Person {
 
     pub async fn share_companion(&self, companion: CompanionId, allowed: &[Email]) -> Result<Decision<()>> {
         let query = query_scalar("SELECT app_share_companion($1, $2)").bind(companion.0);
-        Ok(unless(self.call(query.bind(addresses(allowed))).await?))
+        Ok(into_decision(self.call(query.bind(addresses(allowed))).await?))
     }
 
     pub async fn revoke_companion(&self, companion: CompanionId) -> Result<Decision<()>> {
-        Ok(unless(self.call(query_scalar("SELECT app_revoke_companion($1)").bind(companion.0)).await?))
+        Ok(into_decision(self.call(query_scalar("SELECT app_revoke_companion($1)").bind(companion.0)).await?))
     }
 }

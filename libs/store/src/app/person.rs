@@ -13,7 +13,7 @@ use sqlx::types::Json;
 use sqlx::{Decode, PgPool, Postgres, Type, query, query_scalar};
 
 use super::AppStore;
-use crate::{Decision, Result, unless};
+use crate::{Decision, Result, into_decision};
 
 type Statement<'q, T> = QueryScalar<'q, Postgres, T, PgArguments>;
 
@@ -57,7 +57,7 @@ impl AppStore {
     ) -> Result<Decision<()>> {
         let query =
             query_scalar("SELECT app_sign_in($1, $2, $3)").bind(email.as_str()).bind(token.as_bytes());
-        Ok(unless(query.bind(lifetime.as_secs().cast_signed()).fetch_one(&self.pool).await?))
+        Ok(into_decision(query.bind(lifetime.as_secs().cast_signed()).fetch_one(&self.pool).await?))
     }
 
     pub async fn sign_out(&self, token: &TokenHash) -> Result<()> {

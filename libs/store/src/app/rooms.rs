@@ -10,7 +10,7 @@ use sqlx::types::Json;
 
 use super::Person;
 use super::paging::{Order, Select};
-use crate::{Decision, Result, unless};
+use crate::{Decision, Result, into_decision};
 
 /// A summary of the rooms and recent turns that concern a person.
 #[derive(Default, Deserialize)]
@@ -80,7 +80,7 @@ impl Person {
         role: Option<RoomRole>,
     ) -> Result<Decision<()>> {
         let query = query_scalar("SELECT app_set_member($1, $2, $3)").bind(room.0).bind(email.as_str());
-        Ok(unless(self.call(query.bind(role.map(RoomRole::as_str))).await?))
+        Ok(into_decision(self.call(query.bind(role.map(RoomRole::as_str))).await?))
     }
 
     /// Moves the person's read marker to the event `number`, but never backwards or past the room's last event. Returns

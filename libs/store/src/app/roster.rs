@@ -9,7 +9,7 @@ use sqlx::types::Json;
 
 use super::Person;
 use super::paging::{Order, Select, normalize_filter};
-use crate::{Decision, Result, unless};
+use crate::{Decision, Result, into_decision};
 
 impl Person {
     /// Lists the people whose email address contains `part`.
@@ -22,7 +22,7 @@ impl Person {
     /// Adds someone to the roster or changes their role. A `role` of `None` removes them.
     pub async fn set_role(&self, email: &Email, role: Option<Role>) -> Result<Decision<()>> {
         let query = query_scalar("SELECT app_set_role($1, $2)").bind(email.as_str());
-        Ok(unless(self.call(query.bind(role.map(Role::as_str))).await?))
+        Ok(into_decision(self.call(query.bind(role.map(Role::as_str))).await?))
     }
 
     pub async fn tokens(&self, paging: &Paging) -> Result<Decision<Page<Token>>> {
@@ -35,6 +35,6 @@ impl Person {
     }
 
     pub async fn revoke_token(&self, token: TokenId) -> Result<Decision<()>> {
-        Ok(unless(self.call(query_scalar("SELECT app_revoke_token($1)").bind(token.0)).await?))
+        Ok(into_decision(self.call(query_scalar("SELECT app_revoke_token($1)").bind(token.0)).await?))
     }
 }

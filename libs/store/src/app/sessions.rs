@@ -10,7 +10,7 @@ use sqlx::types::Json;
 
 use super::Person;
 use super::paging::{Order, Select};
-use crate::{Decision, Result, unless};
+use crate::{Decision, Result, into_decision};
 
 pub struct SessionRequest {
     pub repository: String,
@@ -68,14 +68,14 @@ impl Person {
     }
 
     pub async fn close_session(&self, session: SessionId) -> Result<Decision<()>> {
-        Ok(unless(self.call(query_scalar("SELECT app_close_session($1)").bind(session.0)).await?))
+        Ok(into_decision(self.call(query_scalar("SELECT app_close_session($1)").bind(session.0)).await?))
     }
 
     pub async fn queue_dispatch(&self, session: SessionId, brief: &Brief) -> Result<Decision<DispatchId>> {
         let id = DispatchId::random();
         let query = query_scalar("SELECT app_queue_dispatch($1, $2, $3, $4, $5)").bind(id.0).bind(session.0);
         let query = query.bind(MessageId::random().0).bind(&brief.request).bind(&brief.text);
-        Ok(unless(self.call(query).await?).map(|()| id))
+        Ok(into_decision(self.call(query).await?).map(|()| id))
     }
 
     pub async fn dispatch(&self, dispatch: DispatchId) -> Result<Option<Dispatch>> {

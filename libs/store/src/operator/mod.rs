@@ -13,7 +13,7 @@ use sqlx::types::Json;
 use sqlx::{PgPool, query, query_scalar};
 
 use crate::hints::{self, Hint};
-use crate::{Decision, Result, connect, storable, unless};
+use crate::{Decision, Result, connect, into_decision, storable};
 
 #[derive(Clone)]
 pub struct OperatorStore {
@@ -117,7 +117,7 @@ impl OperatorStore {
             .bind(dispatch.person.as_ref().map(Email::as_str))
             .bind(&dispatch.brief.request)
             .bind(&dispatch.brief.text);
-        Ok(unless(query.fetch_one(&self.pool).await?))
+        Ok(into_decision(query.fetch_one(&self.pool).await?))
     }
 
     pub async fn gauges(&self) -> Result<Gauges> {
@@ -135,7 +135,7 @@ impl OperatorStore {
             .bind(hangar_domain::brief::title(&job.brief.request))
             .bind(&job.brief.request)
             .bind(&job.brief.text);
-        Ok(unless(query.fetch_one(&self.pool).await?))
+        Ok(into_decision(query.fetch_one(&self.pool).await?))
     }
 
     pub async fn dispatch(&self, uid: &str) -> Result<Option<DispatchRow>> {

@@ -6,7 +6,7 @@ use sqlx::types::Json;
 use sqlx::{query, query_scalar};
 
 use super::{Capacity, Destination, NewSandbox, OperatorStore, Pool};
-use crate::{Decision, Result, storable, unless};
+use crate::{Decision, Result, into_decision, storable};
 
 impl OperatorStore {
     /// Asks whether the limits on capacity let the session have a sandbox. A refused session stays in the queue. An
@@ -14,7 +14,7 @@ impl OperatorStore {
     pub async fn ask_for_place(&self, session: SessionId, capacity: Capacity) -> Result<Decision<()>> {
         let query = query_scalar("SELECT operator_ask_for_place($1, $2, $3)").bind(session.0);
         let query = query.bind(i64::from(capacity.per_install)).bind(i64::from(capacity.per_person));
-        Ok(unless(query.fetch_one(&self.pool).await?))
+        Ok(into_decision(query.fetch_one(&self.pool).await?))
     }
 
     /// Removes the session from the queue for capacity.

@@ -4,17 +4,17 @@
 -- Topics may call each other's functions in any order. after.sql checks the bodies.
 SET LOCAL check_function_bodies = off;
 
--- Extensions, and objects of other roles or in other schemas, are not Hangar's to change.
+-- A function is Hangar's only if this build defines it or has retired it. Any other is an administrator's, even if it
+-- has the same owner.
+CREATE TEMPORARY VIEW own_routines AS
+  SELECT oid::regprocedure AS name, proname, prolang FROM pg_proc
+  WHERE pronamespace = 'public'::regnamespace AND proowner = (SELECT relowner FROM pg_class WHERE oid = 'people'::regclass)
+    AND proname = ANY (string_to_array(current_setting('hangar.defined') || ' ' || current_setting('hangar.retired'), ' '));
 CREATE TEMPORARY VIEW own_relations AS
   SELECT oid::regclass AS name, relkind FROM pg_class
-  WHERE relnamespace = 'public'::regnamespace AND pg_get_userbyid(relowner) = current_user
+  WHERE relnamespace = 'public'::regnamespace AND relowner = (SELECT relowner FROM pg_class WHERE oid = 'people'::regclass)
     AND relkind IN ('r', 'v')
     AND oid NOT IN (SELECT objid FROM pg_depend WHERE classid = 'pg_class'::regclass AND deptype = 'e');
-CREATE TEMPORARY VIEW own_routines AS
-  SELECT oid::regprocedure AS name, prolang, proconfig FROM pg_proc
-  WHERE pronamespace = 'public'::regnamespace AND pg_get_userbyid(proowner) = current_user
-    AND prokind IN ('f', 'p')
-    AND oid NOT IN (SELECT objid FROM pg_depend WHERE classid = 'pg_proc'::regclass AND deptype = 'e');
 
 DO $$
 DECLARE
@@ -31,11 +31,8 @@ BEGIN
     UNION ALL
     SELECT format('DROP TRIGGER %I ON %s', tgname, tgrelid::regclass) FROM pg_trigger JOIN own_routines ON name = tgfoid
     UNION ALL
+    -- Functions are replaced and not dropped, since running services have calls in flight.
     SELECT format('REVOKE ALL ON ROUTINE %s FROM %s', name, array_to_string(services, ', ')) FROM own_routines
-    UNION ALL
-    -- Functions are replaced and not dropped, since running services have calls in flight. CREATE OR REPLACE clears
-    -- this setting, so it stays only on the functions that schema/ no longer defines.
-    SELECT format('ALTER ROUTINE %s SET application_name = unused', name) FROM own_routines
   LOOP
     EXECUTE statement;
   END LOOP;

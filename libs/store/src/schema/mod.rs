@@ -11,8 +11,8 @@ use sqlx::{AssertSqlSafe, SqlSafeStr};
 
 const VERSIONS: &str = include_str!("../../schema-versions.txt");
 
-/// Drops the functions that [`script`] no longer defines. It runs in a transaction of its own, afterwards.
-pub(crate) const DROP_UNUSED: &str = include_str!("drop_unused.sql");
+const RETIRED: &str = include_str!("../../retired.txt");
+pub(crate) const STOP_VACUUMS: &str = include_str!("stop_vacuums.sql");
 
 macro_rules! topics {
     ($($name:literal),* $(,)?) => {
@@ -60,7 +60,36 @@ pub fn version() -> i64 {
 /// The statements that replace a database's code with this build's. They must run in one transaction.
 pub fn script() -> String {
     let topics = TOPICS.iter().map(|(_name, text)| *text).collect::<Vec<_>>().join("\n");
-    [include_str!("before.sql"), &topics, include_str!("after.sql")].join("\n")
+    let defined = set_names("defined", defined_functions());
+    [
+        &defined,
+        &set_names("retired", retired_functions()),
+        include_str!("before.sql"),
+        &topics,
+        include_str!("after.sql"),
+    ]
+    .join("\n")
+}
+
+/// The statements that drop the retired functions. They run in a transaction of their own, after [`script`].
+pub(crate) fn drop_retired() -> String {
+    set_names("retired", retired_functions()) + include_str!("drop_retired.sql")
+}
+
+fn defined_functions() -> impl Iterator<Item = &'static str> {
+    TOPICS.iter().flat_map(|(_name, text)| text.lines()).filter_map(|line| {
+        let (kind, rest) = line.strip_prefix("CREATE OR REPLACE ")?.split_once(' ')?;
+        Some(rest.split_once('(').filter(|_| kind != "VIEW")?.0)
+    })
+}
+
+fn retired_functions() -> impl Iterator<Item = &'static str> {
+    RETIRED.lines().filter(|line| !line.starts_with('#'))
+}
+
+/// Builds a statement that passes a list of names to the SQL that follows it.
+fn set_names(setting: &str, names: impl Iterator<Item = &'static str>) -> String {
+    format!("SET LOCAL hangar.{setting} = '{}';", Vec::from_iter(names).join(" "))
 }
 
 pub(crate) fn migration() -> Migration {

@@ -7,7 +7,7 @@ use hangar_domain::reason::Reason;
 use regex::Regex;
 use sha2::{Digest, Sha256};
 
-use super::{TOPICS, script, versions};
+use super::{TOPICS, defined_functions, retired_functions, script, versions};
 use crate::migrate::MIGRATOR;
 
 /// Up to here, the migrations also hold functions, views, triggers, policies and grants.
@@ -107,4 +107,10 @@ fn every_insert_names_its_columns() {
     for (name, text) in TOPICS {
         assert_eq!(unnamed.find(text).or(whole_row.find(text)), None, "name the columns in {name}.sql");
     }
+}
+
+#[test]
+fn no_function_is_both_defined_and_retired() {
+    assert!(defined_functions().any(|name| name == "open_session"));
+    assert_eq!(retired_functions().find(|retired| defined_functions().any(|name| name == *retired)), None);
 }

@@ -14,6 +14,7 @@ use openidconnect::{
 use reqwest::{Request, RequestBuilder, Response};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
 use url::Url;
 
 use super::attempt::Attempt;
@@ -179,8 +180,11 @@ async fn send(http: &reqwest::Client, request: Request) -> anyhow::Result<Respon
     Ok(response)
 }
 
-/// Sends a request that openidconnect has built. Its own adapter is for an older reqwest.
+/// Sends the token request that openidconnect has built, since its own adapter is for an older reqwest. Only the two
+/// tokens are passed back, because some providers give the other fields types that the library rejects.
 async fn send_for_library(http: reqwest::Client, request: HttpRequest) -> std::io::Result<HttpResponse> {
-    let body = async { anyhow::Ok(send(&http, request.try_into()?).await?.bytes().await?) };
-    Ok(HttpResponse::new(body.await.map_err(std::io::Error::other)?.into()))
+    let answer = async { anyhow::Ok(send(&http, request.try_into()?).await?.json::<Value>().await?) };
+    let answer = answer.await.map_err(std::io::Error::other)?;
+    let tokens = json!({"token_type": "bearer", "access_token": answer["access_token"], "id_token": answer["id_token"]});
+    Ok(HttpResponse::new(tokens.to_string().into()))
 }
