@@ -2,7 +2,7 @@
 //! credential with which to verify it.
 
 use axum::http::StatusCode;
-use hangar_domain::brief::{Brief, Remark, clean_line, title};
+use hangar_domain::brief::{Brief, Remark, clean_heading, title};
 use hangar_domain::forge::{Deed, MARK, Trigger, on_line};
 use hangar_domain::markdown::{mentions_agent, without_comments};
 use hangar_domain::outcome::Cause;
@@ -121,7 +121,7 @@ fn timestamp(value: &Value) -> Option<jiff::Timestamp> {
 /// Builds what the database needs to decide on a request: the job's prompt and title, or the reason to refuse it.
 fn build_ruling(trigger: &Trigger, request: Request, may_write: bool) -> Ruling {
     let Trigger { sender, number, on_pull, body, .. } = trigger;
-    let heading = clean_line(&trigger.title);
+    let heading = clean_heading(&trigger.title);
     let (prompt, background) = match &request.comment {
         None => (format!("Resolve issue #{number}: {heading}\n\n{body}"), vec![]),
         Some(comment) if *on_pull => (
@@ -146,5 +146,28 @@ fn build_ruling(trigger: &Trigger, request: Request, may_write: bool) -> Ruling 
         title: title(if *on_pull { &prompt } else { &heading }),
         prompt,
         brief: text,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_issue_and_a_comment_arrive_as_they_were_typed() {
+        let typed = "10² （３件） می\u{200c}خواهم";
+        let trigger = Trigger {
+            sender: "dev".into(),
+            number: 5,
+            on_pull: false,
+            title: format!("{typed}\u{202e}"),
+            body: typed.into(),
+            deed: Deed::Opened,
+        };
+        let ruling = |comment| build_ruling(&trigger, Request { key: "key".into(), comment }, true);
+        let issue = format!("issue #5: {typed}\n\n{typed}");
+        assert_eq!(ruling(None).title, typed);
+        assert_eq!(ruling(None).prompt, format!("Resolve {issue}"));
+        assert_eq!(ruling(Some(typed.to_owned())).prompt, format!("{typed}\n\nThat is about {issue}"));
     }
 }

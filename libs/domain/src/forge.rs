@@ -62,11 +62,23 @@ pub struct ForgeLogin {
 
 /// Formats a review's line comment, followed by the file and diff hunk that it refers to.
 pub fn on_line(text: &str, path: &str, hunk: &str) -> String {
-    format!("{text}\n\nThat is about {path}, at the end of:\n{}", fenced(&crate::text::tail(hunk, 2048)))
+    format!("{text}\n\nThat is about {path}, at the end of:\n{}", fenced(&crate::text::keep_ends(hunk, 2048)))
 }
 
 /// Wraps `text` in a Markdown code block, with a fence so long that nothing in the text can close it.
 pub fn fenced(text: &str) -> String {
     let fence = "`".repeat(text.split(|c| c != '`').map(str::len).max().unwrap_or_default().max(2) + 1);
     format!("{fence}text\n{text}\n{fence}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_hunk_keeps_its_header_and_the_line_that_the_comment_is_on() {
+        let text = on_line("why?", "a.rs", &format!("@@ -0,0 +1,502 @@\n{}+last", "+middle\n".repeat(501)));
+        assert!(text.contains("```text\n@@ -0,0 +1,502 @@\n") && text.ends_with("\n+last\n```"));
+        assert!(text.contains("bytes were cut here"));
+    }
 }

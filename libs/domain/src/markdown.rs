@@ -4,6 +4,7 @@ use std::sync::LazyLock;
 
 use pulldown_cmark::{Event, Options, Parser, Tag, TagEnd, TextMergeStream};
 use regex::Regex;
+use unicode_normalization::UnicodeNormalization;
 
 /// Tables are turned off for a text that could have more cells than this. The parser pads short rows, so a few
 /// kilobytes could otherwise produce millions of cells.
@@ -47,6 +48,23 @@ pub fn is_mention(found: &str) -> bool {
 /// True if the text mentions `@claude` outside code and block quotes, so that pasting a log or quoting a colleague
 /// does not start the agent.
 pub fn mentions_agent(text: &str) -> bool {
+    any_prose(text, has_mention)
+}
+
+/// Like [`mentions_agent`], for a message in a room. It also accepts forms such as `＠ｃｌａｕｄｅ`, which a Chinese or
+/// Japanese keyboard types. The mention must be outside code and quotations both as the room shows the message and
+/// after normalising it, since those keyboards also quote with `＞`.
+pub fn message_mentions_agent(text: &str) -> bool {
+    let normalised = |text: &str| text.nfkc().collect::<String>();
+    mentions_agent(&normalised(text)) && any_prose(text, |prose| has_mention(&normalised(prose)))
+}
+
+fn has_mention(prose: &str) -> bool {
+    NOTABLE.find_iter(prose).any(|found| is_mention(found.as_str()))
+}
+
+/// True if `test` accepts any piece of the text that is outside code and block quotes.
+fn any_prose(text: &str, test: impl Fn(&str) -> bool) -> bool {
     let mut quoted = 0_usize;
     parse(&with_quotations_ended(text)).any(|event| {
         match &event {
@@ -54,8 +72,7 @@ pub fn mentions_agent(text: &str) -> bool {
             Event::End(TagEnd::CodeBlock | TagEnd::BlockQuote(_)) => quoted -= 1,
             _ => {}
         }
-        matches!(event, Event::Text(text) | Event::Html(text)
-            if quoted == 0 && NOTABLE.find_iter(&text).any(|found| is_mention(found.as_str())))
+        matches!(event, Event::Text(text) | Event::Html(text) if quoted == 0 && test(&text))
     })
 }
 
@@ -80,6 +97,17 @@ pub fn without_comments(text: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_full_width_mention_counts_in_a_room() {
+        for text in ["@claude go", "＠Claude go", "＠ｃｌａｕｄｅ\u{3000}直して", "（＠claude）"]
+        {
+            assert!(message_mentions_agent(text), "{text}");
+        }
+        for text in ["`＠claude`", "＞ ＠claude go", "ａ＠claude．ai", "｀｀｀\n```\n@claude\n```"] {
+            assert!(!message_mentions_agent(text), "{text}");
+        }
+    }
 
     #[test]
     fn hidden_comments_go_and_those_in_code_stay() {

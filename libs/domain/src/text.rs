@@ -3,7 +3,7 @@
 use unicode_properties::{GeneralCategory, UnicodeEmoji, UnicodeGeneralCategory};
 
 use crate::outcome::Cause;
-pub use crate::shorten::{tail, truncate};
+pub use crate::shorten::{keep_ends, tail, truncate};
 
 /// Parses an optional field, and treats a blank value as absent. A parse error becomes a [`Cause`] with `reason`.
 pub fn optional<T: std::str::FromStr<Err: ToString>>(

@@ -55,10 +55,12 @@ impl Person {
 
     /// Returns the recent chat messages that the agent has not seen yet, oldest first. For a session on a local
     /// companion, only messages from people who may dispatch to that companion are included.
+    ///
+    /// The messages are whole, and there may be one more than a brief quotes, so that the brief can say what it cut.
     pub async fn remarks(&self, room: RoomId) -> Result<Vec<Remark>> {
         let query = query_scalar(
             "WITH recent AS (SELECT * FROM messages WHERE room_id = $1 AND author_kind = 'user' ORDER BY number DESC LIMIT 200)
-             SELECT jsonb_build_object('author', email, 'body', left(body, 16384))
+             SELECT jsonb_build_object('author', email, 'body', body)
              FROM recent JOIN people p ON p.id = author_id WHERE dispatch_id IS NULL AND number > (
                SELECT coalesce(max(number), 0) FROM recent JOIN dispatches d ON d.id = dispatch_id
                WHERE phase = 'Succeeded' AND d.id <> d.session_id AND strpos(brief, '<hangar-context>') > 0)
@@ -67,7 +69,7 @@ impl Person {
                  WHERE r.id = $1 AND c.person_id <> p.id AND p.email <> ALL (c.allowed))
              ORDER BY number DESC LIMIT $2",
         );
-        let mut remarks = self.read(query.bind(room.0).bind(i32::from(MAX_REMARKS))).await?;
+        let mut remarks = self.read(query.bind(room.0).bind(i32::from(MAX_REMARKS) + 1)).await?;
         remarks.reverse();
         Ok(remarks)
     }

@@ -6,7 +6,7 @@ use axum::http::StatusCode;
 use hangar_domain::api::{Message, Page, Paging, Search};
 use hangar_domain::brief::{Brief, MAX_PROMPT_BYTES, clean};
 use hangar_domain::ids::{MessageId, RoomId};
-use hangar_domain::markdown::mentions_agent;
+use hangar_domain::markdown::message_mentions_agent;
 use hangar_domain::reason::Reason;
 use hangar_domain::text::is_emoji;
 use hangar_store::app::Person;
@@ -54,14 +54,13 @@ pub async fn post(
     if cleaned.is_empty() {
         return Err(Problem::new(Reason::InvalidMessage, "the message has no visible text"));
     }
-    let body = if mentions_agent(&cleaned) {
+    let body = if message_mentions_agent(&cleaned) {
         let brief = Brief::compose(Some(email), &cleaned)?.after(&person.remarks(room.id).await?);
         web.count_dispatch(&person).await?;
         person.mention(id, room.id, &brief).await?;
         brief.request
     } else {
-        // Store the text uncleaned, since it is not a request. Cleaning would break joined emoji and some writing
-        // systems.
+        // Store the text uncleaned, since it is not a request. It is cleaned if a later brief quotes it.
         let body = new.body.replace("\r\n", "\n").replace('\0', "\u{fffd}");
         person.post(id, room.id, &body).await?;
         body
