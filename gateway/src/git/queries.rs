@@ -3,13 +3,14 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use bytes::{Bytes, BytesMut};
+use bytes::{Buf, Bytes, BytesMut};
 use gix_hash::{Kind, ObjectId};
 
 use super::forge::{Forge, UPLOAD_PACK, unreachable};
 use super::wire::packet::{self, FLUSH, Packet, chomp};
 use crate::refusal::Refusal;
 
+const DELIMITER: &[u8] = b"0001";
 const MAX_ANSWER_BYTES: usize = 32 * 1024 * 1024;
 const QUERY_TIMEOUT: Duration = Duration::from_secs(120);
 
@@ -31,17 +32,41 @@ impl Forge {
 
     /// Fetches a pack of the commits that are reachable from `tip` but not from any of `others`.
     pub async fn history(&self, tip: ObjectId, others: &[ObjectId]) -> Result<Bytes, Refusal> {
+        self.pack(&[tip], haves(others).collect(), Some("filter tree:0")).await
+    }
+
+    /// Fetches a pack of the commits' trees, without their history.
+    pub async fn trees(&self, commits: &[ObjectId]) -> Result<Bytes, Refusal> {
+        self.pack(commits, vec!["deepen 1".into()], Some("filter blob:none")).await
+    }
+
+    pub async fn blobs(&self, ids: &[ObjectId]) -> Result<Bytes, Refusal> {
+        self.pack(ids, Vec::new(), None).await
+    }
+
+    /// `filter` only makes the pack smaller. Not every forge supports filters, so a failure is retried without it.
+    async fn pack(
+        &self,
+        wanted: &[ObjectId],
+        arguments: Vec<String>,
+        filter: Option<&str>,
+    ) -> Result<Bytes, Refusal> {
+        let hash = wanted.first().ok_or_else(unreadable)?.kind();
         let ask = async |filter: Option<&str>| {
             let options = ["no-progress", "ofs-delta"].into_iter().chain(filter).map(str::to_owned);
-            let arguments =
-                options.chain([format!("want {tip}")]).chain(haves(others)).chain(["done".into()]).collect();
-            let lines = self.fetch(tip.kind(), arguments).await?;
-            lines.first().filter(|line| chomp(line) == b"packfile").ok_or_else(unreadable)?;
-            Ok(lines.iter().filter_map(|line| line.strip_prefix(b"\x01")).collect::<Vec<_>>().concat().into())
+            let wants = wanted.iter().map(|id| format!("want {id}"));
+            let arguments = options.chain(wants).chain(arguments.clone()).chain(["done".into()]).collect();
+            let lines = self.fetch(hash, arguments).await?;
+            let start = lines.iter().position(|line| chomp(line) == b"packfile").ok_or_else(unreadable)?;
+            Ok(lines[start..]
+                .iter()
+                .filter_map(|line| line.strip_prefix(b"\x01"))
+                .collect::<Vec<_>>()
+                .concat()
+                .into())
         };
-        // Only the commits are needed, but not every forge supports filters, so retry without one.
-        match ask(Some("filter tree:0")).await {
-            Err(_) => ask(None).await,
+        match ask(filter).await {
+            Err(_) if filter.is_some() => ask(None).await,
             pack => pack,
         }
     }
@@ -53,7 +78,7 @@ impl Forge {
         if hash == Kind::Sha256 {
             packet::put(&mut body, &[b"object-format=sha256\n"]);
         }
-        body.extend(b"0001");
+        body.extend(DELIMITER);
         arguments.iter().for_each(|line| packet::put(&mut body, &[line.as_bytes(), b"\n"]));
         body.extend(FLUSH);
         let mut response = self
@@ -68,10 +93,15 @@ impl Forge {
                 return Err(Refusal::bad_gateway("the forge's answer is past the limit of 32 MiB"));
             }
             unread.extend_from_slice(&chunk);
-            while let Some(packet) = packet::take(&mut unread).map_err(|_| unreadable())? {
-                match packet {
-                    Packet::Data(line) => lines.push(line),
-                    Packet::Flush => return Ok(lines),
+            loop {
+                // This packet separates the sections of a response. A push never has one, so the parser refuses it.
+                if unread.starts_with(DELIMITER) {
+                    unread.advance(DELIMITER.len());
+                }
+                match packet::take(&mut unread).map_err(|_| unreadable())? {
+                    Some(Packet::Data(line)) => lines.push(line),
+                    Some(Packet::Flush) => return Ok(lines),
+                    None => break,
                 }
             }
         }

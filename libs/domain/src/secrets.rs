@@ -3,6 +3,7 @@
 use std::sync::LazyLock;
 
 use regex::bytes::Regex;
+use sha2::{Digest, Sha256};
 
 use crate::text::matches_pattern;
 
@@ -53,9 +54,39 @@ pub(crate) fn combined_pattern() -> String {
     format!("(?-u:{})", PATTERNS.iter().map(|(_, pattern)| *pattern).collect::<Vec<_>>().join("|"))
 }
 
+/// The keys that providers print in their documentation.
+static DOCUMENTED_EXAMPLE: LazyLock<Regex> = LazyLock::new(|| {
+    let examples = [
+        "^(?:AKIA|ASIA)[A-Z0-9]*EXAMPLE",
+        "^[A-Za-z0-9+/]{30}EXAMPLEKEY$",
+        "^gh[pousr]_16C7e42F292c6912E7710c838347Ae178B4a$",
+        "^ghr_1B4a2e77838347a7E420ce178F2E7c6912E169246c34E1ccbF66C46812d16D5B1A9Dc86A1498$",
+        "^AIzaSyDaGmWKa4JsXZ-HjGw7ISLn_3namBGewQe$",
+        "^T0+/B0+/X+$",
+        // This is the start of the payload in jwt.io's sample tokens.
+        r"\.eyJzdWIiOiIxMjM0NTY3ODkwIiwibmFtZSI6IkpvaG4gRG9l",
+    ];
+    Regex::new(&examples.join("|")).expect("valid patterns")
+});
+/// How much of a private key tells it from another. Its first line does not, since that mostly names the algorithm.
+const MAX_KEY_BYTES: usize = 8 * 1024;
+
+/// A secret that was found in a file.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Secret {
+    pub kind: &'static str,
+    /// A hash that is equal for the same secret in any file.
+    pub identity: [u8; 32],
+}
+
 /// Returns the kind of the first secret in a file, ignoring placeholders.
 pub fn find(bytes: &[u8]) -> Option<&'static str> {
-    IN_FILES.captures_iter(bytes).find_map(|found| {
+    find_all(bytes).next().map(|secret| secret.kind)
+}
+
+/// Finds every secret in a file, ignoring placeholders and providers' documented examples.
+pub fn find_all(bytes: &[u8]) -> impl Iterator<Item = Secret> {
+    IN_FILES.captures_iter(bytes).filter_map(|found| {
         let (index, secret) =
             found.iter().skip(1).enumerate().find_map(|(index, group)| Some((index, group?)))?;
         let kind = PATTERNS.get(index).map_or("a private key", |(kind, _)| kind);
@@ -73,8 +104,22 @@ pub fn find(bytes: &[u8]) -> Option<&'static str> {
                     && secret.len() < 48
             }
         };
-        (!is_placeholder).then_some(kind)
+        if is_placeholder || DOCUMENTED_EXAMPLE.is_match(secret.as_bytes()) {
+            return None;
+        }
+        let identity = match PATTERNS.get(index) {
+            Some(_) => Sha256::digest(secret.as_bytes()),
+            None => Sha256::digest(key_data(&bytes[secret.end()..])),
+        };
+        Some(Secret { kind, identity: identity.into() })
     })
+}
+
+/// The letters and digits of a private key, from the text after its BEGIN line.
+fn key_data(text: &[u8]) -> Vec<u8> {
+    let text = &text[..text.len().min(MAX_KEY_BYTES)];
+    let end = text.windows(5).position(|dashes| dashes == b"-----").unwrap_or(text.len());
+    text[..end].iter().copied().filter(u8::is_ascii_alphanumeric).collect()
 }
 
 /// Whether one of a Repository's `allowPaths` names the file, or a folder above it.
@@ -87,6 +132,20 @@ pub fn is_allowed(path: &str, allow_paths: &[String]) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_documented_example_is_no_secret_and_two_keys_with_one_beginning_differ() {
+        let examples = "AKIAIOSFODNN7EXAMPLE aws_secret_access_key = wJalrXUtnFEMI/K7MDENG/bPxRfiCYEXAMPLEKEY \
+            https://hooks.slack.com/services/T00000000/B00000000/XXXXXXXXXXXXXXXXXXXXXXXX";
+        assert_eq!(find(examples.as_bytes()), None);
+        let key = |indent: &str, end: &str| {
+            let text =
+                format!("-----BEGIN PRIVATE KEY-----\n{indent}{}\n{indent}{end}\n-----END", "Zq7".repeat(20));
+            find_all(text.as_bytes()).next().unwrap()
+        };
+        assert_eq!(key("", "one"), key("  ", "one"));
+        assert_ne!(key("", "one"), key("", "two"));
+    }
 
     #[test]
     fn a_placeholder_is_no_secret_and_hides_none() {

@@ -93,3 +93,25 @@ async fn a_push_too_large_to_scan_is_refused_or_audited_as_the_repository_says()
     let audit = world.caller(ADMIN).await.items("/api/audit?action=push.unscanned").await;
     assert!(audit.len() == 1 && audit[0]["new_commit"] == world.tip("topic").await.unwrap(), "{audit:?}");
 }
+
+#[tokio::test]
+async fn only_a_secret_that_the_push_adds_is_a_hit() {
+    for forge in [Forge::HttpBackend, Forge::Gitea] {
+        let world = World::on(forge).await;
+        let key = |letter: &str| format!("AKIA{}", letter.repeat(16));
+        world
+            .laptop
+            .run(&format!("mkdir docs; echo {} >docs/README; commit a; git push -q origin main", key("Q")))
+            .await;
+        let agent = world.sandbox(MEMBER1, "topic").await.shell;
+        for change in [
+            "commit other; echo AKIAIOSFODNN7EXAMPLE >example; commit docs/README",
+            "git mv docs/README MOVED; commit MOVED",
+        ] {
+            agent.run(&format!("{change}; git push -q origin topic")).await;
+        }
+        let refusal =
+            agent.fail(&format!("echo {} >>MOVED; commit b; git push -q origin topic", key("Z"))).await;
+        assert_contains(refusal, "MOVED holds an AWS access key");
+    }
+}

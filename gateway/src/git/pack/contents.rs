@@ -5,26 +5,26 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use bytes::Bytes;
 use gix_hash::ObjectId;
 use gix_object::{CommitRefIter, Kind, TreeRefIter};
-use hangar_domain::secrets::is_allowed;
+use hangar_domain::secrets::{Secret, is_allowed};
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::ScanError;
 
 /// Limits the search for files' paths. Trees that share subtrees can describe exponentially many paths.
-const MAX_PATH_STEPS: usize = 100_000;
+pub(super) const MAX_PATH_STEPS: usize = 100_000;
 
-struct Commit {
-    tree: Option<ObjectId>,
-    parents: Vec<ObjectId>,
+pub(super) struct Commit {
+    pub tree: Option<ObjectId>,
+    pub parents: Vec<ObjectId>,
 }
 
 #[derive(Default)]
 pub struct Contents {
-    commits: HashMap<ObjectId, Commit>,
-    trees: HashMap<ObjectId, Bytes>,
-    /// Each object that contains a secret (a "hit"), with the kind of the first secret found in it. The null id stands
+    pub(super) commits: HashMap<ObjectId, Commit>,
+    pub(super) trees: HashMap<ObjectId, Bytes>,
+    /// Each object that contains a secret (a "hit"), with the secrets that were found in it. The null id stands
     /// for a delta that could not be applied.
-    pub hits: BTreeMap<ObjectId, &'static str>,
+    pub hits: BTreeMap<ObjectId, Vec<Secret>>,
     /// Why the pack was not fully scanned, or `None` if it was.
     pub scan_error: Option<ScanError>,
     /// Permits from the shared memory pool, held for as long as these contents are in memory.
@@ -68,7 +68,7 @@ impl Contents {
     pub fn findings(&self, allow_paths: &[String]) -> BTreeSet<String> {
         let (mut findings, containers) = (BTreeSet::new(), self.containers());
         let mut steps_left = MAX_PATH_STEPS;
-        for (id, kind) in &self.hits {
+        for (id, kind) in self.hits.iter().filter_map(|(id, secrets)| Some((id, secrets.first()?.kind))) {
             let places = match () {
                 () if self.commits.contains_key(id) => {
                     vec![format!("the message of commit {}", id.to_hex_with_len(12))]
@@ -87,7 +87,7 @@ impl Contents {
     }
 
     /// Maps each hit, and each tree above a hit, to the trees that contain it and its name in each.
-    fn containers(&self) -> HashMap<ObjectId, Vec<(ObjectId, String)>> {
+    pub(super) fn containers(&self) -> HashMap<ObjectId, Vec<(ObjectId, String)>> {
         let (mut containers, mut wanted) =
             (HashMap::<_, Vec<_>>::new(), HashSet::<ObjectId>::from_iter(self.hits.keys().copied()));
         // Make one pass over the trees for each directory level, because an index of all their entries would take more
@@ -112,7 +112,7 @@ impl Contents {
     }
 
     /// Returns every path of `blob` in the pack's commits, or `None` if the paths cannot all be determined.
-    fn paths(
+    pub(super) fn paths(
         &self,
         blob: ObjectId,
         containers: &HashMap<ObjectId, Vec<(ObjectId, String)>>,

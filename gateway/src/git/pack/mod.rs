@@ -5,6 +5,7 @@ mod contents;
 mod delta;
 mod feed;
 mod memory;
+mod previous;
 #[cfg(test)]
 mod tests;
 
@@ -20,10 +21,12 @@ use gix_hash::ObjectId;
 use gix_object::Kind;
 use gix_pack::data::Entry;
 use gix_pack::data::entry::Header;
-use hangar_domain::secrets;
+use hangar_domain::secrets::{self, Secret};
 use memory::{Memory, OVERHEAD};
 use tokio::sync::Semaphore;
 
+/// An object with more secrets than this is refused without asking whether the repository already had them.
+const MAX_SECRETS_PER_OBJECT: usize = 1000;
 const MIB: usize = 1024 * 1024;
 /// The largest object that is held in memory whole. A larger one is scanned in chunks, and cannot be a delta's base.
 const MAX_WHOLE_BYTES: usize = 32 * MIB;
@@ -134,7 +137,7 @@ impl Reader<'_> {
         }
         let Some((kind, base)) = base.filter(|_| size <= MAX_WHOLE_BYTES) else {
             // The delta cannot be applied, but the literal bytes that it inserts can still be scanned.
-            self.note_hit(self.hash.null(), secrets::find(instructions));
+            self.note_hit(self.hash.null(), secrets_in(instructions));
             self.contents.scan_error = Some(ScanError::TooLarge(
                 "a delta builds on an object that is over 32 MiB, far back or not in the pack".into(),
             ));
@@ -149,7 +152,7 @@ impl Reader<'_> {
 
     fn object(&mut self, offset: u64, kind: Kind, data: Bytes) -> Result<(), ScanError> {
         let id = gix_object::compute_hash(self.hash, kind, &data).map_err(damaged)?;
-        self.note_hit(id, secrets::find(&data));
+        self.note_hit(id, secrets_in(&data));
         if self.contents.add(id, kind, &data) {
             self.memory.kept_bytes += data.len() + OVERHEAD;
         }
@@ -163,24 +166,32 @@ impl Reader<'_> {
             self.contents.scan_error =
                 Some(ScanError::TooLarge("a delta, a tree or a commit is over 32 MiB".into()));
         }
-        let (mut hasher, mut hit, mut length) = (gix_hash::hasher(self.hash), None, 0);
+        let (mut hasher, mut hit, mut length) = (gix_hash::hasher(self.hash), Vec::new(), 0);
         hasher.update(&gix_object::encode::loose_header(header.as_kind().unwrap_or(Kind::Blob), size));
         let (mut stream, mut piece) = (ZlibDecoder::new(&mut self.feed).take(size + 1), Vec::new());
         while let fresh @ 1.. = (&mut stream).take(MIB as u64 / 2).read_to_end(&mut piece)? {
             hasher.update(&piece[piece.len() - fresh..]);
-            (hit, length) = (hit.or_else(|| secrets::find(&piece)), length + fresh as u64);
+            if hit.len() <= MAX_SECRETS_PER_OBJECT {
+                hit.extend(secrets_in(&piece));
+            }
+            length += fresh as u64;
             piece.drain(..piece.len().saturating_sub(OVERLAP_BYTES));
         }
         self.note_hit(hasher.try_finalize().map_err(damaged)?, hit);
         check_size(length, size)
     }
 
-    fn note_hit(&mut self, id: ObjectId, kind: Option<&'static str>) {
-        if let Some(kind) = kind {
-            self.contents.hits.insert(id, kind);
-            self.memory.kept_bytes += OVERHEAD;
+    fn note_hit(&mut self, id: ObjectId, secrets: Vec<Secret>) {
+        if !secrets.is_empty() {
+            self.memory.kept_bytes += OVERHEAD + size_of_val(&secrets[..]);
+            self.contents.hits.insert(id, secrets);
         }
     }
+}
+
+/// Stops at one more than [`MAX_SECRETS_PER_OBJECT`], which shows that the list is incomplete.
+fn secrets_in(data: &[u8]) -> Vec<Secret> {
+    secrets::find_all(data).take(MAX_SECRETS_PER_OBJECT + 1).collect()
 }
 
 fn check_size(found: u64, declared: u64) -> Result<(), ScanError> {

@@ -1,9 +1,10 @@
-//! Checks the contents of a push: it must contain no secret, and must not drop commits that the session did not push.
+//! Checks the contents of a push: it must add no secret, and must not drop commits that the session did not push.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::time::Duration;
 
 use backon::{ExponentialBuilder, Retryable};
+use bytes::Bytes;
 use gix_hash::ObjectId;
 use hangar_domain::ids::PushId;
 
@@ -53,11 +54,14 @@ impl Inspection<'_> {
         pack.hits.retain(|id, _| !known.as_ref().is_some_and(|known| known.contains(id)));
 
         if !pack.hits.is_empty() {
-            let allowed = policy.allow_paths.clone();
-            let findings;
-            (findings, pack) = tokio::task::spawn_blocking(move || (pack.findings(&allowed), pack))
-                .await
-                .map_err(Refusal::bad_gateway)?;
+            let mut findings;
+            (findings, pack) = self.findings(pack).await?;
+            if let Some(known) = known.as_ref().filter(|_| !findings.is_empty()) {
+                if let Err(error) = self.forget_old_secrets(&mut pack, known).await {
+                    tracing::warn!("cannot tell whether the secrets in a push are new: {error}");
+                }
+                (findings, pack) = self.findings(pack).await?;
+            }
             if !findings.is_empty() {
                 let named = findings
                     .iter()
@@ -87,6 +91,45 @@ impl Inspection<'_> {
             self.gateway.store.note_pack(self.id, &new, unscanned.as_deref()).await?;
         }
         Ok(())
+    }
+
+    async fn findings(&self, pack: Contents) -> Result<(BTreeSet<String>, Contents), Refusal> {
+        let allowed = self.admitted.scan.allow_paths.clone();
+        tokio::task::spawn_blocking(move || (pack.findings(&allowed), pack))
+            .await
+            .map_err(Refusal::bad_gateway)
+    }
+
+    /// Drops the hits for secrets that the push does not add, because the files that it replaces already held them.
+    async fn forget_old_secrets(
+        &self,
+        pack: &mut Contents,
+        known: &HashSet<ObjectId>,
+    ) -> Result<(), Refusal> {
+        let (forge, parents) = (&self.admitted.forge, pack.parents_on_forge(known));
+        let Some(hash) = parents.first().map(|id| id.kind()) else { return Ok(()) };
+        let parents = self.read_pack(forge.trees(&parents).await?, hash).await?;
+        let tips: Vec<_> = self.commands.list.iter().map(|command| command.new).collect();
+        let candidates = tokio::task::block_in_place(|| {
+            [pack.earlier_versions(&parents), pack.replaced_files(&tips, &parents)]
+        });
+        for blobs in candidates.iter().filter(|blobs| !blobs.is_empty()) {
+            if !pack.hits.is_empty() {
+                pack.forget_secrets_in(&self.read_pack(forge.blobs(blobs).await?, hash).await?);
+            }
+        }
+        Ok(())
+    }
+
+    /// Scans a pack that the forge has sent.
+    async fn read_pack(&self, bytes: Bytes, hash: gix_hash::Kind) -> Result<Contents, Refusal> {
+        let limits = self.gateway.scan_limits.clone();
+        let reading =
+            tokio::task::spawn_blocking(move || pack::read(Feed::new(bytes, || None), hash, &limits));
+        match reading.await.map_err(Refusal::bad_gateway)? {
+            Contents { scan_error: Some(scan_error), .. } => Err(Refusal::bad_gateway(scan_error)),
+            contents => Ok(contents),
+        }
     }
 
     /// Asks the forge which of `ids` it has, with retries. Returns `None` if every attempt fails.
@@ -147,14 +190,8 @@ impl Inspection<'_> {
 
     /// Asks the forge for the commits that are reachable from `tip` but not from any of `others`.
     async fn commits_only_in(&self, tip: ObjectId, others: Vec<ObjectId>) -> Result<Vec<String>, Refusal> {
-        let (bytes, limits) =
-            (self.admitted.forge.history(tip, &others).await?, self.gateway.scan_limits.clone());
-        let reading =
-            tokio::task::spawn_blocking(move || pack::read(Feed::new(bytes, || None), tip.kind(), &limits));
-        match reading.await.map_err(Refusal::bad_gateway)? {
-            Contents { scan_error: Some(scan_error), .. } => Err(Refusal::bad_gateway(scan_error)),
-            contents => Ok(contents.commits().map(|id| id.to_string()).collect()),
-        }
+        let pack = self.read_pack(self.admitted.forge.history(tip, &others).await?, tip.kind()).await?;
+        Ok(pack.commits().map(|id| id.to_string()).collect())
     }
 
     fn refuse(&self, guard: Guard, why: String) -> Refusal {
