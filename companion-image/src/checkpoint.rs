@@ -1,5 +1,5 @@
-//! A checkpoint lets a session resume in another sandbox. It holds the conversation, and any commits that could not be
-//! pushed.
+//! A checkpoint lets a session resume in another sandbox. It holds the conversation, and any work that is not on the
+//! forge.
 //!
 //! The format is one line of JSON, then the gzipped transcript, then a git bundle. Every later version of
 //! the companion must read it.
@@ -23,13 +23,30 @@ struct Header {
     transcript_bytes: usize,
     /// The turn that made the commits in the bundle. `None` if there is no bundle.
     unsaved: Option<DispatchId>,
+    #[serde(flatten)]
+    position: Position,
+}
+
+/// Where the session's branch was. The first release recorded neither commit.
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Position {
+    /// The branch's tip in the checkout.
+    pub tip: Option<String>,
+    /// The last commit at which both the checkout's branch and the forge's were.
+    pub synced: Option<String>,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Work {
+    pub bundle: Vec<u8>,
+    pub position: Position,
 }
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Checkpoint {
     pub transcript: Option<Transcript>,
-    /// A git bundle of the unpushed commits, and the turn that made them.
-    pub bundle: Option<(DispatchId, Vec<u8>)>,
+    /// The unpushed work, and the turn that made it.
+    pub work: Option<(DispatchId, Work)>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -53,7 +70,7 @@ impl Transcript {
 }
 
 /// Reads all of `source`, or fails if it is longer than `max_bytes`.
-pub fn read_limited(source: impl Read, max_bytes: usize) -> anyhow::Result<Vec<u8>> {
+fn read_limited(source: impl Read, max_bytes: usize) -> anyhow::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     source.take(max_bytes as u64 + 1).read_to_end(&mut bytes)?;
     anyhow::ensure!(
@@ -68,15 +85,17 @@ impl Checkpoint {
     pub fn encode(self) -> Vec<u8> {
         let (project, transcript) =
             self.transcript.map(|transcript| (transcript.project, transcript.gzipped)).unzip();
-        let (unsaved, bundle) = self.bundle.unzip();
+        let (unsaved, work) = self.work.unzip();
+        let (bundle, position) = work.map(|work| (work.bundle, work.position)).unwrap_or_default();
         let transcript = transcript.unwrap_or_default();
         let header = serde_json::json!(Header {
             version: VERSION,
             project,
             transcript_bytes: transcript.len(),
-            unsaved
+            unsaved,
+            position
         });
-        [format!("{header}\n").into_bytes(), transcript, bundle.unwrap_or_default()].concat()
+        [format!("{header}\n").into_bytes(), transcript, bundle].concat()
     }
 
     pub fn decode(bytes: &[u8]) -> anyhow::Result<Self> {
@@ -90,7 +109,9 @@ impl Checkpoint {
         let (gzipped, bundle) = rest.context("it is cut short")?;
         Ok(Self {
             transcript: header.project.map(|project| Transcript { project, gzipped: gzipped.into() }),
-            bundle: header.unsaved.map(|dispatch| (dispatch, bundle.into())),
+            work: header
+                .unsaved
+                .map(|dispatch| (dispatch, Work { bundle: bundle.into(), position: header.position })),
         })
     }
 }
@@ -108,7 +129,10 @@ mod tests {
         let checkpoint = Checkpoint::decode(VERSION_1).unwrap();
         let mut lines = Vec::new();
         checkpoint.transcript.as_ref().unwrap().expand(&mut lines).unwrap();
-        assert_eq!((&*lines, &*checkpoint.bundle.as_ref().unwrap().1), (&b"{}\n"[..], &b"bundle\nbytes"[..]));
+        assert_eq!(
+            (&*lines, &*checkpoint.work.as_ref().unwrap().1.bundle),
+            (&b"{}\n"[..], &b"bundle\nbytes"[..])
+        );
         assert_eq!(Checkpoint::decode(&checkpoint.encode()).unwrap(), Checkpoint::decode(VERSION_1).unwrap());
     }
 

@@ -41,6 +41,9 @@ pub struct Config {
         help_heading = "Set in a sandbox"
     )]
     pub gateway_ca: String,
+    /// How many bytes the sandbox may write before Kubernetes evicts it.
+    #[arg(long, env = "HANGAR_DISK_BYTES", help_heading = "Set in a sandbox")]
+    pub disk_bytes: Option<u64>,
     /// Checks that the sandbox's network is isolated, and exits.
     #[arg(long, requires = "gateway_url", help_heading = "Set in a sandbox")]
     pub check_isolation: bool,

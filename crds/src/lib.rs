@@ -28,7 +28,8 @@ const DURATION: &str = r"^([0-9]{1,6}[hms])+$";
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ConfigurationStatus {
     /// `Ready` is true once Hangar can use the resource. Otherwise its message says what is wrong. A SandboxClass
-    /// that sets `warm` also has the condition `Warm`, which is true while its pool of warm sandboxes is full.
+    /// that sets `warm` also has the condition `Warm`, which is true while its pool of warm sandboxes is full. A
+    /// Repository also has `Reachable`, which is true if its forge answers and has the default branch.
     #[serde(default)]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,

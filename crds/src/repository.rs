@@ -27,6 +27,11 @@ use crate::{ConfigurationStatus, NAME, immutable};
         type_ = "string",
         json_path = ".status.conditions[?(@.type==\"Ready\")].reason"
     ),
+    printcolumn(
+        name = "Forge",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type==\"Reachable\")].reason"
+    ),
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
 )]
 #[x_kube(validation = immutable("url", "create another Repository"))]

@@ -86,6 +86,7 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
     tokio::spawn(axum::serve(canary, Router::new()).into_future());
     let listener = listen(gateway.config.listen).await?;
     tokio::spawn(git::settle_abandoned_pushes(gateway.clone()));
+    tokio::spawn(git::probe_repositories(gateway.clone()));
     tokio::spawn(service.shutdown.clone().run_until_cancelled_owned(forge_api::work(gateway.clone())));
     service.set_ready();
     match &gateway.config.tls_dir {

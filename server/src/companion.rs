@@ -13,8 +13,8 @@ use axum_extra::headers::authorization::Bearer;
 use axum_extra::headers::{Authorization, HeaderMapExt};
 use hangar_domain::companion::{
     Assignment, Attach, CLAIM_WAIT_SECONDS, ConsoleEvent, EventReceipt, Finish, Grant, Hello, JoinRequest,
-    MAX_CHECKPOINT_BYTES, MAX_EVENT_BYTES, MAX_EVENTS_PER_BATCH, OutsideChange, Rotate, Sessions, Turn,
-    Welcome,
+    LateSave, MAX_CHECKPOINT_BYTES, MAX_EVENT_BYTES, MAX_EVENTS_PER_BATCH, OutsideChange, Rotate, Sessions,
+    Turn, Welcome,
 };
 use hangar_domain::ids::{DispatchId, SessionId};
 use hangar_domain::outcome::Cause;
@@ -60,6 +60,11 @@ pub fn route_table() -> Vec<(&'static str, MethodRouter<Api>)> {
             "/companion/v1/checkpoint/save",
             post(save_checkpoint).layer(DefaultBodyLimit::max(MAX_CHECKPOINT_BYTES)),
         ),
+        (
+            "/companion/v1/checkpoint/final",
+            post(save_final_checkpoint).layer(DefaultBodyLimit::max(MAX_CHECKPOINT_BYTES)),
+        ),
+        ("/companion/v1/notice", post(notice)),
         ("/companion/v1/hold-work", post(hold_work)),
         ("/companion/v1/fail", post(fail)),
         ("/companion/v1/claim", post(claim)),
@@ -67,6 +72,7 @@ pub fn route_table() -> Vec<(&'static str, MethodRouter<Api>)> {
         ("/companion/v1/dispatches/{id}/outside-change", post(note_change)),
         ("/companion/v1/dispatches/{id}/grant", post(grant)),
         ("/companion/v1/dispatches/{id}/finish", post(finish)),
+        ("/companion/v1/dispatches/{id}/saved", post(late_save)),
     ]
 }
 
@@ -91,12 +97,31 @@ impl FromRequestParts<Api> for Companion {
     type Rejection = Problem;
 
     async fn from_request_parts(parts: &mut Parts, api: &Api) -> Result<Self, Problem> {
-        let bearer: Authorization<Bearer> = parts.headers.typed_get().ok_or_else(revoked)?;
-        let token = CompanionToken::from(bearer.token()).hash();
+        let token = bearer_token(parts)?;
         let topic = api.store.companion_caller(&token, api.on_web_port).await?.ok_or_else(revoked)?;
         hangar_service::concerns(Some(SessionId(topic)), dispatch_id_in_path(parts));
         Ok(Self { token, topic: topic.to_string() })
     }
+}
+
+/// Extracts the token of a sandbox whose session was closed in the middle of a turn. For a minute, that token is still
+/// good for one checkpoint.
+struct FinalSaver(TokenHash);
+
+impl FromRequestParts<Api> for FinalSaver {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, api: &Api) -> Result<Self, Problem> {
+        let token = bearer_token(parts).ok().filter(|_| !api.on_web_port).ok_or_else(revoked)?;
+        let session = api.store.final_saver(&token).await?.ok_or_else(revoked)?;
+        hangar_service::concerns(Some(SessionId(session)), None);
+        Ok(Self(token))
+    }
+}
+
+fn bearer_token(request: &Parts) -> Result<TokenHash, Problem> {
+    let bearer: Authorization<Bearer> = request.headers.typed_get().ok_or_else(revoked)?;
+    Ok(CompanionToken::from(bearer.token()).hash())
 }
 
 fn dispatch_id_in_path(request: &Parts) -> Option<DispatchId> {
@@ -185,13 +210,33 @@ async fn save_checkpoint(
     caller: Companion,
     body: Result<Bytes, BytesRejection>,
 ) -> Reply<()> {
-    let content = body.map_err(|_| {
-        Problem::new(
-            Reason::InvalidCheckpoint,
-            "the checkpoint was cut short, or is past the limit of 32 MiB",
-        )
-    })?;
-    Ok(Json(api.store.save_checkpoint(&caller.token, &content).await?))
+    Ok(Json(api.store.save_checkpoint(&caller.token, &body.map_err(invalid_checkpoint)?).await?))
+}
+
+async fn save_final_checkpoint(
+    State(api): State<Api>,
+    FinalSaver(token): FinalSaver,
+    body: Result<Bytes, BytesRejection>,
+) -> Reply<()> {
+    Ok(Json(api.store.save_final_checkpoint(&token, &body.map_err(invalid_checkpoint)?).await?))
+}
+
+fn invalid_checkpoint(_: BytesRejection) -> Problem {
+    Problem::new(Reason::InvalidCheckpoint, "the checkpoint was cut short, or is past the limit of 32 MiB")
+}
+
+async fn notice(State(api): State<Api>, caller: Companion, Body(text): Body<String>) -> Reply<()> {
+    Ok(Json(api.store.notice(&caller.token, &text).await?))
+}
+
+async fn late_save(
+    State(api): State<Api>,
+    caller: Companion,
+    Path(dispatch): Path<DispatchId>,
+    Body(mut save): Body<LateSave>,
+) -> Reply<()> {
+    save.scrub();
+    Ok(Json(api.store.late_save(&caller.token, dispatch, &save).await?))
 }
 
 /// Records whether some work exists only on the sandbox's disk. Such a sandbox is not suspended.

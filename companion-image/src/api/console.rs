@@ -24,6 +24,8 @@ const BACKLOG: usize = 256;
 pub struct Console {
     events: mpsc::Sender<ConsoleEvent>,
     pub cancelled: CancellationToken,
+    /// Cancelled, together with `cancelled`, if the server has ended the turn or the whole session.
+    pub revoked: CancellationToken,
 }
 
 impl Console {
@@ -31,8 +33,10 @@ impl Console {
     /// event is sent.
     pub fn open(api: &Api, dispatch: DispatchId) -> (Self, impl Future<Output = ()>) {
         let (events, queue) = mpsc::channel(BACKLOG);
-        let cancelled = CancellationToken::new();
-        (Self { events, cancelled: cancelled.clone() }, send_all(api, dispatch, queue, cancelled))
+        let revoked = CancellationToken::new();
+        let cancelled = revoked.child_token();
+        let sending = send_all(api, dispatch, queue, cancelled.clone(), revoked.clone());
+        (Self { events, cancelled, revoked }, sending)
     }
 
     pub async fn note(&self, text: impl Into<String>) {
@@ -50,6 +54,7 @@ async fn send_all(
     dispatch: DispatchId,
     mut queue: mpsc::Receiver<ConsoleEvent>,
     cancelled: CancellationToken,
+    revoked: CancellationToken,
 ) {
     let mut batch = EventBatch { first_number: 0, events: Vec::new() };
     let mut last_receipt = Instant::now();
@@ -68,7 +73,7 @@ async fn send_all(
             }
             Err(cause) if matches!(cause.reason(), Reason::Revoked | Reason::NotClaimed) => {
                 tracing::warn!("the server takes no more events: {cause}");
-                return cancelled.cancel();
+                return revoked.cancel();
             }
             // A gap in the console is better than a lost turn.
             Err(cause) => {

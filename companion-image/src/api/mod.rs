@@ -11,7 +11,7 @@ use bytes::Bytes;
 use hangar_domain::ability::Ability;
 use hangar_domain::companion::{
     Assignment, Attach, CLAIM_WAIT_SECONDS, EventBatch, EventReceipt, Finish, Grant, Hello, Join,
-    JoinRequest, OutsideChange, Rotate, Sessions, Turn, Welcome,
+    JoinRequest, LateSave, OutsideChange, Rotate, Sessions, Turn, Welcome,
 };
 use hangar_domain::ids::{DispatchId, SessionId};
 use hangar_domain::outcome::Cause;
@@ -98,6 +98,25 @@ impl Api {
 
     pub async fn save_checkpoint(&self, content: Bytes) -> Result<(), Cause> {
         self.send(|| self.post("checkpoint/save").body(content.clone())).await.map(drop)
+    }
+
+    /// Stores the checkpoint of a sandbox whose session has closed. No other call works by then.
+    pub async fn save_final_checkpoint(&self, content: Bytes) -> Result<(), Cause> {
+        self.send(|| self.post("checkpoint/final").body(content.clone())).await.map(drop)
+    }
+
+    /// Posts a notice in the session's room, and adds it to the agent's next brief. A failure is only logged, since the
+    /// first release's server lacks this route and the next one.
+    pub async fn notify(&self, text: &str) {
+        if let Err(cause) = self.call::<()>("notice", &text).await {
+            tracing::warn!("a notice was not posted ({text}): {cause}");
+        }
+    }
+
+    pub async fn report_late_save(&self, dispatch: DispatchId, save: &LateSave) {
+        if let Err(cause) = self.call::<()>(&format!("dispatches/{dispatch}/saved"), save).await {
+            tracing::warn!("a late push was not reported: {cause}");
+        }
     }
 
     /// Tells the server whether some work exists only on this disk. While it does, the session is not suspended.

@@ -4,30 +4,26 @@
 use hangar_domain::commit::CommitId;
 use hangar_domain::companion::OutsideChange;
 
-use super::{Checkout, tracking_ref, update_submodules};
+use super::{Checkout, tracking_ref};
 
 impl Checkout {
     pub async fn catch_up(&mut self, last_seen: Option<&CommitId>) -> anyhow::Result<Option<OutsideChange>> {
         self.renew_login().await;
-        let tracking = tracking_ref(&self.branch);
-        let (on_forge, fetched) = tokio::join!(self.tip_on_forge(), self.git.resolve_ref(&tracking));
-        let (on_forge, known) = (on_forge?, last_seen.map(CommitId::to_string).or(fetched.clone()));
-        match &on_forge {
-            Some(tip) if fetched.as_deref() != Some(tip.as_str()) => {
-                self.git
-                    .run(&["fetch", "--quiet", "--no-tags", "origin", &format!("+{tip}:{tracking}")])
-                    .await?;
+        let known = match last_seen {
+            Some(commit) => Some(commit.to_string()),
+            None => self.forge_tip().await,
+        };
+        let on_forge = self.fetch_branch().await?;
+        if on_forge == known {
+            if !self.is_fresh {
+                self.follow_forge().await;
             }
-            None if fetched.is_some() => drop(self.git.run(&["update-ref", "-d", &tracking]).await?),
-            _ => {}
-        }
-        if on_forge.as_ref().map(CommitId::as_str) == known.as_deref() {
             return Ok(None);
         }
         self.published.extend(known.clone());
-        let Some(commit) = on_forge else { return Ok(Some(OutsideChange::Deleted)) };
+        let Some(theirs) = on_forge else { return Ok(Some(OutsideChange::Deleted)) };
 
-        let (theirs, ours) = (commit.as_str(), self.git.resolve_ref(&self.branch.full_ref()).await);
+        let (commit, theirs, ours) = (theirs.parse()?, theirs.as_str(), self.local_tip().await);
         let rewritten = match &known {
             Some(known) => !self.git.is_ancestor(known, theirs).await,
             None => false,
@@ -42,13 +38,44 @@ impl Checkout {
         }))
     }
 
-    async fn fast_forward(&self, commit: &str) -> anyhow::Result<()> {
-        let name = self.branch.full_ref();
-        if !self.git.run(&["symbolic-ref", "HEAD"]).await.is_ok_and(|head| head == name) {
-            return self.git.run(&["update-ref", &name, commit]).await.map(drop);
+    /// Fetches the session's branch if it has moved, and returns its tip on the forge.
+    pub(super) async fn fetch_branch(&self) -> anyhow::Result<Option<String>> {
+        let tracking = tracking_ref(&self.branch);
+        let (on_forge, fetched) = tokio::join!(self.tip_on_forge(), self.forge_tip());
+        let on_forge = on_forge?.map(|tip| tip.to_string());
+        match &on_forge {
+            _ if on_forge == fetched => {}
+            Some(tip) => {
+                let refspec = format!("+{tip}:{tracking}");
+                self.git
+                    .run(&["fetch", "--quiet", "--no-tags", "--no-recurse-submodules", "origin", &refspec])
+                    .await?;
+            }
+            None => drop(self.git.run(&["update-ref", "-d", &tracking]).await?),
         }
-        self.git.run(&["merge", "--quiet", "--ff-only", commit]).await?;
-        update_submodules(&self.git).await;
-        Ok(())
+        Ok(on_forge)
+    }
+
+    /// Fast-forwards a checkout that is behind although the branch has not moved, as after restoring an older checkpoint.
+    async fn follow_forge(&self) {
+        if let (Some(ours), Some(theirs)) = tokio::join!(self.local_tip(), self.forge_tip())
+            && ours != theirs
+            && self.git.is_ancestor(&ours, &theirs).await
+            && self.synced().await.as_ref() != Some(&theirs)
+        {
+            self.fast_forward(&theirs).await.ok();
+        }
+    }
+
+    pub(super) async fn fast_forward(&self, commit: &str) -> anyhow::Result<()> {
+        let name = self.branch.full_ref();
+        if self.git.run(&["symbolic-ref", "HEAD"]).await.is_ok_and(|head| head == name) {
+            self.clear_way_for(commit).await?;
+            self.git.run(&["merge", "--quiet", "--ff-only", commit]).await?;
+            self.update_submodules().await;
+        } else {
+            self.git.run(&["update-ref", &name, commit]).await?;
+        }
+        self.set_synced(Some(commit)).await
     }
 }

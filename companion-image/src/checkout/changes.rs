@@ -24,28 +24,48 @@ impl Checkout {
         self.git.run(&["hash-object", "-t", "tree", "/dev/null"]).await
     }
 
-    /// Summarizes the branch's changes since its merge base with the base branch.
-    pub async fn changes(&self) -> anyhow::Result<Changes> {
-        let fork =
-            match self.git.run(&["merge-base", &tracking_ref(&self.base), &self.branch.full_ref()]).await {
-                Ok(commit) => commit,
-                Err(_) => self.empty_tree().await?,
-            };
-        Ok(summarise(&self.diff(&["--numstat", "-z"], &fork).await?))
+    /// The commit that the checkout started from, or the empty tree if there was none.
+    pub async fn start_or_empty_tree(&self) -> anyhow::Result<String> {
+        match self.start() {
+            Some(start) => Ok(start.into()),
+            None => self.empty_tree().await,
+        }
+    }
+
+    /// Summarizes what `tip` changes since its merge base with the base branch.
+    pub async fn changes_of(&self, tip: &str) -> anyhow::Result<Changes> {
+        // The base of a continued branch may have been merged and deleted since.
+        let base = self.git.resolve_ref(&tracking_ref(&self.base)).await;
+        self.changes_between(base.as_deref().unwrap_or("refs/remotes/origin/HEAD"), tip).await
+    }
+
+    /// Summarizes what the checkout's branch has and the forge's branch lacks.
+    pub async fn unpushed_changes(&self) -> anyhow::Result<Changes> {
+        let on_forge = self.forge_tip().await.unwrap_or_else(|| tracking_ref(&self.base));
+        self.changes_between(&on_forge, &self.tip().await?).await
+    }
+
+    async fn changes_between(&self, other: &str, tip: &str) -> anyhow::Result<Changes> {
+        let fork = match self.git.run(&["merge-base", other, tip]).await {
+            Ok(commit) => commit,
+            Err(_) => self.empty_tree().await?,
+        };
+        Ok(summarise(&self.diff(&["--numstat", "-z"], &fork, tip).await?))
     }
 
     /// Returns the diff since `start`, split between files into pieces that each fit in a console event. There are no
     /// pieces if nothing has changed.
     pub async fn patch_since(&self, start: &str) -> anyhow::Result<Vec<String>> {
-        let size = summarise(&self.diff(&["--numstat", "-z"], start).await?);
+        let tip = self.tip().await?;
+        let size = summarise(&self.diff(&["--numstat", "-z"], start, &tip).await?);
         let format = if size.added + size.removed > MAX_DIFF_LINES { "--stat=160" } else { "--patch" };
-        Ok(split_patch(&self.diff(&[format], start).await?))
+        Ok(split_patch(&self.diff(&[format], start, &tip).await?))
     }
 
-    async fn diff(&self, format: &[&str], since: &str) -> anyhow::Result<String> {
+    async fn diff(&self, format: &[&str], since: &str, tip: &str) -> anyhow::Result<String> {
         // Git treats a file over this threshold as binary, and so leaves its lines out of the diff.
         let large = ["-c", "core.bigFileThreshold=1m", "-c", "core.quotePath=false"];
-        self.git.run(&[&large[..], &PLAIN_DIFF, format, &[since, &self.tip().await?, "--"]].concat()).await
+        self.git.run(&[&large[..], &PLAIN_DIFF, format, &[since, tip, "--"]].concat()).await
     }
 }
 

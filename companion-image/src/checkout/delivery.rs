@@ -17,13 +17,9 @@ use rustix::io::Errno;
 use tempfile::TempDir;
 
 use super::git::Git;
-use super::{COMMITTER, Checkout, Route, tracking_ref};
+use super::{COMMITTER, Checkout, Route, is_permanent, tracking_ref};
 use crate::api::Api;
 use crate::process::ProcessEnv;
-
-/// The gateway also reports its own temporary failures as rejected pushes. A rejection that contains one of these is
-/// retried.
-const TRANSIENT_REJECTIONS: [&str; 4] = ["no answer from", "database", "answered 5", "broke off"];
 
 pub struct DeliveryRepo<'a> {
     checkout: &'a Checkout,
@@ -42,9 +38,7 @@ pub enum DeliveryError {
 impl From<anyhow::Error> for DeliveryError {
     fn from(error: anyhow::Error) -> Self {
         let message = format!("{error:#}");
-        if message.contains("rejected]")
-            && !TRANSIENT_REJECTIONS.iter().any(|pattern| message.contains(pattern))
-        {
+        if is_permanent(&message) {
             return Self::Permanent(Cause::new(Reason::PushFailed, message));
         }
         Self::Transient(error)

@@ -3,31 +3,76 @@
 
 use std::ffi::OsStr;
 use std::fs::File;
-use std::io::Write;
+use std::io::{Seek, Write};
 use std::path::PathBuf;
 use std::process::Stdio;
 
 use hangar_domain::branch::BranchName;
 use hangar_domain::commit::CommitId;
 use hangar_domain::text::tail;
+use tokio::io::AsyncReadExt;
+use tokio::process::Command;
 
-use crate::process::{self, ProcessEnv};
+use crate::process::{self, Log, ProcessEnv};
 
 #[derive(Clone)]
 pub struct Git(pub ProcessEnv);
 
 impl Git {
     pub async fn run(&self, arguments: &[&str]) -> anyhow::Result<String> {
-        Ok(String::from_utf8_lossy(&self.pipe(arguments, Stdio::null()).await?).trim().to_owned())
+        Ok(String::from_utf8_lossy(&self.pipe(arguments, &[]).await?).trim().to_owned())
     }
 
-    /// Runs git with `input` as stdin, and returns its output as raw bytes, since paths need not be UTF-8.
-    pub async fn pipe(&self, arguments: &[&str], input: Stdio) -> anyhow::Result<Vec<u8>> {
+    pub async fn lines(&self, arguments: &[&str]) -> anyhow::Result<Vec<String>> {
+        Ok(self.run(arguments).await?.lines().map(str::to_owned).collect())
+    }
+
+    /// The same git with more environment variables.
+    pub fn with<'a>(&self, variables: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
+        Self(self.0.clone().with(variables))
+    }
+
+    fn command(&self, arguments: &[&str], input: &[u8]) -> std::io::Result<Command> {
         let mut command = self.0.command("git");
         // A hook that fails, or a missing signing key, must not keep work from being saved.
         command.args(["-c", "core.hooksPath=/dev/null", "-c", "commit.gpgSign=false"]).args(arguments);
-        command.env("LC_ALL", "C").stdin(input);
-        let output = process::output(&mut command).await?;
+        command.env("LC_ALL", "C");
+        if !input.is_empty() {
+            let mut file = tempfile::tempfile()?;
+            file.write_all(input)?;
+            file.rewind()?;
+            command.stdin(file);
+        }
+        Ok(command)
+    }
+
+    /// Like [`Self::pipe`], but stops git and returns `None` once its output is longer than `max_bytes`.
+    pub async fn pipe_at_most(
+        &self,
+        arguments: &[&str],
+        input: &[u8],
+        max_bytes: usize,
+    ) -> anyhow::Result<Option<Vec<u8>>> {
+        let (mut command, errors, mut output) = (self.command(arguments, input)?, Log::create()?, Vec::new());
+        let (mut child, _guard) = process::spawn(command.stdout(Stdio::piped()).stderr(errors.sink()?))?;
+        if let Some(stdout) = child.stdout.as_mut() {
+            stdout.take(max_bytes as u64 + 1).read_to_end(&mut output).await?;
+        }
+        if output.len() > max_bytes {
+            return Ok(None);
+        }
+        anyhow::ensure!(
+            child.wait().await?.success(),
+            "git {} failed: {}",
+            arguments[0],
+            errors.tail(1024)?.trim()
+        );
+        Ok(Some(output))
+    }
+
+    /// Runs git with `input` as stdin, and returns its output as raw bytes, since paths need not be UTF-8.
+    pub async fn pipe(&self, arguments: &[&str], input: &[u8]) -> anyhow::Result<Vec<u8>> {
+        let output = process::output(&mut self.command(arguments, input)?).await?;
         let errors = String::from_utf8_lossy(&output.stderr);
         anyhow::ensure!(
             output.status.success(),

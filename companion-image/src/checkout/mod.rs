@@ -1,28 +1,47 @@
 //! The session's working copy.
 
+mod baseline;
+mod branches;
+mod build_output;
 mod bundle;
 mod catch_up;
 mod changes;
 mod delivery;
+mod disk;
 mod git;
+pub mod left_out;
+mod lfs;
 mod listing;
 mod route;
 mod save;
+mod secrets;
+mod selection;
+mod status;
+mod submodules;
+mod sync;
 #[cfg(test)]
 mod tests;
 mod trees;
 pub mod worktree;
 
-use std::path::PathBuf;
+use std::cell::RefCell;
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use backon::{ExponentialBuilder, Retryable};
+use baseline::Baseline;
 pub use delivery::{DeliveryError, DeliveryRepo};
+pub use disk::DiskLimit;
 use git::Git;
 use hangar_domain::branch::BranchName;
 use hangar_domain::companion::Assignment;
 use hangar_domain::email::Email;
 pub use route::Route;
+#[cfg(test)]
+pub use save::OffBranch;
 pub use save::Saved;
+use submodules::Submodules;
 
 use crate::process::ProcessEnv;
 
@@ -34,6 +53,25 @@ const CLONE_RETRIES: ExponentialBuilder = ExponentialBuilder::new().with_max_tim
 const TRANSIENT_ERRORS: [&str; 6] =
     ["Failed to connect", "Connection reset", "Empty reply", "RPC failed", "early EOF", "error: 503"];
 
+/// The gateway also reports its own temporary failures as rejected pushes. A rejection that contains one of these is
+/// retried.
+const TRANSIENT_REJECTIONS: [&str; 6] =
+    ["no answer from", "database", "answered 5", "broke off", "try again", "stale info"];
+/// The prefix of the remote-tracking refs of the side branches that hold work which could not go on its own branch.
+const SAVED_REFS: &str = "refs/remotes/origin/hangar/saved/";
+
+/// The state of the checkout when a turn began.
+#[derive(Default)]
+struct TurnStart {
+    /// In seconds since the Unix epoch.
+    started: u64,
+    /// The tip of the session's branch.
+    tip: Option<String>,
+    /// The tips of all local branches.
+    tips: Vec<String>,
+    submodules: Submodules,
+}
+
 pub struct Checkout {
     git: Git,
     /// This working copy's git directory.
@@ -42,7 +80,6 @@ pub struct Checkout {
     common_dir: PathBuf,
     /// How to reach the gateway, and the sandbox's assignment. `None` on a person's own machine.
     route: Option<(Route, Assignment)>,
-    is_sparse: bool,
     pub branch: BranchName,
     base: BranchName,
     /// Commits that have been on the forge. If someone has removed them there, saving must not push them again.
@@ -51,6 +88,34 @@ pub struct Checkout {
     pub began_at_base: bool,
     /// The email address that was last configured as git's author.
     author: String,
+    baseline: Baseline,
+    turn: TurnStart,
+    /// Every submodule that the checkout has had, with the commit at which it was first seen.
+    known_submodules: Submodules,
+    uploaded_lfs_files: RefCell<HashSet<String>>,
+    pub disk_limit: Option<DiskLimit>,
+    /// The submodules that could not be checked out.
+    pub missing_submodules: Vec<PathBuf>,
+    /// True if this companion created the checkout, and has restored no earlier work in it.
+    pub is_fresh: bool,
+}
+
+/// True if git's message says that a push was refused for a reason that another try would not change.
+fn is_permanent(message: &str) -> bool {
+    message.contains("rejected]") && !TRANSIENT_REJECTIONS.iter().any(|pattern| message.contains(pattern))
+}
+
+/// The database recognizes this error by its first words. `forge_default` is the branch that the forge calls the
+/// default, if it is known.
+fn missing_base(assignment: &Assignment, forge_default: Option<&str>) -> anyhow::Error {
+    let hint =
+        forge_default.map(|name| format!(" (the forge's default branch is {name})")).unwrap_or_default();
+    let remedy = if assignment.base_is_default {
+        "correct the Repository's defaultBranch, and then ask again"
+    } else {
+        "start again with another base branch"
+    };
+    anyhow::anyhow!("the repository has no branch {}{hint}; {remedy}", assignment.base_branch)
 }
 
 fn tracking_ref(branch: &BranchName) -> String {
@@ -87,26 +152,41 @@ impl Checkout {
             Some(commit) => {
                 git.run(&["checkout", "--quiet", "--no-track", "-B", branch.as_str(), commit]).await?;
             }
-            None if git.run(&["for-each-ref", "--count=1", "refs/remotes"]).await?.is_empty() => {
+            None if assignment.base_is_default && has_only_sandboxes_work(&git).await? => {
                 git.run(&["symbolic-ref", "HEAD", &branch.full_ref()]).await?;
             }
-            None => anyhow::bail!(
-                "the repository has no branch {base}; check baseBranch and the Repository's defaultBranch"
-            ),
+            None => {
+                let head = git.run(&["symbolic-ref", "refs/remotes/origin/HEAD"]).await.unwrap_or_default();
+                return Err(missing_base(assignment, head.strip_prefix("refs/remotes/origin/")));
+            }
         }
-        update_submodules(&git).await;
-        Ok(Self {
-            route: Some((route.clone(), assignment.clone())),
-            is_sparse: !assignment.sparse_paths.is_empty(),
-            ..Self::new(git, assignment, start, began_at_base)
-        })
+        let route = Some((route.clone(), assignment.clone()));
+        Self { route, ..Self::new(git, assignment, start, began_at_base) }.finish_creating().await
+    }
+
+    async fn finish_creating(mut self) -> anyhow::Result<Self> {
+        if !self.began_at_base {
+            self.set_synced(self.start()).await?;
+        }
+        (self.missing_submodules, self.is_fresh) = (self.update_submodules().await, true);
+        Ok(self)
+    }
+
+    /// Notes the state of the checkout, so that a save can tell what the agent has changed since.
+    pub async fn begin_turn(&mut self) {
+        let (tip, tips, submodules) =
+            tokio::join!(self.local_tip(), self.local_tips(), self.list_submodules());
+        for (path, head) in &submodules {
+            self.known_submodules.entry(path.clone()).or_insert_with(|| head.clone());
+        }
+        let started = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
+        self.turn = TurnStart { started, tip, tips: tips.unwrap_or_default(), submodules };
     }
 
     fn new(git: Git, assignment: &Assignment, start: Option<String>, began_at_base: bool) -> Self {
         Self {
             git_dir: git.0.folder.join(".git"),
             common_dir: git.0.folder.join(".git"),
-            is_sparse: false,
             git,
             route: None,
             branch: assignment.branch.clone(),
@@ -114,6 +194,13 @@ impl Checkout {
             published: start.into_iter().collect(),
             began_at_base,
             author: String::new(),
+            baseline: Baseline::default(),
+            turn: TurnStart::default(),
+            known_submodules: Submodules::new(),
+            uploaded_lfs_files: RefCell::default(),
+            disk_limit: None,
+            missing_submodules: Vec::new(),
+            is_fresh: false,
         }
     }
 
@@ -125,13 +212,11 @@ impl Checkout {
         began_at_base: bool,
     ) -> anyhow::Result<Self> {
         let folder = async |which| anyhow::Ok(git.0.folder.join(git.run(&["rev-parse", which]).await?));
+        let git_dir = folder("--git-dir").await?;
         Ok(Self {
-            git_dir: folder("--git-dir").await?,
+            baseline: Baseline::load(&git_dir),
+            git_dir,
             common_dir: folder("--git-common-dir").await?,
-            is_sparse: git
-                .run(&["config", "--bool", "core.sparseCheckout"])
-                .await
-                .is_ok_and(|set| set == "true"),
             ..Self::new(git.clone(), assignment, start, began_at_base)
         })
     }
@@ -175,8 +260,22 @@ impl Checkout {
         self.git_dir.join(name).exists()
     }
 
-    fn has_lfs_objects(&self) -> bool {
-        self.common_dir.join("lfs/objects").exists()
+    fn folder(&self) -> &Path {
+        &self.git.0.folder
+    }
+
+    pub async fn head(&self) -> Option<String> {
+        self.git.resolve_ref("HEAD").await
+    }
+
+    /// The tip of the session's branch in the checkout.
+    async fn local_tip(&self) -> Option<String> {
+        self.git.resolve_ref(&self.branch.full_ref()).await
+    }
+
+    /// The tip of the session's branch on the forge, as of the last fetch or push.
+    pub async fn forge_tip(&self) -> Option<String> {
+        self.git.resolve_ref(&tracking_ref(&self.branch)).await
     }
 
     /// Removes the lock files that a killed git command may have left behind.
@@ -204,12 +303,9 @@ async fn set_sparse_paths(git: &Git, assignment: &Assignment) -> anyhow::Result<
     Ok(())
 }
 
-/// Checks out submodules. A failure is only logged: a submodule that is not in `alsoRead` stays empty, and many
-/// repositories work without it.
-async fn update_submodules(git: &Git) {
-    if git.0.folder.join(".gitmodules").exists()
-        && let Err(error) = git.run(&["submodule", "update", "--quiet", "--init", "--recursive"]).await
-    {
-        tracing::warn!("not every submodule is checked out: {error}");
-    }
+/// True if the repository is empty, or was until sandboxes pushed their own branches to it. Such a repository has no
+/// default branch yet, so a new session starts with no files.
+async fn has_only_sandboxes_work(git: &Git) -> anyhow::Result<bool> {
+    let committers = git.lines(&["log", "--remotes", "--max-count=10000", "--format=%ce"]).await?;
+    Ok(committers.iter().all(|email| email == COMMITTER.1))
 }

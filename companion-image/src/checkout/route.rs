@@ -62,7 +62,7 @@ impl Route {
 
     pub(super) async fn configure(&self, git: &Git, assignment: &Assignment) -> anyhow::Result<()> {
         let mut settings = format!(
-            "\n[http {}]\nextraHeader = {}\n[user]\nname = {}\nemail = {}\n[push]\ndefault = current\n",
+            "\n[http {}]\nextraHeader = {}\n[user]\nname = {}\nemail = {}\n[push]\ndefault = current\nrecurseSubmodules = check\n",
             quoted(&self.url_for("")),
             quoted(&self.header()),
             quoted(COMMITTER.0),

@@ -1,194 +1,232 @@
-//! Commits and pushes a turn's work. It never force-pushes: commits that cannot go on the session's branch go on a new
-//! branch under `hangar/saved/`.
-
-use std::io::Read;
+//! Commits and pushes a turn's work. Commits that cannot go on the session's branch go on a side branch under
+//! `hangar/saved/`.
 
 use hangar_domain::branch::BranchName;
 use hangar_domain::ids::DispatchId;
-use hangar_domain::secrets;
 
-use super::git::Git;
-use super::{Checkout, tracking_ref};
-use crate::process::open_regular_file;
+use super::Checkout;
+use super::left_out::{LeftOut, Why};
+use super::selection::{Purpose, SMALL_BYTES};
+use super::sync::NotPushed;
 
-/// How much of the start of each new file is searched for secrets.
-const SEARCHED_BYTES: u64 = 1024 * 1024;
-
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Saved {
-    /// The tip of the session's branch on the forge, if the branch exists there.
-    pub commit: Option<String>,
     /// Notes for people on what was committed and pushed.
     pub notes: Vec<String>,
+    pub left_out: Vec<LeftOut>,
+    /// Says where commits went that the agent made apart from the turn's work, such as on a backup branch.
+    pub other_commits: Vec<String>,
+    /// True if some of those commits could not be pushed.
+    pub has_unpushed_commits: bool,
+    /// Set if the turn's work is not on the session's branch.
+    pub off_branch: Option<OffBranch>,
+}
+
+#[derive(Debug)]
+pub struct OffBranch {
+    pub why: String,
+    /// The side branch that has the work instead, if it has any commits that the forge lacked.
+    pub saved_as: Option<String>,
 }
 
 impl Checkout {
-    pub async fn save(&self, dispatch: DispatchId) -> anyhow::Result<Saved> {
-        self.renew_login().await;
-        let mut notes = Vec::new();
-        let tips = self.commit_and_list_tips(dispatch, &mut notes).await?;
-        if let Some(tip) = self.new_tip().await? {
-            notes.push(match self.push(&tip, &self.branch).await {
-                Ok(()) => format!("pushed {}", self.branch),
-                Err(error) => format!("could not push {}: {error}", self.branch),
-            });
-        }
-        for tip in &tips {
-            if self.is_unpushed(tip).await? {
-                let rescue_branch =
-                    BranchName::exact(&format!("hangar/saved/{}-{tip:.8}", dispatch.short()))?;
-                self.push(tip, &rescue_branch).await?;
-                notes.insert(
-                    0,
-                    format!("saved commits that are not on the session's branch as {rescue_branch}"),
-                );
-            }
-        }
-        Ok(Saved { commit: self.git.resolve_ref(&tracking_ref(&self.branch)).await, notes })
-    }
-
-    /// Commits any uncommitted work, and returns every tip that may have unpushed commits.
-    pub(super) async fn commit_and_list_tips(
+    /// Fails if the work is nowhere on the forge. Unless `is_last_try`, it also fails if another try may still get the
+    /// work onto the session's branch. `saved` is filled in as far as the save got.
+    pub async fn save(
         &self,
         dispatch: DispatchId,
-        notes: &mut Vec<String>,
-    ) -> anyhow::Result<Vec<String>> {
-        let snapshot = if self.is_mid_merge().await? {
-            notes.push("a merge or rebase is unfinished".into());
-            Some(self.snapshot().await?)
-        } else {
-            if self.commit_leftovers(dispatch).await? {
-                notes.push("committed what it left uncommitted".into());
-            }
-            self.return_to_branch().await?;
-            let left = self.git.run(&["status", "--short", "--untracked-files=normal"]).await?;
-            if !left.is_empty() {
-                let paths = left.split_whitespace().collect::<Vec<_>>().join(" ");
-                notes.push(format!(
-                    "NOT saved, being in another repository, unfit for git or a secret: {paths:.500}"
-                ));
-            }
-            self.git.resolve_ref("HEAD").await
+        is_last_try: bool,
+        saved: &mut Saved,
+    ) -> anyhow::Result<()> {
+        self.renew_login().await;
+        let unfinished = self.commit_leftovers(dispatch, saved).await?;
+        saved.left_out.extend(self.changes_elsewhere().await?);
+        let synced = self.sync(&mut saved.notes).await;
+        let (ours, head, tips) = (self.local_tip().await, self.head().await, self.local_tips().await?);
+        let mut problem = match synced {
+            Ok(()) => None,
+            Err(NotPushed { why, is_transient: true }) if !is_last_try => anyhow::bail!(why),
+            Err(NotPushed { why, .. }) => ours.clone().map(|ours| (ours, why)),
         };
-        let heads = if self.is_linked_worktree() { &self.branch.full_ref() } else { "refs/heads" };
-        let heads = self.git.run(&["for-each-ref", "--format=%(objectname)", heads]).await?;
-        Ok(snapshot.into_iter().chain(heads.lines().map(str::to_owned)).collect())
+        let branch = &self.branch;
+        if let Some(snapshot) = unfinished {
+            let why = "a merge or rebase is unfinished; ask the agent to finish it or abort it";
+            problem = Some((snapshot, why.into()));
+        } else if let Some(head) = head.filter(|head| problem.is_none() && Some(head) != ours.as_ref())
+            && self.is_off_branches(&head).await?
+            && self.is_agents(&head).await?
+            && !self.is_on_own_branch(&head).await
+        {
+            problem = Some((
+                head,
+                format!("the agent committed on another branch; ask it to move those commits to {branch}"),
+            ));
+        }
+        if let Some((tip, why)) = problem {
+            let saved_as = self.rescue(dispatch, &tip).await.map_err(|error| match format!("{error:#}") {
+                error if error == why => anyhow::anyhow!(error),
+                error => anyhow::anyhow!("{why}; a push to a side branch failed too: {error}"),
+            })?;
+            saved.off_branch = Some(OffBranch { why, saved_as });
+        }
+        self.rescue_others(dispatch, &tips, saved).await?;
+        // The agent may have pushed commits itself, without their LFS files.
+        let mut pushed = Vec::new();
+        for tip in tips.into_iter().filter(|_| self.has_lfs_objects()) {
+            if !self.is_unpushed(&tip).await? {
+                pushed.push(tip);
+            }
+        }
+        self.upload_lfs_files(&pushed).await
     }
 
-    async fn is_mid_merge(&self) -> anyhow::Result<bool> {
+    /// Commits what the agent left uncommitted. During a merge or a rebase it leaves the index and the branch alone, and
+    /// returns a commit of the files as they are, conflict markers included.
+    async fn commit_leftovers(
+        &self,
+        dispatch: DispatchId,
+        saved: &mut Saved,
+    ) -> anyhow::Result<Option<String>> {
+        let mut selection = self.select(Purpose::Commit).await?;
+        if self.is_mid_merge().await? {
+            let (git, _index) = self.with_copy_of_index()?;
+            selection.stage(&git).await?;
+            saved.left_out = selection.left_out;
+            let (tree, head) = (git.run(&["write-tree"]).await?, self.head().await);
+            return self
+                .commit_tree(&git, &tree, head.as_deref(), "Save an unfinished merge or rebase")
+                .await
+                .map(Some);
+        } else if selection.bytes > SMALL_BYTES {
+            // Staging this much could fail or fill the disk, so the agent's own commits go first.
+            self.return_to_branch().await?;
+            self.sync(&mut saved.notes).await.ok();
+        }
+        selection.stage(&self.git).await?;
+        if !self.git.succeeds(&["diff", "--cached", "--quiet", "--ignore-submodules=none"]).await {
+            let message = format!("Save the agent's uncommitted work\n\nHangar-Dispatch: {dispatch}");
+            // Git takes a commit for empty if it changes only a submodule that `.gitmodules` says to ignore.
+            self.git.run(&["commit", "--quiet", "--allow-empty", "--message", &message]).await?;
+            saved.notes.push("committed what it left uncommitted".into());
+        }
+        for path in &selection.stale_submodules {
+            self.update_submodule(path).await;
+        }
+        saved.left_out = selection.left_out;
+        self.return_to_branch().await.map(|()| None)
+    }
+
+    /// True if a save would commit something.
+    pub async fn has_uncommitted_work(&self) -> bool {
+        let selection = self.select(Purpose::Commit).await.unwrap_or_default();
+        !selection.added.is_empty()
+            || !selection.removed.is_empty()
+            || self.is_mid_merge().await.unwrap_or_default()
+    }
+
+    /// Lists the stashes and the other worktrees that hold changes. In a person's own clone, those are the person's.
+    pub(super) async fn changes_elsewhere(&self) -> anyhow::Result<Vec<LeftOut>> {
+        let stashes = 0..self.stashes().await.len();
+        let mut found: Vec<_> = stashes.map(|number| Why::Stash.of(format!("stash@{{{number}}}"))).collect();
+        if self.git_dir_has("worktrees") {
+            let listing = self.git.lines(&["worktree", "list", "--porcelain"]).await?;
+            for folder in listing.iter().filter_map(|line| line.strip_prefix("worktree ")).skip(1) {
+                if self
+                    .git
+                    .run(&["-C", folder, "status", "--porcelain"])
+                    .await
+                    .is_ok_and(|status| !status.is_empty())
+                {
+                    found.push(Why::OtherWorktree.of(folder));
+                }
+            }
+        }
+        Ok(found)
+    }
+
+    /// The stashes' commits, the newest first.
+    pub(super) async fn stashes(&self) -> Vec<String> {
+        if !self.git_dir_has("logs/refs/stash") {
+            return Vec::new();
+        }
+        self.git.lines(&["stash", "list", "--format=%H"]).await.unwrap_or_default()
+    }
+
+    pub(super) async fn is_mid_merge(&self) -> anyhow::Result<bool> {
         let marks = ["MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "rebase-apply"];
         Ok(marks.iter().any(|mark| self.git_dir_has(mark))
             || !self.git.run(&["ls-files", "--unmerged"]).await?.is_empty())
     }
 
-    /// Commits the files as they are, conflict markers included, without changing the checkout's index or branch.
-    async fn snapshot(&self) -> anyhow::Result<String> {
-        let mut git = self.git.clone();
-        git.0.env.insert("GIT_INDEX_FILE".into(), self.git_dir.join("hangar-snapshot").into());
-        git.run(&["read-tree", "HEAD"]).await?;
-        // A new index does not know which files a sparse checkout omits, so `--sparse` would stage them as deleted.
-        stage_all(&git, false).await?;
-        let tree = git.run(&["write-tree"]).await?;
-        git.run(&["commit-tree", "-p", "HEAD", "-m", "Save an unfinished merge or rebase", &tree]).await
-    }
-
-    async fn commit_leftovers(&self, dispatch: DispatchId) -> anyhow::Result<bool> {
-        stage_all(&self.git, self.is_sparse).await?;
-        self.unstage_secrets().await?;
-        if self.git.succeeds(&["diff", "--cached", "--quiet"]).await {
-            return Ok(false);
+    /// Makes sure that the forge has `tip`, and returns a branch there that holds it. Returns `None` if the session's
+    /// own branch does.
+    async fn rescue(&self, dispatch: DispatchId, tip: &str) -> anyhow::Result<Option<String>> {
+        if self.is_unpushed(tip).await? {
+            let branch = BranchName::exact(&format!("hangar/saved/{}-{tip:.8}", dispatch.short()))?;
+            self.push(tip, &branch, "").await?;
+            return Ok(Some(branch.to_string()));
         }
-        let message = format!("Save the agent's uncommitted work\n\nHangar-Dispatch: {dispatch}");
-        self.git.run(&["commit", "--quiet", "--message", &message]).await?;
-        Ok(true)
+        let holders =
+            ["for-each-ref", "--format=%(refname:lstrip=3)", "--contains", tip, "refs/remotes/origin"];
+        let mut holders = self.git.lines(&holders).await?;
+        holders.retain(|name| name != "HEAD");
+        Ok(holders.first().filter(|_| !holders.iter().any(|name| name == self.branch.as_str())).cloned())
     }
 
-    /// Unstages new files that contain a secret, such as a key that a test generated. If one were committed, the
-    /// gateway would refuse this push and every later one.
-    async fn unstage_secrets(&self) -> anyhow::Result<()> {
-        let Some(allowed) = self.route.as_ref().and_then(|(_, assignment)| assignment.secret_paths.as_ref())
-        else {
-            return Ok(());
-        };
-        let added = self
-            .git
-            .run(&["diff", "--cached", "--name-only", "-z", "--no-renames", "--diff-filter=A"])
-            .await?;
-        for path in added.split('\0').filter(|path| !secrets::is_allowed(path, allowed)) {
-            let mut start = Vec::new();
-            open_regular_file(&self.git.0.folder.join(path))
-                .and_then(|file| file.take(SEARCHED_BYTES).read_to_end(&mut start))
-                .ok();
-            if secrets::find(&start).is_some() {
-                self.git.run(&["update-index", "--force-remove", "--", path]).await?;
+    /// Pushes the unpushed commits of other local branches. If they are all that the turn made, they are its work.
+    async fn rescue_others(
+        &self,
+        dispatch: DispatchId,
+        tips: &[String],
+        saved: &mut Saved,
+    ) -> anyhow::Result<()> {
+        let ours = self.local_tip().await;
+        for tip in tips.iter().filter(|tip| Some(*tip) != ours.as_ref()) {
+            let is_turns_work = saved.off_branch.is_none()
+                && ours == self.turn.tip
+                && !self.turn.tips.contains(tip)
+                && !self.is_on_own_branch(tip).await;
+            if !is_turns_work && !self.is_unpushed(tip).await? {
+                continue;
+            }
+            match self.rescue(dispatch, tip).await {
+                Ok(saved_as) if is_turns_work => {
+                    let why = format!(
+                        "the agent committed on another branch; ask it to move those commits to {}",
+                        self.branch
+                    );
+                    saved.off_branch = Some(OffBranch { why, saved_as });
+                }
+                Ok(name) => saved
+                    .other_commits
+                    .extend(name.map(|name| format!("commits on another local branch were saved as {name}"))),
+                Err(error) if is_turns_work => return Err(error),
+                Err(error) => {
+                    saved.has_unpushed_commits = true;
+                    saved
+                        .other_commits
+                        .push(format!("commits on another local branch could not be pushed: {error}"));
+                }
             }
         }
         Ok(())
     }
 
-    /// Agents often create a branch of their own. If HEAD has unpushed commits that descend from the session's branch,
-    /// moves that branch to HEAD and checks it out.
-    async fn return_to_branch(&self) -> anyhow::Result<()> {
-        let (Some(head), ours) =
-            (self.git.resolve_ref("HEAD").await, self.git.resolve_ref(&self.branch.full_ref()).await)
-        else {
-            return Ok(());
-        };
-        let continues = match &ours {
-            Some(ours) => *ours != head && self.git.is_ancestor(ours, &head).await,
-            None => true,
-        };
-        if continues && self.is_unpushed(&head).await? {
-            self.git.run(&["checkout", "--quiet", "-B", self.branch.as_str()]).await?;
-        }
-        Ok(())
-    }
-
-    /// Returns the tip of the session's branch, if it has commits to push.
-    async fn new_tip(&self) -> anyhow::Result<Option<String>> {
-        let Some(tip) = self.git.resolve_ref(&self.branch.full_ref()).await else { return Ok(None) };
-        let on_forge = self.git.resolve_ref(&tracking_ref(&self.branch)).await;
-        Ok(self.has_new_commits(&tip, on_forge.as_deref()).await?.then_some(tip))
-    }
-
+    /// True if `commit` has history that is nowhere on the forge, and never was.
     pub(super) async fn is_unpushed(&self, commit: &str) -> anyhow::Result<bool> {
-        self.has_new_commits(commit, Some("--remotes=origin")).await
+        self.has_new_commits(commit, &["--remotes=origin"]).await
     }
 
-    /// Whether `commit` has any history that is not reachable from `known` and was never on the forge.
-    async fn has_new_commits(&self, commit: &str, known: Option<&str>) -> anyhow::Result<bool> {
+    /// Like [`Self::is_unpushed`], but history that is only on a side branch counts as unpushed too.
+    pub(super) async fn is_off_branches(&self, commit: &str) -> anyhow::Result<bool> {
+        self.has_new_commits(commit, &["--exclude=origin/hangar/saved/*", "--remotes=origin"]).await
+    }
+
+    /// Whether `commit` has any history that is not reachable from `known` and was never on the session's branch.
+    pub(super) async fn has_new_commits(&self, commit: &str, known: &[&str]) -> anyhow::Result<bool> {
         let mut arguments = vec!["rev-list", "-1", "--ignore-missing", commit, "--not"];
-        arguments.extend(self.published.iter().map(String::as_str).chain(known).chain(["--"]));
+        arguments
+            .extend(self.published.iter().map(String::as_str).chain(known.iter().copied()).chain(["--"]));
         Ok(!self.git.run(&arguments).await?.is_empty())
-    }
-
-    async fn push(&self, commit: &str, branch: &BranchName) -> anyhow::Result<()> {
-        // Git LFS uploads its files from a hook. Hooks are off, so the files are pushed explicitly.
-        if self.has_lfs_objects() {
-            self.git.run(&["lfs", "push", "origin", commit]).await?;
-        }
-        let refspec = format!("{commit}:{}", branch.full_ref());
-        self.git.run(&["push", "--quiet", "--no-follow-tags", "origin", &refspec]).await?;
-        // In a single-branch clone, git does not update the remote-tracking ref itself.
-        self.git.run(&["update-ref", &tracking_ref(branch), commit]).await.map(drop)
-    }
-}
-
-/// Stages every change except nested repositories, which git would stage as links to commits that no forge has.
-pub(super) async fn stage_all(git: &Git, beyond_sparse_paths: bool) -> anyhow::Result<()> {
-    let untracked = git.run(&["ls-files", "-z", "--others", "--exclude-standard"]).await?;
-    let nested = untracked.split('\0').filter(|path| path.ends_with('/'));
-    let excluded: Vec<_> = nested.map(|path| format!(":(exclude,literal){path}")).collect();
-    let mut arguments = vec!["add", "--all", "--ignore-errors"];
-    arguments.extend(beyond_sparse_paths.then_some("--sparse").into_iter().chain(["--", "."]));
-    arguments.extend(excluded.iter().map(String::as_str));
-    // One file that git cannot add must not hold back the rest, so only a fatal error counts.
-    match git.run(&arguments).await {
-        Err(error) if error.to_string().contains("fatal:") => Err(error),
-        // Git before 2.34 neither has nor needs `--sparse`, and answers with a usage text that lists `--ignore-errors`.
-        Err(error) if beyond_sparse_paths && error.to_string().contains("--ignore-errors") => {
-            Box::pin(stage_all(git, false)).await
-        }
-        _ => Ok(()),
     }
 }

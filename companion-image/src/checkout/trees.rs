@@ -1,13 +1,15 @@
 //! Captures a job's work as git trees. Only the state of the files counts, whatever the agent did with commits and
 //! branches.
 
-use std::io::{Seek, Write};
-use std::process::Stdio;
+use std::collections::HashSet;
+use std::path::PathBuf;
 
 use tempfile::TempDir;
 
 use super::git::Git;
-use super::save::stage_all;
+use super::left_out::{LeftOut, Why};
+use super::selection::Purpose;
+use super::status::{nul_terminated, to_path};
 use super::{Checkout, tracking_ref};
 use crate::process::open_regular_file;
 
@@ -17,34 +19,47 @@ impl Checkout {
         self.staged().await?.0.run(&["write-tree"]).await
     }
 
-    /// Returns a message that lists the changes that a tree cannot hold, such as nested repositories, if there are any.
-    pub async fn describe_omitted(&self) -> Option<String> {
-        let status = self
-            .staged()
-            .await
-            .ok()?
-            .0
-            .pipe(&["status", "--porcelain", "--untracked-files=normal"], Stdio::null())
-            .await
-            .ok()?;
-        let status = String::from_utf8_lossy(&status);
-        let paths = status
-            .lines()
-            .filter(|line| line.get(1..2) != Some(" "))
-            .filter_map(|line| line.get(3..))
-            .collect::<Vec<_>>()
-            .join(" ");
-        (!paths.is_empty())
-            .then(|| format!("NOT included, being in another repository or unfit for git: {paths:.500}"))
+    /// Lists the agent's changes that a job's tree does not hold.
+    pub async fn left_out_of_tree(&self) -> anyhow::Result<Vec<LeftOut>> {
+        let mut selection = self.select(Purpose::Commit).await?;
+        let (git, _index) = self.with_copy_of_index()?;
+        selection.stage(&git).await?;
+        selection.left_out.retain(|file| file.why != Why::Secret);
+        Ok([selection.left_out, self.changes_elsewhere().await?].concat())
+    }
+
+    /// Returns the tip of a local branch whose unpushed commits are not part of the files as they are now.
+    pub async fn commits_elsewhere(&self) -> anyhow::Result<Option<String>> {
+        let head = self.head().await.unwrap_or_default();
+        for tip in self.local_tips().await? {
+            if !self.git.is_ancestor(&tip, &head).await && self.is_unpushed(&tip).await? {
+                return Ok(Some(tip));
+            }
+        }
+        Ok(None)
+    }
+
+    /// True if a merge or a rebase has left conflict markers in a file.
+    pub async fn has_conflict_markers(&self) -> bool {
+        let unmerged =
+            self.git.run(&["diff", "--name-only", "-z", "--diff-filter=U"]).await.unwrap_or_default();
+        let paths: Vec<_> = unmerged.split_terminator('\0').take(1000).collect();
+        let search = [&["--literal-pathspecs", "grep", "--quiet", "^<<<<<<< ", "--"], &paths[..]].concat();
+        !paths.is_empty() && self.git.succeeds(&search).await
     }
 
     /// Resets the working files to `tree`.
     pub async fn restore_tree(&self, tree: &str) -> anyhow::Result<()> {
         let (git, _index) = self.staged().await?;
-        if git.run(&["write-tree"]).await? != tree {
-            git.run(&["read-tree", "--reset", "-u", tree]).await?;
-        }
-        Ok(())
+        let changed = self.changed_paths(&[tree, &git.run(&["write-tree"]).await?]).await?;
+        restore_paths(&git, tree, &["--staged"], changed).await
+    }
+
+    /// Lists the paths that `git diff-tree` finds for these arguments.
+    pub(super) async fn changed_paths(&self, arguments: &[&str]) -> anyhow::Result<Vec<PathBuf>> {
+        let listing =
+            self.git.pipe(&[&["diff-tree", "-r", "-z", "--name-only"], arguments].concat(), &[]).await?;
+        Ok(listing.split(|byte| *byte == 0).filter(|path| !path.is_empty()).map(to_path).collect())
     }
 
     /// Applies the changes between the trees `before` and `after` to the branch's starting tree, and returns the new
@@ -53,12 +68,8 @@ impl Checkout {
         let (git, _index) = self.with_new_index()?;
         git.run(&["read-tree", self.start().unwrap_or("--empty")]).await?;
         let unchanged = git.run(&["write-tree", "--missing-ok"]).await?;
-        let changes =
-            git.pipe(&["diff-tree", "-r", "-z", "--no-renames", before, after], Stdio::null()).await?;
-        let mut entries = tempfile::tempfile()?;
-        entries.write_all(&index_entries(&changes))?;
-        entries.rewind()?;
-        git.pipe(&["update-index", "-z", "--index-info"], entries.into()).await?;
+        let changes = git.pipe(&["diff-tree", "-r", "-z", "--no-renames", before, after], &[]).await?;
+        git.pipe(&["update-index", "-z", "--index-info"], &index_entries(&changes)).await?;
         Ok(Some(git.run(&["write-tree", "--missing-ok"]).await?).filter(|tree| *tree != unchanged))
     }
 
@@ -67,20 +78,30 @@ impl Checkout {
     pub async fn fetch_base(&self) {
         self.renew_login().await;
         let refspec = format!("+{}:{}", self.base.full_ref(), tracking_ref(&self.base));
-        self.git.run(&["fetch", "--quiet", "--no-tags", "origin", &refspec]).await.ok();
-    }
-
-    pub async fn head(&self) -> Option<String> {
-        self.git.resolve_ref("HEAD").await
+        self.git
+            .run(&["fetch", "--quiet", "--no-tags", "--no-recurse-submodules", "origin", &refspec])
+            .await
+            .ok();
     }
 
     /// Points the branch at `commit`. Returns the starting commit, or the empty tree, to diff it against.
     pub async fn move_branch_to(&self, commit: &str) -> anyhow::Result<String> {
         self.git.run(&["update-ref", &self.branch.full_ref(), commit]).await?;
-        match self.start() {
-            Some(start) => Ok(start.into()),
-            None => self.empty_tree().await,
-        }
+        self.start_or_empty_tree().await
+    }
+
+    /// Creates a commit that no branch points at. Its date is the turn's start, so the same tree gives the same commit.
+    pub(super) async fn commit_tree(
+        &self,
+        git: &Git,
+        tree: &str,
+        parent: Option<&str>,
+        message: &str,
+    ) -> anyhow::Result<String> {
+        let date = format!("@{} +0000", self.turn.started);
+        let mut arguments = vec!["commit-tree", "-m", message, tree];
+        arguments.extend(parent.iter().flat_map(|parent| ["-p", parent]));
+        git.with([("GIT_AUTHOR_DATE", &*date), ("GIT_COMMITTER_DATE", &*date)]).run(&arguments).await
     }
 
     fn with_new_index(&self) -> anyhow::Result<(Git, TempDir)> {
@@ -89,18 +110,50 @@ impl Checkout {
         Ok((git, folder))
     }
 
-    /// Stages all files in a temporary copy of the index. It starts from the real index, which knows which files a
-    /// sparse checkout omits and which are unchanged and need not be read.
+    /// Stages a job's files in a temporary copy of the index.
     async fn staged(&self) -> anyhow::Result<(Git, TempDir)> {
+        let (git, folder) = self.with_copy_of_index()?;
+        self.select(Purpose::Job).await?.stage(&git).await?;
+        Ok((git, folder))
+    }
+
+    /// The copy knows which files a sparse checkout omits, and which are unchanged and need not be read.
+    pub(super) fn with_copy_of_index(&self) -> anyhow::Result<(Git, TempDir)> {
         let (git, folder) = self.with_new_index()?;
         if let Ok(mut index) = open_regular_file(&self.git_dir.join("index")) {
             let mut copy = std::fs::File::create_new(folder.path().join("index"))?;
             std::io::copy(&mut index, &mut copy)?;
             copy.set_modified(index.metadata()?.modified()?)?;
         }
-        stage_all(&git, self.is_sparse).await?;
         Ok((git, folder))
     }
+}
+
+/// Makes the working files at `paths` as they are in `source`, also outside a sparse checkout's folders.
+pub(super) async fn restore_paths(
+    git: &Git,
+    source: &str,
+    options: &[&str],
+    paths: Vec<PathBuf>,
+) -> anyhow::Result<()> {
+    // If a file takes a folder's place or the reverse, git accepts only the shorter path.
+    let listed: HashSet<_> = paths.iter().map(|path| &**path).collect();
+    let outermost = nul_terminated(
+        paths.iter().filter(|path| !path.ancestors().skip(1).any(|above| listed.contains(above))),
+    );
+    if !outermost.is_empty() {
+        let source = format!("--source={source}");
+        let restore = [
+            "restore",
+            &source,
+            "--worktree",
+            "--ignore-skip-worktree-bits",
+            "--pathspec-from-file=-",
+            "--pathspec-file-nul",
+        ];
+        git.with([("GIT_LITERAL_PATHSPECS", "1")]).pipe(&[&restore, options].concat(), &outermost).await?;
+    }
+    Ok(())
 }
 
 /// Converts the output of `diff-tree -z` (`:OLD-MODE MODE OLD-ID ID STATUS`, then the path) to the input of

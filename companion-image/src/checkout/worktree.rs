@@ -9,7 +9,7 @@ use hangar_domain::repository::RepositoryUrl;
 use url::Url;
 
 use super::git::Git;
-use super::{Checkout, tracking_ref, update_submodules};
+use super::{Checkout, missing_base, tracking_ref};
 use crate::process::ProcessEnv;
 
 /// A clone that the person named when they started the companion.
@@ -39,12 +39,15 @@ impl UserClone {
         let (clone, git) = (in_folder(&self.folder), Git(process_env.clone()));
         let (branch, base) = (&assignment.branch, &assignment.base_branch);
         if process_env.folder.join(".git").exists() {
-            let start = git.resolve_ref(&tracking_ref(branch)).await;
+            let start = match git.resolve_ref(&tracking_ref(branch)).await {
+                None => git.run(&["merge-base", &branch.full_ref(), &tracking_ref(base)]).await.ok(),
+                pushed => pushed,
+            };
             return Checkout::open(git, assignment, start, false).await;
         }
         let continued = fetch(&clone, branch).await?;
         let start = continued.clone().or(fetch(&clone, base).await?);
-        let start = start.with_context(|| format!("the repository has no branch {base}"))?;
+        let start = start.ok_or_else(|| missing_base(assignment, None))?;
         if let Some(theirs) = clone.resolve_ref(&branch.full_ref()).await {
             anyhow::ensure!(
                 clone.is_ancestor(&theirs, &start).await,
@@ -57,8 +60,8 @@ impl UserClone {
         // `git branch --force` refuses to move a branch that is checked out in another worktree.
         clone.run(&["branch", "--quiet", "--force", "--no-track", "--", branch.as_str(), &start]).await?;
         clone.run(&["worktree", "add", "--quiet", "--", folder, branch.as_str()]).await?;
-        update_submodules(&git).await;
-        Checkout::open(git, assignment, Some(start), continued.is_none()).await
+        let checkout = Checkout::open(git, assignment, Some(start), continued.is_none()).await?;
+        checkout.finish_creating().await
     }
 }
 

@@ -10,6 +10,7 @@ use std::process::Stdio;
 
 use anyhow::Context;
 use hangar_domain::companion::Assignment;
+use hangar_domain::ids::MessageId;
 use hangar_domain::scrub;
 pub use output::Answer;
 use output::Line;
@@ -25,6 +26,20 @@ use crate::process::{self, Log, ProcessEnv, QUOTED_BYTES, ReaperGuard};
 /// The longest line of the CLI's output that is read whole. A longer line is read in pieces that do not parse, and so
 /// is skipped.
 const MAX_LINE_BYTES: u64 = 64 * 1024 * 1024;
+
+/// The tools that Hangar cannot honour. An end-to-end test lists the others, so that a new tool needs a decision.
+const DISALLOWED_TOOLS: [&str; 8] = [
+    // These make the CLI start a turn that no one asked for, outside any dispatch and its budget.
+    "CronCreate",
+    "CronDelete",
+    "CronList",
+    "Monitor",
+    "ScheduleWakeup",
+    "Workflow",
+    // These move the agent's edits out of the checkout that Hangar saves.
+    "EnterWorktree",
+    "ExitWorktree",
+];
 
 /// The CLI's settings that differ between a sandbox and a person's own machine.
 pub struct Cli {
@@ -128,6 +143,7 @@ impl Agent {
             .args(["-p", "--input-format", "stream-json", "--output-format", "stream-json", "--verbose"])
             .args(["--include-partial-messages", "--dangerously-skip-permissions"])
             .args(["--setting-sources", self.cli.setting_sources, "--strict-mcp-config"])
+            .arg(format!("--disallowedTools={}", DISALLOWED_TOOLS.join(",")))
             .args([
                 if self.conversation.can_resume() { "--resume" } else { "--session-id" },
                 &self.conversation.id.to_string(),
@@ -161,7 +177,8 @@ impl Agent {
 
 impl Process {
     async fn run_turn(&mut self, brief: &str, console: &Console) -> anyhow::Result<Answer> {
-        let message = json!({"type": "user", "message": {"role": "user", "content": brief}});
+        let request = MessageId::random().to_string();
+        let message = json!({"type": "user", "uuid": request, "message": {"role": "user", "content": brief}});
         // If the write fails, the CLI has exited. The loop below then reports its stderr, which says more than a broken
         // pipe does.
         self.input.write_all(format!("{message}\n").as_bytes()).await.ok();
@@ -175,7 +192,7 @@ impl Process {
                     self.errors.tail(QUOTED_BYTES)?.trim()
                 );
             }
-            match output::read(&String::from_utf8_lossy(&line)) {
+            match output::read(&String::from_utf8_lossy(&line), &request) {
                 Line::Answer(answer) => return Ok(answer),
                 Line::Events(events) => {
                     for event in

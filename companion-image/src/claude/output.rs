@@ -21,13 +21,14 @@ pub enum Line {
     Answer(Answer),
 }
 
-pub fn read(line: &str) -> Line {
+/// `request` is the uuid of the message whose answer is awaited.
+pub fn read(line: &str, request: &str) -> Line {
     let line: Value = serde_json::from_str(line)
         .or_else(|_| serde_json::from_str(&without_surrogates(line)))
         .unwrap_or_default();
     let delta = &line["event"]["delta"];
     Line::Events(match line["type"].as_str() {
-        Some("result") => return Line::Answer(answer(&line)),
+        Some("result") if is_answer_to(request, &line) => return Line::Answer(answer(&line)),
         Some("assistant" | "user") => {
             line["message"]["content"].as_array().into_iter().flatten().filter_map(event).collect()
         }
@@ -36,6 +37,15 @@ pub fn read(line: &str) -> Line {
         }
         _ => Vec::new(),
     })
+}
+
+/// The CLI can start a turn by itself, as when a timer fires. The result of such a turn has an `origin`, and names no
+/// message. An older CLI, which a person's own machine may have, names no message in any result.
+fn is_answer_to(request: &str, result: &Value) -> bool {
+    match result["user_message_uuids"].as_array() {
+        Some(requests) => requests.iter().any(|answered| answered == request),
+        None => result["origin"].is_null(),
+    }
 }
 
 /// Scrubs streamed text, holding back anything that may be the start of a secret. The server scrubs each event, but
@@ -121,6 +131,19 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    fn read(line: &str) -> Line {
+        super::read(line, "ours")
+    }
+
+    #[test]
+    fn only_the_result_of_our_own_request_is_its_answer() {
+        let is_answer =
+            |fields: &str| matches!(read(&format!(r#"{{"type":"result",{fields}}}"#)), Line::Answer(_));
+        assert!(is_answer(r#""user_message_uuids":["earlier","ours"]"#));
+        assert!(!is_answer(r#""user_message_uuids":["earlier"]"#));
+        assert!(!is_answer(r#""origin":{"kind":"task-notification"}"#));
+    }
 
     fn events(line: &str) -> Value {
         let Line::Events(events) = read(line) else { panic!("{line} is an answer") };

@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fs::File;
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
 
 use hangar_domain::ids::SessionId;
@@ -58,6 +58,9 @@ impl Conversation {
         let project = Path::new(&transcript.project);
         anyhow::ensure!(project.file_name() == Some(project.as_os_str()), "it names no project folder");
         std::fs::create_dir_all(self.projects.join(project))?;
-        Ok(transcript.expand(File::create_new(self.path(project))?)?)
+        let mut file = File::create_new(self.path(project))?;
+        transcript.expand(&mut file)?;
+        // A copy that was taken during a turn may end in half a line, to which the CLI must not append.
+        Ok(file.write_all(b"\n")?)
     }
 }

@@ -132,6 +132,19 @@ impl Log {
         self.0.try_clone()
     }
 
+    pub fn size(&self) -> u64 {
+        self.0.metadata().map_or(0, |found| found.len())
+    }
+
+    /// Returns the start of the log, without its last word, which may be the first half of a secret.
+    pub fn head(&self, max_bytes: usize) -> io::Result<String> {
+        let mut bytes = vec![0; max_bytes];
+        let length = self.0.read_at(&mut bytes, 0)?;
+        Ok(String::from_utf8_lossy(&bytes[..length])
+            .trim_end_matches(|c: char| !c.is_whitespace())
+            .to_owned())
+    }
+
     pub fn tail(&self, max_bytes: usize) -> io::Result<String> {
         let mut bytes = vec![0; max_bytes];
         let start = self.0.metadata()?.len().saturating_sub(max_bytes as u64);

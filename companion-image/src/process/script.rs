@@ -10,7 +10,8 @@ use regex::Regex;
 
 use super::{Log, ProcessEnv, spawn};
 
-const SHOWN_BYTES: usize = 16 * 1024;
+const SHOWN_START_BYTES: usize = 4 * 1024;
+const SHOWN_BYTES: usize = 12 * 1024;
 
 /// Matches ANSI escape sequences, and text that a progress bar has overwritten with a carriage return.
 static TERMINAL_CODES: LazyLock<Regex> =
@@ -29,9 +30,14 @@ pub fn tool_call_event(id: &str, name: &str, script: &str) -> ConsoleEvent {
     ConsoleEvent::ToolCall { id: id.into(), name: name.into(), input }
 }
 
-/// Returns the end of a script's output, as plain text.
+/// Returns a script's output as plain text. Of a long one it returns the start and the end.
 pub fn output_tail(log: &Log) -> String {
-    strip_terminal_codes(&log.tail(SHOWN_BYTES).unwrap_or_default())
+    let end = |bytes| strip_terminal_codes(&log.tail(bytes).unwrap_or_default());
+    let Some(cut) = log.size().checked_sub((SHOWN_START_BYTES + SHOWN_BYTES) as u64) else {
+        return end(SHOWN_START_BYTES + SHOWN_BYTES);
+    };
+    let start = strip_terminal_codes(&log.head(SHOWN_START_BYTES).unwrap_or_default());
+    format!("{start}\n[about {cut} bytes were cut here]\n{}", end(SHOWN_BYTES))
 }
 
 fn strip_terminal_codes(output: &str) -> String {

@@ -16,7 +16,7 @@ use tracing::Instrument;
 
 use self::isolation::Gateway;
 use crate::api::{Api, sandbox_client};
-use crate::checkout::{Checkout, Route};
+use crate::checkout::{Checkout, DiskLimit, Route};
 use crate::claude::Cli;
 use crate::config::Config;
 use crate::process::memory::OomWatch;
@@ -49,7 +49,10 @@ pub async fn run(config: &Config, gateway: &Gateway<'_>, stopping: CancellationT
                 .map_err(|error| Cause::new(Reason::CloneFailed, format!("{error:#}")))?;
             process_env = process_env.with([("FORGE_TOKEN", &*login.password)]);
         }
-        let checkout = Checkout::create(&process_env, &route, &assignment).await;
+        let checkout = Checkout::create(&process_env, &route, &assignment).await.map(|mut checkout| {
+            checkout.disk_limit = disk_limit(config, &program);
+            checkout
+        });
         let cli = Cli { program, setting_sources: "", location_prompt: location_prompt(&assignment) };
         SessionRunner::prepare(&host, cli, process_env, &assignment, checkout).await
     };
@@ -78,6 +81,18 @@ async fn await_assignment(api: &Api, cli: &Path, gateway: &Gateway<'_>) -> Resul
     }
 }
 
+/// The pod's limit covers its writable folders. In a team's own image it also covers the volume with the CLI.
+fn disk_limit(config: &Config, cli: &Path) -> Option<DiskLimit> {
+    let tools = cli.parent().filter(|folder| !folder.starts_with("/usr")).map(PathBuf::from);
+    let folders =
+        [workspace(config), config.home.clone(), std::env::temp_dir()].into_iter().chain(tools).collect();
+    Some(DiskLimit { bytes: config.disk_bytes.filter(|bytes| *bytes > 0)?, folders })
+}
+
+fn workspace(config: &Config) -> PathBuf {
+    config.workspace.clone().unwrap_or_else(|| "/workspace".into())
+}
+
 async fn check_image(cli: &Path) -> Result<(), Cause> {
     let checked =
         ProcessEnv::inherited("/".into()).check_programs(&[Path::new("bash"), Path::new("git"), cli]).await;
@@ -96,15 +111,14 @@ fn location_prompt(assignment: &Assignment) -> String {
         format!("by the proxy that is set, only {hosts}")
     };
     format!(
-        "You are in a sandbox. Its network reaches git, through `origin`, and {others}. Between turns the sandbox may be replaced, and only commits carry over."
+        "You are in a sandbox. Its network reaches git, through `origin`, and {others}. Between turns the sandbox may be replaced, and only your work in the checkout carries over, without the ignored files."
     )
 }
 
 /// Builds the environment of the sandbox's processes: the image's variables, the SandboxClass's, and those that point
 /// tools at the gateway. It holds the agent's token and never the companion's.
 fn sandbox_env(config: &Config, route: &Route, assignment: &Assignment) -> ProcessEnv {
-    let workspace = config.workspace.clone().unwrap_or_else(|| PathBuf::from("/workspace"));
-    let mut process_env = ProcessEnv::inherited(workspace.join(&assignment.repository.name));
+    let mut process_env = ProcessEnv::inherited(workspace(config).join(&assignment.repository.name));
     process_env.env.retain(|name, _| !name.as_encoded_bytes().starts_with(b"KUBERNETES_"));
     process_env.env.entry("LANG".into()).or_insert("C.UTF-8".into());
     process_env

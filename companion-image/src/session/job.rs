@@ -2,18 +2,19 @@
 
 use backon::RetryableWithContext;
 use hangar_domain::brief::{Brief, title};
-use hangar_domain::companion::{Assignment, ConsoleEvent, Ending, Finish, JobOrder, Turn};
+use hangar_domain::companion::{Assignment, ConsoleEvent, Ending, Finish, JobOrder, Turn, Unpushed};
 use hangar_domain::outcome::{Cause, Usage};
 use hangar_domain::reason::Reason;
 use hangar_domain::scrub::scrub;
-use hangar_domain::text::{tail, truncate};
+use hangar_domain::text::{keep_ends, tail, truncate};
 use tokio::time::timeout;
 use url::Url;
 
 use super::host::Stopped;
 use super::save::{PUSH_RETRIES, SAVE_TIMEOUT};
-use super::state::{LAST_SAVE_TIMEOUT, SessionState};
+use super::state::{LAST_SAVE_TIMEOUT, REVIEW_TIMEOUT, SessionState};
 use crate::api::console::Console;
+use crate::checkout::left_out::{self, Why};
 use crate::checkout::{DeliveryError, DeliveryRepo};
 use crate::checkpoint::{Checkpoint, MAX_PAYLOAD_BYTES};
 use crate::process::script::{execute, output_tail, tool_call_event};
@@ -81,13 +82,11 @@ impl SessionState<'_> {
             .await;
         self.end_all_processes().await;
         let outcome = match outcome {
-            Ok(summary) => Ok(summary
-                + &timeout(LAST_SAVE_TIMEOUT, self.checkout.describe_omitted())
-                    .await
-                    .ok()
-                    .flatten()
-                    .map(|paths| format!("; {paths}"))
-                    .unwrap_or_default()),
+            Ok(summary) => {
+                let vetted =
+                    timeout(LAST_SAVE_TIMEOUT, self.vet(progress.tree.as_deref(), summary.clone())).await;
+                vetted.unwrap_or(Ok(summary)).map_err(|cause| (Ending::Failed, cause))
+            }
             stopped => stopped,
         };
         if progress.tree.is_none()
@@ -105,14 +104,56 @@ impl SessionState<'_> {
             None => outcome.map(|summary| Cause::new(Reason::NoChanges, summary)),
         };
         if let Some(commit) = &commit {
-            changes = self.report_changes(self.checkout.move_branch_to(commit), console).await;
-            if ending.is_err() {
-                self.checkpoint_undelivered(turn, commit, console).await;
+            if let Ok(start) = self.checkout.move_branch_to(commit).await {
+                self.show_diff(&start, console).await;
             }
+            changes =
+                timeout(REVIEW_TIMEOUT, self.checkout.changes_of(commit)).await.ok().and_then(Result::ok);
         }
+        self.checkpoint_undelivered(turn, commit.as_deref(), ending.is_ok(), console).await;
+        let unpushed =
+            changes.take_if(|_| ending.is_err()).map(|changes| Unpushed { changes, ..Unpushed::default() });
         let (commit, check) = (commit.filter(|_| ending.is_ok()), job.order.check.clone());
         let (phase, cause) = ending.map_or_else(|stopped| stopped, |cause| (Ending::Succeeded, cause));
-        Finish { phase, cause, reply, commit, usage, changes, check }
+        Finish { phase, cause, reply, commit, usage, changes, check, unpushed, notices: Vec::new() }
+    }
+
+    /// Fails a job whose files are not the work that the agent meant to deliver. Otherwise returns `summary`, with a list
+    /// of whatever the tree lacks.
+    async fn vet(&self, tree: Option<&str>, summary: String) -> Result<String, Cause> {
+        let undelivered =
+            |why: String| Cause::new(Reason::NotOnBranch, format!("nothing was pushed, because {why}"));
+        let left_out = self.checkout.left_out_of_tree().await.map_err(checkout_lost)?;
+        let omissions = left_out::describe(&left_out, false);
+        let elsewhere = self.checkout.commits_elsewhere().await.map_err(checkout_lost)?;
+        if let Some(tree) = tree {
+            let start = self.checkout.start_or_empty_tree().await.map_err(checkout_lost)?;
+            if self.checkout.has_conflict_markers().await {
+                return Err(undelivered(
+                    "a merge or rebase is unfinished; continue the job as a session to finish it".into(),
+                ));
+            } else if let Some(path) =
+                self.checkout.unpublished_gitlink(&start, tree).await.map_err(checkout_lost)?
+            {
+                return Err(undelivered(format!(
+                    "the work points {} at a commit that is on no forge",
+                    path.display()
+                )));
+            }
+        } else if elsewhere.is_some() {
+            let why =
+                "the agent left its commits on another branch; continue the job as a session to get them";
+            return Err(undelivered(why.into()));
+        } else if left_out.iter().any(|file| file.why != Why::BuildOutput) {
+            return Err(undelivered(format!(
+                "all of the agent's changes were {}",
+                omissions.unwrap_or_default()
+            )));
+        }
+        let elsewhere = elsewhere.map(|tip| {
+            format!("NOT delivered: the commits up to {tip:.8}, which the agent left on another branch")
+        });
+        Ok(Vec::from_iter([summary].into_iter().chain(omissions).chain(elsewhere)).join("; "))
     }
 
     /// Runs the agent and then the check, until the check passes or the tries run out. Returns a summary for people to
@@ -127,11 +168,12 @@ impl SessionState<'_> {
         let baseline =
             progress.baseline.insert(self.checkout.write_tree().await.map_err(checkout_lost)?).clone();
         let (mut brief, mut attempt, tries) = (turn.brief.clone(), 0, job.order.tries);
+        let (mut was_told_of_secrets, mut follow_up) = (false, "");
         loop {
             (attempt, progress.tree) = (attempt + 1, None);
             let answer = self
-                .agent
-                .ask(&brief, console)
+                .checkpoints
+                .during(&self.checkout, turn.id, self.agent.ask(&brief, console))
                 .await
                 .map_err(|error| Cause::new(Reason::AgentExited, format!("{error:#}")))?;
             progress.usage.get_or_insert_default().add(&answer.usage);
@@ -141,7 +183,7 @@ impl SessionState<'_> {
             let earlier = progress
                 .reply
                 .take()
-                .map(|earlier| format!("{earlier}\n\nAfter the check failed:\n\n"))
+                .map(|earlier| format!("{earlier}\n\n{follow_up}:\n\n"))
                 .unwrap_or_default();
             progress.reply =
                 Some(truncate(&(earlier + &answer.reply), hangar_domain::companion::MAX_REPLY_BYTES));
@@ -149,6 +191,19 @@ impl SessionState<'_> {
             let files = self.checkout.write_tree().await.map_err(checkout_lost)?;
             progress.tree =
                 self.checkout.tree_with_changes(&baseline, &files).await.map_err(checkout_lost)?;
+            if let Some(tree) = progress.tree.as_ref().filter(|_| !was_told_of_secrets)
+                && let findings @ [_, ..] =
+                    &self.checkout.secrets_added_by(tree).await.map_err(checkout_lost)?[..]
+            {
+                let request = format!(
+                    "Your work cannot be pushed, because {:.1000}. Take each secret out, or generate it when it is needed.",
+                    findings.join(", ")
+                );
+                console.note(format!("told the agent: {request}")).await;
+                (was_told_of_secrets, follow_up, attempt) = (true, "After a secret was found", attempt - 1);
+                brief = Brief::from("Hangar", &request)?.text;
+                continue;
+            }
             let script = match (&progress.tree, &job.order.check) {
                 (None, _) => return Ok("the agent changed nothing, so nothing was pushed".into()),
                 (_, None) => return Ok("the Repository has no check".into()),
@@ -172,9 +227,9 @@ impl SessionState<'_> {
             self.checkout.restore_tree(&files).await.map_err(checkout_lost)?;
             let request = format!(
                 "The check failed on try {attempt} of {tries}. Mend the cause, and do not weaken the check.\n\nIt runs:\n{}\n\nIts output ended:\n{output}",
-                truncate(script, 4096)
+                keep_ends(script, 4096)
             );
-            brief = Brief::from("Hangar", &request)?.text;
+            (brief, follow_up) = (Brief::from("Hangar", &request)?.text, "After the check failed");
         }
     }
 
@@ -257,15 +312,29 @@ impl SessionState<'_> {
         self.checkout.clear_locks();
     }
 
-    /// Saves an unpushed commit in the checkpoint, so that a session that continues the job can restore it.
-    async fn checkpoint_undelivered(&self, turn: &Turn, commit: &str, console: &Console) {
-        let save = async {
-            let bundle = self.checkout.bundle_of(vec![commit.into()], MAX_PAYLOAD_BYTES);
-            let bundle = timeout(LAST_SAVE_TIMEOUT, bundle).await??.map(|bundle| (turn.id, bundle));
-            let checkpoint = Checkpoint { transcript: None, bundle };
-            anyhow::Ok(self.host.api.save_checkpoint(checkpoint.encode().into()).await?)
+    /// Saves undelivered work in the checkpoint, so that a session that continues the job can restore it. After a
+    /// delivery, it empties the checkpoint that was saved while the agent worked.
+    async fn checkpoint_undelivered(
+        &self,
+        turn: &Turn,
+        commit: Option<&str>,
+        is_delivered: bool,
+        console: &Console,
+    ) {
+        let work = async {
+            match commit {
+                _ if is_delivered => Ok(None),
+                Some(commit) => self.checkout.bundle_commit(commit, MAX_PAYLOAD_BYTES).await.map(Some),
+                None => Ok(self.checkout.snapshot(MAX_PAYLOAD_BYTES).await?.work),
+            }
         };
-        if let Err(error) = save.await {
+        let save = async {
+            let work = timeout(LAST_SAVE_TIMEOUT, work).await??.map(|work| (turn.id, work));
+            anyhow::Ok(self.checkpoints.store(Checkpoint { transcript: None, work }).await?)
+        };
+        if let Err(error) = save.await
+            && !is_delivered
+        {
             console
                 .note(format!("a session that continues this job will not have its work, since {error:#}"))
                 .await;

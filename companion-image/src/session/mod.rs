@@ -1,17 +1,21 @@
 //! Serves one session, in a sandbox or on a person's own machine: runs `setup`, and then one turn after another.
 
+mod checkpoints;
 mod host;
 mod job;
+mod report;
 mod resume;
 mod save;
 mod setup;
 mod state;
 mod turn;
 
+use std::collections::HashSet;
 use std::convert::Infallible;
 use std::time::Duration;
 
 use backon::{ConstantBuilder, Retryable};
+use checkpoints::Checkpoints;
 use hangar_domain::companion::{Assignment, Turn};
 use hangar_domain::outcome::Cause;
 use hangar_domain::reason::Reason;
@@ -53,6 +57,14 @@ pub async fn serve<'a>(
     cause
 }
 
+fn missing_submodules_notice(checkout: &Checkout) -> Option<String> {
+    let paths =
+        Vec::from_iter(checkout.missing_submodules.iter().map(|path| path.to_string_lossy())).join(", ");
+    (!paths.is_empty()).then(|| {
+        format!("these submodules could not be checked out in full: {paths:.500}; a sandbox can fetch only the Repositories in its Repository's alsoRead")
+    })
+}
+
 impl<'a> SessionRunner<'a> {
     pub async fn prepare(
         host: &'a Host,
@@ -68,16 +80,19 @@ impl<'a> SessionRunner<'a> {
         );
         base?;
         let job = Job::of(assignment, &process_env);
+        let agent = Agent::new(cli, process_env.clone(), assignment);
         let mut state = SessionState {
+            checkpoints: Checkpoints::new(host, job.is_none().then(|| agent.conversation.clone())),
             host,
             checkout,
-            agent: Agent::new(cli, process_env.clone(), assignment),
+            agent,
             agent_processes: host.processes.clone(),
             timeout_seconds: assignment.settings.dispatch_timeout_seconds,
             pending_events: Vec::new(),
             unpushed_turn: None,
-            holds_work: false,
+            last_notices: Vec::new(),
         };
+        let mut notices = Vec::from_iter(missing_submodules_notice(&state.checkout));
         if let Some(checkpoint) = checkpoint {
             let unreadable = |error| {
                 Cause::new(
@@ -85,8 +100,12 @@ impl<'a> SessionRunner<'a> {
                     format!("the session's checkpoint cannot be restored: {error:#}"),
                 )
             };
-            state.restore(&checkpoint?).await.map_err(unreadable)?;
+            notices.extend(state.restore(&checkpoint?).await.map_err(unreadable)?);
         }
+        let agents_changes = match state.checkout.is_fresh {
+            true => Ok(HashSet::new()),
+            false => state.checkout.uncommitted_paths().await,
+        };
         if let Some(script) = &assignment.setup {
             let seconds = assignment.settings.setup_timeout_seconds;
             state.pending_events.extend(setup::run(&host.api, &process_env, script, seconds).await?);
@@ -94,6 +113,17 @@ impl<'a> SessionRunner<'a> {
         }
         if host.is_ephemeral && job.is_none() {
             state.agent.prestart().await;
+        }
+        // Without a baseline, more is committed than the agent changed, but nothing is lost.
+        if let Err(error) = async { state.checkout.set_baseline(&agents_changes?).await }.await {
+            tracing::warn!("cannot tell what setup has changed: {error:#}");
+        }
+        // A session's turn does this itself, but a save of restored work can come before any turn.
+        if job.is_some() || !state.checkout.is_fresh {
+            state.checkout.begin_turn().await;
+        }
+        for notice in notices {
+            host.api.notify(&notice).await;
         }
         Ok(Self { state, job })
     }
@@ -135,15 +165,24 @@ impl<'a> SessionRunner<'a> {
             }
         };
         let (report, ()) = tokio::join!(work, sending);
-        let report = report?;
-        tracing::info!(dispatch = %turn.id, reason = report.cause.reason, "turn ended");
-        self.despite_bugs(async || api.finish(turn.id, &report).await).await
+        let reported = async {
+            let report = report?;
+            tracing::info!(dispatch = %turn.id, reason = report.cause.reason, "turn ended");
+            self.despite_bugs(async || api.finish(turn.id, &report).await).await
+        };
+        let reported = reported.await;
+        if reported.as_ref().is_err_and(|cause| cause.reason() == Reason::Revoked) {
+            self.state.host.processes.kill();
+            self.state.checkpoints.save_final(&self.state.checkout, turn.id).await;
+        }
+        reported
     }
 
     /// Repeats a call while the server answers that it has a bug, since another replica or a rollback may help. It gives
     /// up after two minutes, unless ending the sandbox would lose work.
     async fn despite_bugs<T>(&self, call: impl AsyncFn() -> Result<T, Cause>) -> Result<T, Cause> {
-        let retries = if self.state.holds_work { AFTER_A_BUG.without_max_times() } else { AFTER_A_BUG };
+        let retries =
+            if self.state.checkpoints.holds_work() { AFTER_A_BUG.without_max_times() } else { AFTER_A_BUG };
         let is_bug = |cause: &Cause| cause.reason() == Reason::InternalError;
         (|| call())
             .retry(retries)

@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use hangar_domain::companion::{Changes, ConsoleEvent};
+use hangar_domain::companion::ConsoleEvent;
 use hangar_domain::ids::DispatchId;
 use tokio::time::timeout;
 
+use super::checkpoints::Checkpoints;
 use super::host::Host;
 use crate::api::console::Console;
 use crate::checkout::Checkout;
@@ -15,7 +16,7 @@ use crate::process::set::ProcessSet;
 /// The time allowed for a final git operation, as when the pod is stopping. It leaves part of the pod's 60-second grace
 /// period for the checkpoint and the report.
 pub const LAST_SAVE_TIMEOUT: Duration = Duration::from_secs(30);
-const REVIEW_TIMEOUT: Duration = Duration::from_secs(10);
+pub const REVIEW_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// One session's checkout and agent, and how much of their work is safe.
 pub struct SessionState<'a> {
@@ -28,26 +29,19 @@ pub struct SessionState<'a> {
     pub timeout_seconds: u64,
     /// Events to show at the top of the next turn's console.
     pub pending_events: Vec<ConsoleEvent>,
-    /// The last turn, if its work has not been pushed to the forge.
+    /// The last turn, if its work is not on the session's branch on the forge.
     pub unpushed_turn: Option<DispatchId>,
-    /// True if some work exists only on this disk: it is neither on the forge nor in the checkpoint.
-    pub holds_work: bool,
+    /// The notices that the last turn posted. The next one does not repeat them.
+    pub last_notices: Vec<String>,
+    pub checkpoints: Checkpoints<'a>,
 }
 
 impl SessionState<'_> {
-    /// Shows the turn's diff in the console, and returns a summary of the whole session's changes. Errors are ignored,
-    /// since neither is worth failing the turn for.
-    pub async fn report_changes(
-        &self,
-        start: impl Future<Output = anyhow::Result<String>>,
-        console: &Console,
-    ) -> Option<Changes> {
-        let review = async {
-            for text in self.checkout.patch_since(&start.await?).await.unwrap_or_default() {
-                console.show(ConsoleEvent::Diff { text }).await;
-            }
-            self.checkout.changes().await
-        };
-        timeout(REVIEW_TIMEOUT, review).await.ok()?.ok()
+    /// Shows the diff since `start` in the console. Errors are ignored, since it is not worth failing the turn for.
+    pub async fn show_diff(&self, start: &str, console: &Console) {
+        let pieces = timeout(REVIEW_TIMEOUT, self.checkout.patch_since(start)).await;
+        for text in pieces.ok().and_then(Result::ok).unwrap_or_default() {
+            console.show(ConsoleEvent::Diff { text }).await;
+        }
     }
 }

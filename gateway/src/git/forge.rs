@@ -107,9 +107,17 @@ impl Forge {
         Ok(tips)
     }
 
-    pub async fn visit_refs(&self, mut visit: impl FnMut(&[u8], ObjectId)) -> Result<(), Refusal> {
+    pub async fn visit_refs(&self, visit: impl FnMut(&[u8], ObjectId)) -> Result<(), Refusal> {
+        self.visit_advertised_refs(RECEIVE_PACK, visit).await
+    }
+
+    pub async fn visit_advertised_refs(
+        &self,
+        service: &str,
+        mut visit: impl FnMut(&[u8], ObjectId),
+    ) -> Result<(), Refusal> {
         let (mut response, mut reader) =
-            (self.send(self.advertisement(RECEIVE_PACK)).await?, RefReader::default());
+            (self.send(self.advertisement(service)).await?, RefReader::default());
         while let Some(chunk) = response.chunk().await.map_err(unreachable)? {
             if reader.read(&chunk, &mut visit).map_err(|_| unreadable_refs())? {
                 return Ok(());

@@ -5,6 +5,7 @@ mod fetch;
 mod forge;
 mod lfs;
 mod pack;
+mod probe;
 mod push;
 mod queries;
 mod wire;
@@ -22,6 +23,7 @@ use hangar_domain::reason::Reason;
 use hangar_domain::token::TokenHash;
 use hangar_store::gateway::{AtWork, PushCommand, ScanPolicy};
 pub use pack::ScanLimits;
+pub use probe::probe_repositories;
 pub use push::settle_abandoned_pushes;
 use serde::Deserialize;
 

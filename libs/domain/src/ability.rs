@@ -15,6 +15,8 @@ pub enum Ability {
     Jobs,
     /// Reaches the forge with the forge's own token.
     DirectMode,
+    /// Saves the work of a running turn when its session is closed. No dispatch needs this ability.
+    SaveOnClose,
 }
 
 impl Ability {

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use strum::VariantNames;
 
 use crate::branch::BranchName;
+use crate::brief::clean_line;
 use crate::commit::CommitId;
 use crate::email::Email;
 use crate::hosts::HostPattern;
@@ -14,6 +15,7 @@ use crate::outcome::{Cause, Usage};
 use crate::reason::Reason;
 use crate::repository::RepositoryUrl;
 use crate::scrub::{scrub, scrub_json};
+use crate::shorten::truncate;
 use crate::skippable::Extensible;
 
 /// How long the server holds a long poll open before it answers that there is no work.
@@ -23,6 +25,7 @@ pub const MAX_EVENT_BYTES: usize = 64 * 1024;
 pub const MAX_REPLY_BYTES: usize = 256 * 1024;
 pub const MAX_EVENTS_PER_BATCH: usize = 32;
 pub const MAX_CHANGED_FILES: usize = 300;
+const MAX_NOTICES: usize = 10;
 /// The size limit for a checkpoint, after compression.
 pub const MAX_CHECKPOINT_BYTES: usize = 32 * 1024 * 1024;
 
@@ -87,6 +90,9 @@ pub struct Assignment {
     pub also_read: Vec<Remote>,
     pub branch: BranchName,
     pub base_branch: BranchName,
+    /// True if no one named the base, so that it is the Repository's default branch.
+    #[serde(default)]
+    pub base_is_default: bool,
     pub setup: Option<String>,
     pub clone_filter: Option<String>,
     #[serde(default)]
@@ -287,6 +293,51 @@ pub struct ChangedFile {
     pub removed: u64,
 }
 
+/// The work in a session's checkout that is not on its branch on the forge.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct Unpushed {
+    /// What the commits that are not on the branch change.
+    pub changes: Changes,
+    /// The side branch on the forge that has a copy of those commits.
+    pub saved_as: Option<String>,
+    /// The files and folders that were left out of Hangar's commit, up to the first 50.
+    pub left_out: Vec<String>,
+}
+
+/// Reports that the work of a finished turn has reached the session's branch after all, or no longer needs to.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct LateSave {
+    /// False if the branch did not move, as when someone else had merged the work.
+    pub has_pushed: bool,
+    pub commit: Option<String>,
+    pub changes: Option<Changes>,
+    pub unpushed: Option<Unpushed>,
+}
+
+impl LateSave {
+    pub fn scrub(&mut self) {
+        names(&mut self.changes, &mut self.unpushed).for_each(|name| *name = scrub(name));
+    }
+}
+
+/// The names of files and branches in a report. The agent chose them, so they may hold secrets.
+fn names<'a>(
+    changes: &'a mut Option<Changes>,
+    unpushed: &'a mut Option<Unpushed>,
+) -> impl Iterator<Item = &'a mut String> {
+    let paths = |changes: &'a mut Changes| changes.files.iter_mut().map(|file| &mut file.path);
+    let in_unpushed = unpushed.iter_mut().flat_map(move |Unpushed { changes, saved_as, left_out }| {
+        paths(changes).chain(saved_as).chain(left_out)
+    });
+    changes.iter_mut().flat_map(paths).chain(in_unpushed)
+}
+
+/// Makes a companion's notice fit for a room and for a brief. It may quote a file's name or a forge's message, so it is
+/// kept to one line, in which no text can pass for a request.
+pub fn clean_notice(text: &str) -> String {
+    truncate(&clean_line(&scrub(text)), Cause::MAX_MESSAGE_BYTES)
+}
+
 /// A batch of console events. The companion numbers them, so a batch that is sent twice is stored once.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct EventBatch {
@@ -324,11 +375,16 @@ pub struct Finish {
     pub changes: Option<Changes>,
     /// The Repository's check script, which the job passed.
     pub check: Option<String>,
+    pub unpushed: Option<Unpushed>,
+    /// What the room, and the agent at its next turn, must hear about the work.
+    #[serde(default)]
+    pub notices: Vec<String>,
 }
 
 impl Finish {
     pub fn scrub(&mut self) {
-        let paths = self.changes.iter_mut().flat_map(|changes| &mut changes.files).map(|file| &mut file.path);
+        self.notices = self.notices.iter().take(MAX_NOTICES).map(|notice| clean_notice(notice)).collect();
+        let paths = names(&mut self.changes, &mut self.unpushed);
         for text in paths.chain(&mut self.reply).chain(&mut self.check).chain([&mut self.cause.message]) {
             *text = scrub(text);
         }

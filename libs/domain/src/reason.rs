@@ -62,8 +62,11 @@ pub enum Reason {
     CredentialModeMismatch,
     CredentialNotFound,
     CredentialOutOfScope,
+    DefaultBranchNotFound,
+    EmptyRepository,
     Filled,
     Filling,
+    Reachable,
     RepositoryChanged,
     RepositoryNotFound,
     RepositoryNotReady,
@@ -71,6 +74,7 @@ pub enum Reason {
     Retired,
     SandboxClassNotFound,
     SandboxClassNotReady,
+    Unreachable,
     Valid,
 
     // Who may use a branch.
@@ -160,6 +164,7 @@ pub enum Reason {
     Cancelled,
     Cancelling,
     DeadlineExceeded,
+    NotOnBranch,
     PushFailed,
     Queued,
     Running,

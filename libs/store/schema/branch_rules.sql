@@ -144,7 +144,8 @@ LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
     naming_refusal(repo, $2, person),
     protection(repo.identity, $2),
     (SELECT reservation($2)
-      WHERE NOT EXISTS (SELECT FROM creations WHERE repository_identity = repo.identity AND branch = $2)),
+      WHERE NOT EXISTS (SELECT FROM creations WHERE repository_identity = repo.identity AND branch = $2)
+        AND NOT EXISTS (SELECT FROM with_kept_work(repo.identity, $2, person))),
     (SELECT hold FROM hold_refusal(repo.identity, $2, session) hold WHERE hold->>'reason' = 'BranchBlocked'),
     pending_branch_collision(repo.identity, $2, session, same_name => false),
     created_branch_collision(repo.identity, $2))

@@ -56,13 +56,19 @@ BEGIN
   ELSIF s.id IS NULL THEN
     RETURN ok(NULL);
   END IF;
+  -- The Repository's defaultBranch may have been corrected since the session opened.
+  IF s.base_source = 'default' AND s.base_branch <> repo.default_branch
+    AND NOT EXISTS (SELECT FROM sandboxes WHERE session_id = s.id AND ready_at IS NOT NULL) THEN
+    UPDATE sessions SET base_branch = repo.default_branch WHERE id = s.id RETURNING * INTO s;
+  END IF;
   RETURN ok(jsonb_build_object(
     'session', s.id, 'clone_filter', repo.clone_filter, 'sparse_paths', repo.sparse_paths,
     'cost_so_far', (SELECT coalesce(sum((usage->'cost_usd')::numeric), 0) FROM dispatches WHERE session_id = s.id),
     'repository', jsonb_build_object('name', repo.name, 'url', repo.url),
     'also_read', ARRAY(SELECT jsonb_build_object('name', name, 'url', url) FROM repositories
       WHERE name = ANY (repo.also_read)),
-    'branch', s.branch, 'base_branch', s.base_branch, 'setup', repo.setup, 'settings', box.settings,
+    'branch', s.branch, 'base_branch', s.base_branch, 'base_is_default', s.base_branch = repo.default_branch,
+    'setup', repo.setup, 'settings', box.settings,
     'secret_paths', CASE WHEN NOT repo.direct AND box.pod_name IS NOT NULL THEN repo.scan->'allow_paths' END,
     'direct', repo.direct AND box.pod_name IS NOT NULL,
     'job', (SELECT jsonb_build_object('check', repo.check_script, 'tries', repo.check_tries,
@@ -115,28 +121,25 @@ BEGIN
 END $$;
 CALL expose('companion_check_base', 'hangar_app');
 
-CREATE OR REPLACE FUNCTION companion_fail(token bytea, why jsonb) RETURNS void LANGUAGE sql AS $$
-  SELECT end_sandbox(id, why) FROM sandboxes WHERE companion_token_hash = token
-$$;
+CREATE OR REPLACE FUNCTION companion_fail(token bytea, why jsonb) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+  box sandboxes := lock_sandbox(token);
+BEGIN
+  PERFORM end_sandbox(box.id, why);
+  -- A session's base cannot be changed, so a new session whose own choice of base is missing could never start.
+  PERFORM close_session(s.id, NULL, why) FROM sessions s
+  WHERE id = box.session_id AND base_source IS DISTINCT FROM 'default'
+    -- The companions of every release begin their message with these words.
+    AND why->>'reason' = 'CloneFailed' AND starts_with(why->>'message', 'the repository has no branch ')
+    AND base_branch <> (repository_of(s)).default_branch
+    AND NOT EXISTS (SELECT FROM sandboxes WHERE session_id = s.id AND ready_at IS NOT NULL);
+END $$;
 CALL expose('companion_fail', 'hangar_app');
 
 CREATE OR REPLACE FUNCTION companion_show_setup(token bytea, output text) RETURNS void LANGUAGE sql AS $$
   UPDATE sandboxes SET setup_output = output WHERE id = (SELECT id FROM lock_sandbox(token)) AND ready_at IS NULL
 $$;
 CALL expose('companion_show_setup', 'hangar_app');
-
-CREATE OR REPLACE FUNCTION companion_save_checkpoint(token bytea, saved bytea) RETURNS void LANGUAGE sql AS $$
-  INSERT INTO checkpoints (session_id, content)
-  SELECT session_id, saved FROM lock_sandbox(token) WHERE ready_at IS NOT NULL
-  ON CONFLICT (session_id) DO UPDATE SET content = saved, saved_at = now()
-$$;
-CALL expose('companion_save_checkpoint', 'hangar_app');
-
-CREATE OR REPLACE FUNCTION companion_checkpoint(token bytea) RETURNS bytea LANGUAGE sql STABLE AS $$
-  SELECT content FROM checkpoints JOIN sandboxes USING (session_id)
-  WHERE companion_token_hash = token AND ended_at IS NULL AND isolation IS NOT NULL
-$$;
-CALL expose('companion_checkpoint', 'hangar_app');
 
 -- Records whether some work exists only on the sandbox's disk. Such a sandbox is not suspended or replaced.
 CREATE OR REPLACE FUNCTION companion_hold_work(token bytea, holding boolean) RETURNS void LANGUAGE sql AS $$
@@ -173,6 +176,9 @@ BEGIN
     END IF;
   END LOOP;
   UPDATE sandboxes SET setup_output = NULL, notices = '{}' WHERE id = box.id AND (setup_output IS NOT NULL OR notices <> '{}');
+  IF turn.phase = 'Queued' THEN
+    turn.brief := brief_with_notes(turn);
+  END IF;
   UPDATE dispatches SET phase = 'Running', sandbox_id = box.id, started_at = now()
   WHERE id = turn.id AND phase = 'Queued';
   RETURN jsonb_build_object('id', turn.id, 'brief', turn.brief, 'asker', email_of(turn.person_id),
@@ -246,7 +252,12 @@ BEGIN
   ELSIF box.isolation = 'local' OR (repository_of(s)).direct THEN
     PERFORM note_reported_push(box, turn.id, report->>'commit');
   END IF;
-  UPDATE sessions SET changes = report->'changes' WHERE id = s.id AND report->'changes' <> 'null' AND private_room IS NULL;
+  -- The companion does not know that the close is why its turn was cancelled, or its pod deleted.
+  IF s.closing IS NOT NULL AND report->'cause'->>'reason' IN ('Cancelled', 'PodDeleted') THEN
+    report := report || jsonb_build_object('phase', 'Cancelled', 'cause', cause(s.closing->'cause'->>'reason',
+      concat(s.closing->'cause'->>'message', '; ', report->'cause'->>'message')));
+  END IF;
+  PERFORM note_work(s, report);
   UPDATE dispatches SET reply = report->>'reply', commit = report->>'commit', usage = nullif(report->'usage', 'null')
   WHERE id = dispatch;
   IF s.job AND report->>'commit' IS NOT NULL AND (repository_of(s)).forge <> 'Plain' THEN
@@ -254,6 +265,9 @@ BEGIN
     PERFORM ask_for_pull_request(s, s.person_id, report->'cause'->>'message', report->'check');
   ELSE
     PERFORM end_dispatches(s.id, ARRAY['Running'], report->>'phase', report->'cause');
+    PERFORM post_notice(s.id, notice, turn.id) FROM jsonb_array_elements_text(report->'notices') notice;
+    PERFORM note_for_agent(s.id, report->>'note_for_agent') WHERE report->>'note_for_agent' IS NOT NULL;
+    PERFORM finish_closing(s.id);
   END IF;
   RETURN NULL;
 END $$;

@@ -7,8 +7,8 @@ DECLARE
 BEGIN
   IF s.job AND dispatch <> s.id THEN
     RETURN cause('SessionClosed', 'a job takes no more requests; once it has ended, continue it as a session');
-  ELSIF s.state IS DISTINCT FROM 'open' THEN
-    RETURN cause('SessionClosed', concat_ws(': ', 'the session is not open', s.cause->>'message'));
+  ELSIF s.state IS DISTINCT FROM 'open' OR s.closing IS NOT NULL THEN
+    RETURN cause('SessionClosed', concat_ws(': ', 'the session is not open', coalesce(s.cause, s.closing->'cause')->>'message'));
   ELSIF asker_refusal(s, person) IS NOT NULL THEN
     RETURN asker_refusal(s, person);
   END IF;
@@ -34,7 +34,8 @@ $$;
 
 CREATE OR REPLACE FUNCTION end_dispatches(session uuid, phases text[], ending text, why jsonb) RETURNS void
 LANGUAGE sql AS $$
-  UPDATE dispatches SET phase = ending, cause = why, finished_at = now()
+  -- A turn that ends without its companion's report may still have pushed.
+  UPDATE dispatches d SET phase = ending, cause = why, finished_at = now(), commit = coalesce(commit, pushed_commit(d))
   WHERE session_id = session AND finished_at IS NULL AND phase = ANY (phases)
 $$;
 

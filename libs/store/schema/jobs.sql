@@ -122,7 +122,10 @@ BEGIN
   IF refusal IS NOT NULL THEN
     RETURN refused(refusal);
   END IF;
-  INSERT INTO checkpoints (session_id, content) SELECT s.id, content FROM checkpoints WHERE session_id = ended.id;
+  -- A person's unpushed work never goes to an admin who takes the branch. The work of a job with no person belongs to
+  -- whoever continues it.
+  INSERT INTO checkpoints (session_id, content)
+  SELECT s.id, content FROM checkpoints WHERE session_id = ended.id AND coalesce(ended.person_id, person) = person;
   RETURN ok(to_jsonb(s.id));
 END $$;
 CALL expose('app_continue_job', 'hangar_app');

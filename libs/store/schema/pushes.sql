@@ -108,6 +108,9 @@ BEGIN
     IF settled.outcome = 'accepted' THEN
       PERFORM note_tip(settled.repository_identity, settled.branch,
         CASE WHEN settled.kind <> 'delete' THEN settled.new_commit END, settled.started_at);
+      -- The turn may have lost its pod while this push was on its way.
+      UPDATE dispatches d SET commit = pushed_commit(d)
+      WHERE id = settled.dispatch_id AND finished_at IS NOT NULL AND commit IS NULL;
     END IF;
     PERFORM audit_push('push.' || settled.outcome, settled.sandbox_id, settled.dispatch_id, NULL,
       'refs/heads/' || settled.branch, settled.old_commit, settled.new_commit,

@@ -24,12 +24,19 @@ CREATE OR REPLACE FUNCTION end_sandbox(sandbox uuid, why jsonb) RETURNS void LAN
 DECLARE
   ended sandboxes;
   failing_phases text[];
+  kept text;
 BEGIN
   PERFORM lock_session(session_id) FROM sandboxes WHERE id = sandbox;
   UPDATE sandboxes SET ended_at = now(), cause = why WHERE id = sandbox AND ended_at IS NULL
   RETURNING * INTO ended;
   IF ended.session_id IS NULL OR is_suspension(why) OR why->>'reason' = 'Delivered' THEN
     RETURN;
+  END IF;
+  PERFORM finish_closing(ended.session_id);
+  kept := (SELECT what_was_kept(ended) FROM sessions WHERE id = ended.session_id AND state = 'open');
+  IF kept IS NOT NULL THEN
+    why := why || jsonb_build_object('message', concat(why->>'message', '; ', kept));
+    PERFORM note_for_agent(ended.session_id, 'the last sandbox was lost; ' || kept);
   END IF;
   failing_phases := CASE WHEN ended.ready_at IS NOT NULL OR (why->>'reason' IN ('PodDeleted', 'Evicted') AND 3 > (
       SELECT count(*) FROM sandboxes WHERE session_id = ended.session_id AND ready_at IS NULL AND ended_at > (

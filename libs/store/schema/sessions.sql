@@ -18,6 +18,14 @@ CREATE OR REPLACE FUNCTION draft_session(repo repositories, person uuid, branch 
 RETURNS sessions LANGUAGE plpgsql AS $$
 DECLARE
   s sessions;
+  -- A branch that is continued keeps the base that it began from, so that its pull request has only its own commits.
+  earlier_base text := (
+    SELECT CASE WHEN base_source IS DISTINCT FROM 'default' THEN nullif(base_branch, repo.default_branch) END
+    FROM sessions e WHERE repository_identity = repo.identity AND e.branch = draft_session.branch
+      AND (EXISTS (SELECT FROM dispatches WHERE session_id = e.id AND commit IS NOT NULL)
+        OR EXISTS (SELECT FROM creator_records r WHERE (r.repository_identity, r.branch, r.session_id) = (repo.identity, e.branch, e.id))
+        OR EXISTS (SELECT FROM checkpoints WHERE session_id = e.id))
+    ORDER BY created_at DESC LIMIT 1);
 BEGIN
   s.id := gen_random_uuid();
   s.repository := repo.name;
@@ -25,7 +33,8 @@ BEGIN
   s.reads := ARRAY[access_key(repo.name, repo.identity)];
   s.person_id := person;
   s.branch := coalesce(branch, 'hangar/session/' || left(s.id::text, 8) || right(s.id::text, 8));
-  s.base_branch := coalesce(base, repo.default_branch);
+  s.base_branch := coalesce(base, earlier_base, repo.default_branch);
+  s.base_source := CASE WHEN base IS NOT NULL THEN 'named' WHEN earlier_base IS NOT NULL THEN 'inherited' ELSE 'default' END;
   s.took_branch := take;
   s.job := false;
   s.state := 'open';
@@ -38,10 +47,10 @@ CREATE OR REPLACE FUNCTION insert_session(s sessions) RETURNS void LANGUAGE plpg
 BEGIN
   INSERT INTO sessions (id, resource_name, resource_uid, repository, repository_identity, reads, person_id, branch,
     base_branch, took_branch, job, private_room, issue, pull_request, pull_number, companion_id, state, cause,
-    created_at)
+    created_at, base_source)
   VALUES (s.id, s.resource_name, s.resource_uid, s.repository, s.repository_identity, s.reads, s.person_id, s.branch,
     s.base_branch, s.took_branch, s.job, s.private_room, s.issue, s.pull_request, s.pull_number, s.companion_id,
-    s.state, s.cause, s.created_at);
+    s.state, s.cause, s.created_at, s.base_source);
 END $$;
 
 -- Returns why a person may not request work in a session, or null if they may.
@@ -70,11 +79,18 @@ BEGIN
       coalesce(email_of(s.person_id), 'work with no person'), companion));
   END IF;
   PERFORM lock_repository(repo.identity);
+  -- A holder that is only still open to save its work gives way. It then keeps that work in its checkpoint instead.
+  PERFORM finish_closing(h.session_id) FROM holds h JOIN sessions holder ON holder.id = h.session_id
+  WHERE h.repository_identity = repo.identity AND h.branch = s.branch AND holder.closing IS NOT NULL
+    AND asker_refusal(s, s.person_id) IS NULL AND holder.person_id IS NOT DISTINCT FROM s.person_id;
   IF named THEN
     other_author := other_author_refusal(repo.identity, s.branch, s.person_id);
   END IF;
   hold := hold_refusal(repo.identity, s.branch, s.id);
-  base := base_branch_refusal(repo.identity, s.base_branch, s.person_id);
+  -- An inherited base is usually only the pull request's target. If the checkout does start there, its companion checks it.
+  IF s.base_source <> 'inherited' THEN
+    base := base_branch_refusal(repo.identity, s.base_branch, s.person_id);
+  END IF;
   refusal := coalesce(
     asker_refusal(s, s.person_id),
     CASE WHEN s.took_branch AND NOT is_admin(s.person_id) THEN
@@ -108,13 +124,20 @@ END $$;
 CREATE OR REPLACE FUNCTION close_session(session uuid, actor uuid, why jsonb) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
   s sessions := lock_session(session);
+  is_still_saving boolean;
 BEGIN
   IF s.state = 'open' THEN
-    UPDATE sessions SET state = 'closed', cause = why, closed_at = now() WHERE id = s.id;
+    UPDATE sessions SET state = 'closed', cause = why, closed_at = now(), agent_notes = '{}' WHERE id = s.id;
     DELETE FROM holds WHERE session_id = s.id;
-    -- A job's checkpoint is kept, since it has the work that the job did not deliver, for a session that continues the
-    -- job.
-    DELETE FROM checkpoints WHERE session_id = s.id AND NOT s.job;
+    -- A running turn can no longer push, but it gets a minute to store its work.
+    UPDATE sandboxes box SET saves_until = now() + interval '60 seconds'
+    WHERE session_id = s.id AND pod_name IS NOT NULL AND can_save_on_close(box);
+    is_still_saving := FOUND;
+    IF keep_unpushed_work(s.id, (SELECT content FROM checkpoints WHERE session_id = s.id)) AND NOT is_still_saving THEN
+      PERFORM tell_of_kept_work(s);
+    END IF;
+    PERFORM tell(room_of(s.id), 'The unpushed work that did not fit in the checkpoint is lost with the sandbox.')
+    FROM sandboxes WHERE session_id = s.id AND ended_at IS NULL AND holds_work;
     PERFORM leave_line(s.id);
     PERFORM end_dispatches(s.id, ARRAY['Queued', 'Running'], 'Cancelled', why);
     PERFORM end_sandbox(id, why) FROM sandboxes WHERE session_id = s.id AND ended_at IS NULL;
@@ -122,11 +145,14 @@ BEGIN
   END IF;
 END $$;
 
--- True if another session began a push to this session's branch, and the forge may still apply it.
+-- True if another session began a push to this session's branch that the forge may still apply, or if the same person's
+-- last session on the branch is still storing the work that this one will get.
 CREATE OR REPLACE FUNCTION awaits_push(s sessions) RETURNS boolean LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
   SELECT EXISTS (SELECT FROM ref_updates
     WHERE repository_identity = s.repository_identity AND branch = s.branch AND session_id <> s.id
       AND outcome = 'pending' AND (forwarded OR leased_until > now()))
+    OR EXISTS (SELECT FROM sandboxes box JOIN sessions e ON e.id = box.session_id WHERE saves_until > now()
+      AND (e.repository_identity, e.branch, e.person_id) = (s.repository_identity, s.branch, s.person_id))
 ); END $$;
 
 CREATE POLICY access ON sessions FOR SELECT TO hangar_app USING (NOT reads && (SELECT current_barred()));
@@ -147,7 +173,8 @@ CREATE OR REPLACE VIEW api_sessions WITH (security_invoker) AS
       WHEN is_suspension(box.cause) THEN 'Suspended'
       WHEN box.cause->>'reason' <> 'Delivered' THEN 'Failed'
       WHEN EXISTS (SELECT FROM dispatches WHERE session_id = s.id AND phase = 'Running') THEN 'Working'
-      ELSE 'Ready' END AS phase
+      ELSE 'Ready' END AS phase,
+    s.unpushed
   FROM sessions s
   JOIN rooms room ON room.session_id = s.id
   LEFT JOIN people p ON p.id = s.person_id
@@ -197,7 +224,7 @@ BEGIN
     RETURN CASE WHEN sees_session(s.id)
       THEN cause('NotAnAdmin', 'only an admin may close a session that is not their own') ELSE no_such('session') END;
   END IF;
-  PERFORM close_session(s.id, person, cause('Closed', format('%s closed the session', email_of(person))));
+  PERFORM ask_to_close(s.id, person, cause('Closed', format('%s closed the session', email_of(person))));
   RETURN NULL;
 END $$;
 CALL expose('app_close_session', 'hangar_app');
@@ -265,6 +292,6 @@ END $$;
 CALL expose('operator_note_trouble', 'hangar_operator');
 
 CREATE OR REPLACE FUNCTION operator_close_session(session uuid, why jsonb) RETURNS void LANGUAGE sql AS $$
-  SELECT close_session(session, NULL, why)
+  SELECT ask_to_close(session, NULL, why)
 $$;
 CALL expose('operator_close_session', 'hangar_operator');

@@ -10,6 +10,7 @@ pub mod mirror;
 pub mod pod;
 pub mod pod_health;
 pub mod pool;
+pub mod reachability;
 pub mod repository;
 pub mod session;
 

@@ -168,6 +168,8 @@ pub fn pod(launch: &Launch<'_>) -> serde_json::Result<Pod> {
                     {"name": "HANGAR_GATEWAY_URL", "value": install.gateway_url},
                     {"name": "HANGAR_GATEWAY_CA", "value": install.gateway_ca},
                     {"name": "HANGAR_CANARY_PORT", "value": install.canary_port.to_string()},
+                    // Without a limit of its own, the pod gets the size of the node's disk here.
+                    {"name": "HANGAR_DISK_BYTES", "valueFrom": {"resourceFieldRef": {"resource": "limits.ephemeral-storage"}}},
                     {"name": "HANGAR_COMPANION_TOKEN", "valueFrom": {"secretKeyRef": {"name": name, "key": "token"}}},
                 ],
                 "resources": resources(class),

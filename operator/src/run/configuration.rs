@@ -13,7 +13,7 @@ use super::{Error, Operator, RETRY, STEPS_PER_PASS, sweep};
 use crate::plan::conditions::configuration_status;
 use crate::plan::pod::PodOwner;
 use crate::plan::pool::{Observed, Step, plan};
-use crate::plan::{LONG_RECHECK, Plan, repository};
+use crate::plan::{LONG_RECHECK, Plan, reachability, repository};
 
 pub async fn reconcile_repository(object: Arc<Repository>, operator: Arc<Operator>) -> Result<Action, Error> {
     if object.metadata.deletion_timestamp.is_some() {
@@ -30,11 +30,14 @@ pub async fn reconcile_repository(object: Arc<Repository>, operator: Arc<Operato
             operator.store.drop_repository(&object.name_any()).await?;
         }
     }
+    let found = operator.store.probe_repository(&object.name_any()).await?;
+    let recheck = if validated.is_ok() { reachability::recheck(found.as_ref()) } else { LONG_RECHECK };
     let readiness = validated.map(|_| "sessions and jobs can use it".into());
-    let status =
-        configuration_status(object.status.as_ref(), object.metadata.generation, readiness, Timestamp::now());
+    let (previous, generation, now) = (object.status.as_ref(), object.metadata.generation, Timestamp::now());
+    let mut status = configuration_status(previous, generation, readiness, now);
+    status.conditions.push(reachability::condition(previous, generation, found.as_ref(), now));
     publish(&operator, &operator.repositories, &object, status).await?;
-    Ok(Action::requeue(LONG_RECHECK))
+    Ok(Action::requeue(recheck))
 }
 
 pub async fn reconcile_class(class: Arc<SandboxClass>, operator: Arc<Operator>) -> Result<Action, Error> {

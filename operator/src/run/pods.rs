@@ -72,9 +72,9 @@ impl Operator {
         Ok(Ok(()))
     }
 
-    /// Deletes a pod with a one-second grace period. Its token is already revoked, so it could not save any work.
+    /// The pod gets its usual grace period, in which a turn that was still running stores its work.
     pub async fn delete_pod(&self, name: &str) -> Result<(), Error> {
-        Ok(self.pods.delete(name, DeleteParams::default().grace_period(1)).await?)
+        Ok(self.pods.delete(name, DeleteParams::default()).await?)
     }
 }
 

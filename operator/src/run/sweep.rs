@@ -12,6 +12,7 @@ use super::{Error, Operator};
 use crate::plan::pool::retired;
 
 pub async fn once(operator: &Operator) -> Result<(), Error> {
+    operator.store.finish_closing().await?;
     let inventory = operator.store.inventory().await?;
     for session in inventory.sessions {
         close_if_gone(

@@ -56,6 +56,11 @@ pub fn of(reason: Reason) -> StatusCode {
         // These describe the state of a resource, or are the gateway's. No route of the server answers with them.
         BudgetSpent
         | AtCapacity
+        | DefaultBranchNotFound
+        | EmptyRepository
+        | NotOnBranch
+        | Reachable
+        | Unreachable
         | CredentialModeMismatch
         | CredentialNotFound
         | CredentialOutOfScope

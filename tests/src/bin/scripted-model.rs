@@ -85,11 +85,10 @@ async fn messages(
         return error(StatusCode::UNAUTHORIZED, "authentication_error", "invalid x-api-key");
     }
     let at = jiff::Timestamp::now().as_microsecond();
-    model
-        .requests
-        .lock()
-        .await
-        .push(json!({"at": at, "system": request["system"], "messages": request["messages"]}));
+    let tools = Vec::from_iter(request["tools"].as_array().into_iter().flatten().map(|tool| &tool["name"]));
+    let record =
+        json!({"at": at, "system": request["system"], "messages": request["messages"], "tools": tools});
+    model.requests.lock().await.push(record);
     tokio::time::sleep(model.wait).await;
     let block = next_block(&request);
     if let Some(message) = block["error"].as_str() {

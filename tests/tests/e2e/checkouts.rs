@@ -61,7 +61,7 @@ async fn a_colleagues_push_is_reported_in_the_brief_the_console_and_the_status()
         .dispatch(&session, "touch /tmp/started; until [ -e /tmp/go ]; do sleep 0.2; done; echo 2 >ours")
         .await;
     scene.started(&session).await;
-    let theirs = colleague_pushes("more").await;
+    let theirs = colleague_pushes("ours").await;
     scene
         .shell
         .run(&format!(
@@ -70,12 +70,12 @@ async fn a_colleagues_push_is_reported_in_the_brief_the_console_and_the_status()
         .await;
     let third = scene.ended(&racing).await;
     assert!(third["outsideChange"].is_null());
-    assert_contains(&condition(&third, "Complete")["message"], "as hangar/saved/");
+    assert_contains(scene.failure(&racing, "NotOnBranch").await, "on the branch hangar/saved/");
     assert_eq!(scene.in_gitea("app", branch, "git rev-parse HEAD").await, theirs);
 
-    let fourth = scene.turn(&session, "git merge -q --no-edit @{upstream}").await;
+    let fourth = scene.turn(&session, "git merge -q -X ours --no-edit @{upstream}").await;
     assert_eq!(fourth["outsideChange"]["reason"], "Diverged");
-    assert_eq!(scene.in_gitea("app", branch, "cat ours more").await, "2\nmore");
+    assert_eq!(scene.in_gitea("app", branch, "cat ours theirs").await, "2\ntheirs");
 }
 
 #[tokio::test]

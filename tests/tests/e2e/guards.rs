@@ -79,11 +79,12 @@ async fn a_spent_budget_ends_the_turn_at_once_and_the_usage_page_shows_the_cost(
 async fn a_jobs_secret_stays_off_the_forge_unless_its_path_is_allowed() {
     let scene = Scene::new().await;
     let repository = scene.repository("true", json!({"secretScan": {"allowPaths": ["./fixtures/"]}})).await;
-    let leak = async |folder: &str| {
-        let prompt = format!("run: mkdir {folder}; echo AKIA$(printf Q%.0s $(seq 16)) >{folder}/key");
+    // The keys differ, because the gateway lets an object pass that the forge already has.
+    let leak = async |folder: &str, letter: char| {
+        let prompt = format!("run: mkdir {folder}; echo AKIA$(printf {letter}%.0s $(seq 16)) >{folder}/key");
         scene.apply("Dispatch", json!({"repository": repository, "person": MEMBER1, "prompt": prompt})).await
     };
-    let (refused, allowed) = (leak("src").await, leak("fixtures").await);
+    let (refused, allowed) = (leak("src", 'Q').await, leak("fixtures", 'Z').await);
     assert_contains(scene.failure(&refused, "PushFailed").await, "src/key holds an AWS access key");
     assert_eq!(scene.ended(&allowed).await["phase"], "Succeeded");
 
@@ -91,6 +92,6 @@ async fn a_jobs_secret_stays_off_the_forge_unless_its_path_is_allowed() {
     let status = scene
         .turn(&scene.session(&repository).await, "echo AKIA$(printf Q%.0s $(seq 16)) >.env; touch work")
         .await;
-    assert_contains(&status["conditions"], "unfit for git or a secret: ?? .env");
+    assert_contains(&status["conditions"], ".env (a new file that seems to hold a secret");
     assert_eq!(scene.in_gitea(&repository, text(&status["branch"]), "git ls-files").await, "first\nwork");
 }

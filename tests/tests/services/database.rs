@@ -57,6 +57,7 @@ async fn the_server_reads_nothing_without_a_person_and_no_other_service_reads_at
         "forge_tasks",
         "forge_triggers",
         "own_commits",
+        "repository_probes",
     ];
     let admins_own = [
         "audit_log",

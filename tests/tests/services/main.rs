@@ -6,6 +6,7 @@
 
 mod abilities;
 mod access;
+mod bases;
 mod capacity;
 mod catalog;
 mod companion_api;
@@ -18,6 +19,7 @@ mod grid;
 mod harness;
 mod history;
 mod jobs;
+mod kept_work;
 mod limits;
 mod local_companions;
 mod mentions;
@@ -25,6 +27,7 @@ mod migrations;
 mod model;
 mod oidc;
 mod ordinary_git;
+mod probes;
 mod push_rules;
 mod races;
 mod released;

@@ -40,7 +40,8 @@ async fn a_mention_queues_a_turn_with_context_and_the_next_waits_for_it() {
             "agent: two",
             "user: by API",
             "user: @claude last",
-            "system: The turn failed: its pod is gone"
+            "system: The turn failed: its pod is gone; the turn had no checkpoint yet, so whatever it had not pushed is \
+             lost, and the agent will not remember it; the work of earlier turns is kept"
         ]
     );
     let last = &asker.items(&format!("/api/sessions/{}/dispatches", sandbox.session)).await[0];

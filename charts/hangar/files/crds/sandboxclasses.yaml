@@ -232,7 +232,8 @@ spec:
                 default: []
                 description: |-
                   `Ready` is true once Hangar can use the resource. Otherwise its message says what is wrong. A SandboxClass
-                  that sets `warm` also has the condition `Warm`, which is true while its pool of warm sandboxes is full.
+                  that sets `warm` also has the condition `Warm`, which is true while its pool of warm sandboxes is full. A
+                  Repository also has `Reachable`, which is true if its forge answers and has the default branch.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 pub use usage::*;
 use utoipa::{IntoParams, ToSchema};
 
-use crate::companion::{Changes, ConsoleEvent};
+use crate::companion::{Changes, ConsoleEvent, Unpushed};
 use crate::forge::Forge;
 use crate::ids::{DispatchId, RoomId, SandboxId, SessionId};
 use crate::outcome::{Cause, DispatchPhase, Usage};
@@ -52,8 +52,10 @@ pub struct Session {
     pub cause: Option<Cause>,
     /// How many turns are queued.
     pub waiting: u32,
-    /// How the session's branch differs from the base branch, as of the last turn.
+    /// How the session's branch on the forge differs from the base branch, as of the last turn.
     pub changes: Option<Changes>,
+    /// The work that is not on that branch. Null if there is none.
+    pub unpushed: Option<Unpushed>,
     pub created_at: Timestamp,
     pub closed_at: Option<Timestamp>,
 }

@@ -1,8 +1,8 @@
 //! The queries behind the companion API. Each identifies the calling companion by the hash of its token.
 
 use hangar_domain::companion::{
-    Assignment, Attach, ConsoleEvent, EventBatch, EventReceipt, Finish, Grant, Hello, Join, JoinRequest,
-    OutsideChange, SandboxSettings, Sessions, Turn, Welcome,
+    Assignment, Attach, ConsoleEvent, Ending, EventBatch, EventReceipt, Finish, Grant, Hello, Join,
+    JoinRequest, LateSave, OutsideChange, SandboxSettings, Sessions, Turn, Welcome, clean_notice,
 };
 use hangar_domain::ids::DispatchId;
 use hangar_domain::outcome::Cause;
@@ -63,6 +63,34 @@ impl AppStore {
         Ok(())
     }
 
+    /// Returns the closed session whose sandbox may still store its final checkpoint with this token.
+    pub async fn final_saver(&self, token: &TokenHash) -> Result<Option<Uuid>> {
+        Ok(query_scalar("SELECT companion_final_saver($1)")
+            .bind(token.as_bytes())
+            .fetch_one(&self.pool)
+            .await?)
+    }
+
+    pub async fn save_final_checkpoint(&self, token: &TokenHash, content: &[u8]) -> Result<()> {
+        let query = query("SELECT companion_save_final_checkpoint($1, $2)").bind(token.as_bytes());
+        query.bind(content).execute(&self.pool).await?;
+        Ok(())
+    }
+
+    /// Posts a notice in the session's room, and adds it to the agent's next brief.
+    pub async fn notice(&self, token: &TokenHash, text: &str) -> Result<()> {
+        let query = query("SELECT companion_notice($1, $2)").bind(token.as_bytes());
+        query.bind(clean_notice(text)).execute(&self.pool).await?;
+        Ok(())
+    }
+
+    pub async fn late_save(&self, token: &TokenHash, dispatch: DispatchId, save: &LateSave) -> Result<()> {
+        let query = query("SELECT companion_late_save($1, $2, $3)").bind(token.as_bytes());
+        query.bind(dispatch.0).bind(storable(save)).execute(&self.pool).await?;
+        Ok(())
+    }
+
+    /// Returns the session's checkpoint. A new session first inherits the work that its person left on the branch.
     pub async fn checkpoint(&self, token: &TokenHash) -> Result<Option<Vec<u8>>> {
         Ok(query_scalar("SELECT companion_checkpoint($1)")
             .bind(token.as_bytes())
@@ -184,10 +212,15 @@ impl AppStore {
         dispatch: DispatchId,
         report: &Finish,
     ) -> Result<Decision<()>> {
+        // The room shows a failure's message anyway. The agent gets it too if it is about work that was not saved.
+        let is_about_work = report.phase == Ending::Failed && report.unpushed.is_some();
+        let note = is_about_work.then(|| clean_notice(&format!("the last turn failed: {}", report.cause)));
+        let mut report = serde_json::json!(report);
+        report["note_for_agent"] = note.into();
         let query = query_scalar("SELECT companion_finish($1, $2, $3)")
             .bind(token.as_bytes())
             .bind(dispatch.0)
-            .bind(storable(report));
+            .bind(storable(&report));
         Ok(into_decision(query.fetch_one(&self.pool).await?))
     }
 }

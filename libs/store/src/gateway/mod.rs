@@ -1,5 +1,6 @@
 //! The gateway's queries, which run as the database role `hangar_gateway`.
 
+pub mod probes;
 mod tasks;
 
 use hangar_domain::branch::BranchName;

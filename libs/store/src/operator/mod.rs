@@ -98,6 +98,19 @@ impl OperatorStore {
         Ok(())
     }
 
+    /// Closes the sessions that were asked to close, and whose running turns have had their time to save.
+    pub async fn finish_closing(&self) -> Result<()> {
+        query("SELECT operator_finish_closing()").execute(&self.pool).await?;
+        Ok(())
+    }
+
+    /// Returns what a gateway last found at a Repository's address, and has it look again if that is stale. Returns
+    /// `None` until a gateway has looked.
+    pub async fn probe_repository(&self, name: &str) -> Result<Option<Cause>> {
+        let query = query_scalar::<_, Option<Json<Cause>>>("SELECT operator_probe_repository($1)").bind(name);
+        Ok(query.fetch_one(&self.pool).await?.map(|found| found.0))
+    }
+
     /// Records what keeps the session from running, or clears it, and tells the room when the reason is new.
     pub async fn note_trouble(&self, session: SessionId, trouble: Option<&Cause>) -> Result<()> {
         let query = query("SELECT operator_note_trouble($1, $2)").bind(session.0).bind(trouble.map(storable));

@@ -92,7 +92,7 @@ fn every_ability_that_work_can_need_is_one_that_this_companion_declares() {
         .captures_iter(rules)
         .map(|found| found[1].to_owned())
         .collect();
-    assert_eq!(needed, Ability::names());
+    assert!(!needed.is_empty() && needed.iter().all(|name| Ability::names().contains(name)), "{needed:?}");
 }
 
 #[test]

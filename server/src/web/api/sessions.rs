@@ -21,6 +21,7 @@ use crate::web::auth::SignedIn;
 use crate::web::limits::{normalise_name, optional_name};
 
 const FORGE_TIMEOUT: Duration = Duration::from_secs(30);
+const CLOSE_WAIT: Duration = Duration::from_secs(30);
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -99,11 +100,18 @@ pub async fn read(SignedIn(person): SignedIn, Path(id): Path<SessionId>) -> Repl
 
 /// Close a session.
 ///
-/// This ends its sandbox, cancels its dispatches and releases its branch.
+/// This cancels its dispatches, ends its sandbox and releases its branch. A running turn first saves its work. The
+/// response waits up to 30 seconds for that, and the session closes within about 90 in any case.
 #[utoipa::path(delete, path = "/api/sessions/{id}", operation_id = "close_session", params(("id" = SessionId, Path)),
     responses((status = 204)))]
 pub async fn close(SignedIn(person): SignedIn, Path(id): Path<SessionId>) -> Result<StatusCode, Problem> {
     person.close_session(id).await??;
+    let started = Instant::now();
+    while person.session(id).await?.is_some_and(|session| session.closed_at.is_none())
+        && started.elapsed() < CLOSE_WAIT
+    {
+        sleep(Duration::from_millis(200)).await;
+    }
     Ok(StatusCode::NO_CONTENT)
 }
 

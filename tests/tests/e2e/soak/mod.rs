@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use axum::extract::Path;
 use axum::http::StatusCode;
 use faults::Dice;
-use hangar_tests::scene::{Scene, caller};
+use hangar_tests::scene::{Scene, caller, condition};
 use hangar_tests::web::{Caller, text};
 use hangar_tests::{ADMIN, MEMBER1, MEMBER2, gitea, setting};
 use reqwest::Method;
@@ -97,18 +97,47 @@ async fn work(caller: &Caller, room: &str, turns: usize, witness: &str, seen: &R
             };
             say(format!("{name} comes next")).await;
             let command = format!(
-                "git ls-remote http://{witness}/{name} 2>/dev/null; git commit -q --allow-empty -m {name}; {side}"
+                "git ls-remote http://{witness}/{name} 2>/dev/null; git commit -q --allow-empty -m {name}; touch {name}; {side}"
             );
-            asked.push(text(&say(format!("@claude run: {command}")).await["dispatch_id"]).to_owned());
+            asked.push((say(format!("@claude run: {command}")).await["dispatch_id"].take(), name));
         }
-        for id in asked {
-            let ended =
-                retry_until(caller, Method::GET, &format!("/api/dispatches/{id}"), &Value::Null, |found| {
-                    found["finished_at"].is_string()
-                })
-                .await;
-            seen.borrow_mut().ends.entry(id).or_default().insert(end_of(&ended));
+        for (id, name) in asked {
+            await_end(caller, text(&id), &name, seen).await;
         }
+    }
+}
+
+/// Runs jobs one after another, and records how each ends. They are Dispatch resources, since applying one twice is safe.
+async fn run_jobs(
+    scene: &Scene,
+    repository: &str,
+    count: usize,
+    witness: &str,
+    caller: &Caller,
+    seen: &RefCell<Evidence>,
+) {
+    for number in 0..count {
+        let name = format!("{repository}-job-{number}");
+        let prompt = format!("run: git ls-remote http://{witness}/{name} 2>/dev/null; touch {name}");
+        let job = [scene.object(
+            "Dispatch",
+            &name,
+            json!({"repository": repository, "person": MEMBER1, "prompt": prompt}),
+        )];
+        hangar_tests::eventually(async || scene.try_apply("", &job).await).await;
+        await_end(caller, &scene.id("dispatch", &name).await, &name, seen).await;
+    }
+}
+
+/// Waits for a dispatch to end. `file` is the file that it creates.
+async fn await_end(caller: &Caller, id: &str, file: &str, seen: &RefCell<Evidence>) {
+    let has_ended = |found: &Value| found["finished_at"].is_string();
+    let ended =
+        retry_until(caller, Method::GET, &format!("/api/dispatches/{id}"), &Value::Null, has_ended).await;
+    let mut seen = seen.borrow_mut();
+    seen.ends.entry(id.into()).or_default().insert(end_of(&ended));
+    if ended["phase"] == "Succeeded" {
+        seen.succeeded.insert(format!("{} {file}", text(&ended["branch"])));
     }
 }
 
@@ -128,6 +157,9 @@ async fn gather(scene: &Scene, repository: &str, mut seen: Evidence) -> Evidence
     let bare = format!("cd {}/gitea/data/gitea-repositories/acme/{repository}.git", setting("STACK_STATE"));
     let authors = "git -c safe.directory=$PWD --git-dir . for-each-ref --format '%(refname:short) %(authoremail:trim)' refs/heads/hangar";
     seen.authors = pairs(scene.shell.run(&format!("{bare}; {authors}")).await);
+    let files = "export GIT_DIR=$PWD; git config --global safe.directory '*'; for branch in $(git branch --format '%(refname:short)'); \
+        do git ls-tree --name-only $branch | sed \"s|^|$branch |\"; done";
+    seen.delivered.extend(lines(scene.shell.run(&format!("{bare}; {files}")).await));
     seen.landed.extend(lines(
         scene
             .shell
@@ -201,8 +233,9 @@ async fn nothing_is_lost_run_twice_or_left_over_while_services_die_and_links_bre
         number_from_env("SOAK_SEED", 1),
     );
     let (scene, (witness, runs), started) = (Scene::alone().await, witness().await, Instant::now());
-    let class = scene.apply("SandboxClass", json!({"allowHosts": [witness]})).await;
+    let class = scene.apply("SandboxClass", json!({"allowHosts": [witness], "warm": 1})).await;
     let repository = scene.repository("true", json!({"sandboxClass": class})).await;
+    scene.until("sandboxclass", &class, |status| condition(status, "Warm")["status"] == "True").await;
     let mut rooms = Vec::new();
     for (number, person) in [MEMBER1, MEMBER2, ADMIN].into_iter().cycle().take(sessions).enumerate() {
         let (name, caller) = (format!("{repository}-{number}"), caller(person).await);
@@ -218,10 +251,10 @@ async fn nothing_is_lost_run_twice_or_left_over_while_services_die_and_links_bre
 
     let (seen, is_done, mut injected) = (RefCell::default(), Cell::new(false), 0);
     let workers = async {
-        futures::future::join_all(
-            rooms.iter().map(|(room, caller)| work(caller, room, dispatches / sessions, &witness, &seen)),
-        )
-        .await;
+        let turns =
+            rooms.iter().map(|(room, caller)| work(caller, room, dispatches / sessions, &witness, &seen));
+        let jobs = run_jobs(&scene, &repository, dispatches / 12, &witness, &rooms[0].1, &seen);
+        tokio::join!(futures::future::join_all(turns), jobs);
         is_done.set(true);
     };
     let chaos = async {
@@ -245,6 +278,9 @@ async fn nothing_is_lost_run_twice_or_left_over_while_services_die_and_links_bre
     scene.shell.run(&format!("kubectl delete sessions -l test={}", scene.label)).await;
     retry_until(&rooms[0].1, Method::GET, "/api/me", &Value::Null, |_| true).await;
 
+    let from_pool =
+        format!("SELECT count(*) > 0 FROM sandboxes WHERE pool = '{class}' AND session_id IS NOT NULL");
+    assert_eq!(scene.sql(&from_pool).await, "t", "no sandbox came from the warm pool");
     let seen = Evidence { runs: runs.lock().unwrap().clone(), ..seen.into_inner() };
     let seen = hangar_tests::eventually(async || {
         let seen = gather(&scene, &repository, seen.clone()).await;

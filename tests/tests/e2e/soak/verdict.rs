@@ -23,6 +23,10 @@ pub struct Evidence {
     pub audited: BTreeSet<String>,
     /// One `BRANCH COMMIT` for each `accepted` row of the audit log. Duplicates are kept, so that they can be detected.
     pub accepted: Vec<String>,
+    /// For each turn or job that succeeded, its branch and the file that it created, as `BRANCH FILE`.
+    pub succeeded: BTreeSet<String>,
+    /// Every file on every branch of the forge, as `BRANCH FILE`.
+    pub delivered: BTreeSet<String>,
     /// The pods, Secrets and rows still in use after the Sessions were deleted. There must be none.
     pub left_over: Vec<String>,
 }
@@ -49,6 +53,9 @@ pub fn breaches(seen: &Evidence) -> Vec<String> {
     let mut unclaimed = seen.landed.clone();
     let untrue = seen.accepted.iter().filter(|push| !unclaimed.remove(*push));
     found.extend(untrue.map(|push| format!("audit row too many for {push}")));
+    found.extend(
+        seen.succeeded.difference(&seen.delivered).map(|change| format!("not on its branch: {change}")),
+    );
     found.extend(seen.left_over.iter().map(|what| format!("left over: {what}")));
     found
 }
@@ -73,6 +80,7 @@ pub fn assert_each_check_can_fail(correct: &Evidence, in_use: &[String]) {
     assert_detected("runs of", &|seen| seen.runs.values_mut().for_each(|runs| *runs += 1));
     assert_detected("missing message", &|seen| seen.stored.clear());
     assert_detected("record of", &|seen| seen.creators.values_mut().for_each(|person| person.insert(0, 'x')));
+    assert_detected("not on its branch", &|seen| seen.delivered.clear());
     assert_detected("unaudited push", &|seen| seen.audited.clear());
     assert_detected("audit row too many", &|seen| seen.accepted.extend(correct.accepted.clone()));
     for kind in ["pod/", "secret/", "the hold"] {

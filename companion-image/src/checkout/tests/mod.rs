@@ -1,5 +1,10 @@
 //! These tests run real git against a local bare repository, which stands in for the gateway.
 
+mod bundles;
+mod commits;
+mod joining;
+mod submodules;
+
 use std::process::Command;
 
 use hangar_domain::commit::CommitId;
@@ -57,59 +62,69 @@ impl Fixture {
         let assignment = serde_json::from_value(json!({
             "repository": {"name": "app", "url": "https://git.example.com/acme/app.git"}, "also_read": [],
             "session": hangar_domain::ids::SessionId::random(), "branch": "topic", "base_branch": "main",
+            "base_is_default": true, "secret_paths": [],
             "settings": {"env": {}, "dispatch_timeout_seconds": 1, "isolation_waived": false},
         }))?;
         let gateway = Url::from_file_path(self.root.path()).unwrap();
-        Checkout::create(&self.process_env("work"), &Route { gateway, token: "token".into() }, &assignment)
-            .await
+        let route = Route { gateway, token: "token".into() };
+        let mut checkout = Checkout::create(&self.process_env("work"), &route, &assignment).await?;
+        checkout.begin_turn().await;
+        Ok(checkout)
     }
 
-    async fn turn(&self, checkout: &Checkout, script: &str) -> Saved {
-        self.sh("work", script);
-        checkout.save(DispatchId::random()).await.unwrap()
+    /// Replaces the checkout and its home folder, as a new sandbox does.
+    async fn new_sandbox(&self) -> Checkout {
+        self.sh(".", "rm -rf work .gitconfig");
+        self.checkout().await.unwrap()
     }
+
+    async fn turn(&self, checkout: &mut Checkout, script: &str) -> Saved {
+        checkout.begin_turn().await;
+        self.sh("work", script);
+        let mut saved = Saved::default();
+        checkout.save(DispatchId::random(), true, &mut saved).await.unwrap();
+        saved
+    }
+
+    /// A colleague runs `script` on the forge's `topic`, and pushes the result.
+    fn colleague(&self, script: &str) {
+        let start =
+            "git fetch -q; git checkout -q --detach origin/topic || git checkout -q --detach origin/main";
+        self.sh("laptop", &format!("{start}; {script}; git add -A; git commit -qm theirs; git push -qf origin HEAD:refs/heads/topic"));
+    }
+
+    fn files_on(&self, branch: &str) -> String {
+        self.forge(&format!("git ls-tree -r --name-only {branch} | xargs"))
+    }
+}
+
+/// Each path that was left out, with the reason.
+fn omissions(saved: &Saved) -> Vec<String> {
+    saved.left_out.iter().map(|file| format!("{} {:?}", file.path.display(), file.why)).collect()
 }
 
 #[tokio::test]
 async fn leftovers_are_committed_and_pushed_and_nothing_new_pushes_nothing() {
     let fixture = Fixture::new(SEED);
     let mut checkout = fixture.checkout().await.unwrap();
-    assert_eq!(fixture.turn(&checkout, "true").await.commit, None);
+    fixture.turn(&mut checkout, "true").await;
     assert_eq!(fixture.forge("git branch --format='%(refname:short)'"), "main");
 
     checkout.set_author(Some(&"member1@example.com".parse().unwrap())).await.unwrap();
     let obstacles = "echo 'exit 1' >.git/hooks/pre-commit; chmod +x .git/hooks/pre-commit";
-    let saved = fixture.turn(&checkout, &format!("echo hi >new; {obstacles}")).await;
-    assert_eq!(saved.commit.unwrap(), fixture.forge("git rev-parse topic"));
+    fixture.turn(&mut checkout, &format!("echo hi >new; {obstacles}")).await;
+    assert_eq!(checkout.forge_tip().await.unwrap(), fixture.forge("git rev-parse topic"));
     assert_eq!(fixture.forge("git show topic:new; git log -1 --format=%ae topic"), "hi\nmember1@example.com");
-    assert!(fixture.turn(&checkout, "true").await.notes.is_empty());
+    assert!(fixture.turn(&mut checkout, "true").await.notes.is_empty());
 }
 
 #[tokio::test]
 async fn work_on_a_side_branch_joins_the_sessions_branch() {
     let fixture = Fixture::new(SEED);
-    let checkout = fixture.checkout().await.unwrap();
-    fixture.turn(&checkout, "git checkout -qb mine; echo hi >new").await;
+    let mut checkout = fixture.checkout().await.unwrap();
+    fixture.turn(&mut checkout, "git checkout -qb mine; echo hi >new").await;
     assert_eq!(fixture.forge("git show topic:new"), "hi");
     assert_eq!(fixture.sh("work", "git branch --show-current"), "topic");
-}
-
-#[tokio::test]
-async fn a_colleagues_commit_is_never_overwritten_and_the_turns_work_still_leaves_the_pod() {
-    let fixture = Fixture::new(SEED);
-    let checkout = fixture.checkout().await.unwrap();
-    let theirs = fixture.sh(
-        "laptop",
-        "git commit -q --allow-empty -m theirs; git push -q origin HEAD:topic; git rev-parse HEAD",
-    );
-    let saved = fixture.turn(&checkout, "echo hi >new").await;
-    assert_eq!(fixture.forge("git rev-parse topic"), theirs);
-    let rescue_branch = saved.notes[0].rsplit(' ').next().unwrap();
-    assert!(
-        rescue_branch.starts_with("hangar/saved/") && saved.notes[2].contains("could not push topic"),
-        "{saved:?}"
-    );
-    assert_eq!(fixture.forge(&format!("git show {rescue_branch}:new")), "hi");
 }
 
 #[tokio::test]
@@ -125,10 +140,14 @@ async fn neither_a_tag_nor_a_posing_branch_is_taken_for_the_sessions_branch() {
 #[tokio::test]
 async fn an_empty_repository_works_and_a_missing_base_is_named() {
     let empty = Fixture::new("true");
-    let checkout = empty.checkout().await.unwrap();
-    assert_eq!(empty.turn(&checkout, "true").await.commit, None);
-    empty.turn(&checkout, "echo hi >new").await;
+    let mut checkout = empty.checkout().await.unwrap();
+    assert!(empty.turn(&mut checkout, "true").await.notes.is_empty());
+    empty.turn(&mut checkout, "echo hi >new").await;
     assert_eq!(empty.forge("git show topic:new"), "hi");
+    empty.forge("git branch -m topic first");
+    let mut second = empty.new_sandbox().await;
+    empty.turn(&mut second, "touch other").await;
+    assert_eq!(empty.files_on("topic"), "other");
 
     let other = Fixture::new(&SEED.replace("HEAD:main", "HEAD:trunk"));
     assert!(other.checkout().await.err().unwrap().to_string().contains("has no branch main"));
@@ -139,7 +158,8 @@ async fn a_colleagues_push_is_taken_in_or_reported_as_diverged() {
     let fixture = Fixture::new(SEED);
     let mut checkout = fixture.checkout().await.unwrap();
     assert_eq!(checkout.catch_up(None).await.unwrap(), None);
-    let ours = fixture.turn(&checkout, "echo 1 >ours").await.commit.unwrap().parse().unwrap();
+    fixture.turn(&mut checkout, "echo 1 >ours").await;
+    let ours = checkout.forge_tip().await.unwrap().parse().unwrap();
     assert_eq!(checkout.catch_up(Some(&ours)).await.unwrap(), None);
 
     let push = |file: &str| {
@@ -172,10 +192,12 @@ async fn what_a_colleague_removed_from_the_forge_is_not_pushed_again() {
     {
         let fixture = Fixture::new(SEED);
         let mut checkout = fixture.checkout().await.unwrap();
-        let ours: CommitId = fixture.turn(&checkout, "echo 1 >secret").await.commit.unwrap().parse().unwrap();
+        fixture.turn(&mut checkout, "echo 1 >secret").await;
+        let ours: CommitId = checkout.forge_tip().await.unwrap().parse().unwrap();
         fixture.forge(removal);
         assert_eq!(checkout.catch_up(Some(&ours)).await.unwrap().unwrap().news().reason, reason);
-        assert!(fixture.turn(&checkout, "true").await.notes.is_empty());
+        let saved = fixture.turn(&mut checkout, "true").await;
+        assert!(saved.off_branch.is_none() && !saved.notes.contains(&"pushed topic".into()), "{saved:?}");
         assert_eq!(fixture.forge(&format!("git branch --contains {ours}")), "");
     }
 }
@@ -183,30 +205,25 @@ async fn what_a_colleague_removed_from_the_forge_is_not_pushed_again() {
 #[tokio::test]
 async fn a_nested_repository_is_named_as_unsaved_and_holds_nothing_else_back() {
     let fixture = Fixture::new(SEED);
-    let checkout = fixture.checkout().await.unwrap();
+    let mut checkout = fixture.checkout().await.unwrap();
     let nest = "git init -q empty; git init -q deep/nested; git -C deep/nested commit -qm x --allow-empty";
-    let saved = fixture.turn(&checkout, &format!("{nest}; touch deep/new git~1")).await;
+    let saved = fixture.turn(&mut checkout, &format!("{nest}; touch deep/new git~1")).await;
     assert_eq!(fixture.forge("git ls-tree -r --name-only topic"), "deep/new");
-    assert!(
-        saved.notes[1].starts_with("NOT saved")
-            && saved.notes[1].contains("deep/nested/")
-            && saved.notes[1].contains("git~1"),
-        "{saved:?}"
-    );
+    assert_eq!(omissions(&saved), ["deep/nested NestedRepository", "empty NestedRepository", "git~1 Unfit"]);
 }
 
 #[tokio::test]
 async fn conflict_markers_go_to_a_branch_of_their_own() {
     for (operation, then) in [("merge", "true"), ("merge", "git add --all"), ("rebase", "true")] {
         let fixture = Fixture::new(SEED);
-        let checkout = fixture.checkout().await.unwrap();
+        let mut checkout = fixture.checkout().await.unwrap();
         fixture.sh("laptop", "echo theirs >file; git add .; git commit -qm x; git push -q origin HEAD:topic");
         let conflict = format!(
             "echo ours >file; git add .; git commit -qm y; git fetch -q; ! git {operation} origin/topic; {then}"
         );
-        let saved = fixture.turn(&checkout, &conflict).await;
+        let saved = fixture.turn(&mut checkout, &conflict).await;
         assert_eq!(fixture.forge("git show topic:file"), "theirs");
-        assert!(saved.notes.contains(&"a merge or rebase is unfinished".into()), "{saved:?}");
+        assert!(saved.off_branch.unwrap().why.starts_with("a merge or rebase is unfinished"));
         assert_eq!(fixture.forge("git grep -l '^<<<' $(git branch --list 'hangar/saved/*') | wc -l"), "1");
         assert_eq!(fixture.sh("work", "git diff --name-only HEAD"), "file");
     }
@@ -228,33 +245,10 @@ async fn changes_are_counted_from_the_base_and_shown_from_the_turns_start() {
         let files =
             json!([{"path": "binary", "added": 0, "removed": 0}, {"path": "ä b", "added": 2, "removed": 0}]);
         assert_eq!(
-            json!(checkout.changes().await.unwrap()),
+            json!(checkout.changes_of("topic").await.unwrap()),
             json!({"files": files, "total_files": 2, "added": 2, "removed": 0})
         );
     }
-}
-
-#[tokio::test]
-async fn a_bundle_brings_unpushed_work_to_the_next_checkout_unless_the_forge_has_it() {
-    let fixture = Fixture::new(SEED);
-    let (checkout, dispatch) = (fixture.checkout().await.unwrap(), DispatchId::random());
-    assert_eq!(checkout.bundle(dispatch, 0).await.unwrap(), None);
-    fixture.sh("work", "git switch -qc aside; touch aside; git add .; git commit -qm aside; git switch -q topic; touch loose");
-    assert!(checkout.bundle(dispatch, 10).await.unwrap_err().to_string().contains("limit"));
-    let bundle = checkout.bundle(dispatch, 10_000).await.unwrap().unwrap();
-
-    let resume = async || {
-        fixture.sh(".", "rm -rf work .gitconfig");
-        let next = fixture.checkout().await.unwrap();
-        next.unbundle(&bundle).await.unwrap();
-        next
-    };
-    let next = resume().await;
-    assert_eq!(fixture.sh("work", "ls; git branch --show-current"), "loose\ntopic");
-    fixture.turn(&next, "touch later").await;
-    assert_eq!(fixture.forge("git ls-tree --name-only $(git branch --list 'hangar/saved/*')"), "aside");
-    resume().await;
-    assert_eq!(fixture.sh("work", "ls; git branch --list 'unsaved-*'"), "later\nloose");
 }
 
 #[tokio::test]
@@ -270,9 +264,9 @@ async fn a_jobs_work_is_the_agents_changes_and_not_those_of_setup_or_the_check()
     fixture.sh("work", "echo formatted >kept; touch coverage");
     checkout.restore_tree(&files).await.unwrap();
     assert_eq!(fixture.sh("work", "cat kept lock; ls"), "setup\nbuilt\ngone\nkept\nlock");
-    assert_eq!(checkout.describe_omitted().await, None);
+    assert_eq!(checkout.left_out_of_tree().await.unwrap(), []);
     fixture.sh("work", "git init -q nested; touch nested/file");
-    assert!(checkout.describe_omitted().await.unwrap().ends_with(": nested/"));
+    assert_eq!(checkout.left_out_of_tree().await.unwrap(), [left_out::Why::NestedRepository.of("nested")]);
     let tree = checkout.tree_with_changes(&before, &files).await.unwrap().unwrap();
     assert_eq!(
         fixture.sh("work", &format!("git diff --no-renames --name-status origin/main {tree}")),

@@ -1,0 +1,68 @@
+//! Recognizes folders that plainly hold dependencies, caches or build output.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+const ALWAYS_GENERATED: [&str; 14] = [
+    "node_modules",
+    "bower_components",
+    "__pycache__",
+    ".pytest_cache",
+    ".mypy_cache",
+    ".ruff_cache",
+    ".tox",
+    ".gradle",
+    ".next",
+    ".nuxt",
+    ".parcel-cache",
+    ".turbo",
+    ".terraform",
+    ".pnpm-store",
+];
+/// Cargo and other tools mark their caches with the first file, and Python marks a virtual environment with the second.
+const MARKERS: [&str; 2] = ["CACHEDIR.TAG", "pyvenv.cfg"];
+/// People also keep source code in folders with these names, so one counts only if it has very many new files.
+const OFTEN_GENERATED: [&str; 8] = ["build", "dist", "out", "target", "obj", "vendor", "coverage", ".cache"];
+const VERY_MANY_FILES: usize = 1000;
+
+/// Returns the generated folders among those that hold the `untracked` files. None of them is inside another.
+pub fn folders(untracked: &[&Path]) -> Vec<PathBuf> {
+    let is_named = |path: &Path, names: &[&str]| {
+        path.file_name().is_some_and(|name| names.iter().any(|known| name == *known))
+    };
+    let mut weights = BTreeMap::<&Path, usize>::new();
+    for file in untracked {
+        for (depth, folder) in
+            file.ancestors().skip(1).enumerate().filter(|(_, folder)| folder.file_name().is_some())
+        {
+            if is_named(folder, &ALWAYS_GENERATED) || (depth == 0 && is_named(file, &MARKERS)) {
+                weights.insert(folder, VERY_MANY_FILES);
+            } else if is_named(folder, &OFTEN_GENERATED) {
+                *weights.entry(folder).or_default() += 1;
+            }
+        }
+    }
+    weights.retain(|_, weight| *weight >= VERY_MANY_FILES);
+    let is_outermost = |folder: &&&Path| !folder.ancestors().skip(1).any(|above| weights.contains_key(above));
+    weights.keys().filter(is_outermost).map(PathBuf::from).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_folder_that_is_plainly_generated_counts() {
+        let many = (0..1000).map(|number| format!("web/dist/{number}.js"));
+        let few = [
+            "a/node_modules/x/node_modules/y.js",
+            "env/pyvenv.cfg",
+            "build/make.sh",
+            "node_modules",
+            "CACHEDIR.TAG",
+        ];
+        let files: Vec<String> = many.chain(few.map(Into::into)).collect();
+        let found = folders(&Vec::from_iter(files.iter().map(Path::new)));
+        assert_eq!(found, ["a/node_modules", "env", "web/dist"].map(PathBuf::from));
+    }
+}

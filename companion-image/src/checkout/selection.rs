@@ -1,0 +1,179 @@
+//! Decides which uncommitted changes Hangar commits for the agent, and stages them.
+
+use std::collections::HashSet;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use super::git::Git;
+use super::left_out::{LeftOut, Why};
+use super::status::{Change, State, nul_terminated, to_path};
+use super::submodules::Verdict;
+use super::{Checkout, build_output};
+use crate::process::open_regular_file;
+
+/// GitHub refuses a larger file.
+const MAX_NEW_FILE_BYTES: u64 = 100 * 1024 * 1024;
+/// Up to this much is staged without measuring the disk, which can be slow.
+pub const SMALL_BYTES: u64 = 8 * 1024 * 1024;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    /// A session's commit.
+    Commit,
+    /// A checkpoint, which has room for this many bytes of files.
+    Checkpoint(u64),
+    /// A job's tree. It includes the baseline, which the job subtracts itself, and files with secrets, since the work is
+    /// delivered whole or not at all.
+    Job,
+}
+
+#[derive(Default)]
+pub struct Selection {
+    pub added: Vec<PathBuf>,
+    pub removed: Vec<PathBuf>,
+    /// The total size of the files in `added`.
+    pub bytes: u64,
+    pub left_out: Vec<LeftOut>,
+    /// The submodules whose checkouts lag behind the commits that the index names.
+    pub stale_submodules: Vec<PathBuf>,
+}
+
+impl Selection {
+    pub fn files_with_secrets(&self) -> impl Iterator<Item = &Path> {
+        self.left_out.iter().filter(|file| file.why == Why::Secret).map(|file| &*file.path)
+    }
+
+    /// Applies the selection to the index that `git` uses.
+    pub async fn stage(&mut self, git: &Git) -> anyhow::Result<()> {
+        let unwanted =
+            nul_terminated(self.removed.iter().map(|path| &**path).chain(self.files_with_secrets()));
+        if !unwanted.is_empty() {
+            git.pipe(&["update-index", "--force-remove", "-z", "--stdin"], &unwanted).await?;
+        }
+        if self.added.is_empty() {
+            return Ok(());
+        }
+        add_to_index(git, &self.added).await?;
+        // Git passes over a name that it refuses, such as `git~1`, without failing.
+        let untracked = git.pipe(&["ls-files", "-z", "--others", "--exclude-standard"], &[]).await?;
+        let untracked: HashSet<_> = untracked.split(|byte| *byte == 0).map(to_path).collect();
+        self.left_out.extend(
+            self.added.iter().filter(|path| untracked.contains(*path)).map(|path| Why::Unfit.of(path)),
+        );
+        Ok(())
+    }
+}
+
+pub async fn add_to_index(git: &Git, paths: impl IntoIterator<Item: AsRef<Path>>) -> anyhow::Result<()> {
+    let arguments = ["update-index", "--add", "--remove", "--replace", "-z", "--stdin"];
+    git.pipe(&arguments, &nul_terminated(paths)).await.map(drop)
+}
+
+impl Checkout {
+    pub(super) async fn select(&self, purpose: Purpose) -> anyhow::Result<Selection> {
+        // The agent may be running git during a checkpoint, and must not find the index locked.
+        let is_background = matches!(purpose, Purpose::Checkpoint(_));
+        let mut changes =
+            self.git.with(is_background.then_some(("GIT_OPTIONAL_LOCKS", "0"))).status().await?;
+        changes.retain(|change| purpose == Purpose::Job || !self.is_in_baseline(change));
+        let mut selection = Selection { left_out: self.files_in_empty_submodules(), ..Selection::default() };
+        for folder in self.generated_folders(&changes).await? {
+            changes.retain(|change| change.state != State::Untracked || !change.path.starts_with(&folder));
+            selection.left_out.push(Why::BuildOutput.of(folder));
+        }
+        let unchanged = self.with_indexed_bytes(&changes).await;
+        let mut files = Vec::new();
+        for change in changes.into_iter().filter(|change| !unchanged.contains(&change.path)) {
+            match change.state {
+                State::Deleted => selection.removed.push(change.path),
+                State::NestedRepository if self.was_submodule(&change.path) => {}
+                State::NestedRepository => selection.left_out.push(Why::NestedRepository.of(change.path)),
+                State::Submodule { has_moved, has_changes } => {
+                    let verdict = if has_moved { Some(self.judge_move(&change.path).await) } else { None };
+                    if has_changes || verdict == Some(Verdict::Unpublished) {
+                        selection.left_out.push(Why::Submodule.of(&change.path));
+                    }
+                    match verdict {
+                        Some(Verdict::Stale) => selection.stale_submodules.push(change.path),
+                        Some(Verdict::Chosen) => selection.added.push(change.path),
+                        Some(Verdict::Unpublished) | None => {}
+                    }
+                }
+                _ => files.push(change),
+            }
+        }
+        self.select_files(files, purpose, &mut selection).await;
+        Ok(selection)
+    }
+
+    /// Adds the files that fit to the selection, the smallest first.
+    async fn select_files(&self, files: Vec<Change>, purpose: Purpose, selection: &mut Selection) {
+        let size = |change: &Change| {
+            self.folder().join(&change.path).symlink_metadata().map_or(0, |found| found.len())
+        };
+        let mut files: Vec<_> = files.into_iter().map(|change| (size(&change), change)).collect();
+        files.sort_by_key(|(size, _)| *size);
+        let room = match purpose {
+            _ if files.iter().map(|(size, _)| size).sum::<u64>() <= SMALL_BYTES => SMALL_BYTES,
+            // Half of the free space is left for packing the objects, and for the agent.
+            Purpose::Commit | Purpose::Job => SMALL_BYTES.max(self.free_bytes().await / 2),
+            Purpose::Checkpoint(max_bytes) => max_bytes.min(SMALL_BYTES.max(self.free_bytes().await / 2)),
+        };
+        let new = files.iter().filter(|(_, change)| matches!(change.state, State::Untracked | State::Added));
+        let new = new.filter(|_| purpose != Purpose::Job).map(|(_, change)| &*change.path);
+        let with_secrets = self.with_new_secrets(new.collect()).await;
+        for (size, Change { path, state, .. }) in files {
+            let file = self.folder().join(&path);
+            let why = if with_secrets.contains(&path) {
+                Why::Secret
+            } else if !file.is_symlink() && !file.is_dir() && open_regular_file(&file).is_err() {
+                Why::Unfit
+            } else if state == State::Untracked && size > MAX_NEW_FILE_BYTES && !self.is_in_lfs(&path).await {
+                Why::TooLarge
+            } else if selection.bytes + size > room && state != State::Added {
+                Why::NoRoom
+            } else {
+                selection.bytes += size;
+                selection.added.push(path);
+                continue;
+            };
+            selection.left_out.push(why.of(path));
+        }
+    }
+
+    /// The generated folders among the untracked files. One in which the repository tracks files does not count.
+    async fn generated_folders(&self, changes: &[Change]) -> anyhow::Result<Vec<PathBuf>> {
+        let untracked = changes.iter().filter(|change| change.state == State::Untracked);
+        let mut folders = build_output::folders(&Vec::from_iter(untracked.map(|change| &*change.path)));
+        if !folders.is_empty() {
+            for tracked in
+                self.git.pipe(&["ls-files", "-z"], &[]).await?.split(|byte| *byte == 0).map(to_path)
+            {
+                folders.retain(|folder| !tracked.starts_with(folder));
+            }
+        }
+        Ok(folders)
+    }
+
+    /// Finds the files that git calls modified although they have exactly the bytes that are in the index. That happens
+    /// if a file was committed before `.gitattributes` asked for other line endings, or for Git LFS.
+    async fn with_indexed_bytes(&self, changes: &[Change]) -> HashSet<PathBuf> {
+        let is_candidate = |change: &&Change| {
+            let name = change.path.as_os_str().as_bytes();
+            let is_plain = !name.contains(&b'\n') && !name.starts_with(b"\"");
+            change.state == State::Modified && is_plain && !self.folder().join(&change.path).is_symlink()
+        };
+        let candidates: Vec<_> = changes.iter().filter(is_candidate).collect();
+        if candidates.is_empty() {
+            return HashSet::new();
+        }
+        let names: Vec<_> = candidates.iter().map(|change| change.path.as_os_str().as_bytes()).collect();
+        let ids = self.git.pipe(&["hash-object", "--no-filters", "--stdin-paths"], &names.join(&b'\n')).await;
+        let ids = ids.unwrap_or_default();
+        let pairs = candidates.into_iter().zip(ids.split(|byte| *byte == b'\n'));
+        pairs
+            .filter(|(change, id)| change.indexed.as_bytes() == *id)
+            .map(|(change, _)| change.path.clone())
+            .collect()
+    }
+}

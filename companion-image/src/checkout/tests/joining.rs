@@ -1,0 +1,141 @@
+//! Tests how a turn's commits get onto a branch that has changed.
+
+use super::*;
+
+#[tokio::test]
+async fn a_colleagues_commit_is_merged_and_a_conflict_is_reported_until_it_is_resolved() {
+    let fixture = Fixture::new(SEED);
+    let mut checkout = fixture.checkout().await.unwrap();
+    fixture.colleague("echo theirs >theirs");
+    assert!(fixture.turn(&mut checkout, "echo ours >ours").await.off_branch.is_none());
+    assert_eq!(fixture.files_on("topic"), "ours theirs");
+
+    fixture.colleague("echo theirs >ours");
+    for script in ["echo again >ours", "true"] {
+        let OffBranch { why, saved_as } = fixture.turn(&mut checkout, script).await.off_branch.unwrap();
+        assert!(why.contains("conflict with these in ours"), "{why}");
+        assert_eq!(
+            fixture.forge(&format!("git show {}:ours topic:ours", saved_as.unwrap())),
+            "again\ntheirs"
+        );
+        assert_eq!(fixture.sh("work", "cat ours; git status --short"), "again");
+    }
+    assert_eq!(checkout.unpushed_changes().await.unwrap().files[0].path, "ours");
+    let resolve = "! git merge origin/topic; echo both >ours; git commit -qam resolved";
+    assert!(fixture.turn(&mut checkout, resolve).await.off_branch.is_none());
+    assert_eq!(fixture.forge("git show topic:ours"), "both");
+}
+
+#[tokio::test]
+async fn only_new_commits_go_onto_a_branch_that_a_colleague_rewrote() {
+    for rewrite in [
+        "git update-ref refs/heads/topic topic~",
+        "git update-ref refs/heads/topic $(git commit-tree -p main -m x topic~^{tree})",
+    ] {
+        let fixture = Fixture::new(SEED);
+        let mut checkout = fixture.checkout().await.unwrap();
+        fixture.turn(&mut checkout, "touch kept").await;
+        fixture.turn(&mut checkout, "touch removed").await;
+        fixture.forge(rewrite);
+        assert!(fixture.turn(&mut checkout, "touch new").await.off_branch.is_none());
+        assert_eq!(fixture.files_on("topic"), "kept new");
+    }
+}
+
+#[tokio::test]
+async fn the_agents_rewrite_is_pushed_unless_someone_else_has_pushed_too() {
+    let fixture = Fixture::new(SEED);
+    let mut checkout = fixture.checkout().await.unwrap();
+    let amend = "touch a; git add .; git commit -qm a; git push -q; git mv a b; git commit -q --amend -m b";
+    fixture.turn(&mut checkout, amend).await;
+    fixture.turn(&mut checkout, "touch undone").await;
+    assert!(fixture.turn(&mut checkout, "git reset -q --hard HEAD~").await.off_branch.is_none());
+    assert_eq!(fixture.files_on("topic"), "b");
+
+    fixture.colleague("touch theirs");
+    let saved = fixture.turn(&mut checkout, "git mv b c; git commit -q --amend -m c").await;
+    assert!(saved.off_branch.unwrap().why.contains("rewrote"));
+    assert_eq!(fixture.files_on("topic"), "b theirs");
+}
+
+#[tokio::test]
+async fn a_push_from_another_local_branch_is_not_undone() {
+    let fixture = Fixture::new(SEED);
+    let mut checkout = fixture.checkout().await.unwrap();
+    fixture.turn(&mut checkout, "touch a").await;
+    let script = "git switch -qc mine; touch b; git add .; git commit -qm b; git push -q origin mine:topic";
+    assert!(fixture.turn(&mut checkout, script).await.off_branch.is_none());
+    assert_eq!(fixture.files_on("topic"), "a b");
+}
+
+#[tokio::test]
+async fn a_protected_branch_gets_the_work_once_it_accepts_it() {
+    let fixture = Fixture::new(SEED);
+    let mut checkout = fixture.checkout().await.unwrap();
+    fixture.forge("echo '[ $1 != refs/heads/topic ]' >hooks/update; chmod +x hooks/update");
+    assert!(fixture.turn(&mut checkout, "touch new").await.off_branch.unwrap().why.contains("hook declined"));
+    fixture.forge("rm hooks/update");
+    assert!(fixture.turn(&mut checkout, "true").await.off_branch.is_none());
+    assert_eq!(fixture.files_on("topic"), "new");
+}
+
+#[tokio::test]
+async fn work_on_an_unrelated_branch_is_not_on_the_branch_but_a_backup_is_no_failure() {
+    let aside = "git switch -qc aside origin/main; touch aside; git add .; git commit -qm aside";
+    for (then, is_off_branch) in
+        [("true", true), ("git switch -q topic", true), ("git switch -q topic; touch b", false)]
+    {
+        let fixture = Fixture::new(SEED);
+        let mut checkout = fixture.checkout().await.unwrap();
+        fixture.turn(&mut checkout, "touch a").await;
+        let saved = fixture.turn(&mut checkout, &format!("{aside}; {then}")).await;
+        assert_eq!(
+            (saved.off_branch.is_some(), saved.other_commits.is_empty()),
+            (is_off_branch, is_off_branch),
+            "{then}"
+        );
+        assert_eq!(fixture.files_on("$(git branch --list 'hangar/saved/*')"), "aside");
+    }
+}
+
+#[tokio::test]
+async fn the_agents_commits_count_wherever_it_pushed_them_and_those_that_it_only_looked_at_do_not() {
+    let fixture = Fixture::new(&format!(
+        "{SEED}; touch foreign; git add .; git commit -qm x; git push -q origin HEAD:refs/pull/1/head"
+    ));
+    let mut checkout = fixture.checkout().await.unwrap();
+    let saved =
+        fixture.turn(&mut checkout, "git fetch -q origin pull/1/head:review; git switch -q review").await;
+    assert!(saved.off_branch.is_none() && saved.other_commits.is_empty(), "{saved:?}");
+    assert_eq!(fixture.forge("git branch --format='%(refname:short)'"), "main");
+
+    let on = |name: &str, start: &str| {
+        format!(
+            "git switch -qc {name} {start}; touch {name}; git add .; git commit -qm {name}; git push -q origin {name}"
+        )
+    };
+    fixture.turn(&mut checkout, &on("fix", "topic")).await;
+    assert_eq!(fixture.files_on("topic"), "fix");
+    assert_eq!(
+        fixture.turn(&mut checkout, &on("apart", "origin/main")).await.off_branch.unwrap().saved_as.unwrap(),
+        "apart"
+    );
+    let mut retried = Saved::default();
+    checkout.save(DispatchId::random(), true, &mut retried).await.unwrap();
+    assert!(retried.off_branch.is_some());
+}
+
+#[tokio::test]
+async fn a_commit_that_the_agent_pushed_and_a_colleague_removed_stays_removed() {
+    let fixture = Fixture::new(SEED);
+    let mut checkout = fixture.checkout().await.unwrap();
+    fixture.turn(&mut checkout, "touch kept").await;
+    let removal = "git -C ../git/app.git update-ref refs/heads/topic topic~";
+    fixture
+        .turn(
+            &mut checkout,
+            &format!("touch removed; git add .; git commit -qm x; git push -q; {removal}; touch new"),
+        )
+        .await;
+    assert_eq!(fixture.files_on("topic"), "kept new");
+}
