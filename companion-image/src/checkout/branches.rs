@@ -68,8 +68,8 @@ impl Checkout {
         })
     }
 
-    /// Agents often create a branch of their own. If it continues the session's branch, moves that branch to its tip and
-    /// checks it out.
+    /// Agents often create a branch of their own. If it continues the session's branch, moves that branch to its tip
+    /// and checks it out.
     pub(super) async fn return_to_branch(&self) -> anyhow::Result<()> {
         if let Some(head) = self.head().await
             && self.local_tip().await.as_ref() != Some(&head)

@@ -1,6 +1,7 @@
 //! Packs a checkout's unpushed work as a git bundle, and restores it in the next sandbox.
 //!
-//! A bundle is also made while the agent works. So that writes no ref, no object and no index in the agent's repository.
+//! A bundle is also made while the agent works. So that writes no ref, no object and no index in the agent's
+//! repository.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -61,7 +62,7 @@ impl Checkout {
         }
         // Anyone may delete a side branch, so the bundle relies on one only if it would not fit otherwise.
         let mut bundle = self.bundle(&git, &refs, false, max_bytes).await?;
-        if bundle.is_none() {
+        if bundle.is_none() && !git.run(&["for-each-ref", "--count=1", SAVED_REFS]).await?.is_empty() {
             bundle = self.bundle(&git, &refs, true, max_bytes).await?;
         }
         if bundle.is_none() && refs.remove(FILES).is_some() {
@@ -106,8 +107,8 @@ impl Checkout {
             if !self.is_mid_merge().await? && self.continues_branch(&head).await? {
                 *tip = Some(head);
             } else {
-                // These files belong to another commit, and may have conflict markers. They come back as a local branch,
-                // so that the next save does not commit them to the session's.
+                // These files belong to another commit, and may have conflict markers. They come back as a local
+                // branch, so that the next save does not commit them to the session's.
                 let snapshot = commit_on(parent).await?;
                 if snapshot.is_some() || (self.is_agents(&head).await? && self.is_off_branches(&head).await?)
                 {
@@ -141,6 +142,9 @@ impl Checkout {
             .map(|(id, _)| id);
         let range: String =
             refs.values().map(String::as_str).chain(excluded).flat_map(|line| [line, "\n"]).collect();
+        if largest_object_bytes(git, &range).await? > max_bytes {
+            return Ok(None);
+        }
         let commits =
             String::from_utf8(git.pipe(&["rev-list", "--boundary", "--stdin"], range.as_bytes()).await?)?;
         let is_sha256 = refs.values().any(|commit| commit.len() == 64);
@@ -173,8 +177,8 @@ impl Checkout {
         self.git_dir_has(INCOMING)
     }
 
-    /// Restores the work in a bundle, except what has reached the forge since, and describes each part that it restored.
-    /// On failure, the bundle stays in the git directory.
+    /// Restores the work in a bundle, except what has reached the forge since, and describes each part that it
+    /// restored. On failure, the bundle stays in the git directory.
     pub async fn restore(&self, Work { bundle, position }: &Work) -> anyhow::Result<Vec<String>> {
         let path = self.git_dir.join(INCOMING);
         std::fs::write(&path, bundle)?;
@@ -189,7 +193,8 @@ impl Checkout {
             if !has_commits && let Some(later) = self.later_push_by_a_sandbox(tip).await {
                 superseded.extend(self.changed_paths(&[tip, &later]).await?);
             } else if has_commits || files.is_some() {
-                // Uncommitted files must go onto the commit that they were edited from, or they would undo later changes.
+                // Uncommitted files must go onto the commit that they were edited from, or they would undo later
+                // changes.
                 self.restore_branch(tip, position.synced.as_deref()).await?;
             }
             restored.extend(has_commits.then(|| "the commits that are not on the forge's branch yet".into()));
@@ -237,8 +242,8 @@ impl Checkout {
         Ok(())
     }
 
-    /// Returns the forge's tip if a sandbox has pushed on top of `tip`. The agent can push after the last checkpoint, and
-    /// its commits then supersede the drafts in that checkpoint.
+    /// Returns the forge's tip if a sandbox has pushed on top of `tip`. The agent can push after the last checkpoint,
+    /// and its commits then supersede the drafts in that checkpoint.
     async fn later_push_by_a_sandbox(&self, tip: &str) -> Option<String> {
         let theirs = self.forge_tip().await?;
         let committers = self
@@ -248,6 +253,14 @@ impl Checkout {
             .ok()?;
         committers.iter().any(|email| email == COMMITTER.1).then_some(theirs)
     }
+}
+
+/// The compressed size of the largest object in a range of commits. This is far quicker to find than a pack's size.
+async fn largest_object_bytes(git: &Git, range: &str) -> anyhow::Result<usize> {
+    let list = ["rev-list", "--objects", "--no-object-names", "--missing=allow-any", "--stdin"];
+    let objects = git.pipe(&list, range.as_bytes()).await?;
+    let sizes = git.pipe(&["cat-file", "--batch-check=%(objectsize:disk)"], &objects).await?;
+    Ok(String::from_utf8(sizes)?.lines().filter_map(|size| size.parse().ok()).max().unwrap_or_default())
 }
 
 fn too_large() -> String {

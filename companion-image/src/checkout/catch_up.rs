@@ -56,7 +56,8 @@ impl Checkout {
         Ok(on_forge)
     }
 
-    /// Fast-forwards a checkout that is behind although the branch has not moved, as after restoring an older checkpoint.
+    /// Fast-forwards a checkout that is behind although the branch has not moved, as after restoring an older
+    /// checkpoint.
     async fn follow_forge(&self) {
         if let (Some(ours), Some(theirs)) = tokio::join!(self.local_tip(), self.forge_tip())
             && ours != theirs

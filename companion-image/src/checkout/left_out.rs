@@ -58,7 +58,8 @@ impl Why {
     }
 }
 
-/// Names the paths and says what to do about them. `is_ephemeral` is true if the checkout will be lost with its sandbox.
+/// Names the paths and says what to do about them. `is_ephemeral` is true if the checkout will be lost with its
+/// sandbox.
 pub fn describe(left_out: &[LeftOut], is_ephemeral: bool) -> Option<String> {
     let mut groups = BTreeMap::<Why, Vec<&Path>>::new();
     for LeftOut { path, why } in left_out {

@@ -80,8 +80,8 @@ impl Checkout {
         self.upload_lfs_files(&pushed).await
     }
 
-    /// Commits what the agent left uncommitted. During a merge or a rebase it leaves the index and the branch alone, and
-    /// returns a commit of the files as they are, conflict markers included.
+    /// Commits what the agent left uncommitted. During a merge or a rebase it leaves the index and the branch alone,
+    /// and returns a commit of the files as they are, conflict markers included.
     async fn commit_leftovers(
         &self,
         dispatch: DispatchId,

@@ -22,8 +22,8 @@ pub enum Purpose {
     Commit,
     /// A checkpoint, which has room for this many bytes of files.
     Checkpoint(u64),
-    /// A job's tree. It includes the baseline, which the job subtracts itself, and files with secrets, since the work is
-    /// delivered whole or not at all.
+    /// A job's tree. It includes the baseline, which the job subtracts itself, and files with secrets, since the work
+    /// is delivered whole or not at all.
     Job,
 }
 

@@ -44,8 +44,8 @@ enum Step {
     Push,
     FastForward,
     Merge,
-    /// Someone rewrote the branch on the forge. Only our new commits go on top of it, so that nothing which they removed
-    /// comes back.
+    /// Someone rewrote the branch on the forge. Only our new commits go on top of it, so that nothing which they
+    /// removed comes back.
     Replay,
     /// The agent rewrote commits that had been pushed.
     ForcePush,

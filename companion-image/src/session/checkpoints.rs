@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::hash::{DefaultHasher, Hasher};
 use std::time::Duration;
 
+use anyhow::Context;
 use hangar_domain::ids::DispatchId;
 use hangar_domain::outcome::Cause;
 use hangar_domain::reason::Reason;
@@ -18,7 +19,8 @@ use crate::claude::Conversation;
 /// The pause between checkpoints while a turn runs. With the time that one takes, it bounds what a lost pod loses.
 const INTERVAL: Duration = Duration::from_secs(20);
 /// This leaves part of a pod's 60-second grace period for the upload and the report.
-const SNAPSHOT_TIMEOUT: Duration = Duration::from_secs(25);
+const LAST_SNAPSHOT_TIMEOUT: Duration = Duration::from_secs(25);
+const SNAPSHOT_TIMEOUT: Duration = Duration::from_secs(90);
 
 pub struct Checkpoints<'a> {
     host: &'a Host,
@@ -75,8 +77,8 @@ impl<'a> Checkpoints<'a> {
         tokio::join!(work, saving).0
     }
 
-    /// Saves a checkpoint, and tells the server if some work exists only on this disk. `unsaved` is the last turn, if the
-    /// checkout has work that the forge lacks. Returns a warning about whatever was left out.
+    /// Saves a checkpoint, and tells the server if some work exists only on this disk. `unsaved` is the last turn, if
+    /// the checkout has work that the forge lacks. Returns a warning about whatever was left out.
     pub async fn save(
         &self,
         checkout: &Checkout,
@@ -110,7 +112,7 @@ impl<'a> Checkpoints<'a> {
             return;
         }
         // An empty body tells the server to keep the last checkpoint.
-        let content = match timeout(SNAPSHOT_TIMEOUT, checkout.snapshot(MAX_PAYLOAD_BYTES)).await {
+        let content = match timeout(LAST_SNAPSHOT_TIMEOUT, checkout.snapshot(MAX_PAYLOAD_BYTES)).await {
             Ok(Ok(snapshot)) => {
                 Checkpoint { transcript: None, work: snapshot.work.map(|work| (dispatch, work)) }.encode()
             }
@@ -159,8 +161,9 @@ impl<'a> Checkpoints<'a> {
         let max_bytes = MAX_PAYLOAD_BYTES
             - checkpoint.transcript.as_ref().map_or(0, |transcript| transcript.gzipped.len());
         if let Some(dispatch) = unsaved {
-            match timeout(SNAPSHOT_TIMEOUT, checkout.snapshot(max_bytes)).await.map_err(Into::into).flatten()
-            {
+            let limit =
+                if self.host.stopping.is_cancelled() { LAST_SNAPSHOT_TIMEOUT } else { SNAPSHOT_TIMEOUT };
+            match timeout(limit, checkout.snapshot(max_bytes)).await.context("git took too long").flatten() {
                 Ok(snapshot) => {
                     (checkpoint.work, omitted.work) =
                         (snapshot.work.map(|work| (dispatch, work)), snapshot.warning)

@@ -118,8 +118,8 @@ impl SessionState<'_> {
         Finish { phase, cause, reply, commit, usage, changes, check, unpushed, notices: Vec::new() }
     }
 
-    /// Fails a job whose files are not the work that the agent meant to deliver. Otherwise returns `summary`, with a list
-    /// of whatever the tree lacks.
+    /// Fails a job whose files are not the work that the agent meant to deliver. Otherwise returns `summary`, with a
+    /// list of whatever the tree lacks.
     async fn vet(&self, tree: Option<&str>, summary: String) -> Result<String, Cause> {
         let undelivered =
             |why: String| Cause::new(Reason::NotOnBranch, format!("nothing was pushed, because {why}"));

@@ -178,8 +178,8 @@ impl<'a> SessionRunner<'a> {
         reported
     }
 
-    /// Repeats a call while the server answers that it has a bug, since another replica or a rollback may help. It gives
-    /// up after two minutes, unless ending the sandbox would lose work.
+    /// Repeats a call while the server answers that it has a bug, since another replica or a rollback may help. It
+    /// gives up after two minutes, unless ending the sandbox would lose work.
     async fn despite_bugs<T>(&self, call: impl AsyncFn() -> Result<T, Cause>) -> Result<T, Cause> {
         let retries =
             if self.state.checkpoints.holds_work() { AFTER_A_BUG.without_max_times() } else { AFTER_A_BUG };
