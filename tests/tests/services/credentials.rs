@@ -67,7 +67,7 @@ pub async fn connect_proxy(target: String, asked: Arc<Mutex<Vec<String>>>) -> St
 }
 
 #[tokio::test]
-async fn https_with_a_private_authority_directly_and_through_a_proxy() {
+async fn slow_https_with_a_private_authority_directly_and_through_a_proxy() {
     for forge in [Forge::HttpBackend, Forge::Gitea] {
         over_https(World::on(forge).await).await;
     }

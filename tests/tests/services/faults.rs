@@ -124,7 +124,7 @@ async fn push_with_fault(fault: Fault, step: &str) {
 }
 
 #[tokio::test]
-async fn killing_the_gateway_leaves_no_branch_unrecorded() {
+async fn slow_killing_the_gateway_leaves_no_branch_unrecorded() {
     futures::future::join_all(STEPS.map(|step| push_with_fault(Fault::KillGateway, step))).await;
 }
 
@@ -134,7 +134,7 @@ async fn a_client_disconnect_leaves_no_branch_unrecorded() {
 }
 
 #[tokio::test]
-async fn losing_the_database_leaves_no_branch_unrecorded() {
+async fn slow_losing_the_database_leaves_no_branch_unrecorded() {
     futures::future::join_all(STEPS.map(|step| push_with_fault(Fault::CutPostgres, step))).await;
 }
 
@@ -182,7 +182,7 @@ async fn outcomes(world: &World) -> String {
 }
 
 #[tokio::test]
-async fn a_push_that_the_forge_applies_before_failing_is_settled_as_accepted() {
+async fn slow_a_push_that_the_forge_applies_before_failing_is_settled_as_accepted() {
     let world = World::new().await;
     let agent = world.sandbox(MEMBER1, "topic").await.shell;
     let mut expected = Vec::new();
@@ -199,7 +199,7 @@ async fn a_push_that_the_forge_applies_before_failing_is_settled_as_accepted() {
 }
 
 #[tokio::test]
-async fn a_lost_push_is_not_credited_with_what_its_retry_did() {
+async fn slow_a_lost_push_is_not_credited_with_what_its_retry_did() {
     let mut world = World::new().await;
     world.gateway = world.another_gateway(&[("HANGAR_SETTLE_AFTER_SECONDS", "600".into())]).await;
     let agent = world.sandbox(MEMBER1, "topic").await.shell;

@@ -81,7 +81,7 @@ fn comments_text(github: &GitHub, number: u64) -> String {
 }
 
 #[tokio::test]
-async fn exactly_one_draft_is_opened_despite_rate_limits_and_a_lost_response() {
+async fn slow_exactly_one_draft_is_opened_despite_rate_limits_and_a_lost_response() {
     let (world, github, member) = on_github().await;
     let reset = (jiff::Timestamp::now().as_second() + 9).to_string();
     let spent = (

@@ -141,7 +141,7 @@ async fn attempt(fixture: &Fixture, row: &str) -> u16 {
 }
 
 #[tokio::test]
-async fn each_actor_gets_what_the_committed_grid_says_on_every_route() {
+async fn slow_each_actor_gets_what_the_committed_grid_says_on_every_route() {
     let world = World::new().await;
     world.restrict("app", &[ADMIN, MEMBER1, MEMBER2, GUEST], &[]).await;
     let mut rows: Vec<_> = hangar_server::route_list()

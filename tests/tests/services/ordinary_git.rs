@@ -64,7 +64,7 @@ async fn an_empty_repository_in_either_object_format() {
 }
 
 #[tokio::test]
-async fn thousands_of_refs() {
+async fn slow_thousands_of_refs() {
     for forge in FORGES {
         let world = World::on(forge).await;
         // The refs are written straight into the forge's repository, since Gitea would run a hook for each pushed ref.

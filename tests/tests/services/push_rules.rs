@@ -239,7 +239,7 @@ async fn an_agent_token_works_only_for_its_repositories_on_known_routes_while_it
 }
 
 #[tokio::test]
-async fn no_push_by_the_previous_holder_lands_after_a_branch_is_taken() {
+async fn slow_no_push_by_the_previous_holder_lands_after_a_branch_is_taken() {
     for (step, branch) in [("receiving", "topic"), ("checking", "topic"), ("receiving", "hangar/side")] {
         let world = World::new().await;
         let loser = world.sandbox(MEMBER1, "topic").await.shell;
@@ -275,7 +275,7 @@ async fn no_push_by_the_previous_holder_lands_after_a_branch_is_taken() {
 }
 
 #[tokio::test]
-async fn past_a_limit_git_prints_the_limit() {
+async fn slow_past_a_limit_git_prints_the_limit() {
     let world = World::new().await;
     let limits = [("HANGAR_MAX_PUSH_MIB", "4".into()), ("HANGAR_MAX_REQUESTS_PER_SANDBOX", "1".into())];
     let strict = world.another_gateway(&limits).await;
