@@ -7,6 +7,7 @@ pub mod browser;
 pub mod events;
 pub mod gitea;
 pub mod released;
+mod resources;
 pub mod scene;
 pub mod shell;
 pub mod web;
@@ -18,8 +19,10 @@ pub const ADMIN: &str = "admin@example.com";
 pub const MEMBER1: &str = "member1@example.com";
 pub const MEMBER2: &str = "member2@example.com";
 
-/// How long [`eventually`] waits before it fails the test.
-const PATIENCE: Duration = Duration::from_secs(120);
+/// How long [`eventually`] waits before it fails the test. Six tests share two cores, so any step can be slow.
+const PATIENCE: Duration = Duration::from_secs(240);
+const MIN_PAUSE: Duration = Duration::from_millis(100);
+const MAX_PAUSE: Duration = Duration::from_secs(2);
 
 /// Reads an environment variable that the test stack sets. Panics if it is missing, so that a test without its service
 /// fails instead of being skipped.
@@ -37,11 +40,13 @@ pub fn unique(stem: &str) -> String {
 pub async fn eventually<T>(probe: impl AsyncFn() -> Result<T, String>) -> T {
     let started = Instant::now();
     loop {
+        let probed = Instant::now();
         match probe().await {
             Ok(value) => return value,
             Err(seen) => assert!(started.elapsed() < PATIENCE, "gave up waiting: {seen}"),
         }
-        tokio::time::sleep(Duration::from_millis(200)).await;
+        // A probe that starts programs is costly, so it waits longer and leaves the processor to the stack.
+        tokio::time::sleep((probed.elapsed() * 3).clamp(MIN_PAUSE, MAX_PAUSE)).await;
     }
 }
 

@@ -6,7 +6,7 @@ use tokio::sync::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 use crate::browser::Browser;
 use crate::shell::Shell;
 use crate::web::{Caller, text};
-use crate::{MEMBER1, eventually, gitea, setting, unique};
+use crate::{MEMBER1, eventually, gitea, resources, setting, unique};
 
 /// Most tests hold this lock for reading. A test that needs the stack to itself holds it for writing.
 static STACK: RwLock<()> = RwLock::const_new(());
@@ -20,6 +20,7 @@ pub struct Scene {
     pub label: String,
     /// A shell that has kubectl, and whose git reaches Gitea directly instead of through the gateway.
     pub shell: Shell,
+    cluster: kube::Client,
     _shared: Option<RwLockReadGuard<'static, ()>>,
     _alone: Option<RwLockWriteGuard<'static, ()>>,
 }
@@ -29,6 +30,7 @@ impl Scene {
         Self {
             label: unique("scene"),
             shell: gitea::laptop(),
+            cluster: kube::Client::try_default().await.unwrap(),
             _shared: Some(STACK.read().await),
             _alone: None,
         }
@@ -40,6 +42,7 @@ impl Scene {
         Self {
             label: unique("scene"),
             shell: gitea::laptop(),
+            cluster: kube::Client::try_default().await.unwrap(),
             _shared: None,
             _alone: Some(STACK.write().await),
         }
@@ -143,7 +146,8 @@ impl Scene {
     /// Waits until a resource's status satisfies `wanted`, and returns that status.
     pub async fn until(&self, kind: &str, name: &str, wanted: impl Fn(&Value) -> bool) -> Value {
         eventually(async || {
-            let status = self.get(&format!("{kind} {name}")).await?["status"].take();
+            let found = resources::read(&self.cluster, &format!("{kind} {name}")).await?;
+            let status = found.ok_or_else(|| format!("{kind} {name} does not exist"))?["status"].take();
             if wanted(&status) { Ok(status) } else { Err(format!("{kind} {name} is {status}")) }
         })
         .await
@@ -193,9 +197,9 @@ impl Scene {
 
     /// Waits until a resource no longer exists. `what` is `KIND NAME`.
     pub async fn gone(&self, what: &str) {
-        eventually(async || match self.get(what).await {
-            Err(error) if error.contains("NotFound") => Ok(()),
-            _ => Err(format!("{what} is still there")),
+        eventually(async || match resources::read(&self.cluster, what).await? {
+            None => Ok(()),
+            Some(_) => Err(format!("{what} is still there")),
         })
         .await;
     }
@@ -203,10 +207,9 @@ impl Scene {
     /// Waits until the agent's command has created `/tmp/started`, and removes the file for the next use.
     pub async fn started(&self, session: &str) {
         let pod = self.phase("session", session, "Working").await["pod"].take();
-        eventually(async || {
-            self.shell.attempt(&format!("kubectl exec {} -- rm /tmp/started", text(&pod))).await
-        })
-        .await;
+        let remove = "timeout 20 sh -c 'until rm /tmp/started; do sleep 0.2; done'";
+        eventually(async || self.shell.attempt(&format!("kubectl exec {} -- {remove}", text(&pod))).await)
+            .await;
     }
 
     /// Lets a turn that waits in [`AWAIT_GO`] continue, as soon as its sandbox can reach the gateway.

@@ -45,6 +45,8 @@ impl Shell {
             .current_dir(self.folder())
             .env_clear();
         command.env("HOME", self.home.path()).env("GIT_TERMINAL_PROMPT", "0");
+        // With a cache in each new home folder, kubectl would download the API's description again for every test.
+        command.env("KUBECACHEDIR", format!("{}/kubectl-cache", crate::setting("STACK_STATE")));
         command.envs(["PATH", "KUBECONFIG"].map(|name| (name, crate::setting(name))));
         let output = command.kill_on_drop(true).output().await.unwrap();
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim().to_owned();

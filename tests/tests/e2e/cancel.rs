@@ -1,14 +1,15 @@
-//! Tests cancelling a turn, and a turn's deadline. The console's cancel button is tested in `rooms`.
+//! Tests cancelling a turn. The console's cancel button is tested in `rooms`.
 
 use hangar_tests::scene::{Scene, assert_remembered, caller};
 use hangar_tests::web::text;
-use hangar_tests::{MEMBER1, assert_contains, unique};
+use hangar_tests::{MEMBER1, unique};
 use serde_json::json;
 
 /// A command that leaves a detached process behind, signals that it has started, and then blocks.
-const HANG: &str = "setsid env -i sleep 777 & touch /tmp/started; sleep 100";
+pub const HANG: &str = "setsid env -i sleep 777 & touch /tmp/started; sleep 100";
 /// A command that counts the sandbox's `sleep` processes and zombies.
-const SLEEPERS_AND_ZOMBIES: &str = "grep -lE '^(Name:.sleep|State:.Z)' /proc/*/status 2>/dev/null | wc -l";
+pub const SLEEPERS_AND_ZOMBIES: &str =
+    "grep -lE '^(Name:.sleep|State:.Z)' /proc/*/status 2>/dev/null | wc -l";
 
 /// Cancels a dispatch, and waits until it is cancelled. `via` is `api`, `spec` (set `spec.cancel`) or `delete` (delete
 /// the resource).
@@ -44,17 +45,6 @@ async fn every_way_to_cancel_skips_a_queued_turn_and_saves_a_running_ones_work_a
         assert_eq!(scene.reply(&session, &look).await, "0\n0\ntail", "only setup's process is left");
         assert_remembered(&marker, &next).await;
     }
-}
-
-#[tokio::test]
-async fn a_deadline_ends_a_hung_agent_and_kills_its_processes() {
-    // This test runs alone: under other tests' load, just starting the CLI can use up the 20-second deadline.
-    let scene = Scene::alone().await;
-    let session = scene.session_in(json!({"dispatchTimeout": "20s"})).await;
-    let hung = scene.dispatch(&session, &format!("setsid sleep 777 & kill -STOP $PPID; {HANG}")).await;
-    assert_contains(scene.failure(&hung, "DeadlineExceeded").await, "dispatchTimeout of 20 seconds");
-    scene.room_is_told(&session, "dispatchTimeout").await;
-    assert_eq!(scene.reply(&session, SLEEPERS_AND_ZOMBIES).await, "0");
 }
 
 #[tokio::test]

@@ -29,6 +29,7 @@ async fn assert_recovers(
     scene.started(session).await;
     disrupt(&pod).await;
     assert_contains(scene.failure(&lost, reason).await, words);
+    assert_eq!(scene.ended(&lost).await["commit"].is_string(), expected == "once");
     scene.room_is_told(session, words).await;
     assert_eq!(
         scene.reply(session, &format!("cat kept ran # {after}")).await,
@@ -90,7 +91,7 @@ async fn a_quota_makes_a_session_wait_until_there_is_room() {
     // The quota covers the whole namespace, but no other test requests this much disk, so it blocks only this test.
     let quota = unique("quota");
     scene.shell.run(&format!("kubectl create quota {quota} --hard=requests.ephemeral-storage=1Gi")).await;
-    scene.until("quota", &quota, |status| status["hard"].is_object()).await;
+    scene.until("resourcequota", &quota, |status| status["hard"].is_object()).await;
     let session = scene.session_in(json!({"diskSize": "1100Mi"})).await;
     let waiting = scene.dispatch(&session, "echo room").await;
     assert_reported(&scene, &session, "QuotaExceeded", &quota).await;

@@ -7,7 +7,7 @@ use hangar_tests::{gitea, unique};
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use crate::second_install::Install;
+use super::second_install::Install;
 
 /// Puts the recorded repository on the forge, in place of any copy that an earlier run left there.
 async fn restore_repository(install: &Install, release: &Release, name: &str) {

@@ -5,7 +5,7 @@ use hangar_tests::web::text;
 use hangar_tests::{assert_contains, eventually, setting, unique};
 use serde_json::json;
 
-use crate::second_install::{Install, operations_page};
+use super::second_install::{Install, operations_page};
 
 #[tokio::test]
 async fn the_packaged_chart_with_tls_is_backed_up_uninstalled_and_restored() {
