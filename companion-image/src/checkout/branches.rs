@@ -7,19 +7,29 @@ const CREATING_ACTIONS: [&str; 6] =
     ["commit", "cherry-pick:", "revert:", "am:", "rebase (pick)", "rebase (continue)"];
 
 impl Checkout {
+    /// The tip of the session's branch, and the tips of the other local branches.
+    pub(super) async fn list_branches(&self) -> anyhow::Result<(Option<String>, Vec<String>)> {
+        let listed =
+            self.git.lines(&["for-each-ref", "--format=%(objectname) %(refname)", "refs/heads"]).await?;
+        let (mut own, mut others) = (None, Vec::new());
+        for (tip, name) in listed.iter().filter_map(|line| line.split_once(' ')) {
+            if name == self.branch.full_ref() {
+                own = Some(tip.to_owned());
+            } else {
+                others.push(tip.to_owned());
+            }
+        }
+        Ok((own, others))
+    }
+
     /// The tips of the session's branch, and of the other local branches that end in a commit of the agent's.
     pub(super) async fn local_tips(&self) -> anyhow::Result<Vec<String>> {
-        let (listed, own_name) = (
-            self.git.lines(&["for-each-ref", "--format=%(objectname) %(refname)", "refs/heads"]).await?,
-            self.branch.full_ref(),
-        );
-        let (mut tips, mut created) = (Vec::new(), None);
-        for (tip, name) in listed.iter().filter_map(|line| line.split_once(' ')) {
-            if name != own_name && created.is_none() {
-                created = Some(self.created_commits().await);
-            }
-            if name == own_name || self.is_among(tip, created.as_deref().unwrap_or_default()).await? {
-                tips.push(tip.to_owned());
+        let ((own, others), created) =
+            tokio::try_join!(self.list_branches(), async { Ok(self.created_commits().await) })?;
+        let mut tips = Vec::from_iter(own);
+        for tip in others {
+            if self.is_among(&tip, &created).await? {
+                tips.push(tip);
             }
         }
         Ok(tips)

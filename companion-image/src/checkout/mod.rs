@@ -172,15 +172,21 @@ impl Checkout {
         Ok(self)
     }
 
-    /// Notes the state of the checkout, so that a save can tell what the agent has changed since.
-    pub async fn begin_turn(&mut self) {
-        let (tip, tips, submodules) =
-            tokio::join!(self.local_tip(), self.local_tips(), self.list_submodules());
+    /// Notes the state of the checkout, so that a save can tell what the agent has changed since. Returns the tip of
+    /// the session's branch, or the empty tree if it has no commit.
+    pub async fn begin_turn(&mut self) -> Option<String> {
+        let (branches, submodules) = tokio::join!(self.list_branches(), self.list_submodules());
+        let (tip, mut tips) = branches.unwrap_or_default();
+        tips.extend(tip.clone());
         for (path, head) in &submodules {
             self.known_submodules.entry(path.clone()).or_insert_with(|| head.clone());
         }
         let started = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
-        self.turn = TurnStart { started, tip, tips: tips.unwrap_or_default(), submodules };
+        self.turn = TurnStart { started, tip: tip.clone(), tips, submodules };
+        match tip {
+            Some(tip) => Some(tip),
+            None => self.empty_tree().await.ok(),
+        }
     }
 
     fn new(git: Git, assignment: &Assignment, start: Option<String>, began_at_base: bool) -> Self {

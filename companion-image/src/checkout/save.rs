@@ -37,7 +37,7 @@ impl Checkout {
         dispatch: DispatchId,
         is_last_try: bool,
         saved: &mut Saved,
-    ) -> anyhow::Result<()> {
+    ) -> Result<(), NotPushed> {
         self.renew_login().await;
         let unfinished = self.commit_leftovers(dispatch, saved).await?;
         saved.left_out.extend(self.changes_elsewhere().await?);
@@ -45,7 +45,7 @@ impl Checkout {
         let (ours, head, tips) = (self.local_tip().await, self.head().await, self.local_tips().await?);
         let mut problem = match synced {
             Ok(()) => None,
-            Err(NotPushed { why, is_transient: true }) if !is_last_try => anyhow::bail!(why),
+            Err(error) if error.is_transient && !is_last_try => return Err(error),
             Err(NotPushed { why, .. }) => ours.clone().map(|ours| (ours, why)),
         };
         let branch = &self.branch;
@@ -63,9 +63,12 @@ impl Checkout {
             ));
         }
         if let Some((tip, why)) = problem {
-            let saved_as = self.rescue(dispatch, &tip).await.map_err(|error| match format!("{error:#}") {
-                error if error == why => anyhow::anyhow!(error),
-                error => anyhow::anyhow!("{why}; a push to a side branch failed too: {error}"),
+            let saved_as = self.rescue(dispatch, &tip).await.map_err(|error| {
+                let mut error = NotPushed::from(error);
+                if error.why != why {
+                    error.why = format!("{why}; a push to a side branch failed too: {}", error.why);
+                }
+                error
             })?;
             saved.off_branch = Some(OffBranch { why, saved_as });
         }
@@ -77,7 +80,7 @@ impl Checkout {
                 pushed.push(tip);
             }
         }
-        self.upload_lfs_files(&pushed).await
+        Ok(self.upload_lfs_files(&pushed).await?)
     }
 
     /// Commits what the agent left uncommitted. During a merge or a rebase it leaves the index and the branch alone,
@@ -163,7 +166,7 @@ impl Checkout {
     async fn rescue(&self, dispatch: DispatchId, tip: &str) -> anyhow::Result<Option<String>> {
         if self.is_unpushed(tip).await? {
             let branch = BranchName::exact(&format!("hangar/saved/{}-{tip:.8}", dispatch.short()))?;
-            self.push(tip, &branch, "").await?;
+            self.push(tip, &branch, None).await?;
             return Ok(Some(branch.to_string()));
         }
         let holders =

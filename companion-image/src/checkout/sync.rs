@@ -49,11 +49,12 @@ enum Step {
     Replay,
     /// The agent rewrote commits that had been pushed.
     ForcePush,
-    /// The agent rewrote the branch, and someone else has changed it too.
+    /// The agent rewrote the branch, and a force push could erase someone else's commit.
     GiveUp,
 }
 
-fn next_step(history: History) -> Step {
+/// `has_history_rule` says that the gateway refuses a force push which would drop someone else's commit.
+fn next_step(history: History, has_history_rule: bool) -> Step {
     match history {
         History { ours_has_shared: true, theirs_has_shared: false, shared_has_theirs: true, .. } => {
             Step::Replay
@@ -62,7 +63,9 @@ fn next_step(history: History) -> Step {
         History { ours_has_shared: true, theirs_has_ours: true, .. } => Step::FastForward,
         History { ours_has_shared: true, theirs_has_shared: true, .. } => Step::Merge,
         History { ours_has_shared: true, .. } => Step::Replay,
-        History { theirs_has_shared: true, shared_has_theirs: true, .. } => Step::ForcePush,
+        History { theirs_has_shared: true, shared_has_theirs: true, .. } if has_history_rule => {
+            Step::ForcePush
+        }
         History { theirs_has_ours: true, theirs_has_shared: false, .. } => Step::FastForward,
         _ => Step::GiveUp,
     }
@@ -73,58 +76,42 @@ impl Checkout {
     pub(super) async fn sync(&self, notes: &mut Vec<String>) -> Result<(), NotPushed> {
         let branch = &self.branch;
         for _ in 0..MAX_ROUNDS {
-            let Some(ours) = self.local_tip().await else { return Ok(()) };
-            let theirs = self.forge_tip().await;
-            let shared = self.synced().await;
-            let step = match &theirs {
-                Some(theirs) if *theirs == ours => return Ok(self.set_synced(Some(&ours)).await?),
-                Some(theirs) => next_step(self.history(&ours, theirs, shared.as_deref()).await),
-                None if self.has_new_commits(&ours, &Vec::from_iter(shared.as_deref())).await? => Step::Push,
+            let (ours, theirs, shared) = tokio::join!(self.local_tip(), self.forge_tip(), self.synced());
+            let Some(ours) = ours else { return Ok(()) };
+            let (theirs, shared) = (theirs.as_deref(), shared.as_deref());
+            let step = match theirs {
+                Some(theirs) if theirs == ours => return Ok(self.set_synced(Some(&ours)).await?),
+                Some(theirs) => next_step(self.history(&ours, theirs, shared).await, self.has_history_rule()),
+                None if self.has_new_commits(&ours, shared.as_slice()).await? => Step::Push,
                 None => return Ok(()),
             };
-            let (theirs, shared) = (theirs.unwrap_or_default(), shared.unwrap_or_default());
-            match step {
-                Step::FastForward => {
-                    // The forge has all of our commits, so a failure here loses nothing.
-                    self.fast_forward(&theirs).await.ok();
-                    return Ok(());
-                }
-                Step::Merge => {
-                    let message = format!("Merge the commits that were pushed to {branch} meanwhile");
-                    let advice = format!("merge origin/{branch}");
-                    self.join(
-                        &theirs,
-                        &advice,
-                        &["merge", "--quiet", "--no-ff", "--no-autostash", "-m", &message, &theirs],
-                    )
-                    .await?;
-                    notes.push(format!("merged the commits that someone else had pushed to {branch}"));
-                }
-                Step::Replay => {
-                    let advice = format!(
-                        "run `git rebase --onto origin/{branch} {shared:.12}`, since a merge would bring back what they removed"
-                    );
-                    self.join(
-                        &theirs,
-                        &advice,
-                        &["rebase", "--quiet", "--autostash", "--onto", &theirs, &shared],
-                    )
-                    .await?;
-                    notes.push(format!("rebased onto {branch}, which someone else had rewritten"));
-                }
-                Step::Push | Step::ForcePush if step == Step::Push || self.has_history_rule() => {
-                    self.check_gitlinks(&ours).await?;
-                    let Err(error) = self.push(&ours, branch, &theirs).await else {
+            match (step, theirs, shared) {
+                (Step::Push | Step::ForcePush, ..) => {
+                    self.check_gitlinks(&ours, theirs).await?;
+                    let Err(error) = self.push(&ours, branch, theirs).await else {
                         notes.push(format!("pushed {branch}"));
                         return Ok(self.set_synced(Some(&ours)).await?);
                     };
                     // A fetch hides the reflog entry that shows the agent's own last push.
-                    self.set_synced(Some(&*shared).filter(|shared| !shared.is_empty())).await?;
-                    if !self.fetch_branch().await.is_ok_and(|now| now.unwrap_or_default() != theirs) {
+                    self.set_synced(shared).await?;
+                    if !self.fetch_branch().await.is_ok_and(|now| now.as_deref() != theirs) {
                         return Err(error.into());
                     }
                 }
-                Step::Push | Step::ForcePush | Step::GiveUp => {
+                (Step::FastForward, Some(theirs), _) => {
+                    // The forge has all of our commits, so a failure here loses nothing.
+                    self.fast_forward(theirs).await.ok();
+                    return Ok(());
+                }
+                (Step::Merge, Some(theirs), _) => {
+                    self.merge(theirs).await?;
+                    notes.push(format!("merged the commits that someone else had pushed to {branch}"));
+                }
+                (Step::Replay, Some(theirs), Some(shared)) => {
+                    self.replay(theirs, shared).await?;
+                    notes.push(format!("rebased onto {branch}, which someone else had rewritten"));
+                }
+                _ => {
                     return Err(refused(format!(
                         "the agent rewrote commits that are already on the forge, and a force push could erase someone \
                          else's; ask it to redo its change on top of origin/{branch}"
@@ -135,9 +122,24 @@ impl Checkout {
         Err(NotPushed { why: format!("others keep pushing to {branch}"), is_transient: true })
     }
 
-    /// True if pushes go through the gateway, which refuses a force push that would drop someone else's commit.
+    /// True if pushes go through the gateway.
     fn has_history_rule(&self) -> bool {
         self.route.as_ref().is_some_and(|(_, assignment)| !assignment.direct)
+    }
+
+    async fn merge(&self, theirs: &str) -> Result<(), NotPushed> {
+        let message = format!("Merge the commits that were pushed to {} meanwhile", self.branch);
+        let command = ["merge", "--quiet", "--no-ff", "--no-autostash", "-m", &message, theirs];
+        self.join(theirs, &format!("merge origin/{}", self.branch), &command).await
+    }
+
+    /// Moves the commits after `shared` on top of `theirs`.
+    async fn replay(&self, theirs: &str, shared: &str) -> Result<(), NotPushed> {
+        let advice = format!(
+            "run `git rebase --onto origin/{} {shared:.12}`, since a merge would bring back what they removed",
+            self.branch
+        );
+        self.join(theirs, &advice, &["rebase", "--quiet", "--autostash", "--onto", theirs, shared]).await
     }
 
     async fn history(&self, ours: &str, theirs: &str, shared: Option<&str>) -> History {
@@ -199,9 +201,9 @@ impl Checkout {
     }
 
     /// Refuses commits that nobody else could check out, because they refer to a commit that only this checkout has.
-    async fn check_gitlinks(&self, ours: &str) -> Result<(), NotPushed> {
-        let old = match self.forge_tip().await {
-            Some(tip) => tip,
+    async fn check_gitlinks(&self, ours: &str, theirs: Option<&str>) -> Result<(), NotPushed> {
+        let old = match theirs {
+            Some(tip) => tip.to_owned(),
             None => self.start_or_empty_tree().await?,
         };
         self.unpublished_gitlink(&old, ours).await?.map_or(Ok(()), |path| {
@@ -213,15 +215,20 @@ impl Checkout {
         })
     }
 
-    /// Moves a branch on the forge to `commit`, but only if it is at `expected`. An empty `expected` means that the
-    /// branch must not exist.
-    pub(super) async fn push(&self, commit: &str, branch: &BranchName, expected: &str) -> anyhow::Result<()> {
+    /// Moves a branch on the forge to `commit`, but only if it is at `expected`. `None` means that the branch must not
+    /// exist.
+    pub(super) async fn push(
+        &self,
+        commit: &str,
+        branch: &BranchName,
+        expected: Option<&str>,
+    ) -> anyhow::Result<()> {
         self.upload_lfs_files(&[commit.into()]).await?;
         if self.common_dir.join("lfs").exists() {
             // This fails if a file is neither here nor on the forge, as after a sandbox was lost before its upload.
             self.git.run(&["lfs", "push", "origin", commit]).await?;
         }
-        let name = branch.full_ref();
+        let (name, expected) = (branch.full_ref(), expected.unwrap_or_default());
         let (lease, refspec) = (format!("--force-with-lease={name}:{expected}"), format!("{commit}:{name}"));
         self.git
             .run(&[
@@ -236,5 +243,38 @@ impl Checkout {
             .await?;
         // In a single-branch clone, git does not update the remote-tracking ref itself.
         self.git.run(&["update-ref", &tracking_ref(branch), commit]).await.map(drop)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each commit is named by its ancestry, so that "ab" is a child of "a".
+    fn history(ours: &str, theirs: &str, shared: &str) -> History {
+        History {
+            ours_has_theirs: ours.starts_with(theirs),
+            theirs_has_ours: theirs.starts_with(ours),
+            ours_has_shared: ours.starts_with(shared),
+            theirs_has_shared: theirs.starts_with(shared),
+            shared_has_theirs: shared.starts_with(theirs),
+        }
+    }
+
+    #[test]
+    fn the_next_step_drops_nobodys_commit_and_brings_back_none_that_was_removed() {
+        for (what, ours, theirs, step) in [
+            ("only the agent committed", "abc", "ab", Step::Push),
+            ("only someone else committed", "ab", "abx", Step::FastForward),
+            ("both committed", "abc", "abx", Step::Merge),
+            ("someone else removed a commit", "abc", "a", Step::Replay),
+            ("someone else amended a commit", "abc", "ax", Step::Replay),
+            ("the agent amended a commit", "ac", "ab", Step::ForcePush),
+            ("the agent amended and someone else committed", "ac", "abx", Step::GiveUp),
+            ("both amended", "ac", "ax", Step::GiveUp),
+        ] {
+            assert_eq!(next_step(history(ours, theirs, "ab"), true), step, "{what}");
+        }
+        assert_eq!(next_step(history("ac", "ab", "ab"), false), Step::GiveUp, "nothing guards a force push");
     }
 }

@@ -45,16 +45,16 @@ impl SaveOutcome {
 }
 
 impl SessionState<'_> {
-    /// Commits and pushes the turn's work, with a pause from `retries` after each failure.
+    /// Commits and pushes the turn's work, with a pause from `retries` after each transient failure.
     pub async fn save(&self, dispatch: DispatchId, retries: ExponentialBuilder) -> SaveOutcome {
         let mut saved = Saved::default();
         let attempts = async {
             // The last attempt differs from the others, so this loop cannot be left to backon.
             for pause in retries.build() {
-                if self.checkout.save(dispatch, false, &mut saved).await.is_ok() {
-                    return Ok(());
+                match self.checkout.save(dispatch, false, &mut saved).await {
+                    Err(error) if error.is_transient => sleep(pause).await,
+                    result => return result,
                 }
-                sleep(pause).await;
                 // A lock that is still there after a pause was left by a git command that was killed.
                 self.checkout.clear_locks();
                 saved = Saved { notes: std::mem::take(&mut saved.notes), ..Saved::default() };
@@ -66,7 +66,7 @@ impl SessionState<'_> {
             sleep(LAST_SAVE_TIMEOUT).await;
         };
         let error = tokio::select! {
-            result = attempts => result.err().map(|error| format!("{error:#}")),
+            result = attempts => result.err().map(|error| error.why),
             () = out_of_time => Some("git took too long".into()),
         };
         SaveOutcome { saved, error }
@@ -85,7 +85,7 @@ impl SessionState<'_> {
             tracing::info!(%dispatch, "saved late: {}", outcome.saved.notes.join("; "));
             self.unpushed_turn = None;
             let commit = self.checkout.forge_tip().await;
-            let (changes, unpushed) = self.summarize(&outcome).await;
+            let (changes, unpushed) = self.summarize(&outcome, commit.as_deref()).await;
             let save = LateSave { has_pushed: commit != before, commit, changes, unpushed };
             self.host.api.report_late_save(dispatch, &save).await;
         } else if !self.checkpoints.holds_work() {
@@ -95,10 +95,14 @@ impl SessionState<'_> {
     }
 
     /// Returns what the branch on the forge changes, and what the checkout has besides.
-    pub async fn summarize(&self, outcome: &SaveOutcome) -> (Option<Changes>, Option<Unpushed>) {
+    pub async fn summarize(
+        &self,
+        outcome: &SaveOutcome,
+        forge_tip: Option<&str>,
+    ) -> (Option<Changes>, Option<Unpushed>) {
         let on_forge = async {
-            match self.checkout.forge_tip().await {
-                Some(tip) => self.checkout.changes_of(&tip).await.ok(),
+            match forge_tip {
+                Some(tip) => self.checkout.changes_of(tip).await.ok(),
                 None => Some(Changes::default()),
             }
         };

@@ -33,7 +33,8 @@ impl SessionState<'_> {
         if let Some(start) = &start {
             self.show_diff(start, console).await;
         }
-        let (changes, unpushed) = self.summarize(&outcome).await;
+        let forge_tip = self.checkout.forge_tip().await;
+        let (changes, unpushed) = self.summarize(&outcome, forge_tip.as_deref()).await;
         for note in &outcome.saved.notes {
             console.note(note).await;
         }
@@ -49,7 +50,7 @@ impl SessionState<'_> {
         let repeated = std::mem::replace(&mut self.last_notices, notices.clone());
         notices.retain(|notice| !repeated.contains(notice));
         let (reply, usage) = answer.ok().map(|answer| (answer.reply, answer.usage)).unzip();
-        let commit = self.checkout.forge_tip().await.filter(|_| outcome.error.is_none());
+        let commit = forge_tip.filter(|_| outcome.error.is_none());
         Ok(Finish { phase, cause, reply, commit, usage, changes, check: None, unpushed, notices })
     }
 
@@ -76,8 +77,7 @@ impl SessionState<'_> {
             // The turn goes on: the agent may not need the forge, and can repair a checkout that it broke.
             Err(error) => console.note(format!("could not bring the checkout up to date: {error}")).await,
         }
-        self.checkout.begin_turn().await;
-        *start = self.checkout.tip().await.ok();
+        *start = self.checkout.begin_turn().await;
         let answer = self.checkpoints.during(&self.checkout, turn.id, self.agent.ask(&brief, console)).await;
         answer.map_err(|error| Cause::new(Reason::AgentExited, format!("{error:#}")))
     }
