@@ -82,7 +82,8 @@ BEGIN
   -- A holder that is only still open to save its work gives way. It then keeps that work in its checkpoint instead.
   PERFORM finish_closing(h.session_id) FROM holds h JOIN sessions holder ON holder.id = h.session_id
   WHERE h.repository_identity = repo.identity AND h.branch = s.branch AND holder.closing IS NOT NULL
-    AND asker_refusal(s, s.person_id) IS NULL AND holder.person_id IS NOT DISTINCT FROM s.person_id;
+    AND asker_refusal(s, s.person_id) IS NULL AND holder.person_id IS NOT DISTINCT FROM s.person_id
+    AND NOT has_work_only_on_disk(holder.id);
   IF named THEN
     other_author := other_author_refusal(repo.identity, s.branch, s.person_id);
   END IF;
@@ -136,8 +137,9 @@ BEGIN
     IF keep_unpushed_work(s.id, (SELECT content FROM checkpoints WHERE session_id = s.id)) AND NOT is_still_saving THEN
       PERFORM tell_of_kept_work(s);
     END IF;
+    -- The sandbox may have ended earlier in this transaction.
     PERFORM tell(room_of(s.id), 'The unpushed work that did not fit in the checkpoint is lost with the sandbox.')
-    FROM sandboxes WHERE session_id = s.id AND ended_at IS NULL AND holds_work;
+    FROM sandboxes WHERE session_id = s.id AND coalesce(ended_at, now()) = now() AND holds_work;
     PERFORM leave_line(s.id);
     PERFORM end_dispatches(s.id, ARRAY['Queued', 'Running'], 'Cancelled', why);
     PERFORM end_sandbox(id, why) FROM sandboxes WHERE session_id = s.id AND ended_at IS NULL;
@@ -262,7 +264,7 @@ CREATE OR REPLACE FUNCTION operator_session(uid text) RETURNS jsonb LANGUAGE plp
     'id', s.id, 'state', s.state, 'cause', s.cause, 'branch', s.branch,
     'room', (SELECT id FROM rooms WHERE session_id = s.id),
     'repository_identity', s.repository_identity, 'awaits_push', awaits_push(s),
-    'trouble', s.trouble, 'pull_request', s.pull_request,
+    'trouble', s.trouble, 'pull_request', s.pull_request, 'is_closing', s.closing IS NOT NULL,
     'companion', (SELECT jsonb_build_object('name', name, 'online', is_recent(seen_at),
         'silent_seconds', seconds_since(seen_at)) FROM companions WHERE id = s.companion_id),
     'idle_seconds', seconds_since(free_since),

@@ -27,6 +27,13 @@ async fn submodules_come_through_also_read_and_large_files_go_both_ways() {
     let stored =
         scene.in_gitea(&repository, text(&status["branch"]), "cat ours.bin; git show HEAD:ours.bin").await;
     assert_contains(stored, "large\nversion https://git-lfs");
+
+    let moved = scene.in_gitea(&by_path, "main", "commit second; git push -q; git rev-parse HEAD").await;
+    let point = format!("git update-index --cacheinfo 160000,{moved},path; git commit -qm move; git push -q");
+    scene.in_gitea(&repository, "main", &point).await;
+    scene.turn(&session, "git fetch -q && git merge -q --no-edit origin/main; echo edit >>ssh/first").await;
+    assert_eq!(scene.in_gitea(&repository, text(&status["branch"]), "git rev-parse HEAD:path").await, moved);
+    scene.room_is_told(&session, "NOT saved to the branch: ssh").await;
 }
 
 #[tokio::test]

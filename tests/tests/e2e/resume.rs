@@ -1,6 +1,6 @@
 //! Tests that a session's work and conversation survive when it is suspended and resumed in a new sandbox.
 
-use hangar_tests::scene::{Scene, assert_remembered};
+use hangar_tests::scene::{Scene, assert_remembered, caller};
 use hangar_tests::web::text;
 use hangar_tests::{MEMBER1, assert_contains, gitea, unique};
 use serde_json::{Value, json};
@@ -72,4 +72,12 @@ async fn work_too_large_for_a_checkpoint_keeps_its_pod_until_it_is_pushed() {
     gitea::archive(&repository, false).await;
     let branch = scene.phase("session", &session, "Suspended").await["branch"].take();
     assert_eq!(scene.in_gitea(&repository, text(&branch), "du -m --apparent-size large").await, "33\tlarge");
+
+    gitea::archive(&repository, true).await;
+    scene.failure(&scene.dispatch(&session, "head -c 33M /dev/urandom >more").await, "PushFailed").await;
+    gitea::archive(&repository, false).await;
+    let path = format!("/api/sessions/{}", scene.id("session", &session).await);
+    assert_eq!(caller(MEMBER1).await.delete(&path).await.0, 204);
+    scene.reason(&session, "Closed").await;
+    assert_eq!(scene.in_gitea(&repository, text(&branch), "ls | xargs").await, "first large more");
 }

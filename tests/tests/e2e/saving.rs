@@ -114,7 +114,7 @@ async fn a_close_pushes_first_and_a_take_keeps_the_work_for_its_own_person() {
 }
 
 #[tokio::test]
-async fn a_killed_pod_loses_neither_the_running_turns_files_nor_its_conversation() {
+async fn a_force_deleted_pod_loses_neither_the_running_turns_files_nor_its_conversation() {
     let scene = Scene::new().await;
     let (session, earlier, later) = (scene.session("app").await, unique("earlier"), unique("later"));
     let turn = scene.dispatch(&session, &format!("echo precious >loose; {STARTED} # {earlier}")).await;
@@ -122,7 +122,10 @@ async fn a_killed_pod_loses_neither_the_running_turns_files_nor_its_conversation
     let id = scene.id("session", &session).await;
     let saved = format!("SELECT count(work_only(content)) FROM checkpoints WHERE session_id = '{id}'");
     eventually_equal("1", async || scene.sql(&saved).await).await;
-    scene.kill(&scene.pod(&session).await).await;
+    scene
+        .shell
+        .run(&format!("kubectl delete pod {} --force --grace-period=0", scene.pod(&session).await))
+        .await;
     assert_contains(
         &condition(&scene.ended(&turn).await, "Complete")["message"],
         "Hangar kept the conversation and the files",
@@ -163,4 +166,16 @@ async fn a_wrong_default_branch_shows_on_the_repository_and_its_session_works_on
     scene.patch(&format!("repository {repository}"), json!({"defaultBranch": "main"})).await;
     scene.until("repository", &repository, is("Reachable")).await;
     assert_eq!(scene.reply(&session, "ls").await, "first");
+}
+
+#[tokio::test]
+async fn an_empty_repository_works_for_its_first_session_and_for_later_ones() {
+    let scene = Scene::new().await;
+    let name = unique("empty");
+    let spec = json!({"url": gitea::create_repository(&name, "sha1").await, "credential": "acme"});
+    let repository = scene.apply("Repository", spec).await;
+    for file in ["one", "two"] {
+        let status = scene.turn(&scene.session(&repository).await, &format!("touch {file}")).await;
+        assert_eq!(scene.in_gitea(&name, text(&status["branch"]), "ls").await, file);
+    }
 }

@@ -84,6 +84,27 @@ async fn a_close_waits_for_the_running_turn_to_push_but_not_for_ever() {
 }
 
 #[tokio::test]
+async fn a_close_waits_for_one_more_push_of_work_that_only_the_disk_has() {
+    let world = World::new().await;
+    let member = world.caller(MEMBER1).await;
+    for is_pushed in [true, false] {
+        let sandbox = session(&world, MEMBER1, false).await;
+        sandbox.call("hold-work", json!(true)).await;
+        world.operator.close_session(sandbox.session, &Cause::new("SessionDeleted", "gone")).await.unwrap();
+        let (_, early) = member.post("/api/sessions", json!({"repository": "app", "branch": "topic"})).await;
+        assert_eq!(early["reason"], "BranchHeld");
+        if is_pushed {
+            sandbox.shell.run("commit work; git push -q origin topic").await;
+            sandbox.call("hold-work", json!(false)).await;
+        }
+        sandbox.call("fail", json!(Cause::new("PodDeleted", "the pod was deleted"))).await;
+        let closed = member.get(&format!("/api/sessions/{}", sandbox.session)).await;
+        assert_eq!(closed["cause"]["reason"], "SessionDeleted");
+        assert_eq!(chat(&world, &sandbox).await.contains("is lost with the sandbox"), !is_pushed);
+    }
+}
+
+#[tokio::test]
 async fn a_taken_session_pushes_nothing_and_its_work_comes_back_only_to_its_own_person() {
     let world = World::new().await;
     let taken = session(&world, MEMBER1, false).await;

@@ -72,6 +72,9 @@ pub struct SessionRow {
     pub state: SessionState,
     /// Why the session was closed or refused.
     pub cause: Option<Cause>,
+    /// True if someone has asked to close the session. It stays open until its sandbox has saved its work.
+    #[serde(default)]
+    pub is_closing: bool,
     pub branch: String,
     /// `None` for a refused session.
     pub room: Option<RoomId>,

@@ -35,6 +35,12 @@ pub fn plan(
         return Plan::Do(Step::TakeOverPod { pod: pod.name_any(), branch: row.branch.clone() });
     }
     let has_work = row.turn_seconds.or(row.queued_seconds).is_some();
+    // A companion that is told to stop tries one more push, and the session closes when its pod has ended.
+    if let Some(pod) =
+        pod.filter(|pod| row.is_closing && !has_work && pod.metadata.deletion_timestamp.is_none())
+    {
+        return Plan::Do(Step::DeletePod(pod.name_any()));
+    }
     if !has_work && !sandbox.holds_work && observed.session.spec.suspend {
         return Plan::Do(Step::Suspend(sandbox.id, suspended()));
     } else if !sandbox.ready {

@@ -213,6 +213,18 @@ fn a_session_is_suspended_only_with_no_work_to_do_or_to_lose() {
 }
 
 #[test]
+fn a_closing_session_stops_its_pod_once_no_turn_runs() {
+    let outcome = |turn_seconds: Option<u64>, pod| {
+        let row = json!({"is_closing": true, "turn_seconds": turn_seconds, "sandbox": {"ready": true, "holds_work": true}});
+        World::with_sandbox(row, pod).outcome()
+    };
+    let terminating = json!({"metadata": {"deletionTimestamp": now() + jiff::SignedDuration::from_secs(60)}});
+    assert_eq!(outcome(Some(1), json!({})), "Working: Working");
+    assert_eq!(outcome(None, json!({})), "delete pod");
+    assert_eq!(outcome(None, terminating), "Ready: HoldsWork");
+}
+
+#[test]
 fn work_resumes_a_session_and_so_does_clearing_suspend() {
     let outcome = |suspend: bool, reason, queued: Option<u64>| {
         let row = json!({"queued_seconds": queued, "sandbox": {"ended": Cause::new(reason, "")}});
