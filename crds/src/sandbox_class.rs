@@ -37,11 +37,12 @@ use crate::{ConfigurationStatus, DURATION};
 #[serde(rename_all = "camelCase")]
 pub struct SandboxClassSpec {
     /// The sandbox's container image. Any image with glibc, bash and git works. Hangar adds its companion program and
-    /// the Claude Code CLI, and runs them as user 1000 with a read-only root filesystem.
+    /// the Claude Code CLI, and runs them with a read-only root filesystem, as user 1000 or as the user that OpenShift
+    /// assigns.
     pub image: Option<String>,
     /// The sandbox's CPU and memory requests and limits.
     pub resources: Option<Resources>,
-    /// The total disk space for the checkout, the home folder and /tmp, such as `20Gi`. The space is reserved on the
+    /// The total disk space for the checkout, the home folder and /tmp, such as `8Gi`. The space is reserved on the
     /// node, and a sandbox that uses more is evicted.
     #[schemars(length(max = 32), regex(pattern = r"^[0-9]+(\.[0-9]+)?[MGT]i?$"))]
     pub disk_size: Option<String>,
@@ -71,6 +72,9 @@ pub struct SandboxClassSpec {
     /// How long a Repository's `setup` command may run.
     #[schemars(length(max = 32), regex(pattern = DURATION))]
     pub setup_timeout: Option<String>,
+    /// How long a turn or a job waits for the model API or for Hangar's database, within its `dispatchTimeout`.
+    #[schemars(length(max = 32), regex(pattern = DURATION))]
+    pub outage_timeout: Option<String>,
     /// Hosts that a sandbox may reach through the gateway, in addition to those in the chart's `sandbox.defaults`.
     /// `example.org` or `*.example.org` allows ports 80 and 443. Add `:PORT` to either form to name the port. The
     /// agent can send these hosts anything that it can read.

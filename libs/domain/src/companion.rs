@@ -146,6 +146,8 @@ pub struct SandboxSettings {
     pub dispatch_timeout_seconds: u64,
     pub setup_timeout_seconds: u64,
     pub idle_timeout_seconds: u64,
+    /// Read it through [`Self::outage_timeout`], since an older operator leaves it out.
+    pub outage_timeout_seconds: Option<u64>,
     pub isolation_waived: bool,
     pub allow_hosts: Vec<HostPattern>,
     /// The models that the sandbox may use. An empty list allows every model.
@@ -156,6 +158,11 @@ pub struct SandboxSettings {
 }
 
 impl SandboxSettings {
+    /// How long a turn waits for the model API or for Hangar's database.
+    pub fn outage_timeout(&self) -> std::time::Duration {
+        std::time::Duration::from_secs(self.outage_timeout_seconds.unwrap_or(600))
+    }
+
     /// The settings for a local companion, to which no SandboxClass applies.
     pub fn own_machine() -> Self {
         Self {

@@ -48,6 +48,10 @@ pub enum CredentialError {
 }
 
 impl Credentials {
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.0.keys().map(String::as_str)
+    }
+
     /// Every host that a credential may be sent to.
     pub fn hosts(&self) -> impl Iterator<Item = String> {
         let urls = self

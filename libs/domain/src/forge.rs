@@ -29,6 +29,9 @@ pub struct Trigger {
     pub title: String,
     pub body: String,
     pub deed: Deed,
+    /// On GitHub, the id of the review that the event belongs to. The gateway fetches the rest of that review.
+    #[serde(default)]
+    pub review: Option<u64>,
 }
 
 /// The event on the forge that caused a [`Trigger`].

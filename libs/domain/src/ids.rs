@@ -28,6 +28,7 @@ macro_rules! id {
 }
 
 id!(
+    CheckupId,
     CompanionId,
     DispatchId,
     MessageId,

@@ -4,6 +4,7 @@ pub mod ability;
 pub mod api;
 pub mod branch;
 pub mod brief;
+pub mod checkup;
 mod clean;
 pub mod commit;
 pub mod companion;

@@ -6,9 +6,10 @@ use pulldown_cmark::{Event, Options, Parser, Tag, TagEnd, TextMergeStream};
 use regex::Regex;
 use unicode_normalization::UnicodeNormalization;
 
-/// Tables are turned off for a text that could have more cells than this. The parser pads short rows, so a few
-/// kilobytes could otherwise produce millions of cells.
+/// Tables are turned off for a text that could have more cells than this, or than this for each of its bytes. The
+/// parser pads short rows, so a few kilobytes could otherwise produce millions of cells.
 const MAX_CELLS: usize = 50_000;
+const MAX_CELLS_PER_BYTE: usize = 4;
 
 /// Matches a URL or `@claude`. The match includes any adjacent characters that make `@claude` part of an email
 /// address or a package name, so that [`is_mention`] can reject it.
@@ -20,7 +21,8 @@ pub static NOTABLE: LazyLock<Regex> = LazyLock::new(|| {
 pub fn parse(text: &str) -> impl Iterator<Item = Event<'_>> {
     let widest = text.split(['\n', '\r']).map(|line| line.matches('|').count()).max().unwrap_or_default();
     let mut options = Options::ENABLE_STRIKETHROUGH;
-    options.set(Options::ENABLE_TABLES, widest * text.matches(['\n', '\r']).count() <= MAX_CELLS);
+    let cells = widest * text.matches(['\n', '\r']).count();
+    options.set(Options::ENABLE_TABLES, cells <= MAX_CELLS.min(MAX_CELLS_PER_BYTE * text.len()));
     TextMergeStream::new(Parser::new_ext(text, options))
 }
 

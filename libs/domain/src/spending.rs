@@ -6,13 +6,26 @@ use serde::{Deserialize, Serialize};
 
 const UNKNOWN: &str = "unknown";
 /// The fallback price. It is high, so that budgets still limit spending on a model that has no listed price.
-const UNKNOWN_PRICE: Price = Price { input: 15.0, output: 75.0, cache_read: None, cache_write: None };
+const UNKNOWN_PRICE: Price =
+    Price { input: 15.0, output: 75.0, cache_read: None, cache_write: None, long_prompt: None };
 const WEB_SEARCH_PRICE: f64 = 0.01;
 
 /// A model's prices per million tokens.
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Price {
+    input: f64,
+    output: f64,
+    cache_read: Option<f64>,
+    cache_write: Option<f64>,
+    long_prompt: Option<LongPromptPrice>,
+}
+
+/// The prices of a whole request whose prompt, with its cached parts, has more than `above` tokens.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+struct LongPromptPrice {
+    above: u64,
     input: f64,
     output: f64,
     cache_read: Option<f64>,
@@ -53,6 +66,11 @@ impl Prices {
         self.0.contains_key(undated(model))
     }
 
+    /// True if a model has no price of its own, and so gets `unknown` or `unknown:fast`.
+    pub fn lacks(&self, model: &str) -> bool {
+        !self.0.contains_key(model) && !self.lists(model)
+    }
+
     /// Returns the name of the price list entry that applies to a model, and its price. There are few such names, so
     /// they are safe to use as metric labels.
     pub fn of(&self, model: &str) -> (&str, Price) {
@@ -66,6 +84,11 @@ impl Prices {
 
 impl Price {
     pub fn cost(&self, tokens: &Tokens) -> f64 {
+        if let Some(LongPromptPrice { above, input, output, cache_read, cache_write }) = self.long_prompt
+            && tokens.input + tokens.cache_read + tokens.cache_write > above
+        {
+            return Self { input, output, cache_read, cache_write, long_prompt: None }.cost(tokens);
+        }
         let parts = [
             (tokens.input, self.input),
             (tokens.output, self.output),
@@ -100,5 +123,15 @@ mod tests {
         let cost = |model| (prices.of(model).0, prices.of(model).1.cost(&tokens));
         assert_eq!(cost("small-4-20300101"), ("small-4", 2.0 + 10.0 + 1.0 + 5.0 + 4.0 + 1.0));
         assert_eq!(cost("small-4-5"), ("unknown", 166.0));
+    }
+
+    #[test]
+    fn a_long_prompt_reprices_the_whole_request_and_cached_tokens_count_towards_it() {
+        let tiered =
+            r#"{"input": 1, "output": 2, "longPrompt": {"above": 1000000, "input": 10, "output": 20}}"#;
+        let price: Price = serde_json::from_str(tiered).unwrap();
+        let short = Tokens { input: 1_000_000, output: 1_000_000, ..Tokens::default() };
+        assert_eq!(price.cost(&short), 3.0);
+        assert_eq!(price.cost(&Tokens { cache_read: 1_000_000, ..short }), 31.0);
     }
 }

@@ -16,6 +16,7 @@ CREATE OR REPLACE FUNCTION ask_for_pull_request(s sessions, asker uuid, outcome 
   UPDATE dispatches SET cause = cause('OpeningPullRequest', outcome || '; opening its pull request') WHERE id = s.id;
   SELECT add_forge_task(s.repository, s.repository_identity, s.id, 'pull_request', jsonb_build_object(
     'branch', s.branch, 'base', s.base_branch, 'asker', email_of(asker), 'outcome', outcome,
+    'fallback_base', CASE WHEN s.base_source = 'inherited' THEN (repository_of(s)).default_branch END,
     'page', CASE WHEN s.job THEN '/jobs/' || s.id ELSE '/rooms/' || room_of(s.id) END,
     'story', (SELECT jsonb_build_object('title', name, 'issue', s.issue, 'check', checked,
         'request', (SELECT prompt FROM dispatches WHERE session_id = s.id ORDER BY position LIMIT 1),
@@ -47,10 +48,16 @@ $$;
 CALL expose('app_forge_task', 'hangar_app');
 
 -- Leases the oldest task that is due, and returns it. The lease is longer than the gateway's timeout for one attempt,
--- so that two gateways do not work on the same task.
+-- so that two gateways do not work on the same task. The requests on one issue or pull request run in the order in
+-- which they arrived, and one that found its branch held waits until that hold has ended.
 CREATE OR REPLACE FUNCTION gateway_next_task() RETURNS jsonb LANGUAGE sql AS $$
-  UPDATE forge_tasks t SET attempts = attempts + 1, due_at = now() + interval '2 minutes'
-  WHERE id = (SELECT id FROM forge_tasks WHERE work IS NOT NULL AND due_at <= now() ORDER BY created_at LIMIT 1 FOR UPDATE SKIP LOCKED)
+  UPDATE forge_tasks t SET attempts = attempts + 1, due_at = now() + interval '2 minutes', waits_for = NULL
+  WHERE id = (SELECT id FROM forge_tasks due WHERE work IS NOT NULL AND due_at <= now()
+      AND NOT EXISTS (SELECT FROM holds WHERE session_id = due.waits_for)
+      AND NOT EXISTS (SELECT FROM forge_tasks earlier WHERE earlier.work IS NOT NULL
+        AND earlier.repository_identity = due.repository_identity AND earlier.created_at < due.created_at
+        AND earlier.work->'trigger'->'number' = due.work->'trigger'->'number')
+    ORDER BY created_at LIMIT 1 FOR UPDATE SKIP LOCKED)
   RETURNING jsonb_build_object('id', id, 'attempt', attempts, 'work', work, 'repository', (
     SELECT jsonb_build_object('url', url, 'credential', credential, 'forge', forge, 'issue_label', issue_label)
     FROM repositories WHERE name = t.repository AND identity = t.repository_identity))
@@ -85,7 +92,7 @@ END $$;
 
 -- Records the result of an attempt at a task. `outcome` may have `pull_request` on success, or `trouble` on failure,
 -- with `retry_seconds` if the task should be retried. No retry is scheduled later than six hours after the task was
--- created.
+-- created, unless the task only waits for a branch.
 CREATE OR REPLACE FUNCTION gateway_end_attempt(task uuid, attempt integer, outcome jsonb) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
   t forge_tasks;
@@ -97,7 +104,7 @@ BEGIN
   IF NOT FOUND THEN
     RETURN;
   END IF;
-  ended := (retry_at < t.created_at + interval '6 hours') IS NOT TRUE;
+  ended := (retry_at < t.created_at + interval '6 hours') IS NOT TRUE AND t.waits_for IS NULL;
   UPDATE forge_tasks SET trouble = outcome->>'trouble', due_at = coalesce(retry_at, now()), work = CASE WHEN NOT ended THEN work END
   WHERE id = task;
   PERFORM note_pull_request(t, outcome, ended) WHERE t.work ? 'pull_request';

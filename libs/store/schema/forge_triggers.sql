@@ -70,8 +70,10 @@ BEGIN
     WHEN NOT (ruling->'on_pull')::boolean AND EXISTS (
       SELECT FROM sessions WHERE repository_identity = repo.identity AND issue = issue_or_pull AND state = 'open')
     THEN cause('AlreadyWorking', 'a job for this issue has not ended yet') END);
-  IF refusal IS NULL AND EXISTS (SELECT FROM holds h JOIN sessions holder ON holder.id = h.session_id
-      WHERE h.repository_identity = repo.identity AND h.branch = s.branch AND holder.issue IS NOT NULL) THEN
+  UPDATE forge_tasks t SET waits_for = holder.id FROM holds h JOIN sessions holder ON holder.id = h.session_id
+  WHERE t.id = task AND refusal IS NULL
+    AND h.repository_identity = repo.identity AND h.branch = s.branch AND holder.issue IS NOT NULL;
+  IF FOUND THEN
     RETURN false;
   END IF;
   refusal := coalesce(refusal, open_job(s, false, ruling->>'title', ruling->>'prompt', ruling->>'brief', gen_random_uuid()));

@@ -61,16 +61,18 @@ CREATE OR REPLACE FUNCTION metered(dispatch uuid) RETURNS jsonb LANGUAGE sql STA
 $$;
 
 -- Records the tokens and cost of one model request. A request can finish after its dispatch has, so this also updates
--- the totals of a finished dispatch.
+-- the totals of a finished dispatch. `tokens` may also say `is_unpriced`.
 CREATE OR REPLACE FUNCTION gateway_meter(dispatch uuid, name text, tokens jsonb, dollars double precision) RETURNS void LANGUAGE sql AS $$
   INSERT INTO model_usage AS u (dispatch_id, day, model, session_id, person_id, repository, repository_identity,
-    requests, input, output, cache_read, cache_write, cost)
+    requests, input, output, cache_read, cache_write, cost, unpriced_requests)
   SELECT d.id, today(), name, s.id, d.person_id, s.repository, s.repository_identity, 1, (tokens->'input')::bigint,
-    (tokens->'output')::bigint, (tokens->'cache_read')::bigint, (tokens->'cache_write')::bigint, dollars::numeric
+    (tokens->'output')::bigint, (tokens->'cache_read')::bigint, (tokens->'cache_write')::bigint, dollars::numeric,
+    coalesce((tokens->'is_unpriced')::boolean::integer, 0)
   FROM dispatches d, lock_session(d.session_id) s WHERE d.id = dispatch
   ON CONFLICT (dispatch_id, day, model) DO UPDATE SET requests = u.requests + 1, input = u.input + excluded.input,
     output = u.output + excluded.output, cache_read = u.cache_read + excluded.cache_read,
-    cache_write = u.cache_write + excluded.cache_write, cost = u.cost + excluded.cost;
+    cache_write = u.cache_write + excluded.cache_write, cost = u.cost + excluded.cost,
+    unpriced_requests = u.unpriced_requests + excluded.unpriced_requests;
   UPDATE dispatches SET usage = metered(id) WHERE id = dispatch AND finished_at IS NOT NULL;
 $$;
 CALL expose('gateway_meter', 'hangar_gateway');

@@ -75,6 +75,8 @@ BEGIN
   RETURN CASE
     WHEN box.pod_name IS NULL THEN NULL
     WHEN turn.id IS NULL THEN CASE WHEN box.holds_work THEN 'the unpushed work that did not fit in its checkpoint is lost' END
+    WHEN box.holds_work THEN concat_ws('; ', pushed, 'some of the work that was not pushed did not fit in its '
+      'checkpoint and is probably lost, so check which of its changes the next sandbox has')
     WHEN saved > turn.started_at THEN concat_ws('; ', pushed, format('Hangar kept the %s as they were at %s UTC, %s s into '
       'the turn, and any later change that was not pushed is lost, as are ignored files and running processes',
       CASE WHEN turn.id = turn.session_id THEN 'files' ELSE 'conversation and the files' END,

@@ -5,8 +5,12 @@ use std::time::Duration;
 use backon::{ConstantBuilder, Retryable};
 use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
 use sqlx::{ConnectOptions, PgPool};
+use tokio::time::timeout;
 
 use crate::{Error, Result, schema};
+
+/// The most connections that a pool opens, unless its service is told otherwise.
+pub const DEFAULT_CONNECTIONS: u32 = 10;
 
 const UNTIL_READY: ConstantBuilder =
     ConstantBuilder::new().with_delay(Duration::from_millis(500)).without_max_times();
@@ -20,12 +24,27 @@ const BYPASSES_ROW_SECURITY: &str = "
 
 pub(crate) fn options(url: &str) -> Result<PgConnectOptions> {
     let options: PgConnectOptions = url.trim().parse()?;
-    Ok(options.disable_statement_logging())
+    // PgBouncer refuses this startup parameter, and Hangar sends numbers in binary, where it has no effect.
+    Ok(options.extra_float_digits(None).disable_statement_logging())
+}
+
+fn lazy_pool(url: &str, connections: u32) -> Result<PgPool> {
+    let limits = PgPoolOptions::new().max_connections(connections).acquire_timeout(ACQUIRE_TIMEOUT);
+    Ok(limits.connect_lazy_with(options(url)?))
+}
+
+/// Like [`pool`], but fails at once with the reason if the database is not ready.
+pub(crate) async fn pool_now(url: &str) -> Result<PgPool> {
+    // A pool retries a refused connection, and then reports only that it timed out.
+    timeout(ACQUIRE_TIMEOUT, options(url)?.connect()).await.map_err(|_| sqlx::Error::PoolTimedOut)??;
+    let pool = lazy_pool(url, DEFAULT_CONNECTIONS)?;
+    check_schema(&pool).await?;
+    check_role(pool).await
 }
 
 /// Waits for the database and for this release's schema, since the chart starts everything at once.
-pub(crate) async fn pool(url: &str) -> Result<PgPool> {
-    let pool = PgPoolOptions::new().acquire_timeout(ACQUIRE_TIMEOUT).connect_lazy_with(options(url)?);
+pub(crate) async fn pool(url: &str, connections: u32) -> Result<PgPool> {
+    let pool = lazy_pool(url, connections)?;
     let mut last_logged = String::new();
     (|| check_schema(&pool))
         .retry(UNTIL_READY)
@@ -36,6 +55,10 @@ pub(crate) async fn pool(url: &str) -> Result<PgPool> {
             }
         })
         .await?;
+    check_role(pool).await
+}
+
+async fn check_role(pool: PgPool) -> Result<PgPool> {
     if sqlx::query_scalar(BYPASSES_ROW_SECURITY).fetch_one(&pool).await? {
         return Err(Error::Misconfigured(
             "this database role is not subject to row-level security; \

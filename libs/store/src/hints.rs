@@ -3,7 +3,11 @@
 use std::time::Duration;
 
 use sqlx::PgPool;
-use sqlx::postgres::PgListener;
+use sqlx::postgres::{PgListener, PgPoolOptions};
+use tokio::time::timeout;
+
+const QUIET_LIMIT: Duration = Duration::from_secs(30);
+const PING_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(crate) const SESSIONS: &str = "hangar_session";
 pub(crate) const DISPATCHES: &str = "hangar_dispatch";
@@ -11,6 +15,7 @@ pub(crate) const POOLS: &str = "hangar_pool";
 pub(crate) const WORK: &str = "hangar_work";
 pub(crate) const STREAMS: &str = "hangar_stream";
 pub(crate) const FORGE: &str = "hangar_forge";
+const ECHO: &str = "hangar_echo";
 
 pub enum Hint<'a> {
     /// The row of the Session with this name changed.
@@ -37,10 +42,20 @@ pub(crate) async fn follow(pool: &PgPool, channels: &[&str], on_hint: impl Fn(Hi
 }
 
 async fn listen(pool: &PgPool, channels: &[&str], on_hint: &impl Fn(Hint<'_>)) -> sqlx::Result<()> {
-    let mut listener = PgListener::connect_with(pool).await?;
+    // A silent connection never returns to its pool, so the listener has a pool to itself.
+    let own = PgPoolOptions::new().max_connections(1).acquire_timeout(PING_TIMEOUT);
+    let own = own.connect_lazy_with(pool.connect_options().as_ref().clone());
+    let mut listener = PgListener::connect_with(&own).await?;
     listener.listen_all(channels.iter().copied()).await?;
     on_hint(Hint::Anything);
-    while let Some(notification) = listener.try_recv().await? {
+    loop {
+        // After a failover, the old connection can stay silent for good without ever reporting an error.
+        let Ok(received) = timeout(QUIET_LIMIT, listener.try_recv()).await else {
+            let ping = timeout(PING_TIMEOUT, sqlx::query("SELECT 1").execute(&mut listener));
+            ping.await.map_err(|_| sqlx::Error::PoolTimedOut)??;
+            continue;
+        };
+        let Some(notification) = received? else { return Ok(()) };
         on_hint(match notification.channel() {
             SESSIONS => Hint::Session(notification.payload()),
             DISPATCHES => Hint::Dispatch(notification.payload()),
@@ -49,5 +64,12 @@ async fn listen(pool: &PgPool, channels: &[&str], on_hint: &impl Fn(Hint<'_>)) -
             _ => Hint::Work(notification.payload()),
         });
     }
-    Ok(())
+}
+
+/// True if a notification from one connection reaches another, which a pooler in transaction mode prevents.
+pub(crate) async fn are_delivered(pool: &PgPool) -> sqlx::Result<bool> {
+    let mut listener = PgListener::connect_with(pool).await?;
+    listener.listen(ECHO).await?;
+    sqlx::query("SELECT pg_notify($1, '')").bind(ECHO).execute(pool).await?;
+    Ok(timeout(PING_TIMEOUT, listener.recv()).await.ok().transpose()?.is_some())
 }

@@ -2,6 +2,7 @@
 //! the SQL functions in `libs/store/schema`.
 
 pub mod app;
+pub mod checkups;
 mod connect;
 mod error;
 pub mod gateway;
@@ -11,6 +12,7 @@ pub mod operator;
 pub mod retention;
 pub mod schema;
 
+pub use connect::DEFAULT_CONNECTIONS;
 pub use error::Error;
 use hangar_domain::outcome::Cause;
 use serde::Serialize;

@@ -10,7 +10,7 @@ use crate::{Result, connect};
 /// Removes messages and console events older than these numbers of days, where zero keeps them for ever. Returns
 /// how many rows of each kind it removed.
 pub async fn sweep(url: &str, message_days: u16, console_days: u16) -> Result<BTreeMap<String, u64>> {
-    let pool = connect::pool(url).await?;
+    let pool = connect::pool(url, 1).await?;
     let mut total = BTreeMap::new();
     loop {
         let query = query_scalar("SELECT retention_sweep($1, $2)");

@@ -38,4 +38,7 @@ pub struct Spent {
     pub input_tokens: u64,
     pub output_tokens: u64,
     pub cost_usd: f64,
+    /// How many of the requests were charged at the price named `unknown`, because their model has none of its own.
+    #[serde(default)]
+    pub unpriced_requests: u64,
 }

@@ -24,12 +24,17 @@ use crate::{Result, connect};
 
 #[derive(Clone)]
 pub struct AppStore {
-    pool: PgPool,
+    pub(crate) pool: PgPool,
 }
 
 impl AppStore {
     pub async fn connect(url: &str) -> Result<Self> {
-        Ok(Self { pool: connect::pool(url).await? })
+        Self::connect_with(url, connect::DEFAULT_CONNECTIONS).await
+    }
+
+    /// Opens a pool of at most this many connections. Listening for notifications takes one more.
+    pub async fn connect_with(url: &str, connections: u32) -> Result<Self> {
+        Ok(Self { pool: connect::pool(url, connections).await? })
     }
 
     /// Listens forever for the notifications that wake companions' long polls and rooms' event streams.

@@ -1,16 +1,20 @@
 //! Keyset pagination for lists, so that a late page is as cheap to read as the first.
 
+use futures::TryStreamExt;
 use hangar_domain::api::{Page, Paging};
 use hangar_domain::outcome::Cause;
 use hangar_domain::reason::Reason;
 use serde::de::DeserializeOwned;
-use sqlx::{Encode, Postgres, QueryBuilder, Type};
+use sqlx::types::Json;
+use sqlx::{Encode, Postgres, QueryBuilder, Row, Type};
 
 use super::Person;
 use crate::{Decision, Result};
 
 const DEFAULT_LIMIT: u16 = 50;
 const MAX_LIMIT: u16 = 500;
+/// A page ends early once it has this much JSON, so that 500 very long items cannot fill the server's memory.
+const MAX_PAGE_BYTES: usize = 8 * 1024 * 1024;
 
 /// A list query under construction: a table or view, and its filters.
 pub(super) struct Select(QueryBuilder<Postgres>);
@@ -131,9 +135,22 @@ impl Person {
             Ok(query) => query,
             Err(cause) => return Ok(Err(cause)),
         };
-        let rows: Vec<(String, T)> = self.read(query.build_query_scalar()).await?;
         let limit = usize::from(paging.limit.unwrap_or(DEFAULT_LIMIT));
-        let next = (rows.len() > limit).then(|| rows[limit - 1].0.clone());
-        Ok(Ok(Page { items: rows.into_iter().take(limit).map(|(_, item)| item).collect(), next }))
+        let (mut page, mut cursor, mut bytes) = (Page { items: Vec::new(), next: None }, None, 0);
+        let mut transaction = self.begin().await?;
+        let mut rows = query.build().fetch(&mut *transaction);
+        while let Some(row) = rows.try_next().await? {
+            if page.items.len() == limit || bytes > MAX_PAGE_BYTES {
+                page.next = cursor;
+                break;
+            }
+            bytes += row.try_get_raw(0)?.as_bytes().map_or(0, <[u8]>::len);
+            let Json((after, item)) = row.try_get(0)?;
+            cursor = Some(after);
+            page.items.push(item);
+        }
+        drop(rows);
+        transaction.commit().await?;
+        Ok(Ok(page))
     }
 }

@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use sqlx::postgres::PgArguments;
 use sqlx::query::QueryScalar;
 use sqlx::types::Json;
-use sqlx::{Decode, PgPool, Postgres, Type, query, query_scalar};
+use sqlx::{Decode, PgPool, PgTransaction, Postgres, Type, query, query_scalar};
 
 use super::AppStore;
 use crate::{Decision, Result, into_decision};
@@ -87,12 +87,9 @@ impl Person {
         self.call(query_scalar("SELECT app_spend($1, $2)").bind(kind).bind(i64::from(per_minute))).await
     }
 
-    /// Runs a statement as this person. This is the only place that sets `app.user_id`, and the setting ends with the
-    /// transaction.
-    pub(super) async fn run<T>(&self, statement: Statement<'_, T>) -> Result<Vec<T>>
-    where
-        T: for<'row> Decode<'row, Postgres> + Type<Postgres> + Send + Unpin,
-    {
+    /// Begins a transaction as this person. This is the only place that sets `app.user_id`, and the setting ends with
+    /// the transaction.
+    pub(super) async fn begin(&self) -> Result<PgTransaction<'static>> {
         // `begin` runs in a task of its own, because cancelling it halfway can return an open transaction to the pool.
         let pool = self.pool.clone();
         let mut transaction = tokio::spawn(async move { pool.begin().await })
@@ -104,6 +101,15 @@ impl Person {
             .bind(self.identity.id.to_string())
             .execute(&mut *transaction)
             .await?;
+        Ok(transaction)
+    }
+
+    /// Runs a statement as this person.
+    pub(super) async fn run<T>(&self, statement: Statement<'_, T>) -> Result<Vec<T>>
+    where
+        T: for<'row> Decode<'row, Postgres> + Type<Postgres> + Send + Unpin,
+    {
+        let mut transaction = self.begin().await?;
         let rows = statement.fetch_all(&mut *transaction).await?;
         transaction.commit().await?;
         Ok(rows)

@@ -14,7 +14,8 @@ const USAGE: &str = "WITH dates AS (SELECT (now() AT TIME ZONE 'UTC')::date - ag
         WHERE day >= (SELECT min(day) FROM dates) AND ($2::text IS NULL OR email = $2) AND ($3::text IS NULL OR repository = $3)
             AND ($4::uuid IS NULL OR session_id = $4) AND ($5::uuid IS NULL OR dispatch_id = $5)),
     sums AS (SELECT list, name, coalesce(sum(requests), 0) AS requests, coalesce(sum(input + cache_read + cache_write), 0) AS input_tokens,
-            coalesce(sum(output), 0) AS output_tokens, coalesce(round(sum(cost), 6), 0) AS cost_usd
+            coalesce(sum(output), 0) AS output_tokens, coalesce(round(sum(cost), 6), 0) AS cost_usd,
+            coalesce(sum(unpriced_requests), 0) AS unpriced_requests
         FROM dates LEFT JOIN seen USING (day),
             LATERAL (VALUES ('days', to_char(day, 'YYYY-MM-DD')), ('people', email), ('repositories', repository), ('models', model)) kinds(list, name)
         WHERE list = 'days' OR requests IS NOT NULL GROUP BY list, name)

@@ -132,12 +132,17 @@ pub struct Egress {
 
 #[derive(Clone)]
 pub struct GatewayStore {
-    pool: PgPool,
+    pub(crate) pool: PgPool,
 }
 
 impl GatewayStore {
     pub async fn connect(url: &str) -> Result<Self> {
-        Ok(Self { pool: connect::pool(url).await? })
+        Self::connect_with(url, connect::DEFAULT_CONNECTIONS).await
+    }
+
+    /// Opens a pool of at most this many connections. Listening for notifications takes one more.
+    pub async fn connect_with(url: &str, connections: u32) -> Result<Self> {
+        Ok(Self { pool: connect::pool(url, connections).await? })
     }
 
     pub async fn model_access(&self, token: &TokenHash, budgets: &Budgets) -> Result<Decision<ModelAccess>> {
@@ -147,9 +152,23 @@ impl GatewayStore {
 
     /// Adds one model request's tokens and cost to the usage of its dispatch.
     pub async fn meter(&self, at: &AtWork, model: &str, tokens: &Tokens, cost: f64) -> Result<()> {
+        self.meter_as(at, model, tokens, cost, false).await
+    }
+
+    /// Like [`Self::meter`]. `is_unpriced` says that the cost comes from the price for unknown models.
+    pub async fn meter_as(
+        &self,
+        at: &AtWork,
+        model: &str,
+        tokens: &Tokens,
+        cost: f64,
+        is_unpriced: bool,
+    ) -> Result<()> {
+        let mut tokens = storable(tokens);
+        tokens["is_unpriced"] = is_unpriced.into();
         let query =
             query("SELECT gateway_meter($1, $2, $3, $4)").bind(at.dispatch.map(|id| id.0)).bind(model);
-        query.bind(Json(tokens)).bind(cost).execute(&self.pool).await?;
+        query.bind(tokens).bind(cost).execute(&self.pool).await?;
         Ok(())
     }
 

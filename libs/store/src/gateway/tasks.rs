@@ -43,6 +43,9 @@ pub enum Work {
 pub struct Proposal {
     pub branch: BranchName,
     pub base: BranchName,
+    /// The base to use if `base` has been deleted. It is set only if no one chose `base` for this session.
+    #[serde(default)]
+    pub fallback_base: Option<BranchName>,
     pub asker: Option<String>,
     /// For a job's pull request, the message that says how the job ended.
     pub outcome: Option<String>,

@@ -17,12 +17,17 @@ use crate::{Decision, Result, connect, into_decision, storable};
 
 #[derive(Clone)]
 pub struct OperatorStore {
-    pool: PgPool,
+    pub(crate) pool: PgPool,
 }
 
 impl OperatorStore {
     pub async fn connect(url: &str) -> Result<Self> {
-        Ok(Self { pool: connect::pool(url).await? })
+        Self::connect_with(url, connect::DEFAULT_CONNECTIONS).await
+    }
+
+    /// Opens a pool of at most this many connections. Listening for notifications takes one more.
+    pub async fn connect_with(url: &str, connections: u32) -> Result<Self> {
+        Ok(Self { pool: connect::pool(url, connections).await? })
     }
 
     /// Listens forever for notifications that a session, a dispatch or a warm pool has changed.

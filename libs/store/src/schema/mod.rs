@@ -54,6 +54,7 @@ const TOPICS: &[(&str, &str)] = topics![
     "spending",
     "resources",
     "operations",
+    "checkups",
 ];
 
 /// The version of this build's schema. A service starts only on a database that has this version or a later one.
