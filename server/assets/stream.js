@@ -3,6 +3,8 @@
 import { RequestError, request } from "./api.js";
 import { find } from "./dom.js";
 
+const RECONNECTING = "Reconnecting…";
+const WAITING_FOR_HANGAR = "Reconnecting… Hangar or its database is unavailable. Running turns wait for it.";
 const FIRST_PAUSE_MS = 500;
 const LONGEST_PAUSE_MS = 8000;
 /**
@@ -37,9 +39,12 @@ export function follow(room, lastEvent, handlers) {
       find("#connection")?.removeAttribute("hidden");
       setTimeout(connect, pause * (0.5 + Math.random()));
       pause = Math.min(pause * 2, LONGEST_PAUSE_MS);
+      let status = 200;
       await request("GET", `/api/rooms/${room}`).catch((error) => {
-        if (error instanceof RequestError && [401, 404].includes(error.status)) location.reload();
+        status = error instanceof RequestError ? error.status : 0;
       });
+      if ([401, 404].includes(status)) location.reload();
+      find("#connection")?.replaceChildren(status === 503 ? WAITING_FOR_HANGAR : RECONNECTING);
     }
 
     for (const [kind, handle] of Object.entries(handlers)) {

@@ -13,6 +13,12 @@ pub struct Config {
     /// The Postgres connection URL, for the role hangar_app.
     #[arg(long, env = "HANGAR_DATABASE_URL", hide_env_values = true)]
     pub(crate) database_url: String,
+    /// The most connections to Postgres that this replica opens for people's requests and event streams.
+    #[arg(long, env = "HANGAR_DATABASE_CONNECTIONS", default_value_t = hangar_store::DEFAULT_CONNECTIONS, value_parser = value_parser!(u32).range(1..))]
+    pub(crate) database_connections: u32,
+    /// The most connections to Postgres that this replica opens for companions.
+    #[arg(long, env = "HANGAR_COMPANION_DATABASE_CONNECTIONS", default_value_t = hangar_store::DEFAULT_CONNECTIONS, value_parser = value_parser!(u32).range(1..))]
+    pub(crate) companion_database_connections: u32,
     /// The address on which to serve the web pages and the web API.
     #[arg(long, env = "HANGAR_LISTEN", default_value = "0.0.0.0:8080")]
     pub(crate) listen: SocketAddr,
@@ -87,6 +93,9 @@ pub struct Rates {
     pub dispatches_per_minute: u32,
     #[arg(long, env = "HANGAR_SIGN_INS_PER_MINUTE", default_value_t = 120, value_parser = value_parser!(u32).range(1..))]
     pub sign_ins_per_minute: u32,
+    /// How many event streams a person may have open at each replica. Each tab that shows a room has one.
+    #[arg(long, env = "HANGAR_OPEN_STREAMS", default_value_t = 64, value_parser = value_parser!(u32).range(1..))]
+    pub open_streams: u32,
 }
 
 fn groups(text: &str) -> serde_json::Result<Groups> {

@@ -7,6 +7,8 @@ mod config;
 #[forbid(clippy::disallowed_types)]
 mod companion;
 #[forbid(clippy::disallowed_types)]
+mod compute;
+#[forbid(clippy::disallowed_types)]
 mod problem;
 #[forbid(clippy::disallowed_types)]
 mod render;
@@ -33,16 +35,21 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
     );
     let provider = web::Provider::configured(&config)?;
     let service = Service::start(config.ops_listen).await?;
-    let store = AppStore::connect(&config.database_url).await?;
+    // Companions have a pool of their own, so that people's pages and streams cannot starve a running turn.
+    let (store, companion_store) = tokio::try_join!(
+        AppStore::connect_with(&config.database_url, config.database_connections),
+        AppStore::connect_with(&config.database_url, config.companion_database_connections),
+    )?;
     let wakeups = Arc::new(Wakeups::default());
     tokio::spawn({
-        let (store, wakeups) = (store.clone(), wakeups.clone());
+        let (store, wakeups) = (companion_store.clone(), wakeups.clone());
         async move { store.follow(|hint| wakeups.wake(hint)).await }
     });
     let state = web::Web {
-        store: store.clone(),
+        store,
         wakeups: wakeups.clone(),
         shared_reads: Arc::default(),
+        open_streams: Arc::default(),
         service: service.clone(),
         provider: provider.map(Arc::new),
         trusted_login,
@@ -50,8 +57,10 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
         rates: config.rates,
         webhook_secrets: config.webhook_secrets_dir.into(),
     };
-    let web = service.serve(listen(config.listen).await?, web::routes(state));
-    let api = companion::Api { store, wakeups, service: service.clone(), on_web_port: false };
+    tokio::spawn(web::answer_checkups(state.clone()));
+    let api =
+        companion::Api { store: companion_store, wakeups, service: service.clone(), on_web_port: false };
+    let web = service.serve(listen(config.listen).await?, web::routes(state, api.clone()));
     let companions = service.serve(listen(config.companion_listen).await?, companion::routes(api));
     service.set_ready();
     tokio::try_join!(web, companions)?;

@@ -7,7 +7,11 @@ use std::sync::LazyLock;
 use hangar_domain::markdown::{NOTABLE, is_mention, parse, with_quotations_ended};
 use pulldown_cmark::{CodeBlockKind, CowStr, Event, LinkType, Tag, TagEnd, html};
 
+use super::Budget;
+
 const MAX_DEPTH: usize = 24;
+/// How many times as long as its source the HTML may be.
+const MAX_GROWTH: usize = 12;
 static SANITISER: LazyLock<ammonia::Builder<'static>> = LazyLock::new(|| {
     let mut sanitiser = ammonia::Builder::default();
     sanitiser
@@ -20,24 +24,34 @@ static SANITISER: LazyLock<ammonia::Builder<'static>> = LazyLock::new(|| {
     sanitiser
 });
 
-pub fn markdown(text: &str) -> String {
-    let (source, mut renderer) = (with_quotations_ended(text), Renderer::default());
-    parse(&source).for_each(|event| renderer.push(event));
-    // Markdown hides some text, such as a link's title, an unused reference or a table's extra cell. If any letter
-    // would be hidden, the source is shown as a code block instead.
-    let nothing_hidden = letters(text).eq(letters(&renderer.visible_text));
-    let events = if nothing_hidden && renderer.max_depth <= MAX_DEPTH {
-        renderer.events
-    } else {
-        vec![
-            Event::Start(Tag::CodeBlock(CodeBlockKind::Indented)),
-            Event::Text(text.into()),
-            Event::End(TagEnd::CodeBlock),
-        ]
-    };
-    let mut unsafe_html = String::new();
-    html::push_html(&mut unsafe_html, events.into_iter());
-    SANITISER.clean(&unsafe_html).to_string()
+impl Budget {
+    /// Renders Markdown as HTML. If that would hide any of the text, or cost too much, the source is shown instead.
+    pub fn markdown(&self, text: &str) -> String {
+        self.formatted(text).map(|unsafe_html| SANITISER.clean(&unsafe_html).to_string()).unwrap_or_else(
+            || {
+                let Ok(escaped) = askama::filters::escape(text, askama::filters::Html);
+                format!("<pre><code>{escaped}</code></pre>\n")
+            },
+        )
+    }
+
+    fn formatted(&self, text: &str) -> Option<String> {
+        let allowance = Some(self.allowance(text)).filter(|elements| *elements > 0)?;
+        let (source, mut renderer) = (with_quotations_ended(text), Renderer::default());
+        let fits = parse(&source).all(|event| {
+            renderer.push(event);
+            renderer.elements <= allowance && renderer.depth <= MAX_DEPTH
+        });
+        self.spend(renderer.elements.min(allowance));
+        // Markdown hides some text, such as a link's title, an unused reference or a table's extra cell.
+        if !fits || !letters(text).eq(letters(&renderer.visible_text)) {
+            return None;
+        }
+        let mut unsafe_html = String::new();
+        html::push_html(&mut unsafe_html, renderer.events.into_iter());
+        // A link's address that holds no letter can be repeated at the cost of one short reference each time.
+        (unsafe_html.len() <= MAX_GROWTH * text.len() + 4096).then_some(unsafe_html)
+    }
 }
 
 fn letters(text: &str) -> impl Iterator<Item = char> {
@@ -54,7 +68,7 @@ struct Renderer<'a> {
     /// For each open link, its URL, or `None` if the link's text is the URL itself.
     links: Vec<Option<CowStr<'a>>>,
     depth: usize,
-    max_depth: usize,
+    elements: usize,
 }
 
 impl<'a> Renderer<'a> {
@@ -64,7 +78,7 @@ impl<'a> Renderer<'a> {
             Event::End(_) => self.depth -= 1,
             _ => {}
         }
-        self.max_depth = self.max_depth.max(self.depth);
+        self.elements += usize::from(!matches!(event, Event::End(_) | Event::Text(_)));
         match event {
             Event::Start(Tag::HtmlBlock) => self.events.push(Event::Start(Tag::Paragraph)),
             Event::End(TagEnd::HtmlBlock) => self.events.push(Event::End(TagEnd::Paragraph)),
@@ -113,6 +127,7 @@ impl<'a> Renderer<'a> {
         let piece = |range: Range<usize>| CowStr::from(text[range].to_owned());
         let mut done = 0;
         for found in NOTABLE.find_iter(text) {
+            self.elements += 1;
             self.text(piece(done..found.start()));
             if is_mention(found.as_str()) {
                 self.span("mention", piece(found.range()));
@@ -152,6 +167,10 @@ mod tests {
     use hangar_domain::markdown::mentions_agent;
 
     use super::*;
+
+    fn markdown(text: &str) -> String {
+        Budget::default().markdown(text)
+    }
 
     #[test]
     fn a_mention_is_the_word_itself_outside_code_and_quotations() {
@@ -201,6 +220,30 @@ mod tests {
         let table = |size| format!("{}\n{}\n{}", "|a".repeat(size), "|-".repeat(size), "b\n".repeat(size));
         assert_eq!(markdown(&table(10)).matches("<td>").count(), 100);
         assert!(markdown(&table(512)).len() < 10_000);
+    }
+
+    #[test]
+    fn text_that_would_grow_or_take_long_is_shown_as_its_source() {
+        for text in [
+            format!("|{}\n|{}\n{}", "a|".repeat(220), "-|".repeat(220), "|b\n".repeat(220)),
+            format!("{}a\n\n", ">".repeat(22)).repeat(5000),
+            format!("[1]: {}\n\n{}", "0".repeat(1000), "[1] ".repeat(90)),
+            "@claude ".repeat(16_000),
+        ] {
+            let html = markdown(&text);
+            assert!(
+                html.len() < 6 * text.len() && !html.contains("<td") && !html.contains("<a"),
+                "{html:.200}"
+            );
+        }
+    }
+
+    #[test]
+    fn long_texts_share_a_pages_budget_and_short_ones_are_formatted_regardless() {
+        let (page, list) = (Budget::default(), "- an item\n".repeat(4000));
+        let formatted = (0..20).filter(|_| page.markdown(&list).starts_with("<ul>")).count();
+        assert_eq!(formatted, 7);
+        assert_eq!(page.markdown("**a**"), "<p><strong>a</strong></p>\n");
     }
 
     #[test]

@@ -1,9 +1,8 @@
-//! Pure functions that prepare what people and the agent wrote for display on a page.
+//! Prepares what people and the agent wrote for display on a page, within a budget for that page.
 
+mod budget;
 mod diff;
 mod markdown;
 mod tool;
 
-pub use diff::patch;
-pub use markdown::markdown;
-pub use tool::Call;
+pub use budget::Budget;

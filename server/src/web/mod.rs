@@ -2,7 +2,9 @@
 
 mod api;
 mod auth;
+mod checkup;
 mod limits;
+mod open_streams;
 mod pages;
 mod shared_reads;
 mod stream;
@@ -16,6 +18,7 @@ use axum::extract::DefaultBodyLimit;
 use axum::http::HeaderValue;
 use axum::middleware::{from_fn_with_state, map_response};
 use axum::response::{IntoResponse, Response};
+pub use checkup::answer_checkups;
 use hangar_domain::reason::Reason;
 use hangar_service::Service;
 use hangar_store::app::AppStore;
@@ -35,6 +38,7 @@ pub struct Web {
     pub store: AppStore,
     pub wakeups: Arc<Wakeups>,
     pub shared_reads: Arc<shared_reads::SharedReads>,
+    pub open_streams: Arc<open_streams::OpenStreams>,
     pub service: Service,
     pub provider: Option<Arc<Provider>>,
     pub trusted_login: bool,
@@ -43,10 +47,9 @@ pub struct Web {
     pub webhook_secrets: Arc<std::path::Path>,
 }
 
-pub fn routes(web: Web) -> Router {
+pub fn routes(web: Web, companions: companion::Api) -> Router {
     let cross_site =
         |_| Problem::new(Reason::CrossSite, "another site may not send this request").into_response();
-    let Web { store, wakeups, service, .. } = web.clone();
     pages::route_table()
         .into_iter()
         .fold(api::routes(), |router, (path, page)| router.route(path, page))
@@ -58,7 +61,7 @@ pub fn routes(web: Web) -> Router {
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
         .layer(CsrfLayer::new().with_rejection_response(cross_site))
         .with_state(web)
-        .merge(companion::routes(companion::Api { store, wakeups, service, on_web_port: true }))
+        .merge(companion::routes(companion::Api { on_web_port: true, ..companions }))
         .layer(map_response(add_security_headers))
 }
 

@@ -9,6 +9,7 @@ use axum::http::HeaderMap;
 use axum::response::sse::{Event, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
 use hangar_domain::api::{Presence, Room, RoomEvent};
+use hangar_domain::companion::ConsoleEvent;
 use hangar_domain::ids::{RoomId, StreamId};
 use hangar_domain::reason::Reason;
 use hangar_store::app::Person;
@@ -17,6 +18,7 @@ use tokio::sync::mpsc;
 use tokio::time::sleep;
 
 use super::Web;
+use crate::compute;
 use crate::problem::Problem;
 
 /// How often a stream polls for events and renews its presence. A lost notification delays an event by at most this
@@ -56,6 +58,7 @@ pub fn open(
     // Ignore a number past the room's last event: the client got it before the database was restored from a backup.
     let after = header.or(resume.after).filter(|number| *number <= room.last_event);
 
+    let slot = web.open_streams.take(person.identity().id, web.rates.open_streams)?;
     let (sender, mut receiver) = mpsc::channel(1);
     let stream =
         Stream { web, person: Arc::new(person), room: room.id, id: StreamId::random(), sender, encode };
@@ -69,6 +72,7 @@ pub fn open(
             () = stream.web.service.shutdown.cancelled() => {}
         }
         stream.person.be_gone(stream.room, stream.id).await.ok();
+        drop(slot);
     });
     let events = futures::stream::poll_fn(move |context| {
         receiver.poll_recv(context).map(|event| event.map(Ok::<_, Infallible>))
@@ -138,12 +142,28 @@ impl<Encode: Fn(Update) -> Result<Event, Problem>> Stream<Encode> {
     }
 
     async fn send_event(&self, number: i64, event: &RoomEvent) -> Result<(), Problem> {
-        self.send((self.encode)(Update::Event(event))?.id(number.to_string())).await;
+        let encoded = compute::run_on(formatted_bytes(event), || (self.encode)(Update::Event(event))).await?;
+        self.send(encoded.id(number.to_string())).await;
         Ok(())
     }
 
     async fn send(&self, event: Event) {
         // Sending fails only if the client has disconnected, and then the whole stream is about to be dropped.
         self.sender.send(event).await.ok();
+    }
+}
+
+/// The size of the event's text that a page shows as Markdown or as a diff.
+fn formatted_bytes(event: &RoomEvent) -> usize {
+    match event {
+        RoomEvent::Message(message) => message.body.len(),
+        RoomEvent::Console(entry) => match &entry.event {
+            ConsoleEvent::Text { text }
+            | ConsoleEvent::Diff { text }
+            | ConsoleEvent::ToolCall { input: text, .. }
+            | ConsoleEvent::ToolResult { output: text, .. } => text.len(),
+            ConsoleEvent::TextDelta { .. } | ConsoleEvent::Notice { .. } => 0,
+        },
+        _ => 0,
     }
 }

@@ -13,6 +13,7 @@ use hangar_store::app::Person;
 use serde::Deserialize;
 use utoipa::ToSchema;
 
+use crate::compute;
 use crate::problem::{Body, Path, Problem, Query, Reply};
 use crate::web::Web;
 use crate::web::auth::SignedIn;
@@ -50,12 +51,19 @@ pub async fn post(
     }
     web.count_message(&person).await?;
     let (id, email) = (new.id.unwrap_or_else(MessageId::random), &person.identity().email);
-    let cleaned = clean(&new.body);
+    let read = || {
+        let cleaned = clean(&new.body);
+        (message_mentions_agent(&cleaned), cleaned)
+    };
+    let (is_request, cleaned) = compute::run_on(new.body.len(), read).await;
     if cleaned.is_empty() {
         return Err(Problem::new(Reason::InvalidMessage, "the message has no visible text"));
     }
-    let body = if message_mentions_agent(&cleaned) {
-        let brief = Brief::compose(Some(email), &cleaned)?.after(&person.remarks(room.id).await?);
+    let body = if is_request {
+        let remarks = person.remarks(room.id).await?;
+        let bytes = cleaned.len() + remarks.iter().map(|remark| remark.body.len()).sum::<usize>();
+        let compose = || Brief::compose(Some(email), &cleaned).map(|brief| brief.after(&remarks));
+        let brief = compute::run_on(bytes, compose).await?;
         web.count_dispatch(&person).await?;
         person.mention(id, room.id, &brief).await?;
         brief.request

@@ -18,11 +18,17 @@ pub struct Visitor {
     pub role: Option<Role>,
 }
 
+/// The claims that say whether the address is verified. Entra ID sends only the second.
+const VERIFIED: [&str; 2] = ["email_verified", "xms_edov"];
+
+fn claim<'a>(claims: &'a Claims, name: &str) -> Option<&'a Value> {
+    claims.get(name).filter(|value| !value.is_null())
+}
+
 /// True if a claim that Hangar uses is missing, so that UserInfo is worth asking.
 pub fn lacks_any(claims: &Claims, config: &OidcConfig) -> bool {
-    ["email", "email_verified", &config.groups_claim]
-        .iter()
-        .any(|name| claims.get(*name).is_none_or(Value::is_null))
+    let lacks = |name: &&str| claim(claims, name).is_none();
+    lacks(&"email") || VERIFIED.iter().all(lacks) || lacks(&&*config.groups_claim)
 }
 
 /// Adds what UserInfo says to what the ID token left out.
@@ -31,10 +37,11 @@ pub fn fill_in(claims: &mut Claims, mut user_info: Claims) -> Result<(), Cause> 
         return Err(Cause::new(Reason::SignInFailed, "the provider's UserInfo is about someone else"));
     }
     claims.retain(|_, value| !value.is_null());
-    // `email_verified` counts only for the address that came with it.
+    // A verification counts only for the address that came with it.
+    let forget_verification = |claims: &mut Claims| claims.retain(|name, _| !VERIFIED.contains(&&**name));
     match claims.get("email") {
-        None => drop(claims.remove("email_verified")),
-        Some(_) if address(claims) != address(&user_info) => drop(user_info.remove("email_verified")),
+        None => forget_verification(claims),
+        Some(_) if address(claims) != address(&user_info) => forget_verification(&mut user_info),
         Some(_) => {}
     }
     for (name, value) in user_info {
@@ -51,15 +58,20 @@ pub fn visitor(claims: &Claims, config: &OidcConfig) -> Result<Visitor, Cause> {
     let email = address(claims).ok_or_else(|| {
         Cause::new(Reason::SignInFailed, "the provider gave no email address; it needs the scope email")
     })?;
-    // Some providers send the string "true" instead of a boolean.
-    if !claims
-        .get("email_verified")
-        .map_or(config.assume_email_verified, |said| said == true || said == "true")
-    {
-        return Err(Cause::new(
-            Reason::EmailNotVerified,
-            format!("the provider has not verified the address {email}"),
-        ));
+    // Some providers send a string instead of a boolean.
+    let verdicts = Vec::from_iter(VERIFIED.iter().filter_map(|name| claim(claims, name)));
+    let is_denied = verdicts.iter().any(|said| !(*said == true || *said == "true" || *said == "1"));
+    if is_denied || (verdicts.is_empty() && !config.assume_email_verified) {
+        let hint = if is_denied { "" } else { ": it sent neither email_verified nor xms_edov" };
+        let message = format!("the provider has not verified the address {email}{hint}");
+        return Err(Cause::new(Reason::EmailNotVerified, message));
+    }
+    if has_withheld_groups(claims, &config.groups_claim) {
+        let message = format!(
+            "{email} is in more groups than the provider will list, so Hangar cannot tell their rights; \
+             have the provider send only the groups that are assigned to Hangar's application"
+        );
+        return Err(Cause::new(Reason::SignInFailed, message));
     }
     let listed = match claims.get(&config.groups_claim) {
         Some(Value::Array(groups)) => groups.iter().collect(),
@@ -76,6 +88,13 @@ pub fn visitor(claims: &Claims, config: &OidcConfig) -> Result<Visitor, Cause> {
         .find(|(_, admitted)| admitted.iter().any(|wanted| groups.iter().any(|group| group == wanted.trim())))
         .map(|(role, _)| role);
     Ok(Visitor { email, groups, role })
+}
+
+/// Above 200 groups, Entra ID sends a pointer to its API, or only a flag, in place of the list.
+fn has_withheld_groups(claims: &Claims, groups_claim: &str) -> bool {
+    let has_pointer = claim(claims, "_claim_names").is_some_and(|names| !names[groups_claim].is_null());
+    let has_flag = groups_claim == "groups" && claim(claims, "hasgroups").is_some_and(|flag| flag != false);
+    claim(claims, groups_claim).is_none() && (has_pointer || has_flag)
 }
 
 #[cfg(test)]
@@ -118,6 +137,30 @@ mod tests {
             ),
         ] {
             assert_eq!(judge(token.clone(), info.clone(), flags), verdict, "{token} {info}");
+        }
+    }
+
+    #[test]
+    fn entras_own_claims_verify_an_address_and_report_withheld_groups() {
+        let assume = ["--oidc-assume-email-verified"];
+        for (more, flags, verdict) in [
+            (json!({"xms_edov": true, "groups": ["web"]}), &[][..], "a@example.com Some(Member)"),
+            (json!({"xms_edov": "1"}), &[], "a@example.com None"),
+            (json!({"xms_edov": false}), &assume, "EmailNotVerified"),
+            (json!({"xms_edov": true, "email_verified": false}), &[], "EmailNotVerified"),
+            (json!({"xms_edov": true, "email": null}), &[], "EmailNotVerified"),
+            (json!({"xms_edov": true, "_claim_names": {"groups": "src1"}}), &[], "SignInFailed"),
+            (json!({"xms_edov": true, "hasgroups": true}), &[], "SignInFailed"),
+            (
+                json!({"xms_edov": true, "_claim_names": {"groups": "src1"}, "roles": ["ops"]}),
+                &["--oidc-groups-claim=roles"],
+                "a@example.com Some(Admin)",
+            ),
+        ] {
+            let user_info = json!({"sub": "1", "email": "a@example.com"});
+            let mut token = user_info.clone();
+            token.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+            assert_eq!(judge(token, user_info, flags), verdict, "{more}");
         }
     }
 }

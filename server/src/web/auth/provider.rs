@@ -118,6 +118,24 @@ impl Provider {
         Ok(claims::visitor(&claims, &self.config)?)
     }
 
+    /// Checks all that can be checked without a person: the discovery document, the keys and Hangar's own secret.
+    pub async fn check(&self) -> Result<String, Problem> {
+        let keys: CoreJsonWebKeySet = self.fetch(self.http.get(self.discover().await?.jwks_uri)).await?;
+        if keys.keys().is_empty() {
+            return Err(unavailable("it publishes no signing key that Hangar can use"));
+        }
+        self.client_secret().await?;
+        Ok(format!("{} answers; its client needs the redirect URI {}", self.issuer, *self.redirect))
+    }
+
+    async fn client_secret(&self) -> Result<Option<ClientSecret>, Problem> {
+        let Some(path) = &self.config.client_secret_file else { return Ok(None) };
+        let secret = tokio::fs::read_to_string(path)
+            .await
+            .map_err(|error| unavailable(format!("Hangar cannot read its client secret: {error}")))?;
+        Ok(Some(ClientSecret::new(secret.trim().into())))
+    }
+
     async fn discover(&self) -> Result<Discovery, Problem> {
         let found: Discovery =
             self.fetch(self.http.get(format!("{}/.well-known/openid-configuration", self.issuer))).await?;
@@ -145,11 +163,8 @@ impl Provider {
         attempt: &Attempt,
     ) -> Result<CoreTokenResponse, Problem> {
         let mut client = self.client(found);
-        if let Some(path) = &self.config.client_secret_file {
-            let secret = tokio::fs::read_to_string(path)
-                .await
-                .map_err(|error| unavailable(format!("Hangar cannot read its client secret: {error}")))?;
-            client = client.set_client_secret(ClientSecret::new(secret.trim().into()));
+        if let Some(secret) = self.client_secret().await? {
+            client = client.set_client_secret(secret);
         }
         let http = self.http.clone();
         let send = move |request| send_for_library(http.clone(), request);

@@ -10,8 +10,9 @@ use hangar_store::app::Person;
 
 use super::shell::PageResult;
 use super::view;
+use crate::compute;
 use crate::problem::{Path, Problem, Query};
-use crate::render::{Call, markdown, patch};
+use crate::render::Budget;
 use crate::web::auth::SignedIn;
 
 const ENTRIES_PER_PAGE: u16 = 200;
@@ -27,12 +28,14 @@ struct Turn<'a> {
     earlier: Option<String>,
     /// True to render only the entries, which a script inserts above those that are already on the page.
     continued: bool,
+    budget: Budget,
 }
 
 #[derive(Template)]
 #[template(path = "console/entry.html")]
 pub struct Entry<'a> {
     pub entry: &'a ConsoleEntry,
+    pub budget: Budget,
 }
 
 #[derive(Template)]
@@ -45,14 +48,15 @@ pub struct Head<'a> {
 pub async fn render(person: &Person, dispatch: &Dispatch, cursor: Option<String>) -> Result<String, Problem> {
     let paging = Paging { cursor, limit: Some(ENTRIES_PER_PAGE) };
     let page = person.console_backwards(dispatch.id, &paging).await??;
-    Ok(Turn {
+    let turn = Turn {
         me: person.identity(),
         dispatch,
         entries: page.items,
         earlier: page.next,
         continued: paging.cursor.is_some(),
-    }
-    .render()?)
+        budget: Budget::default(),
+    };
+    Ok(compute::run(|| turn.render()).await?)
 }
 
 pub async fn turn(

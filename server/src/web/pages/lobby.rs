@@ -6,7 +6,7 @@ use hangar_domain::api::{Companion, Identity, Message, Paging, Repository, Room,
 use super::shell::{PageResult, Shell};
 use super::view;
 use crate::problem::Query;
-use crate::render::markdown;
+use crate::render::Budget;
 use crate::web::auth::SignedIn;
 
 /// The most items to load for a dropdown or for a list that has no paging.
@@ -62,6 +62,7 @@ pub async fn new_room(shell: Shell, SignedIn(person): SignedIn) -> PageResult {
 struct SearchResults<'a> {
     words: &'a str,
     messages: Vec<Message>,
+    budget: Budget,
     next: Option<String>,
 }
 
@@ -71,7 +72,8 @@ pub async fn search(
     Query(search): Query<Search>,
     Query(paging): Query<Paging>,
 ) -> PageResult {
-    let mut results = SearchResults { words: search.q.trim(), messages: Vec::new(), next: None };
+    let mut results =
+        SearchResults { words: search.q.trim(), messages: Vec::new(), budget: Budget::default(), next: None };
     if !results.words.is_empty() {
         let page = person.search(&search, &paging).await??;
         (results.next, results.messages) = (shell.next_page(&page.next), page.items);

@@ -15,8 +15,9 @@ use hangar_domain::outcome::DispatchPhase;
 
 use super::shell::{PageResult, Shell};
 use super::{console, view};
+use crate::compute;
 use crate::problem::{Problem, Query};
-use crate::render::markdown;
+use crate::render::Budget;
 use crate::web::Web;
 use crate::web::stream::{self, Resume, Update};
 use crate::web::visible::InRoom;
@@ -29,6 +30,7 @@ struct RoomPage<'a> {
     me: &'a Identity,
     room: &'a Room,
     history: Page<Message>,
+    budget: Budget,
     /// True if the page shows older messages, as for a search result. Such a page gets no live updates.
     is_historical: bool,
     console: Option<String>,
@@ -65,6 +67,7 @@ pub async fn page(
         me: person.identity(),
         room: &room,
         history,
+        budget: Budget::default(),
         is_historical: paging.cursor.is_some(),
         console,
         setup,
@@ -78,11 +81,13 @@ struct History<'a> {
     me: &'a Identity,
     room: &'a Room,
     history: Page<Message>,
+    budget: Budget,
 }
 
 pub async fn history(InRoom(person, room): InRoom, Query(paging): Query<Paging>) -> PageResult {
     let history = person.messages(room.id, &paging).await??;
-    Ok(Html(History { me: person.identity(), room: &room, history }.render()?))
+    let part = History { me: person.identity(), room: &room, history, budget: Budget::default() };
+    Ok(Html(compute::run(|| part.render()).await?))
 }
 
 #[derive(Template)]
@@ -111,7 +116,7 @@ pub async fn members(shell: Shell, InRoom(person, room): InRoom, Query(paging): 
 #[derive(Template)]
 enum Fragment<'a> {
     #[template(path = "room/message.html")]
-    Message { me: &'a Identity, message: &'a Message },
+    Message { me: &'a Identity, message: &'a Message, budget: Budget },
     #[template(path = "room/reactions.html")]
     Reactions { me: &'a Identity, message: &'a Message },
     #[template(path = "room/progress.html")]
@@ -125,14 +130,15 @@ enum Fragment<'a> {
 }
 
 fn fragment(me: &Identity, update: Update) -> askama::Result<(&'static str, String)> {
+    let budget = Budget::default();
     Ok(match update {
         Update::Presence(presence) => ("part", Fragment::Presence { me, presence }.render()?),
         Update::Event(event) => match event {
-            RoomEvent::Message(message) => ("message", Fragment::Message { me, message }.render()?),
+            RoomEvent::Message(message) => ("message", Fragment::Message { me, message, budget }.render()?),
             RoomEvent::Reactions(message) => ("part", Fragment::Reactions { me, message }.render()?),
             RoomEvent::Room(room) => ("part", Fragment::Summary { me, room }.render()?),
             RoomEvent::Setup(setup) => ("part", Fragment::Setup { setup }.render()?),
-            RoomEvent::Console(entry) => ("console", console::Entry { entry }.render()?),
+            RoomEvent::Console(entry) => ("console", console::Entry { entry, budget }.render()?),
             RoomEvent::Dispatch(dispatch) => {
                 let progress = Fragment::Progress { id: &dispatch.id, phase: &dispatch.phase }.render()?;
                 ("dispatch", progress + &console::Head { me, dispatch }.render()?)

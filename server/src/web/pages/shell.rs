@@ -10,6 +10,7 @@ use hangar_domain::api::Identity;
 use hangar_store::app::{Overview, Person};
 
 use super::view;
+use crate::compute;
 use crate::problem::Problem;
 use crate::web::Web;
 use crate::web::auth::{SignedIn, local_path};
@@ -43,9 +44,10 @@ struct App<'a> {
 
 impl Shell {
     pub async fn render_page(&self, person: &Person, title: &str, main: impl Template) -> PageResult {
-        let (main, overview) = (main.render()?, person.overview().await?);
+        let (overview, me) = (person.overview().await?, person.identity());
         let (trusted_login, path) = (self.trusted_login, self.uri.path());
-        Ok(Html(App { title, trusted_login, path, me: person.identity(), overview, main }.render()?))
+        let render = move || App { title, trusted_login, path, me, overview, main: main.render()? }.render();
+        Ok(Html(compute::run(render).await?))
     }
 
     /// Returns the link to the next page, with the same filters as this one. Returns `None` if there is no cursor.

@@ -25,6 +25,11 @@ fn max_cost(list: &[Spent]) -> f64 {
     list.iter().fold(f64::MIN_POSITIVE, |highest, spent| highest.max(spent.cost_usd))
 }
 
+fn unpriced_models(models: &[Spent]) -> String {
+    let unpriced = models.iter().filter(|spent| spent.unpriced_requests > 0);
+    Vec::from_iter(unpriced.filter_map(|spent| spent.name.as_deref())).join(", ")
+}
+
 pub async fn page(shell: Shell, SignedIn(person): SignedIn, Query(filter): Query<UsageFilter>) -> PageResult {
     let report = person.usage(&filter).await??;
     shell

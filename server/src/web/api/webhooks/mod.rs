@@ -14,6 +14,7 @@ use serde_json::Value;
 use sha2::Sha256;
 use utoipa::ToSchema;
 
+use crate::compute;
 use crate::problem::{Path, Problem};
 use crate::web::Web;
 
@@ -53,7 +54,7 @@ pub async fn receive(
     }
     let event: Value = serde_json::from_slice(json)
         .map_err(|error| Problem::new(Reason::InvalidRequest, format!("the webhook is not JSON: {error}")))?;
-    let ignored = match payload::parse(header("x-github-event"), &event) {
+    let ignored = match compute::run(|| payload::parse(header("x-github-event"), &event)).await {
         Ok(trigger) => {
             let path = event["repository"]["full_name"].as_str().unwrap_or_default();
             web.store.note_trigger(&credential, &crate::web::limits::normalise_name(path), &trigger).await?

@@ -56,6 +56,7 @@ pub fn parse(kind: &str, event: &Value) -> Result<Trigger, &'static str> {
         on_pull: !is_issue || subject["pull_request"].is_object(),
         title: text(&subject["title"]).into(),
         body: without_comments(text(&subject["body"])),
+        review: review["id"].as_u64().or(comment["pull_request_review_id"].as_u64()),
         deed,
     })
 }
