@@ -16,6 +16,9 @@ pub struct Config {
     /// The URL for connecting to Postgres as the role hangar_gateway.
     #[arg(long, env = "HANGAR_DATABASE_URL", hide_env_values = true)]
     pub database_url: String,
+    /// The most connections to Postgres that this replica opens.
+    #[arg(long, env = "HANGAR_DATABASE_CONNECTIONS", default_value_t = hangar_store::DEFAULT_CONNECTIONS, value_parser = clap::value_parser!(u32).range(1..))]
+    pub database_connections: u32,
     /// The address on which to serve sandboxes.
     #[arg(long, env = "HANGAR_LISTEN", default_value = "0.0.0.0:8080")]
     pub listen: SocketAddr,

@@ -1,6 +1,7 @@
 //! Hangar's gateway. It holds the forge and model credentials, and has no Kubernetes access.
 
 mod agent;
+mod checkup;
 mod config;
 mod credentials;
 mod egress;
@@ -41,6 +42,7 @@ struct Gateway {
     slots: slots::Slots,
     metrics: metrics::GatewayMetrics,
     scan_limits: git::ScanLimits,
+    lfs_links: git::LinkCache,
     /// Limits the memory that model request bodies take. One permit stands for one MiB.
     model_memory: Arc<Semaphore>,
     egress: egress::EgressState,
@@ -57,7 +59,7 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
     let service = Service::start(config.ops_listen).await?;
     let gateway = Arc::new(Gateway {
         http: http_client(&config)?,
-        store: GatewayStore::connect(&config.database_url).await?,
+        store: GatewayStore::connect_with(&config.database_url, config.database_connections).await?,
         slots: slots::Slots::new(config.max_requests_per_sandbox),
         egress: egress::EgressState::new(&config),
         rate_limits: Default::default(),
@@ -65,6 +67,7 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
         scan_limits: git::ScanLimits::new(config.max_scan_mib, config.max_scan_seconds),
         model_memory: Semaphore::new(model::MEMORY_MIB).into(),
         app_tokens: Default::default(),
+        lfs_links: Default::default(),
         refused_push_permits: Semaphore::new(MAX_CONCURRENT_REFUSED_PUSHES).into(),
         in_flight: TaskTracker::new(),
         config,
@@ -87,6 +90,7 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
     let listener = listen(gateway.config.listen).await?;
     tokio::spawn(git::settle_abandoned_pushes(gateway.clone()));
     tokio::spawn(git::probe_repositories(gateway.clone()));
+    tokio::spawn(checkup::answer_checkups(gateway.clone()));
     tokio::spawn(service.shutdown.clone().run_until_cancelled_owned(forge_api::work(gateway.clone())));
     service.set_ready();
     match &gateway.config.tls_dir {
@@ -102,6 +106,9 @@ fn http_client(config: &Config) -> anyhow::Result<reqwest::Client> {
     let mut builder = reqwest::Client::builder()
         // Following a redirect would send a credential to a URL that nobody configured.
         .redirect(reqwest::redirect::Policy::none())
+        // With HTTP/2, all requests to one host would share a connection. They would then queue behind its limit on
+        // streams, and a few stalled clones could use up its window.
+        .http1_only()
         .connect_timeout(CONNECT_TIMEOUT)
         .read_timeout(UPSTREAM_READ_TIMEOUT)
         // Some forges serve smart HTTP only if the User-Agent starts with `git/`.

@@ -44,8 +44,7 @@ pub async fn forge_login(
     let config = &gateway.config;
     let credential =
         config.credentials.for_url(&forge.credential, &forge.url).map_err(Refusal::bad_gateway)?;
-    let path = config.credentials_dir.join(&forge.credential).join("secret");
-    let secret = read_secret(&path, &format!("the credential {:?}", forge.credential)).await?;
+    let secret = forge_secret(gateway, &forge.credential).await?;
     let username = credential.username.clone().unwrap_or_else(|| "x-access-token".into());
     let Some(app) = &credential.github_app else {
         return Ok(Login { username, password: secret, minted: None });
@@ -59,6 +58,11 @@ pub async fn forge_login(
             .await?,
         minted: Some(cached),
     })
+}
+
+pub async fn forge_secret(gateway: &Gateway, credential: &str) -> Result<String, Refusal> {
+    let path = gateway.config.credentials_dir.join(credential).join("secret");
+    read_secret(&path, &format!("the credential {credential:?}")).await
 }
 
 pub async fn read_secret(path: &Path, what: &str) -> Result<String, Refusal> {

@@ -40,6 +40,8 @@ pub struct Failure {
 #[derive(Debug, PartialEq)]
 pub enum Kind {
     Transient,
+    /// Another job holds the branch. The database keeps the task back until that job has ended.
+    Busy,
     /// Probably permanent, but retried twice, because the cause may be a token that was just rotated or an event that
     /// the forge does not list yet.
     LikelyPermanent,
@@ -66,6 +68,7 @@ impl Failure {
         let pause = 2_u32.saturating_pow(attempt.into()).min(LONGEST_PAUSE_SECONDS);
         match self.kind {
             Kind::Transient => Some(pause),
+            Kind::Busy => Some(0),
             Kind::LikelyPermanent => (attempt < 3).then_some(pause),
             Kind::Refused(_) => None,
             Kind::RateLimited { seconds } => u32::try_from(seconds).ok(),
@@ -142,6 +145,11 @@ impl<'a> Client<'a> {
         Ok(self.send(self.gateway.http.get(format!("{}/{path}", self.base))).await?.1)
     }
 
+    /// Fetches the repository's own record.
+    pub async fn describe(&self) -> Result<Value, Failure> {
+        Ok(self.send(self.gateway.http.get(&self.base)).await?.1)
+    }
+
     pub async fn post(&self, path: &str, body: &Value) -> Result<Value, Failure> {
         Ok(self.send(self.gateway.http.post(format!("{}/{path}", self.base)).json(body)).await?.1)
     }
@@ -158,8 +166,8 @@ impl<'a> Client<'a> {
         let mut all = Vec::new();
         for page in 1..=max_pages {
             let request = self.gateway.http.get(format!("{}/{path}", self.base)).query(query);
-            let (headers, items) =
-                self.send(request.query(&[("page", page), ("per_page", 100), ("limit", 100)])).await?;
+            let size = if self.is_gitea() { "limit" } else { "per_page" };
+            let (headers, items) = self.send(request.query(&[("page", page), (size, 100)])).await?;
             let items = items.as_array().filter(|items| !items.is_empty() && items.last() != all.last());
             all.extend(items.into_iter().flatten().cloned());
             let has_next = headers

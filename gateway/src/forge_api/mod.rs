@@ -1,7 +1,9 @@
 //! Runs the tasks in the `forge_tasks` table, which call a forge's API. Any task may be retried, so each is idempotent.
 
 mod client;
+pub mod permissions;
 mod pull_request;
+mod review;
 mod text;
 mod trigger;
 

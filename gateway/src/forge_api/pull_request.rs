@@ -1,12 +1,17 @@
-//! Opens a draft pull request for a branch, unless the branch already has one.
+//! Opens a draft pull request for a branch, unless the branch already has one. Where the forge has no drafts, it
+//! opens an ordinary pull request.
 
+use hangar_domain::branch::BranchName;
 use hangar_domain::forge::PullRequest;
 use hangar_store::gateway::{Proposal, Task};
 use serde_json::{Value, json};
 
 use super::client::{Client, Failure, Kind};
 use super::text;
+use crate::git::Forge;
 
+/// GitHub says this for a private repository on some plans.
+const NO_DRAFTS: &str = "Draft pull requests are not supported";
 /// How many pages of closed pull requests to search. The forge lists the newest first, and one that an earlier attempt
 /// opened is at most a few hours old.
 const CLOSED_PAGES: usize = 4;
@@ -38,15 +43,30 @@ async fn create(forge: &Client<'_>, task: &Task, proposal: &Proposal) -> Result<
     let (title, body) = text::pull_request(task.id, proposal, forge.gateway.config.public_url.as_ref());
     // Gitea marks a pull request as a draft by a `WIP:` prefix in its title.
     let title = if forge.is_gitea() { format!("WIP: {title}") } else { title };
-    let wanted =
+    let mut wanted =
         json!({"title": title, "body": body, "head": proposal.branch, "base": proposal.base, "draft": true});
-    match forge.post("pulls", &wanted).await {
-        // Someone else may have opened a pull request for the branch in the meantime.
-        Err(failure) if matches!(failure.kind, Kind::Refused(_)) => {
-            pulls_for_branch(forge, proposal, "open", usize::MAX).await?.pop().ok_or(failure)
+    loop {
+        let failure = match forge.post("pulls", &wanted).await {
+            Err(failure) if matches!(failure.kind, Kind::Refused(_)) => failure,
+            outcome => return outcome,
+        };
+        if wanted["draft"] == true && failure.message.contains(NO_DRAFTS) {
+            wanted["draft"] = json!(false);
+        } else if let Some(fallback) = &proposal.fallback_base
+            && wanted["base"] != fallback.as_str()
+            && is_gone(forge, &proposal.base).await?
+        {
+            wanted["base"] = json!(fallback);
+        } else {
+            // Someone else may have opened a pull request for the branch in the meantime.
+            return pulls_for_branch(forge, proposal, "open", usize::MAX).await?.pop().ok_or(failure);
         }
-        outcome => outcome,
     }
+}
+
+async fn is_gone(forge: &Client<'_>, branch: &BranchName) -> Result<bool, Failure> {
+    let git = Forge::open(forge.gateway, forge.repository.address.clone(), true).await?;
+    Ok(git.tips(&[branch]).await?.is_empty())
 }
 
 /// Lists the branch's pull requests in the given state. The results are filtered again here, because Gitea ignores the

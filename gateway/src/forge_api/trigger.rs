@@ -3,23 +3,20 @@
 
 use axum::http::StatusCode;
 use hangar_domain::brief::{Brief, Remark, clean_heading, title};
-use hangar_domain::forge::{Deed, MARK, Trigger, on_line};
-use hangar_domain::markdown::{mentions_agent, without_comments};
+use hangar_domain::forge::{Deed, Trigger};
 use hangar_domain::outcome::Cause;
 use hangar_domain::reason::Reason;
 use hangar_store::gateway::{Ruling, Task};
 use serde_json::Value;
 
 use super::client::{Client, Failure, Kind};
-
-/// How many of the sender's latest reviews to examine. Several may have arrived before the first webhook is processed.
-const RECENT_REVIEWS: usize = 3;
+use super::review;
 
 /// One request for a job: an opened or labelled issue, a comment or a review.
-struct Request {
+pub struct Request {
     /// Identifies the request, so that a redelivered webhook starts no second job.
-    key: String,
-    comment: Option<String>,
+    pub key: String,
+    pub comment: Option<String>,
 }
 
 /// Finds the requests behind a webhook, checks the sender's access, and has the database start or refuse a job for
@@ -27,9 +24,12 @@ struct Request {
 pub async fn decide(forge: &Client<'_>, task: &Task, trigger: &Trigger) -> Result<(), Failure> {
     let requests = match &trigger.deed {
         Deed::Opened => vec![Request { key: format!("issue:{}", trigger.number), comment: None }],
-        Deed::Commented { key, text } => vec![Request { key: key.clone(), comment: Some(text.clone()) }],
+        Deed::Commented { key, text } => vec![match trigger.review.filter(|_| !forge.is_gitea()) {
+            Some(id) => review::on_github(forge, trigger, id, key, text).await?,
+            None => Request { key: key.clone(), comment: Some(text.clone()) },
+        }],
         Deed::Labelled(_) => labelling(forge, trigger).await?.into_iter().collect(),
-        Deed::Reviewed => reviews(forge, trigger).await?,
+        Deed::Reviewed => review::recent_on_gitea(forge, trigger).await?,
     };
     for request in requests {
         let mut ruling = build_ruling(trigger, request, may_write(forge, &trigger.sender).await?);
@@ -40,7 +40,10 @@ pub async fn decide(forge: &Client<'_>, task: &Task, trigger: &Trigger) -> Resul
             ruling.refusal = Some(Cause::new(Reason::PullRequestClosed, "the pull request is closed"));
         }
         if !forge.gateway.store.decide_trigger(task.id, &ruling).await? {
-            return Err(Failure::transient("another job is at work on that branch"));
+            return Err(Failure {
+                message: "another job is at work on that branch".into(),
+                kind: Kind::Busy,
+            });
         }
     }
     Ok(())
@@ -76,46 +79,8 @@ async fn labelling(forge: &Client<'_>, trigger: &Trigger) -> Result<Option<Reque
         .then(|| Request { key: format!("label:{}", event["id"]), comment: None }))
 }
 
-/// Returns a request for each of the sender's recent reviews that mentions the agent.
-async fn reviews(forge: &Client<'_>, trigger: &Trigger) -> Result<Vec<Request>, Failure> {
-    let path = format!("pulls/{}/reviews", trigger.number);
-    let mut reviews = forge.list(&path, &[], usize::MAX).await?;
-    reviews.retain(|review| {
-        review["user"]["login"] == trigger.sender
-            && !["PENDING", "REQUEST_REVIEW"].contains(&text(&review["state"]))
-    });
-    let mut requests = Vec::new();
-    for review in &reviews[reviews.len().saturating_sub(RECENT_REVIEWS)..] {
-        let lines = forge.get(&format!("{path}/{}/comments", review["id"])).await?;
-        // Skip later replies. The forge lists a reply under the review that it answers, but sends a separate webhook
-        // for it.
-        let is_part = |line: &&Value| {
-            line["user"]["login"] == trigger.sender
-                && timestamp(&line["created_at"]) <= timestamp(&review["updated_at"])
-        };
-        let lines = lines.as_array().into_iter().flatten().filter(is_part);
-        let visible = |item: &Value| {
-            without_comments(
-                Some(text(&item["body"])).filter(|body| !body.starts_with(MARK)).unwrap_or_default(),
-            )
-        };
-        let mut parts = vec![visible(review)];
-        parts
-            .extend(lines.map(|line| on_line(&visible(line), text(&line["path"]), text(&line["diff_hunk"]))));
-        if parts.iter().any(|part| mentions_agent(part)) {
-            requests
-                .push(Request { key: format!("review:{}", review["id"]), comment: Some(parts.join("\n\n")) });
-        }
-    }
-    Ok(requests)
-}
-
-fn text(value: &Value) -> &str {
+pub fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
-}
-
-fn timestamp(value: &Value) -> Option<jiff::Timestamp> {
-    text(value).parse().ok()
 }
 
 /// Builds what the database needs to decide on a request: the job's prompt and title, or the reason to refuse it.
@@ -163,6 +128,7 @@ mod tests {
             title: format!("{typed}\u{202e}"),
             body: typed.into(),
             deed: Deed::Opened,
+            review: None,
         };
         let ruling = |comment| build_ruling(&trigger, Request { key: "key".into(), comment }, true);
         let issue = format!("issue #5: {typed}\n\n{typed}");

@@ -17,13 +17,14 @@ use axum::extract::{FromRequestParts, Path};
 use axum::http::StatusCode;
 use axum::http::request::Parts;
 use axum::routing::{get, post};
-use forge::Forge;
+pub use forge::{Forge, RECEIVE_PACK};
 use hangar_domain::outcome::Cause;
 use hangar_domain::reason::Reason;
 use hangar_domain::token::TokenHash;
 use hangar_store::gateway::{AtWork, PushCommand, ScanPolicy};
+pub use lfs::LinkCache;
 pub use pack::ScanLimits;
-pub use probe::probe_repositories;
+pub use probe::{examine, probe_repositories};
 pub use push::settle_abandoned_pushes;
 use serde::Deserialize;
 

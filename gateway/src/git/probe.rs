@@ -34,15 +34,18 @@ pub async fn probe_repositories(gateway: Arc<Gateway>) {
 }
 
 async fn run(gateway: &Gateway, probe: &Probe) {
-    let found = match timeout(PROBE_TIMEOUT, look(gateway, &probe.subject)).await {
+    if let Err(error) = gateway.store.end_probe(probe, &examine(gateway, &probe.subject).await).await {
+        tracing::warn!(repository = probe.repository, "the repository will be checked again: {error}");
+    }
+}
+
+pub async fn examine(gateway: &Gateway, subject: &ProbeSubject) -> Cause {
+    match timeout(PROBE_TIMEOUT, look(gateway, subject)).await {
         Ok(Ok(found)) => found,
         Ok(Err(refusal)) => Cause::new(Reason::Unreachable, scrub(&refusal.to_string())),
         Err(_) => {
-            Cause::new(Reason::Unreachable, format!("{} did not answer within 30 seconds", probe.subject.url))
+            Cause::new(Reason::Unreachable, format!("{} did not answer within 30 seconds", subject.url))
         }
-    };
-    if let Err(error) = gateway.store.end_probe(probe, &found).await {
-        tracing::warn!(repository = probe.repository, "the repository will be checked again: {error}");
     }
 }
 

@@ -14,6 +14,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use axum::{Json, Router};
 use hangar_domain::reason::Reason;
+use reqwest::RequestBuilder;
 use serde_json::json;
 
 use crate::Gateway;
@@ -87,15 +88,8 @@ async fn proxy(
     let model = screen::check(&body, &access.settings)
         .map_err(|cause| Refusal::new(StatusCode::BAD_REQUEST, cause))?;
 
-    let (name, scheme) = &config.model_auth_header;
-    let key = format!("{scheme} {}", read_secret(&config.model_key_file, "the model key").await?);
-    let mut key = HeaderValue::try_from(key.trim())
-        .map_err(|_| Refusal::bad_gateway("the model key is not one line"))?;
-    key.set_sensitive(true);
-    let mut url = config.model_url.clone();
     let path = &parts.uri.path()[PREFIX.len()..];
-    url.set_path(&format!("{}{path}", url.path().trim_end_matches('/')));
-    url.set_query(parts.uri.query());
+    let upstream = upstream_request(gateway, path, parts.uri.query()).await?;
     let headers = api_headers(&parts.headers, &["accept", "content-type", "user-agent"]);
     let exchange = relay::Exchange {
         gateway: gateway.clone(),
@@ -104,7 +98,28 @@ async fn proxy(
         request_bytes: body.len(),
         _slot: slot,
     };
-    exchange.run(gateway.http.post(url).headers(headers).header(name, key).body(body), memory).await
+    exchange.run(upstream.headers(headers).body(body), memory).await
+}
+
+/// Starts a POST to the model API, with the key.
+pub async fn upstream_request(
+    gateway: &Gateway,
+    path: &str,
+    query: Option<&str>,
+) -> Result<RequestBuilder, Refusal> {
+    let (config, (name, scheme)) = (&gateway.config, &gateway.config.model_auth_header);
+    // The CLI would take a 502 for an outage, and wait for it to pass.
+    let unusable = |message: String| Refusal::new(StatusCode::FAILED_DEPENDENCY, message);
+    let key = read_secret(&config.model_key_file, "the model key")
+        .await
+        .map_err(|refusal| unusable(refusal.message))?;
+    let mut key = HeaderValue::try_from(format!("{scheme} {key}").trim())
+        .map_err(|_| unusable("the model key is not one line".into()))?;
+    key.set_sensitive(true);
+    let mut url = config.model_url.clone();
+    url.set_path(&format!("{}{path}", url.path().trim_end_matches('/')));
+    url.set_query(query);
+    Ok(gateway.http.post(url).header(name, key))
 }
 
 /// Selects the headers to forward: those that start with `anthropic-`, and those listed in `also`.

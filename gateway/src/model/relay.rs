@@ -2,6 +2,7 @@
 //! because disconnecting must not make a request free.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::body::Body;
 use axum::response::{IntoResponse, Response};
@@ -22,8 +23,11 @@ use crate::slots::Slot;
 
 /// How many response chunks may queue for a slow client.
 const BACKLOG: usize = 64;
-/// These retries take about a minute, which outlasts a restart of the database.
-const RECORD_RETRIES: ExponentialBuilder = ExponentialBuilder::new().with_max_times(6);
+/// These retries take an hour, so a cost is still recorded after a long outage of the database.
+const RECORD_RETRIES: ExponentialBuilder =
+    ExponentialBuilder::new().with_max_delay(Duration::from_secs(5)).with_max_times(720);
+/// How long the end of a response is held back while its cost cannot be recorded. The CLI gives up on a silent stream.
+const MAX_HOLD_BACK: Duration = Duration::from_secs(20);
 
 type ToClient = mpsc::Sender<reqwest::Result<Bytes>>;
 
@@ -106,11 +110,9 @@ impl Exchange {
                 .as_ref()
                 .filter(|name| self.gateway.config.model_prices.lists(name))
                 .unwrap_or(&model.model);
-            self.record(
-                &if model.is_fast { format!("{}:fast", undated(name)) } else { name.clone() },
-                &tokens,
-            )
-            .await;
+            let name = if model.is_fast { format!("{}:fast", undated(name)) } else { name.clone() };
+            let recording = record(self.gateway.clone(), self.at, name, tokens).in_current_span();
+            tokio::time::timeout(MAX_HOLD_BACK, self.gateway.in_flight.spawn(recording)).await.ok();
         }
         let mut next = last;
         while let Some(chunk) = next
@@ -120,31 +122,28 @@ impl Exchange {
             next = upstream.chunk().await.transpose();
         }
     }
+}
 
-    /// Records a request's tokens and cost in the metrics, the log and the database.
-    async fn record(&self, model: &str, tokens: &Tokens) {
-        let Gateway { config, store, metrics, .. } = &*self.gateway;
-        let (listed_as, price) = config.model_prices.of(model);
-        let cost = price.cost(tokens);
-        metrics.record_usage(listed_as, tokens, cost);
-        tracing::info!(
-            model,
-            input = tokens.input + tokens.cache_read + tokens.cache_write,
-            output = tokens.output,
-            cost,
-            "metered"
-        );
-        let recorded = (|| store.meter(&self.at, model, tokens, cost))
-            .retry(RECORD_RETRIES)
-            .when(hangar_store::Error::is_transient)
-            .notify(|error, _| tracing::warn!("a request's cost is not recorded yet: {error}"))
-            .await;
-        if let Err(error) = recorded {
-            tracing::error!(
-                model,
-                cost,
-                "a request's cost is missing from the usage and the budgets: {error}"
-            );
-        }
+/// Records a request's tokens and cost in the metrics, the log and the database.
+async fn record(gateway: Arc<Gateway>, at: AtWork, model: String, tokens: Tokens) {
+    let (model, tokens) = (&*model, &tokens);
+    let Gateway { config, store, metrics, .. } = &*gateway;
+    let (listed_as, price) = config.model_prices.of(model);
+    let cost = price.cost(tokens);
+    metrics.record_usage(listed_as, tokens, cost);
+    tracing::info!(
+        model,
+        input = tokens.input + tokens.cache_read + tokens.cache_write,
+        output = tokens.output,
+        cost,
+        "metered"
+    );
+    let recorded = (|| store.meter_as(&at, model, tokens, cost, config.model_prices.lacks(model)))
+        .retry(RECORD_RETRIES)
+        .when(hangar_store::Error::is_transient)
+        .notify(|error, _| tracing::warn!("a request's cost is not recorded yet: {error}"))
+        .await;
+    if let Err(error) = recorded {
+        tracing::error!(model, cost, "a request's cost is missing from the usage and the budgets: {error}");
     }
 }

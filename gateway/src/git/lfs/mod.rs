@@ -1,6 +1,7 @@
 //! Proxies Git LFS. The transfer links and headers that the forge returns are credentials, so the sandbox gets links to
-//! the gateway instead. The gateway asks the forge for a new link when each object is transferred, so it keeps no
-//! state.
+//! the gateway instead. The gateway remembers the forge's links for a short time, and asks again for one that it lacks.
+
+mod links;
 
 use std::collections::HashMap;
 
@@ -11,6 +12,7 @@ use axum::http::{HeaderMap, Method, StatusCode};
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use hangar_domain::repository::RepositoryUrl;
+pub use links::LinkCache;
 use reqwest::RequestBuilder;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -23,15 +25,17 @@ use crate::refusal::Refusal;
 
 const MEDIA_TYPE: &str = "application/vnd.git-lfs+json";
 const MAX_OBJECTS: usize = 1000;
+/// GitHub refuses a batch of more objects.
+const MAX_OBJECTS_AT_FORGE: usize = 100;
 
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 enum Operation {
     Download,
     Upload,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Object {
     oid: String,
     size: u64,
@@ -63,6 +67,8 @@ struct Actions {
 struct Link {
     href: Url,
     header: Option<HashMap<String, String>>,
+    expires_in: Option<i64>,
+    expires_at: Option<String>,
 }
 
 /// A refusal as JSON with a `message` field, the only form of error that git-lfs prints.
@@ -90,7 +96,11 @@ pub async fn batch(caller: Caller, headers: HeaderMap, body: Bytes) -> Result<Re
     };
     let batch: Batch<Object> = serde_json::from_slice(&body).map_err(|error| invalid(&error))?;
     let operation = batch.operation.ok_or_else(|| invalid(&"it names no operation"))?;
-    let (_admitted, entries) = request_batch(&caller, operation, &batch.objects).await?;
+    let admitted = admit(&caller, operation, &batch.objects).await?;
+    let mut entries = Vec::new();
+    for objects in batch.objects.chunks(MAX_OBJECTS_AT_FORGE) {
+        entries.extend(request_batch(&caller, &admitted.forge, operation, objects).await?);
+    }
 
     let header = |name| headers.get(name).and_then(|value| value.to_str().ok());
     let base =
@@ -102,11 +112,11 @@ pub async fn batch(caller: Caller, headers: HeaderMap, body: Bytes) -> Result<Re
         let mut entry = json!({"oid": object.oid, "size": object.size, "authenticated": true});
         match (error, operation, actions.unwrap_or_default()) {
             (Some(error), ..) => entry["error"] = error,
-            (_, Operation::Download, Actions { download: Some(_), .. }) => {
-                entry["actions"] = json!({"download": link})
-            }
-            (_, Operation::Upload, Actions { upload: Some(_), .. }) => {
-                entry["actions"] = json!({"upload": link})
+            (_, Operation::Download, actions @ Actions { download: Some(_), .. })
+            | (_, Operation::Upload, actions @ Actions { upload: Some(_), .. }) => {
+                entry["actions"] =
+                    json!({if operation == Operation::Upload { "upload" } else { "download" }: link});
+                caller.gateway.lfs_links.put(&admitted, operation, object, actions);
             }
             _ => {}
         }
@@ -159,12 +169,8 @@ pub async fn upload(
     Ok(StatusCode::OK)
 }
 
-/// Checks the caller's access and the limits, then sends a batch request to the forge.
-async fn request_batch(
-    caller: &Caller,
-    operation: Operation,
-    objects: &[Object],
-) -> Result<(Admitted, Vec<BatchEntry>), Refusal> {
+/// Checks the caller's access and the limits.
+async fn admit(caller: &Caller, operation: Operation, objects: &[Object]) -> Result<Admitted, Refusal> {
     let admitted = caller.admit().await?;
     let limit = caller.gateway.config.max_push_mib;
     let unprocessable = |why: String| Err(Refusal::new(StatusCode::UNPROCESSABLE_ENTITY, why));
@@ -182,14 +188,22 @@ async fn request_batch(
     {
         return unprocessable("an LFS object's id is 64 hexadecimal digits".into());
     }
-    let forge = &admitted.forge;
+    Ok(admitted)
+}
+
+async fn request_batch(
+    caller: &Caller,
+    forge: &Forge,
+    operation: Operation,
+    objects: &[Object],
+) -> Result<Vec<BatchEntry>, Refusal> {
     let url = forge.url().as_str();
     let endpoint = format!("{}.git/info/lfs/objects/batch", url.strip_suffix(".git").unwrap_or(url));
     let batch = json!({"operation": operation, "transfers": ["basic"], "objects": objects});
     let response =
         forge.send(with_json(forge.authenticated(caller.gateway.http.post(endpoint)), &batch)).await?;
     let answer: Batch<BatchEntry> = response.json().await.map_err(unreachable)?;
-    Ok((admitted, answer.objects))
+    Ok(answer.objects)
 }
 
 async fn actions_for(
@@ -197,7 +211,12 @@ async fn actions_for(
     operation: Operation,
     object: &Object,
 ) -> Result<(Admitted, Actions), Refusal> {
-    let (admitted, mut entries) = request_batch(caller, operation, std::slice::from_ref(object)).await?;
+    let objects = std::slice::from_ref(object);
+    let admitted = admit(caller, operation, objects).await?;
+    if let Some(actions) = caller.gateway.lfs_links.take(&admitted, operation, object) {
+        return Ok((admitted, actions));
+    }
+    let mut entries = request_batch(caller, &admitted.forge, operation, objects).await?;
     let entry = entries.pop().filter(|entry| entry.error.is_none());
     let entry =
         entry.ok_or_else(|| Refusal::new(StatusCode::NOT_FOUND, "the forge refused this LFS object"))?;

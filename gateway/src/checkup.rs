@@ -1,0 +1,180 @@
+//! The gateway's part of `hangar-operator doctor`: the model key, each credential and each Repository.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::join_all;
+use hangar_domain::checkup::{Finding, POLL_INTERVAL};
+use hangar_domain::outcome::Cause;
+use hangar_domain::reason::Reason;
+use hangar_domain::text::truncate;
+use hangar_store::checkups::CheckedRepository;
+use hangar_store::gateway::probes::ProbeSubject;
+use serde_json::{Value, json};
+use tokio::time::{sleep, timeout};
+
+use crate::Gateway;
+use crate::credentials::forge_secret;
+use crate::forge_api::permissions::Permission;
+use crate::refusal::Refusal;
+
+const TIMEOUT: Duration = Duration::from_secs(20);
+const REPOSITORIES_AT_ONCE: usize = 8;
+const MAX_NAMED_REPOSITORIES: usize = 5;
+/// Counting tokens is free, and needs the name of any current model.
+const ANY_MODEL: &str = "claude-haiku-5-5";
+
+/// What was found on one Repository. Its permissions are tried only if it can be reached.
+struct Examined<'a> {
+    repository: &'a CheckedRepository,
+    reachability: Cause,
+    permissions: Vec<(Permission, Result<(), String>)>,
+}
+
+pub async fn answer_checkups(gateway: Arc<Gateway>) {
+    loop {
+        sleep(POLL_INTERVAL).await;
+        if let Ok(Some(checkup)) = gateway.store.take_checkup().await
+            && let Err(error) =
+                gateway.store.end_checkup(checkup.id, &findings(&gateway, &checkup.repositories).await).await
+        {
+            tracing::warn!("the doctor gets no answer: {error}");
+        }
+    }
+}
+
+async fn findings(gateway: &Gateway, repositories: &[CheckedRepository]) -> Vec<Finding> {
+    let examine_all = async {
+        let mut examined = Vec::new();
+        for batch in repositories.chunks(REPOSITORIES_AT_ONCE) {
+            examined.extend(join_all(batch.iter().map(|repository| examine(gateway, repository))).await);
+        }
+        examined
+    };
+    let (model_key, examined) = tokio::join!(model_key(gateway), examine_all);
+    let mut findings = vec![model_key];
+    for name in gateway.config.credentials.names() {
+        let users =
+            Vec::from_iter(examined.iter().filter(|one| one.repository.on_forge.address.credential == name));
+        findings.extend(credential(name, forge_secret(gateway, name).await.map(drop), &users));
+    }
+    findings.extend(examined.iter().map(repository));
+    findings
+}
+
+async fn model_key(gateway: &Gateway) -> Finding {
+    const SUBJECT: &str = "model key";
+    const NEW_KEY: &str = "put a working key in the Secret that model.secretName names";
+    let request = match crate::model::upstream_request(gateway, "/v1/messages/count_tokens", None).await {
+        Ok(request) => request.header("anthropic-version", "2023-06-01").timeout(TIMEOUT),
+        Err(refusal) => return Finding::failed(SUBJECT, refusal, NEW_KEY),
+    };
+    let body = json!({"model": ANY_MODEL, "messages": [{"role": "user", "content": "Hello"}]});
+    let response = match request.json(&body).send().await {
+        Ok(response) => response,
+        Err(error) => {
+            let remedy = "check model.url, gateway.proxy and gateway.caConfigMap";
+            return Finding::failed(SUBJECT, Refusal::unreachable("the model API", error), remedy);
+        }
+    };
+    let (status, answer): (_, Value) = (response.status(), response.json().await.unwrap_or_default());
+    let words = truncate(answer["error"]["message"].as_str().unwrap_or("no message"), 300);
+    let found = format!("the model API answered {status}: {words}");
+    match status.as_u16() {
+        200 if answer["input_tokens"].is_u64() => Finding::passed(SUBJECT, "the model API accepts it"),
+        401 | 403 => Finding::failed(SUBJECT, found, &format!("{NEW_KEY}, and check model.authHeader")),
+        400 | 402 if status == 402 || words.contains("credit") => {
+            Finding::failed(SUBJECT, found, "add credit at the provider")
+        }
+        200..400 => Finding::failed(SUBJECT, found, "set model.url to the address of a Messages API"),
+        _ => Finding::warning(
+            SUBJECT,
+            format!("it could not be tested, since {found}"),
+            "check model.url, or run a turn",
+        ),
+    }
+}
+
+async fn examine<'a>(gateway: &Gateway, repository: &'a CheckedRepository) -> Examined<'a> {
+    let address = repository.on_forge.address.clone();
+    let default_branch = repository.default_branch.clone();
+    let subject = ProbeSubject { url: address.url, credential: address.credential, default_branch };
+    let reachability = crate::git::examine(gateway, &subject).await;
+    let mut permissions = Vec::new();
+    if reachability.reason() != Reason::Unreachable {
+        // Gitea hides the pull requests of an empty repository.
+        let is_testable = |permission: &Permission| {
+            *permission != Permission::PullRequests || reachability.reason() != Reason::EmptyRepository
+        };
+        for permission in Permission::needed_for(repository).into_iter().filter(is_testable) {
+            let answer = timeout(TIMEOUT, permission.check(gateway, repository)).await;
+            permissions.push((permission, answer.unwrap_or_else(|_| Err("the forge took too long".into()))));
+        }
+    }
+    Examined { repository, reachability, permissions }
+}
+
+fn repository(Examined { repository, reachability, .. }: &Examined<'_>) -> Finding {
+    let subject = &format!("repository {}", repository.name);
+    match reachability.reason() {
+        Reason::Reachable => Finding::passed(subject, reachability),
+        Reason::EmptyRepository => {
+            Finding::warning(subject, reachability, "push a first commit to that branch")
+        }
+        Reason::DefaultBranchNotFound => Finding::failed(subject, reachability, "edit the Repository"),
+        _ => Finding::failed(
+            subject,
+            reachability,
+            "check its url, its credential, gateway.proxy and gateway.caConfigMap",
+        ),
+    }
+}
+
+/// Gives one finding for each permission that the credential lacks, or else one for all that it has.
+fn credential(name: &str, secret: Result<(), Refusal>, users: &[&Examined<'_>]) -> Vec<Finding> {
+    let subject = &format!("credential {name}");
+    if let Err(refusal) = secret {
+        return vec![Finding::failed(subject, refusal, &format!("create the Secret of credentials.{name}"))];
+    }
+    let (mut findings, mut allowed) = (Vec::new(), Vec::new());
+    for wanted in [Permission::Push, Permission::PullRequests, Permission::Issues] {
+        let answers = Vec::from_iter(users.iter().filter_map(|one| {
+            one.permissions
+                .iter()
+                .find(|(tried, _)| *tried == wanted)
+                .map(|(_, answer)| (one.repository, answer))
+        }));
+        let refused =
+            Vec::from_iter(answers.iter().filter_map(|(on, answer)| Some((*on, answer.as_ref().err()?))));
+        let Some((first, why)) = refused.first() else {
+            allowed.extend((!answers.is_empty()).then(|| wanted.action()));
+            continue;
+        };
+        let names =
+            Vec::from_iter(refused.iter().take(MAX_NAMED_REPOSITORIES).map(|(on, _)| on.name.as_str()));
+        let others = refused.len() - names.len();
+        let others = if others > 0 { format!(" and {others} more") } else { String::new() };
+        let found = format!("it may not {} on {}{others}: {why}", wanted.action(), names.join(", "));
+        let remedy = format!("give it {}", wanted.name_on(first.on_forge.forge));
+        // A Repository that others read may be meant for nothing else.
+        findings.push(if refused.iter().all(|(on, _)| on.is_read_by_others) {
+            Finding::warning(subject, found, &format!("{remedy}, unless they are only for alsoRead"))
+        } else {
+            Finding::failed(subject, found, &remedy)
+        });
+    }
+    if findings.is_empty() {
+        findings.push(match (allowed.is_empty(), users.is_empty()) {
+            (false, _) => {
+                Finding::passed(subject, format!("on its Repositories it may {}", allowed.join(", ")))
+            }
+            (true, true) => {
+                Finding::warning(subject, "it is untested, since no Repository names it", "apply one")
+            }
+            (true, false) => {
+                Finding::failed(subject, "it reaches none of its Repositories", "see their lines below")
+            }
+        });
+    }
+    findings
+}
