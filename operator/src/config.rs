@@ -13,6 +13,9 @@ pub struct Config {
     /// The Postgres URL for the role hangar_operator.
     #[arg(long, env = "HANGAR_DATABASE_URL", hide_env_values = true)]
     pub database_url: String,
+    /// The most connections to Postgres that this replica opens.
+    #[arg(long, env = "HANGAR_DATABASE_CONNECTIONS", default_value_t = hangar_store::DEFAULT_CONNECTIONS, value_parser = clap::value_parser!(u32).range(1..))]
+    pub database_connections: u32,
     /// The namespace that holds Hangar's resources and the sandbox pods.
     #[arg(long, env = "HANGAR_SANDBOX_NAMESPACE")]
     pub namespace: String,
@@ -47,6 +50,15 @@ pub struct Install {
     pub defaults: SandboxClassSpec,
     #[serde(default)]
     pub pod_annotations: BTreeMap<String, String>,
+    #[serde(default)]
+    pub pod_labels: BTreeMap<String, String>,
+    /// The processor architecture of Hangar's images, as in the node label `kubernetes.io/arch`.
+    pub architecture: Option<String>,
+    /// The disk space that a sandbox requests if its class says nothing of disk.
+    pub disk_request: Option<String>,
+    /// True if the cluster assigns each pod's user id, and refuses any other.
+    #[serde(default)]
+    pub open_shift: bool,
     pub image_pull_policy: String,
     pub image_pull_secrets: Vec<String>,
     /// The image that contains the companion and the CLI. They are copied from it into sandboxes that use another

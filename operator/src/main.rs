@@ -2,10 +2,10 @@
 //! applies the answer. The operator has no forge or model credential.
 
 mod config;
+mod doctor;
 mod install;
 mod plan;
 mod run;
-mod self_test;
 
 use clap::Parser;
 
@@ -19,8 +19,10 @@ enum Command {
     Migrate(install::Migrate),
     /// Removes old messages and console events.
     Sweep(install::Sweep),
+    /// Checks the database, isolation, sign-in, the model key, each credential and each Repository.
+    Doctor(Box<doctor::Doctor>),
     /// Starts a sandbox pod, and fails unless the cluster isolates it from the network.
-    CheckIsolation(Box<self_test::Check>),
+    CheckIsolation(Box<doctor::isolation::Check>),
     /// Creates the bundled database's Secret, unless it already exists.
     CreateSecret(install::CreateSecret),
 }
@@ -32,6 +34,7 @@ fn main() -> std::process::ExitCode {
             Command::Run(config) => run::controllers(*config).await,
             Command::Migrate(migrate) => migrate.run().await,
             Command::Sweep(sweep) => sweep.run().await,
+            Command::Doctor(doctor) => doctor.run().await,
             Command::CheckIsolation(check) => check.run().await,
             Command::CreateSecret(secret) => secret.run().await,
         }

@@ -84,6 +84,9 @@ pub fn resolve(class: &SandboxClassSpec, install: &Install) -> Result<ResolvedCl
         )?,
         setup_timeout_seconds: seconds("setupTimeout", class.setup_timeout, defaults.setup_timeout, 1)?,
         idle_timeout_seconds: seconds("idleTimeout", class.idle_timeout, defaults.idle_timeout, 0)?,
+        outage_timeout_seconds: text(class.outage_timeout, defaults.outage_timeout)
+            .map(|typed| seconds("outageTimeout", Some(typed), None, 0))
+            .transpose()?,
         isolation_waived: install.isolation_waived,
     };
     let spec = SandboxClassSpec {
@@ -102,7 +105,13 @@ pub fn resolve(class: &SandboxClassSpec, install: &Install) -> Result<ResolvedCl
         install.gateway_url,
         install.companion_url,
         install.gateway_ca,
-        install.pod_annotations
+        install.pod_annotations,
+        install.pod_labels,
+        install.image_pull_policy,
+        install.image_pull_secrets,
+        install.architecture,
+        install.disk_request,
+        install.open_shift
     ]);
     Ok(ResolvedClass { spec, settings, recipe: hex::encode(Sha256::digest(hash_input.to_string())) })
 }

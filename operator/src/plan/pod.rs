@@ -26,6 +26,8 @@ const GRACE_SECONDS: i64 = 60;
 
 /// The folder into which an init container copies the companion and the CLI, for an image that lacks them.
 const TOOLS: &str = "/hangar";
+const HOME: &str = "/home/agent";
+const DISK: &str = "ephemeral-storage";
 
 /// The resource that owns a sandbox pod. A warm pod is owned by its SandboxClass until a session or job takes it.
 #[derive(Clone, Copy)]
@@ -107,32 +109,20 @@ pub fn pod(launch: &Launch<'_>) -> serde_json::Result<Pod> {
     let name = format!("{}-{}", pod_owner.name_prefix(), id.short());
     let mut metadata = pod_owner.metadata();
     metadata["name"] = json!(name);
+    for (name, value) in install.pod_labels.iter().filter(|(name, _)| !name.starts_with("hangar.dev/")) {
+        metadata["labels"][name] = json!(value);
+    }
     metadata["labels"]["app.kubernetes.io/name"] = json!("hangar-sandbox");
     for (name, value) in &install.pod_annotations {
         metadata["annotations"][name] = json!(value);
     }
     metadata["annotations"]["hangar.dev/sandbox"] = json!(id);
 
-    let is_companion_image = class.image.as_ref() == Some(&install.companion_image);
-    let mut folders = vec![("workspace", "/workspace"), ("home", "/home/agent"), ("tmp", "/tmp")];
-    folders.extend((!is_companion_image).then_some(("tools", TOOLS)));
-    let mount =
-        |(name, path): &(&str, &str)| json!({"name": name, "mountPath": path, "readOnly": *path == TOOLS});
-    let security_context = json!({
-        "allowPrivilegeEscalation": false,
-        "readOnlyRootFilesystem": true,
-        "capabilities": {"drop": ["ALL"]},
-    });
-    let copy_tools = json!({
-        "name": "tools",
-        "image": install.companion_image,
-        "imagePullPolicy": install.image_pull_policy,
-        "command": ["cp", "/usr/local/bin/hangar-companion", "/usr/local/bin/claude", TOOLS],
-        "resources": resources(class),
-        "volumeMounts": [{"name": "tools", "mountPath": TOOLS}],
-        "terminationMessagePolicy": "FallbackToLogsOnError",
-        "securityContext": security_context,
-    });
+    let Containers { init, sandbox, volumes } = containers(launch, &name);
+    let user = (!install.open_shift).then_some(USER);
+    let architecture = install.architecture.clone().map(|name| ("kubernetes.io/arch".to_owned(), name));
+    let node_selector =
+        BTreeMap::from_iter(architecture.into_iter().chain(class.node_selector.clone().unwrap_or_default()));
     serde_json::from_value(json!({
         "metadata": metadata,
         "spec": {
@@ -145,40 +135,93 @@ pub fn pod(launch: &Launch<'_>) -> serde_json::Result<Pod> {
             "dnsConfig": {"nameservers": ["127.0.0.1"]},
             "hostAliases": launch.hosts.iter().map(|(host, ip)| json!({"ip": ip, "hostnames": [host]})).collect::<Vec<_>>(),
             "runtimeClassName": class.runtime_class_name,
-            "nodeSelector": class.node_selector,
+            "nodeSelector": node_selector,
             "tolerations": class.tolerations,
             "imagePullSecrets": install.image_pull_secrets.iter().map(|name| json!({"name": name})).collect::<Vec<_>>(),
             "securityContext": {
                 "runAsNonRoot": true,
-                "runAsUser": USER,
-                "runAsGroup": USER,
+                "runAsUser": user,
+                "runAsGroup": user,
                 "seccompProfile": {"type": "RuntimeDefault"},
             },
-            "volumes": Vec::from_iter(folders.iter().map(|(name, _)| json!({"name": name, "emptyDir": {}}))),
-            "initContainers": Vec::from_iter((!is_companion_image).then_some(copy_tools)),
-            "containers": [{
-                "name": "sandbox",
-                "image": class.image,
-                "imagePullPolicy": install.image_pull_policy,
-                // Whatever entry point the image has, the companion must be PID 1.
-                "command": [format!("{}/hangar-companion", if is_companion_image { "/usr/local/bin" } else { TOOLS })],
-                "env": [
-                    {"name": "HOME", "value": "/home/agent"},
-                    {"name": "HANGAR_URL", "value": install.companion_url},
-                    {"name": "HANGAR_GATEWAY_URL", "value": install.gateway_url},
-                    {"name": "HANGAR_GATEWAY_CA", "value": install.gateway_ca},
-                    {"name": "HANGAR_CANARY_PORT", "value": install.canary_port.to_string()},
-                    // Without a limit of its own, the pod gets the size of the node's disk here.
-                    {"name": "HANGAR_DISK_BYTES", "valueFrom": {"resourceFieldRef": {"resource": "limits.ephemeral-storage"}}},
-                    {"name": "HANGAR_COMPANION_TOKEN", "valueFrom": {"secretKeyRef": {"name": name, "key": "token"}}},
-                ],
-                "resources": resources(class),
-                "volumeMounts": Vec::from_iter(folders.iter().map(mount)),
-                "terminationMessagePolicy": "FallbackToLogsOnError",
-                "securityContext": security_context,
-            }],
+            "volumes": Vec::from_iter(volumes.iter().map(|name| json!({"name": name, "emptyDir": {}}))),
+            "initContainers": init,
+            "containers": [sandbox],
         },
     }))
+}
+
+struct Containers {
+    init: Vec<Value>,
+    sandbox: Value,
+    /// The names of the empty volumes that the containers mount.
+    volumes: Vec<&'static str>,
+}
+
+fn containers(&Launch { class, install, .. }: &Launch<'_>, pod_name: &str) -> Containers {
+    let container = |name: &str, image: Value, command: Value, env: Value, mounts: Vec<Value>| {
+        json!({
+            "name": name,
+            "image": image,
+            "imagePullPolicy": install.image_pull_policy,
+            "command": command,
+            "env": env,
+            "resources": resources(class, install),
+            "volumeMounts": mounts,
+            "terminationMessagePolicy": "FallbackToLogsOnError",
+            "securityContext": {
+                "allowPrivilegeEscalation": false,
+                "readOnlyRootFilesystem": true,
+                "capabilities": {"drop": ["ALL"]},
+            },
+        })
+    };
+    let writable = |name: &str, path: &str| json!({"name": name, "mountPath": path});
+    let (mut init, mut volumes, mut read_only) = (Vec::new(), vec!["workspace", "home", "tmp"], Vec::new());
+
+    let is_companion_image = class.image.as_ref() == Some(&install.companion_image);
+    let companion = format!("{}/hangar-companion", if is_companion_image { "/usr/local/bin" } else { TOOLS });
+    if !is_companion_image {
+        let copy = json!(["cp", "/usr/local/bin/hangar-companion", "/usr/local/bin/claude", TOOLS]);
+        let image = json!(install.companion_image);
+        init.push(container("tools", image, copy, Value::Null, vec![writable("tools", TOOLS)]));
+        volumes.push("tools");
+        read_only.push(json!({"name": "tools", "mountPath": TOOLS, "readOnly": true}));
+    }
+    // Kata Containers cannot mount one file of an empty volume.
+    let is_kata = class.runtime_class_name.as_ref().is_some_and(|name| name.contains("kata"));
+    if (!is_companion_image || install.open_shift) && !is_kata {
+        let url = format!("--url={}", install.companion_url);
+        let write = json!([companion, "--write-user-files=/users", "--token=none", url]);
+        let mounts = [read_only.clone(), vec![writable("users", "/users")]].concat();
+        init.push(container(
+            "users",
+            json!(class.image),
+            write,
+            json!([{"name": "HOME", "value": HOME}]),
+            mounts,
+        ));
+        volumes.push("users");
+        read_only.extend(["passwd", "group"].map(
+            |file| json!({"name": "users", "subPath": file, "mountPath": format!("/etc/{file}"), "readOnly": true}),
+        ));
+    }
+
+    let env = json!([
+        {"name": "HOME", "value": HOME},
+        {"name": "HANGAR_URL", "value": install.companion_url},
+        {"name": "HANGAR_GATEWAY_URL", "value": install.gateway_url},
+        {"name": "HANGAR_GATEWAY_CA", "value": install.gateway_ca},
+        {"name": "HANGAR_CANARY_PORT", "value": install.canary_port.to_string()},
+        // Without a limit of its own, the pod gets the size of the node's disk here.
+        {"name": "HANGAR_DISK_BYTES", "valueFrom": {"resourceFieldRef": {"resource": "limits.ephemeral-storage"}}},
+        {"name": "HANGAR_COMPANION_TOKEN", "valueFrom": {"secretKeyRef": {"name": pod_name, "key": "token"}}},
+    ]);
+    let folders = vec![writable("workspace", "/workspace"), writable("home", HOME), writable("tmp", "/tmp")];
+    // Whatever entry point the image has, the companion must be PID 1.
+    let sandbox =
+        container("sandbox", json!(class.image), json!([companion]), env, [folders, read_only].concat());
+    Containers { init, sandbox, volumes }
 }
 
 /// Turns a sandbox pod into one that only checks its network isolation and exits. It needs no token.
@@ -190,17 +233,21 @@ pub fn into_probe(mut pod: Pod) -> Pod {
     pod
 }
 
-fn resources(class: &SandboxClassSpec) -> Value {
+fn resources(class: &SandboxClassSpec, install: &Install) -> Value {
     let text = |amount| match amount {
         IntOrString::Int(number) => number.to_string(),
         IntOrString::String(text) => text,
     };
     let quantities = |amounts: BTreeMap<String, IntOrString>| {
-        let disk = class.disk_size.clone().map(|size| ("ephemeral-storage".to_owned(), size));
+        let disk = class.disk_size.clone().map(|size| (DISK.to_owned(), size));
         BTreeMap::from_iter(amounts.into_iter().map(|(name, amount)| (name, text(amount))).chain(disk))
     };
     let resources = class.resources.clone().unwrap_or_default();
-    json!({"requests": quantities(resources.requests), "limits": quantities(resources.limits)})
+    let (mut requests, limits) = (quantities(resources.requests), quantities(resources.limits));
+    if let Some(size) = install.disk_request.clone().filter(|_| !limits.contains_key(DISK)) {
+        requests.entry(DISK.into()).or_insert(size);
+    }
+    json!({"requests": requests, "limits": limits})
 }
 
 /// Describes why the API server refused to create the pod.
@@ -250,5 +297,43 @@ mod tests {
         assert_eq!(pod.owner_references()[0].uid, "session-uid");
         let resources = pod.spec.unwrap().containers.remove(0).resources.unwrap();
         assert_eq!(resources.limits.unwrap()["cpu"].0, "2");
+    }
+
+    fn spec(class: Value, install: &Install) -> Value {
+        let (class, session) = (serde_json::from_value(class).unwrap(), session(json!({})));
+        let pod_owner = PodOwner::Session { session: &session, branch: "x" };
+        json!(
+            pod(&Launch { id: SandboxId::random(), pod_owner, class: &class, install, hosts: &[] })
+                .unwrap()
+                .spec
+        )
+    }
+
+    #[test]
+    fn disk_is_requested_with_no_limit_unless_the_class_speaks_of_disk() {
+        let install = Install { disk_request: Some("4Gi".into()), ..install() };
+        for (class, request_and_limit) in [
+            (json!({"resources": {"requests": {"cpu": 1}}}), json!(["4Gi", null])),
+            (json!({"diskSize": "1Gi"}), json!(["1Gi", "1Gi"])),
+            (json!({"resources": {"limits": {DISK: "2Gi"}}}), json!([null, "2Gi"])),
+        ] {
+            let resources = &spec(class, &install)["containers"][0]["resources"];
+            assert_eq!(json!([resources["requests"][DISK], resources["limits"][DISK]]), request_and_limit);
+        }
+    }
+
+    #[test]
+    fn user_files_are_written_wherever_the_image_may_lack_the_user() {
+        for (class, open_shift, init) in [
+            (json!({"image": "companion:1"}), false, json!([])),
+            (json!({"image": "companion:1"}), true, json!(["users"])),
+            (json!({"image": "other"}), false, json!(["tools", "users"])),
+            (json!({"image": "other", "runtimeClassName": "kata-qemu"}), false, json!(["tools"])),
+        ] {
+            let spec = spec(class, &Install { open_shift, ..install() });
+            let names = spec["initContainers"].as_array().unwrap().iter().map(|found| &found["name"]);
+            assert_eq!(json!(Vec::from_iter(names)), init);
+            assert_eq!(spec["securityContext"]["runAsUser"].is_null(), open_shift);
+        }
     }
 }

@@ -6,8 +6,7 @@ use hangar_domain::text::tail;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::{ContainerState, Pod};
 
-/// Returns the state of the init container that copies the tools, until it has succeeded. After that, or if there is
-/// none, returns the state of the sandbox container.
+/// Returns the state of the first init container that has not succeeded, or else that of the sandbox container.
 fn container_state(pod: &Pod) -> Option<&ContainerState> {
     let status = pod.status.as_ref()?;
     let succeeded =

@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::config::Config;
 
-const NAME: &str = "hangar-operator";
+pub const NAME: &str = "hangar-operator";
 const LEASE_SECONDS: u64 = 15;
 /// The Lease is renewed when it has this many seconds left.
 const RENEW_SECONDS: u64 = 12;

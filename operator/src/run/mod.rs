@@ -6,8 +6,9 @@ mod configuration;
 mod dispatch;
 mod gauges;
 mod index;
-mod leader;
+pub mod leader;
 mod mirror;
+mod outages;
 mod pods;
 mod publish;
 mod session;
@@ -51,6 +52,7 @@ enum Error {
 struct Operator {
     install: Install,
     store: OperatorStore,
+    outages: outages::Outages,
     service: Service,
     reconciles: hangar_service::Counters,
     events: Recorder,
@@ -66,7 +68,8 @@ struct Operator {
 
 pub async fn controllers(config: Config) -> anyhow::Result<()> {
     let service = Service::start(config.ops_listen).await?;
-    let (client, store) = (Client::try_default().await?, OperatorStore::connect(&config.database_url).await?);
+    let client = Client::try_default().await?;
+    let store = OperatorStore::connect_with(&config.database_url, config.database_connections).await?;
     // A standby replica also reports ready. Otherwise a rolling update would wait forever for the new pod.
     service.set_ready();
     leader::lead(&client, &config, &service.shutdown, operate(&config, &service, client.clone(), store)).await
@@ -89,6 +92,7 @@ async fn operate(
     let operator = &Arc::new(Operator {
         install: config.install.clone(),
         store,
+        outages: outages::Outages::new(),
         service: service.clone(),
         reconciles: service.metrics.counters("reconciles", "Passes over a resource"),
         events: Recorder::new(client.clone(), "hangar-operator".into()),

@@ -61,6 +61,7 @@ pub async fn apply_steps(
             pods: &pods,
             pod_refusal: pod_refusal.as_ref(),
             adoption_refused,
+            is_after_outage: operator.outages.was_recent(),
             install: &operator.install,
             now: Timestamp::now(),
         };

@@ -12,7 +12,8 @@ use super::{Error, Operator};
 use crate::plan::pool::retired;
 
 pub async fn once(operator: &Operator) -> Result<(), Error> {
-    operator.store.finish_closing().await?;
+    // The sweep runs even when nothing changes, so it notices every long outage.
+    operator.store.finish_closing().await.inspect_err(|error| operator.outages.note(error))?;
     let inventory = operator.store.inventory().await?;
     for session in inventory.sessions {
         close_if_gone(

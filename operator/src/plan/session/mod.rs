@@ -33,6 +33,8 @@ pub struct Observed<'a> {
     pub pod_refusal: Option<&'a Cause>,
     /// True if the database refused, earlier in this reconcile, to link the Session to the row in `spec.request`.
     pub adoption_refused: bool,
+    /// True if the database was unreachable a moment ago. A companion has then had no chance to be heard.
+    pub is_after_outage: bool,
     pub install: &'a Install,
     pub now: Timestamp,
 }

@@ -24,8 +24,11 @@ pub fn plan(
     pod: Option<&Pod>,
 ) -> SessionPlan {
     let end = |cause| Plan::Do(Step::EndSandbox(sandbox.id, cause));
+    let is_overdue = |seconds: Option<u64>, allowed: u64| {
+        seconds > Some(allowed + GRACE_SECONDS) && !observed.is_after_outage
+    };
     let termination_cause = match &row.companion {
-        Some(companion) => (companion.silent_seconds > Some(GRACE_SECONDS)).then(|| offline(companion)),
+        Some(companion) => is_overdue(companion.silent_seconds, 0).then(|| offline(companion)),
         None => pod_health::termination_cause(pod, observed.now),
     };
     if let Some(cause) = termination_cause {
@@ -48,7 +51,7 @@ pub fn plan(
     }
     let silent = |message| end(Cause::new(Reason::CompanionSilent, message));
     match row.turn_seconds {
-        Some(seconds) if seconds > sandbox.settings.dispatch_timeout_seconds + GRACE_SECONDS => {
+        Some(_) if is_overdue(row.turn_seconds, sandbox.settings.dispatch_timeout_seconds) => {
             silent("the turn is past its deadline, and the sandbox does not answer")
         }
         Some(_) => report(
@@ -56,7 +59,7 @@ pub fn plan(
             SessionPhase::Working,
             &Cause::new(Reason::Working, "the agent is working on a dispatch"),
         ),
-        None if row.queued_seconds > Some(GRACE_SECONDS) => {
+        None if is_overdue(row.queued_seconds, 0) => {
             silent("a turn is waiting, and the sandbox does not claim it")
         }
         None => idle(observed, row, sandbox),
@@ -67,7 +70,7 @@ fn starting(observed: &Observed<'_>, sandbox: &SandboxRow, pod: Option<&Pod>) ->
     // The companion enforces the setup timeout itself. This limit catches a companion that has stopped responding.
     let for_setup = if sandbox.in_setup { sandbox.settings.setup_timeout_seconds } else { 0 };
     let limit = observed.install.start_timeout + SignedDuration::from_secs(for_setup.cast_signed());
-    if sandbox.age_seconds >= limit.unsigned_abs().as_secs() {
+    if sandbox.age_seconds >= limit.unsigned_abs().as_secs() && !observed.is_after_outage {
         return Plan::Do(Step::EndSandbox(sandbox.id, pod_health::start_timeout_cause(pod, limit)));
     } else if let Some(start_blocker) = pod.and_then(pod_health::start_blocker) {
         return report_trouble(observed, SessionPhase::Starting, &start_blocker);

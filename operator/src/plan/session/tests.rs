@@ -10,6 +10,7 @@ struct World {
     repository: Option<Repository>,
     pods: Vec<Pod>,
     pod_refusal: Option<Cause>,
+    is_after_outage: bool,
 }
 
 impl World {
@@ -20,6 +21,7 @@ impl World {
             repository: Some(repository(json!({}))),
             pods: vec![],
             pod_refusal: None,
+            is_after_outage: false,
         }
     }
 
@@ -46,6 +48,7 @@ impl World {
             pods: &self.pods,
             pod_refusal: self.pod_refusal.as_ref(),
             adoption_refused: false,
+            is_after_outage: self.is_after_outage,
             install: &install(),
             now,
         })
@@ -222,6 +225,15 @@ fn a_closing_session_stops_its_pod_once_no_turn_runs() {
     assert_eq!(outcome(Some(1), json!({})), "Working: Working");
     assert_eq!(outcome(None, json!({})), "delete pod");
     assert_eq!(outcome(None, terminating), "Ready: HoldsWork");
+}
+
+#[test]
+fn a_silent_sandbox_is_not_ended_just_after_an_outage() {
+    let outcome = |is_after_outage| {
+        let row = json!({"queued_seconds": 700, "sandbox": {"ready": true}});
+        World { is_after_outage, ..World::with_sandbox(row, json!({})) }.outcome()
+    };
+    assert_eq!([outcome(true), outcome(false)], ["Ready: Idle", "end: CompanionSilent"]);
 }
 
 #[test]
