@@ -28,7 +28,7 @@ struct Header {
 }
 
 /// Where the session's branch was. The first release recorded neither commit.
-#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Position {
     /// The branch's tip in the checkout.
     pub tip: Option<String>,
@@ -36,7 +36,7 @@ pub struct Position {
     pub synced: Option<String>,
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Work {
     pub bundle: Vec<u8>,
     pub position: Position,

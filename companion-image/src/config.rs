@@ -47,4 +47,7 @@ pub struct Config {
     /// Checks that the sandbox's network is isolated, and exits.
     #[arg(long, requires = "gateway_url", help_heading = "Set in a sandbox")]
     pub check_isolation: bool,
+    /// Copies /etc/passwd and /etc/group to this folder, with entries for the current user, and exits.
+    #[arg(long, value_name = "FOLDER", help_heading = "Set in a sandbox")]
+    pub write_user_files: Option<PathBuf>,
 }

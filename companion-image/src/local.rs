@@ -186,6 +186,7 @@ impl Machine {
         let cli = Cli {
             program: "claude".into(),
             setting_sources: "user",
+            settings: "{}",
             location_prompt: LOCATION_PROMPT.into(),
         };
         SessionRunner::prepare(host, cli, process_env, &assignment, checkout).await

@@ -25,6 +25,9 @@ async fn main() -> anyhow::Result<()> {
     #[cfg(target_os = "linux")]
     rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable)?;
     let config = Config::parse();
+    if let Some(folder) = &config.write_user_files {
+        return Ok(sandbox::user_files::write(folder, &config.home)?);
+    }
     let stopping = CancellationToken::new();
     for kind in [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup()] {
         let (mut signals, stopping) = (signal(kind)?, stopping.clone());

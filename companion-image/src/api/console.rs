@@ -18,6 +18,8 @@ const HEARTBEAT: Duration = Duration::from_secs(1);
 /// Only a receipt can say that a turn was cancelled. If the server answers with errors for this long, the turn is
 /// stopped, since no one else could stop it.
 const MAX_TIME_WITHOUT_RECEIPT: Duration = Duration::from_secs(120);
+/// If the server takes longer than this to answer, the console says so afterwards.
+const NOTABLE_WAIT: Duration = Duration::from_secs(15);
 /// How many events can be queued. If the server is unreachable and the queue fills, the agent has to wait.
 const BACKLOG: usize = 256;
 
@@ -57,7 +59,7 @@ async fn send_all(
     revoked: CancellationToken,
 ) {
     let mut batch = EventBatch { first_number: 0, events: Vec::new() };
-    let mut last_receipt = Instant::now();
+    let mut failing_since = None;
     let mut shown_notices = HashSet::new();
     loop {
         let capacity = MAX_EVENTS_PER_BATCH - batch.events.len();
@@ -66,9 +68,10 @@ async fn send_all(
         {
             return;
         }
-        let receipt = match send(api, dispatch, &batch).await {
+        let sent = Instant::now();
+        let mut receipt = match send(api, dispatch, &batch).await {
             Ok(receipt) => {
-                last_receipt = Instant::now();
+                failing_since = None;
                 receipt
             }
             Err(cause) if matches!(cause.reason(), Reason::Revoked | Reason::NotClaimed) => {
@@ -79,11 +82,16 @@ async fn send_all(
             Err(cause) => {
                 tracing::warn!("some console events were not stored: {cause}");
                 EventReceipt {
-                    cancel: last_receipt.elapsed() > MAX_TIME_WITHOUT_RECEIPT,
+                    cancel: failing_since.get_or_insert_with(Instant::now).elapsed()
+                        > MAX_TIME_WITHOUT_RECEIPT,
                     notices: vec![format!("part of this console is missing, since {cause}")],
                 }
             }
         };
+        if sent.elapsed() > NOTABLE_WAIT {
+            let seconds = sent.elapsed().as_secs();
+            receipt.notices.push(format!("waited {seconds} s for Hangar's server or its database"));
+        }
         if receipt.cancel {
             cancelled.cancel();
         }

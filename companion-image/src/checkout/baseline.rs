@@ -2,7 +2,7 @@
 //! of Hangar's commits for as long as the agent leaves them as they are.
 
 use std::collections::{BTreeMap, HashSet};
-use std::hash::{DefaultHasher, Hasher};
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -28,9 +28,12 @@ struct Entry {
     /// `None` if the file was deleted.
     stat: Option<Stat>,
     hash: Option<u64>,
+    /// True for an untracked file that a process from `setup` keeps open, and so goes on changing.
+    #[serde(default)]
+    is_log: bool,
 }
 
-#[derive(PartialEq, Serialize, Deserialize)]
+#[derive(PartialEq, Hash, Serialize, Deserialize)]
 struct Stat {
     mode: u32,
     size: u64,
@@ -55,7 +58,23 @@ fn hash(path: &Path) -> Option<u64> {
     None
 }
 
+/// The files that any of this user's processes has open.
+fn open_files() -> HashSet<PathBuf> {
+    let entries = |folder: PathBuf| std::fs::read_dir(folder).into_iter().flatten().flatten();
+    let descriptors = entries("/proc".into()).flat_map(|process| entries(process.path().join("fd")));
+    descriptors.filter_map(|descriptor| std::fs::read_link(descriptor.path()).ok()).collect()
+}
+
 impl Baseline {
+    pub fn lists(&self, path: &Path) -> bool {
+        self.0.contains_key(&*path.to_string_lossy())
+    }
+
+    pub fn is_log(&self, change: &Change) -> bool {
+        change.state == State::Untracked
+            && self.0.get(&*change.path.to_string_lossy()).is_some_and(|entry| entry.is_log)
+    }
+
     pub fn load(git_dir: &Path) -> Self {
         let file = open_regular_file(&git_dir.join(FILE)).ok().map(std::io::BufReader::new);
         file.and_then(|file| serde_json::from_reader(file).ok()).unwrap_or_default()
@@ -69,9 +88,26 @@ impl Checkout {
         let path = self.folder().join(&change.path);
         let now = stat(&path);
         let has_same_mode = now.as_ref().map(|now| now.mode) == entry.stat.as_ref().map(|then| then.mode);
-        let is_untouched = change.state == State::NestedRepository || now == entry.stat;
+        let is_untouched =
+            change.state == State::NestedRepository || now == entry.stat || self.baseline.is_log(change);
         entry.indexed == change.indexed
             && (is_untouched || (has_same_mode && entry.hash.is_some() && entry.hash == hash(&path)))
+    }
+
+    pub(super) async fn is_submodule_as_setup_left_it(&self, path: &Path) -> bool {
+        match self.submodule_baselines.get(path) {
+            Some(then) => self.hash_of_submodules_changes(path).await == Some(*then),
+            None => false,
+        }
+    }
+
+    async fn hash_of_submodules_changes(&self, path: &Path) -> Option<u64> {
+        let (git, mut hasher) =
+            (self.in_submodule(path)?.with([("GIT_OPTIONAL_LOCKS", "0")]), DefaultHasher::new());
+        for change in git.status().await.ok()? {
+            (stat(&git.process_env.folder.join(&change.path)), change.path).hash(&mut hasher);
+        }
+        Some(hasher.finish())
     }
 
     /// Lists the uncommitted changes that are not in the baseline.
@@ -87,15 +123,20 @@ impl Checkout {
             self.git.run(&["reset", "--quiet"]).await?;
         }
         let mut changes = self.git.status().await?;
-        changes.retain(|change| {
-            !agents.contains(&change.path) && !matches!(change.state, State::Submodule { .. })
-        });
+        changes.retain(|change| !agents.contains(&change.path));
+        for submodule in changes.extract_if(.., |change| matches!(change.state, State::Submodule { .. })) {
+            if let Some(changes) = self.hash_of_submodules_changes(&submodule.path).await {
+                self.submodule_baselines.insert(submodule.path, changes);
+            }
+        }
+        let open = if changes.is_empty() { HashSet::new() } else { open_files() };
         // The files that a tool is likely to write again, such as lock files, are near the top.
         changes.sort_by_key(|change| change.path.components().count());
-        let entries = changes.into_iter().enumerate().map(|(index, Change { path, indexed, .. })| {
+        let entries = changes.into_iter().enumerate().map(|(index, Change { path, indexed, state })| {
             let file = self.folder().join(&path);
             let hash = if index < MAX_HASHED_FILES { hash(&file) } else { None };
-            (path.to_string_lossy().into_owned(), Entry { indexed, stat: stat(&file), hash })
+            let is_log = state == State::Untracked && open.contains(&file);
+            (path.to_string_lossy().into_owned(), Entry { indexed, stat: stat(&file), hash, is_log })
         });
         self.baseline = Baseline(entries.collect());
         if self.is_linked_worktree() {

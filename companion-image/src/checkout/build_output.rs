@@ -1,6 +1,6 @@
 //! Recognizes folders that plainly hold dependencies, caches or build output.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 
 const ALWAYS_GENERATED: [&str; 14] = [
@@ -25,7 +25,7 @@ const MARKERS: [&str; 2] = ["CACHEDIR.TAG", "pyvenv.cfg"];
 const OFTEN_GENERATED: [&str; 8] = ["build", "dist", "out", "target", "obj", "vendor", "coverage", ".cache"];
 const VERY_MANY_FILES: usize = 1000;
 
-/// Returns the generated folders among those that hold the `untracked` files. None of them is inside another.
+/// Returns the generated folders among those that hold the `untracked` files. One may be inside another.
 pub fn folders(untracked: &[&Path]) -> Vec<PathBuf> {
     let is_named = |path: &Path, names: &[&str]| {
         path.file_name().is_some_and(|name| names.iter().any(|known| name == *known))
@@ -43,8 +43,16 @@ pub fn folders(untracked: &[&Path]) -> Vec<PathBuf> {
         }
     }
     weights.retain(|_, weight| *weight >= VERY_MANY_FILES);
-    let is_outermost = |folder: &&&Path| !folder.ancestors().skip(1).any(|above| weights.contains_key(above));
-    weights.keys().filter(is_outermost).map(PathBuf::from).collect()
+    weights.keys().map(PathBuf::from).collect()
+}
+
+pub fn outermost(folders: &[PathBuf]) -> Vec<PathBuf> {
+    let all = HashSet::<&Path>::from_iter(folders.iter().map(PathBuf::as_path));
+    folders
+        .iter()
+        .filter(|folder| !folder.ancestors().skip(1).any(|above| all.contains(above)))
+        .cloned()
+        .collect()
 }
 
 #[cfg(test)]
@@ -62,7 +70,7 @@ mod tests {
             "CACHEDIR.TAG",
         ];
         let files: Vec<String> = many.chain(few.map(Into::into)).collect();
-        let found = folders(&Vec::from_iter(files.iter().map(Path::new)));
+        let found = outermost(&folders(&Vec::from_iter(files.iter().map(Path::new))));
         assert_eq!(found, ["a/node_modules", "env", "web/dist"].map(PathBuf::from));
     }
 }

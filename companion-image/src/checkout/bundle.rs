@@ -55,10 +55,11 @@ impl Checkout {
         }
         let stashes = self.stashes().await.into_iter().rev().enumerate();
         refs.extend(stashes.map(|(number, stash)| (format!("{STASH}{number:04}"), stash)));
+        if !self.lfs_files_to_upload(&local_tips).await?.is_empty() {
+            warning = Some("files in Git LFS are not in the checkpoint".into());
+        }
         if refs.is_empty() {
             return Ok(Snapshot { work: None, warning });
-        } else if !self.lfs_files_to_upload(&local_tips).await?.is_empty() {
-            warning = Some("files in Git LFS are not in the checkpoint".into());
         }
         // Anyone may delete a side branch, so the bundle relies on one only if it would not fit otherwise.
         let mut bundle = self.bundle(&git, &refs, false, max_bytes).await?;
@@ -168,8 +169,10 @@ impl Checkout {
         // A bundle cannot carry LFS files, so their contents are stored in place of pointers.
         let no_lfs = "'filter.lfs.process=' 'filter.lfs.clean=' 'filter.lfs.required=false'";
         let mut git = git.with([("GIT_CONFIG_PARAMETERS", no_lfs)]);
-        git.0.env.insert("GIT_OBJECT_DIRECTORY".into(), folder.path().into());
-        git.0.env.insert("GIT_ALTERNATE_OBJECT_DIRECTORIES".into(), self.common_dir.join("objects").into());
+        git.process_env.env.insert("GIT_OBJECT_DIRECTORY".into(), folder.path().into());
+        git.process_env
+            .env
+            .insert("GIT_ALTERNATE_OBJECT_DIRECTORIES".into(), self.common_dir.join("objects").into());
         Ok((git, folder))
     }
 

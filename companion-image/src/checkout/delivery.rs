@@ -54,10 +54,11 @@ impl<'a> DeliveryRepo<'a> {
             ("HOME", folder.path().into()),
             ("GIT_TERMINAL_PROMPT", "0".into()),
         ];
-        let mut git = Git(ProcessEnv {
+        let process_env = ProcessEnv {
             folder: folder.path().into(),
             env: env.map(|(name, value)| (name.into(), value)).into(),
-        });
+        };
+        let mut git = Git { process_env, ..checkout.git };
         git.run(
             &[
                 &["init", "--quiet", "--bare"][..],
@@ -66,16 +67,17 @@ impl<'a> DeliveryRepo<'a> {
             .concat(),
         )
         .await?;
-        git.0.env.insert("GIT_OBJECT_DIRECTORY".into(), checkout.git_dir.join("objects").into());
+        git.process_env.env.insert("GIT_OBJECT_DIRECTORY".into(), checkout.git_dir.join("objects").into());
         let through_gateway = route.url_for(&format!("git/{}.git", assignment.repository.name));
         let origin = if assignment.direct { assignment.repository.url.as_str() } else { &through_gateway };
         git.run(&["config", "remote.origin.url", origin]).await?;
-        git.0
+        git.process_env
             .env
             .extend(route.proxy_variables().into_iter().map(|(name, value)| (name.into(), value.into())));
         for name in ["GIT_SSL_CAINFO", "SSL_CERT_FILE"] {
-            let file = checkout.git.0.env.get(OsStr::new(name)).and_then(|file| read_only(file.into()));
-            git.0.env.extend(file.map(|file| (name.into(), file.into())));
+            let file =
+                checkout.git.process_env.env.get(OsStr::new(name)).and_then(|file| read_only(file.into()));
+            git.process_env.env.extend(file.map(|file| (name.into(), file.into())));
         }
         Ok(Self { checkout, route, assignment, origin: origin.into(), git, _folder: folder })
     }
@@ -103,7 +105,7 @@ impl<'a> DeliveryRepo<'a> {
         ];
         let mut arguments = vec!["commit-tree", "-m", message, tree];
         arguments.extend(parents.iter().flat_map(|parent| ["-p", parent]));
-        Git(self.git.0.clone().with(people)).run(&arguments).await
+        self.git.with(people).run(&arguments).await
     }
 
     /// If the agent merged or rebased onto newer commits of the base branch, returns the newest of them that its `head`
@@ -182,7 +184,7 @@ impl<'a> DeliveryRepo<'a> {
     fn with_auth_header(&self, header: &str) -> Git {
         let bare = self.origin.strip_suffix(".git").unwrap_or(&self.origin);
         let settings = format!("'http.{bare}.extraHeader={header}' 'http.{bare}.git.extraHeader={header}'");
-        Git(self.git.0.clone().with([("GIT_CONFIG_PARAMETERS", &*settings)]))
+        self.git.with([("GIT_CONFIG_PARAMETERS", &*settings)])
     }
 }
 

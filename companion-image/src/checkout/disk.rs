@@ -19,7 +19,8 @@ impl Checkout {
             rustix::fs::statvfs(self.folder()).map_or(u64::MAX, |found| found.f_bavail * found.f_frsize);
         let Some(limit) = &self.disk_limit else { return on_disk };
         // `du` fails if a file vanishes meanwhile, but still prints its totals.
-        let output = process::output(self.git.0.command("du").arg("-sk").args(&limit.folders)).await;
+        let output =
+            process::output(self.git.process_env.command("du").arg("-sk").args(&limit.folders)).await;
         let totals =
             output.map(|output| String::from_utf8_lossy(&output.stdout).into_owned()).unwrap_or_default();
         let kibibytes: u64 =

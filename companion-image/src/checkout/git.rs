@@ -1,12 +1,15 @@
 //! Runs git with the agent's own token and environment, so that the agent gains nothing by planting settings in the
 //! checkout.
 
+use std::cell::OnceCell;
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{Seek, Write};
 use std::path::PathBuf;
 use std::process::Stdio;
+use std::time::{Duration, Instant};
 
+use backon::{ConstantBuilder, Retryable};
 use hangar_domain::branch::BranchName;
 use hangar_domain::commit::CommitId;
 use hangar_domain::text::tail;
@@ -15,10 +18,23 @@ use tokio::process::Command;
 
 use crate::process::{self, Log, ProcessEnv};
 
+/// The gateway answers 503 only while it cannot reach its database. These are the ways in which git reports that.
+const OUTAGE_ERRORS: [&str; 5] =
+    ["cannot reach its database", "error: 503", "HTTP 503", "response 503", "code 503"];
+const OUTAGE_PAUSE: Duration = Duration::from_secs(3);
+
 #[derive(Clone)]
-pub struct Git(pub ProcessEnv);
+pub struct Git {
+    pub process_env: ProcessEnv,
+    /// How long a command is repeated while the gateway cannot reach its database.
+    pub outage_limit: Duration,
+}
 
 impl Git {
+    pub fn new(process_env: ProcessEnv) -> Self {
+        Self { process_env, outage_limit: Duration::ZERO }
+    }
+
     pub async fn run(&self, arguments: &[&str]) -> anyhow::Result<String> {
         Ok(String::from_utf8_lossy(&self.pipe(arguments, &[]).await?).trim().to_owned())
     }
@@ -29,11 +45,11 @@ impl Git {
 
     /// The same git with more environment variables.
     pub fn with<'a>(&self, variables: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
-        Self(self.0.clone().with(variables))
+        Self { process_env: self.process_env.clone().with(variables), ..*self }
     }
 
     fn command(&self, arguments: &[&str], input: &[u8]) -> std::io::Result<Command> {
-        let mut command = self.0.command("git");
+        let mut command = self.process_env.command("git");
         // A hook that fails, or a missing signing key, must not keep work from being saved.
         command.args(["-c", "core.hooksPath=/dev/null", "-c", "commit.gpgSign=false"]).args(arguments);
         command.env("LC_ALL", "C");
@@ -72,6 +88,16 @@ impl Git {
 
     /// Runs git with `input` as stdin, and returns its output as raw bytes, since paths need not be UTF-8.
     pub async fn pipe(&self, arguments: &[&str], input: &[u8]) -> anyhow::Result<Vec<u8>> {
+        let first_failure = OnceCell::new();
+        let is_worth_waiting = |error: &anyhow::Error| {
+            OUTAGE_ERRORS.iter().any(|words| error.to_string().contains(words))
+                && first_failure.get_or_init(Instant::now).elapsed() < self.outage_limit
+        };
+        let pauses = ConstantBuilder::new().with_delay(OUTAGE_PAUSE).without_max_times();
+        (|| self.pipe_once(arguments, input)).retry(pauses).when(is_worth_waiting).await
+    }
+
+    async fn pipe_once(&self, arguments: &[&str], input: &[u8]) -> anyhow::Result<Vec<u8>> {
         let output = process::output(&mut self.command(arguments, input)?).await?;
         let errors = String::from_utf8_lossy(&output.stderr);
         anyhow::ensure!(
@@ -109,7 +135,7 @@ impl Git {
     /// Appends to git's global config in one write, where `set` starts a process for each key. This is safe only in a
     /// sandbox in which nothing has run yet.
     pub fn append_settings(&self, settings: &str) -> std::io::Result<()> {
-        let path = |name| self.0.env.get(OsStr::new(name)).map(PathBuf::from);
+        let path = |name| self.process_env.env.get(OsStr::new(name)).map(PathBuf::from);
         let file =
             path("GIT_CONFIG_GLOBAL").unwrap_or_else(|| path("HOME").unwrap_or_default().join(".gitconfig"));
         File::options().create(true).append(true).open(file)?.write_all(settings.as_bytes())

@@ -19,6 +19,7 @@ pub enum Why {
     OtherWorktree,
     Unfit,
     Stash,
+    Setup,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -53,6 +54,7 @@ impl Why {
             }
             Self::OtherWorktree => "uncommitted changes in another git worktree",
             Self::Unfit => "git cannot read it, or refuses its name",
+            Self::Setup => "the Repository's setup wrote it, and the agent did not change it",
             Self::Stash => "stashed changes; apply the stash or drop it",
         }
     }

@@ -13,6 +13,7 @@ pub mod left_out;
 mod lfs;
 mod listing;
 mod route;
+mod same_contents;
 mod save;
 mod secrets;
 mod selection;
@@ -22,10 +23,11 @@ mod sync;
 #[cfg(test)]
 mod tests;
 mod trees;
+pub mod workflows;
 pub mod worktree;
 
 use std::cell::RefCell;
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
@@ -47,16 +49,23 @@ use crate::process::ProcessEnv;
 
 const COMMITTER: (&str, &str) = ("Claude (Hangar)", "claude@hangar.invalid");
 
-/// These retries take about two minutes, which covers a restart of the gateway or its database.
+/// These retries take about two minutes, which covers a restart of the gateway.
 const CLONE_RETRIES: ExponentialBuilder = ExponentialBuilder::new().with_max_times(7);
 /// A clone is retried if git's error contains one of these.
-const TRANSIENT_ERRORS: [&str; 6] =
-    ["Failed to connect", "Connection reset", "Empty reply", "RPC failed", "early EOF", "error: 503"];
+const TRANSIENT_ERRORS: [&str; 5] =
+    ["Failed to connect", "Connection reset", "Empty reply", "RPC failed", "early EOF"];
 
 /// The gateway also reports its own temporary failures as rejected pushes. A rejection that contains one of these is
 /// retried.
-const TRANSIENT_REJECTIONS: [&str; 6] =
-    ["no answer from", "database", "answered 5", "broke off", "try again", "stale info"];
+const TRANSIENT_REJECTIONS: [&str; 7] = [
+    "no answer from",
+    "database",
+    "answered 5",
+    "broke off",
+    "try again",
+    "stale info",
+    workflows::TIMED_OUT,
+];
 /// The prefix of the remote-tracking refs of the side branches that hold work which could not go on its own branch.
 const SAVED_REFS: &str = "refs/remotes/origin/hangar/saved/";
 
@@ -89,6 +98,8 @@ pub struct Checkout {
     /// The email address that was last configured as git's author.
     author: String,
     baseline: Baseline,
+    /// For each submodule in which `setup` left changes, a hash of those changes.
+    submodule_baselines: HashMap<PathBuf, u64>,
     turn: TurnStart,
     /// Every submodule that the checkout has had, with the commit at which it was first seen.
     known_submodules: Submodules,
@@ -130,7 +141,8 @@ impl Checkout {
         assignment: &Assignment,
     ) -> anyhow::Result<Self> {
         std::fs::create_dir_all(&process_env.folder)?;
-        let git = Git(process_env.clone());
+        let git =
+            Git { process_env: process_env.clone(), outage_limit: assignment.settings.outage_timeout() };
         route.configure(&git, assignment).await?;
         let (branch, base) = (&assignment.branch, &assignment.base_branch);
         let mut options = vec![
@@ -191,8 +203,8 @@ impl Checkout {
 
     fn new(git: Git, assignment: &Assignment, start: Option<String>, began_at_base: bool) -> Self {
         Self {
-            git_dir: git.0.folder.join(".git"),
-            common_dir: git.0.folder.join(".git"),
+            git_dir: git.process_env.folder.join(".git"),
+            common_dir: git.process_env.folder.join(".git"),
             git,
             route: None,
             branch: assignment.branch.clone(),
@@ -201,6 +213,7 @@ impl Checkout {
             began_at_base,
             author: String::new(),
             baseline: Baseline::default(),
+            submodule_baselines: HashMap::new(),
             turn: TurnStart::default(),
             known_submodules: Submodules::new(),
             uploaded_lfs_files: RefCell::default(),
@@ -217,7 +230,8 @@ impl Checkout {
         start: Option<String>,
         began_at_base: bool,
     ) -> anyhow::Result<Self> {
-        let folder = async |which| anyhow::Ok(git.0.folder.join(git.run(&["rev-parse", which]).await?));
+        let folder =
+            async |which| anyhow::Ok(git.process_env.folder.join(git.run(&["rev-parse", which]).await?));
         let git_dir = folder("--git-dir").await?;
         Ok(Self {
             baseline: Baseline::load(&git_dir),
@@ -259,7 +273,7 @@ impl Checkout {
     }
 
     pub fn exists(&self) -> bool {
-        self.git_dir_has("HEAD") && self.git.0.folder.join(".git").exists()
+        self.git_dir_has("HEAD") && self.git.process_env.folder.join(".git").exists()
     }
 
     fn git_dir_has(&self, name: &str) -> bool {
@@ -267,7 +281,7 @@ impl Checkout {
     }
 
     fn folder(&self) -> &Path {
-        &self.git.0.folder
+        &self.git.process_env.folder
     }
 
     pub async fn head(&self) -> Option<String> {

@@ -1,7 +1,6 @@
 //! Decides which uncommitted changes Hangar commits for the agent, and stages them.
 
 use std::collections::HashSet;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::git::Git;
@@ -75,9 +74,13 @@ impl Checkout {
         let is_background = matches!(purpose, Purpose::Checkpoint(_));
         let mut changes =
             self.git.with(is_background.then_some(("GIT_OPTIONAL_LOCKS", "0"))).status().await?;
-        changes.retain(|change| purpose == Purpose::Job || !self.is_in_baseline(change));
+        changes.retain(|change| match purpose {
+            Purpose::Job => !self.baseline.is_log(change),
+            _ => !self.is_in_baseline(change),
+        });
+        let moved = self.moved_files(&changes).await;
         let mut selection = Selection { left_out: self.files_in_empty_submodules(), ..Selection::default() };
-        for folder in self.generated_folders(&changes).await? {
+        for folder in self.generated_folders(&changes, &moved).await? {
             changes.retain(|change| change.state != State::Untracked || !change.path.starts_with(&folder));
             selection.left_out.push(Why::BuildOutput.of(folder));
         }
@@ -90,6 +93,7 @@ impl Checkout {
                 State::NestedRepository => selection.left_out.push(Why::NestedRepository.of(change.path)),
                 State::Submodule { has_moved, has_changes } => {
                     let verdict = if has_moved { Some(self.judge_move(&change.path).await) } else { None };
+                    let has_changes = has_changes && !self.is_submodule_as_setup_left_it(&change.path).await;
                     if has_changes || verdict == Some(Verdict::Unpublished) {
                         selection.left_out.push(Why::Submodule.of(&change.path));
                     }
@@ -102,14 +106,21 @@ impl Checkout {
                 _ => files.push(change),
             }
         }
-        self.select_files(files, purpose, &mut selection).await;
+        self.select_files(files, &moved, purpose, &mut selection).await;
         Ok(selection)
     }
 
-    /// Adds the files that fit to the selection, the smallest first.
-    async fn select_files(&self, files: Vec<Change>, purpose: Purpose, selection: &mut Selection) {
+    /// Adds the files that fit to the selection, the smallest first. A moved file takes no room, since git has its
+    /// contents already.
+    async fn select_files(
+        &self,
+        files: Vec<Change>,
+        moved: &HashSet<PathBuf>,
+        purpose: Purpose,
+        selection: &mut Selection,
+    ) {
         let size = |change: &Change| {
-            self.folder().join(&change.path).symlink_metadata().map_or(0, |found| found.len())
+            if moved.contains(&change.path) { 0 } else { self.size_of(&change.path) }
         };
         let mut files: Vec<_> = files.into_iter().map(|change| (size(&change), change)).collect();
         files.sort_by_key(|(size, _)| *size);
@@ -141,39 +152,29 @@ impl Checkout {
         }
     }
 
-    /// The generated folders among the untracked files. One in which the repository tracks files does not count.
-    async fn generated_folders(&self, changes: &[Change]) -> anyhow::Result<Vec<PathBuf>> {
+    /// The generated folders among the untracked files. One in which the repository tracks files does not count, and
+    /// neither does one that mostly holds `moved` files.
+    async fn generated_folders(
+        &self,
+        changes: &[Change],
+        moved: &HashSet<PathBuf>,
+    ) -> anyhow::Result<Vec<PathBuf>> {
         let untracked = changes.iter().filter(|change| change.state == State::Untracked);
-        let mut folders = build_output::folders(&Vec::from_iter(untracked.map(|change| &*change.path)));
-        if !folders.is_empty() {
-            for tracked in
-                self.git.pipe(&["ls-files", "-z"], &[]).await?.split(|byte| *byte == 0).map(to_path)
-            {
-                folders.retain(|folder| !tracked.starts_with(folder));
-            }
+        let untracked = Vec::from_iter(untracked.map(|change| &*change.path));
+        let mut folders = build_output::folders(&untracked);
+        if folders.is_empty() {
+            return Ok(folders);
         }
+        let tracked = self.git.pipe(&["ls-files", "-z"], &[]).await?;
+        let tracked = Vec::from_iter(tracked.split(|byte| *byte == 0).map(to_path));
+        let with_tracked_files =
+            HashSet::<&Path>::from_iter(tracked.iter().flat_map(|path| path.ancestors()));
+        folders.retain(|folder| !with_tracked_files.contains(&**folder));
+        let mut folders = build_output::outermost(&folders);
+        folders.retain(|folder| {
+            let moved_here = moved.iter().filter(|path| path.starts_with(folder)).count();
+            2 * moved_here <= untracked.iter().filter(|path| path.starts_with(folder)).count()
+        });
         Ok(folders)
-    }
-
-    /// Finds the files that git calls modified although they have exactly the bytes that are in the index. That happens
-    /// if a file was committed before `.gitattributes` asked for other line endings, or for Git LFS.
-    async fn with_indexed_bytes(&self, changes: &[Change]) -> HashSet<PathBuf> {
-        let is_candidate = |change: &&Change| {
-            let name = change.path.as_os_str().as_bytes();
-            let is_plain = !name.contains(&b'\n') && !name.starts_with(b"\"");
-            change.state == State::Modified && is_plain && !self.folder().join(&change.path).is_symlink()
-        };
-        let candidates: Vec<_> = changes.iter().filter(is_candidate).collect();
-        if candidates.is_empty() {
-            return HashSet::new();
-        }
-        let names: Vec<_> = candidates.iter().map(|change| change.path.as_os_str().as_bytes()).collect();
-        let ids = self.git.pipe(&["hash-object", "--no-filters", "--stdin-paths"], &names.join(&b'\n')).await;
-        let ids = ids.unwrap_or_default();
-        let pairs = candidates.into_iter().zip(ids.split(|byte| *byte == b'\n'));
-        pairs
-            .filter(|(change, id)| change.indexed.as_bytes() == *id)
-            .map(|(change, _)| change.path.clone())
-            .collect()
     }
 }

@@ -30,10 +30,10 @@ fn gitlinks_in_index(listing: &[u8]) -> impl Iterator<Item = PathBuf> {
 
 impl Checkout {
     /// Git for a submodule, or `None` if the submodule is not checked out.
-    fn in_submodule(&self, path: &Path) -> Option<Git> {
+    pub(super) fn in_submodule(&self, path: &Path) -> Option<Git> {
         let mut git = self.git.clone();
-        git.0.folder.push(path);
-        git.0.folder.join(".git").exists().then_some(git)
+        git.process_env.folder.push(path);
+        git.process_env.folder.join(".git").exists().then_some(git)
     }
 
     async fn submodule_head(&self, path: &Path) -> Option<String> {
@@ -126,7 +126,7 @@ impl Checkout {
         Verdict::Chosen
     }
 
-    /// True if the submodule has the commit, and none of its remote branches or tags does.
+    /// True if the submodule has the commit, and neither its remote branches, its tags nor its last fetch does.
     async fn is_only_in_submodule(&self, path: &Path, commit: &str) -> bool {
         let Some(git) = self.in_submodule(path) else { return false };
         let was_cloned =
@@ -137,7 +137,17 @@ impl Checkout {
         !was_cloned
             && !in_base.is_ok_and(|named| named == commit)
             && git
-                .run(&["rev-list", "-1", commit, "--not", "--remotes", "--tags"])
+                .run(&[
+                    "rev-list",
+                    "-1",
+                    "--ignore-missing",
+                    commit,
+                    "--not",
+                    "--remotes",
+                    "--tags",
+                    "FETCH_HEAD",
+                    "--",
+                ])
                 .await
                 .is_ok_and(|new| !new.is_empty())
     }

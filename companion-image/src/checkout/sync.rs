@@ -2,7 +2,7 @@
 
 use hangar_domain::branch::BranchName;
 
-use super::{Checkout, is_permanent, tracking_ref};
+use super::{Checkout, is_permanent, tracking_ref, workflows};
 
 /// The last commit at which both the checkout's branch and the forge's were. Each worktree has its own such ref.
 const SYNCED: &str = "refs/worktree/hangar-synced";
@@ -24,6 +24,11 @@ impl From<anyhow::Error> for NotPushed {
         Self { is_transient: !is_permanent(&why), why }
     }
 }
+
+/// Why two lines of history cannot be joined without the agent's help.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Conflict(String);
 
 fn refused(why: String) -> NotPushed {
     NotPushed { why, is_transient: false }
@@ -92,6 +97,12 @@ impl Checkout {
                         notes.push(format!("pushed {branch}"));
                         return Ok(self.set_synced(Some(&ours)).await?);
                     };
+                    if workflows::is_refusal(&format!("{error:#}"))
+                        && let Some(note) = self.merge_newer_workflows().await?
+                    {
+                        notes.push(note);
+                        continue;
+                    }
                     // A fetch hides the reflog entry that shows the agent's own last push.
                     self.set_synced(shared).await?;
                     if !self.fetch_branch().await.is_ok_and(|now| now.as_deref() != theirs) {
@@ -130,16 +141,24 @@ impl Checkout {
     async fn merge(&self, theirs: &str) -> Result<(), NotPushed> {
         let message = format!("Merge the commits that were pushed to {} meanwhile", self.branch);
         let command = ["merge", "--quiet", "--no-ff", "--no-autostash", "-m", &message, theirs];
-        self.join(theirs, &format!("merge origin/{}", self.branch), &command).await
+        self.take_in(theirs, &format!("merge origin/{}", self.branch), &command).await
     }
 
     /// Moves the commits after `shared` on top of `theirs`.
     async fn replay(&self, theirs: &str, shared: &str) -> Result<(), NotPushed> {
+        let ours = format!("{shared}..{}", self.branch.full_ref());
+        if !self.git.run(&["rev-list", "-1", "--merges", &ours, "--"]).await?.is_empty() {
+            return Err(refused(format!(
+                "someone else rewrote the branch, and a rebase would drop what the agent's merge commit holds; \
+                 ask it to redo its changes on top of origin/{}",
+                self.branch
+            )));
+        }
         let advice = format!(
             "run `git rebase --onto origin/{} {shared:.12}`, since a merge would bring back what they removed",
             self.branch
         );
-        self.join(theirs, &advice, &["rebase", "--quiet", "--autostash", "--onto", theirs, shared]).await
+        self.take_in(theirs, &advice, &["rebase", "--quiet", "--autostash", "--onto", theirs, shared]).await
     }
 
     async fn history(&self, ours: &str, theirs: &str, shared: Option<&str>) -> History {
@@ -174,30 +193,33 @@ impl Checkout {
         }
     }
 
+    /// Joins what someone else has pushed to the session's branch.
+    async fn take_in(&self, theirs: &str, advice: &str, command: &[&str]) -> Result<(), NotPushed> {
+        self.join(theirs, command).await.map_err(|how| NotPushed {
+            why: format!("someone else changed the branch, and {how}; ask the agent to {advice}"),
+            // Git may have failed for a transient reason, such as a lock, unless it found a conflict.
+            is_transient: !how.is::<Conflict>(),
+        })?;
+        Ok(self.set_synced(Some(theirs)).await?)
+    }
+
     /// Runs a merge or a rebase that joins `theirs` into the branch, and undoes it if it has a conflict.
-    async fn join(&self, theirs: &str, advice: &str, command: &[&str]) -> Result<(), NotPushed> {
-        let branch = &self.branch;
-        let failure = |how: String| {
-            refused(format!("someone else changed the branch, and {how}; ask the agent to {advice}"))
-        };
-        if self.is_mid_merge().await? {
-            return Err(failure("a merge or rebase is unfinished".into()));
-        }
-        self.git.run(&["checkout", "--quiet", branch.as_str(), "--"]).await?;
+    pub(super) async fn join(&self, theirs: &str, command: &[&str]) -> anyhow::Result<()> {
+        anyhow::ensure!(!self.is_mid_merge().await?, Conflict("a merge or rebase is unfinished".into()));
+        self.git.run(&["checkout", "--quiet", self.branch.as_str(), "--"]).await?;
         self.clear_way_for(theirs).await?;
         if let Err(error) = self.git.run(command).await {
             let conflicts =
                 self.git.lines(&["diff", "--name-only", "--diff-filter=U"]).await.unwrap_or_default();
             self.git.run(&[command[0], "--abort"]).await.ok();
-            return Err(failure(match conflicts.join(", ") {
-                names if names.is_empty() => {
-                    format!("their commits could not be joined with these ({error})")
-                }
+            anyhow::bail!(Conflict(match conflicts.join(", ") {
+                names if names.is_empty() =>
+                    format!("their commits could not be joined with these ({error})"),
                 names => format!("their commits conflict with these in {names:.300}"),
             }));
         }
         self.update_submodules().await;
-        Ok(self.set_synced(Some(theirs)).await?)
+        Ok(())
     }
 
     /// Refuses commits that nobody else could check out, because they refer to a commit that only this checkout has.

@@ -2,7 +2,7 @@
 //! branches.
 
 use std::collections::HashSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
 
@@ -20,11 +20,18 @@ impl Checkout {
     }
 
     /// Lists the agent's changes that a job's tree does not hold.
-    pub async fn left_out_of_tree(&self) -> anyhow::Result<Vec<LeftOut>> {
+    pub async fn left_out_of_tree(&self, tree: Option<&str>) -> anyhow::Result<Vec<LeftOut>> {
         let mut selection = self.select(Purpose::Commit).await?;
         let (git, _index) = self.with_copy_of_index()?;
         selection.stage(&git).await?;
         selection.left_out.retain(|file| file.why != Why::Secret);
+        if let Some(tree) = tree {
+            let delivered = self.changed_paths(&[&self.start_or_empty_tree().await?, tree]).await?;
+            let (delivered, added) =
+                (HashSet::<PathBuf>::from_iter(delivered), self.added_baseline_paths().await?);
+            let undelivered = added.into_iter().filter(|path| !delivered.contains(path));
+            selection.left_out.extend(undelivered.map(|path| Why::Setup.of(path)));
+        }
         Ok([selection.left_out, self.changes_elsewhere().await?].concat())
     }
 
@@ -63,14 +70,45 @@ impl Checkout {
     }
 
     /// Applies the changes between the trees `before` and `after` to the branch's starting tree, and returns the new
-    /// tree. This leaves out the files that `setup` wrote. Returns `None` if nothing changes.
+    /// tree. This leaves out the files that `setup` wrote, unless adding them to git is all that the agent did, as when
+    /// it is asked to update a lock file. Returns `None` if nothing changes.
     pub async fn tree_with_changes(&self, before: &str, after: &str) -> anyhow::Result<Option<String>> {
+        if let Some(tree) = self.apply_to_start(before, after, |_| true).await? {
+            return Ok(Some(tree));
+        }
+        let (start, added) = (self.start_or_empty_tree().await?, self.added_baseline_paths().await?);
+        self.apply_to_start(&start, after, |path| added.iter().any(|added| added == path)).await
+    }
+
+    async fn apply_to_start(
+        &self,
+        before: &str,
+        after: &str,
+        is_wanted: impl Fn(&Path) -> bool,
+    ) -> anyhow::Result<Option<String>> {
         let (git, _index) = self.with_new_index()?;
         git.run(&["read-tree", self.start().unwrap_or("--empty")]).await?;
         let unchanged = git.run(&["write-tree", "--missing-ok"]).await?;
         let changes = git.pipe(&["diff-tree", "-r", "-z", "--no-renames", before, after], &[]).await?;
-        git.pipe(&["update-index", "-z", "--index-info"], &index_entries(&changes)).await?;
+        git.pipe(&["update-index", "-z", "--index-info"], &index_entries(&changes, is_wanted)).await?;
         Ok(Some(git.run(&["write-tree", "--missing-ok"]).await?).filter(|tree| *tree != unchanged))
+    }
+
+    /// Lists the files that `setup` wrote, and that the agent has staged or committed.
+    async fn added_baseline_paths(&self) -> anyhow::Result<Vec<PathBuf>> {
+        let start = self.start_or_empty_tree().await?;
+        let listing =
+            self.git.pipe(&["diff-index", "--cached", "-z", "--name-only", &start, "--"], &[]).await?;
+        Ok(listing.split(|byte| *byte == 0).map(to_path).filter(|path| self.baseline.lists(path)).collect())
+    }
+
+    /// The commit that the files build on. If the agent has resolved a merge and not committed it, that is the commit
+    /// that it merged.
+    pub async fn newest_ancestor(&self) -> Option<String> {
+        match self.git_dir_has("MERGE_HEAD") {
+            true => self.git.run(&["rev-parse", "--verify", "MERGE_HEAD"]).await.ok(),
+            false => self.head().await,
+        }
     }
 
     /// Fetches the base branch before a push. Git omits the history that the forge already has only if it has the
@@ -106,7 +144,7 @@ impl Checkout {
 
     fn with_new_index(&self) -> anyhow::Result<(Git, TempDir)> {
         let (mut git, folder) = (self.git.clone(), TempDir::new()?);
-        git.0.env.insert("GIT_INDEX_FILE".into(), folder.path().join("index").into());
+        git.process_env.env.insert("GIT_INDEX_FILE".into(), folder.path().join("index").into());
         Ok((git, folder))
     }
 
@@ -158,11 +196,11 @@ pub(super) async fn restore_paths(
 
 /// Converts the output of `diff-tree -z` (`:OLD-MODE MODE OLD-ID ID STATUS`, then the path) to the input of
 /// `update-index --index-info` (`MODE ID`, a tab and the path).
-fn index_entries(changes: &[u8]) -> Vec<u8> {
+fn index_entries(changes: &[u8], is_wanted: impl Fn(&Path) -> bool) -> Vec<u8> {
     let fields: Vec<_> = changes.split(|byte| *byte == 0).collect();
     let entry = |pair: &[&[u8]]| {
         let words: Vec<_> = pair[0].split(|byte| *byte == b' ').collect();
         Some([*words.get(1)?, b" ", words.get(3)?, b"\t", pair[1], b"\0"].concat())
     };
-    fields.chunks_exact(2).filter_map(entry).flatten().collect()
+    fields.chunks_exact(2).filter(|pair| is_wanted(&to_path(pair[1]))).filter_map(entry).flatten().collect()
 }

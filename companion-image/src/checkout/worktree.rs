@@ -36,7 +36,7 @@ impl UserClone {
         process_env: &ProcessEnv,
         assignment: &Assignment,
     ) -> anyhow::Result<Checkout> {
-        let (clone, git) = (in_folder(&self.folder), Git(process_env.clone()));
+        let (clone, git) = (in_folder(&self.folder), Git::new(process_env.clone()));
         let (branch, base) = (&assignment.branch, &assignment.base_branch);
         if process_env.folder.join(".git").exists() {
             let start = match git.resolve_ref(&tracking_ref(branch)).await {
@@ -77,7 +77,7 @@ pub async fn remove(folder: &Path) -> anyhow::Result<()> {
 }
 
 fn in_folder(folder: &Path) -> Git {
-    Git(ProcessEnv::inherited(folder.into()))
+    Git::new(ProcessEnv::inherited(folder.into()))
 }
 
 async fn fetch(git: &Git, branch: &BranchName) -> anyhow::Result<Option<String>> {

@@ -1,17 +1,20 @@
 //! Drives the Claude Code CLI. One process serves many turns. If it is killed, the next process resumes the
 //! conversation.
 
+mod outage;
 mod output;
 mod transcript;
 
 use std::io::Write;
 use std::path::PathBuf;
 use std::process::Stdio;
+use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use hangar_domain::companion::Assignment;
 use hangar_domain::ids::MessageId;
 use hangar_domain::scrub;
+use outage::{Outage, Verdict};
 pub use output::Answer;
 use output::Line;
 use serde_json::json;
@@ -41,12 +44,22 @@ const DISALLOWED_TOOLS: [&str; 8] = [
     "ExitWorktree",
 ];
 
+const ENVIRONMENT: [(&str, &str); 3] = [
+    // With this, the transcript file is complete by the time that the CLI prints a result.
+    ("CLAUDE_CODE_EAGER_FLUSH", "1"),
+    ("CLAUDE_CODE_DISABLE_BACKGROUND_TASKS", "1"),
+    // Without this, an overloaded model API ends a turn within seconds. `outage` sets the limit instead.
+    ("CLAUDE_CODE_RETRY_WATCHDOG", "1"),
+];
+
 /// The CLI's settings that differ between a sandbox and a person's own machine.
 pub struct Cli {
     pub program: PathBuf,
     /// The value of `--setting-sources`. It never includes the repository's settings, whose hooks and MCP servers could
     /// redirect requests or run commands that no one asked for.
     pub setting_sources: &'static str,
+    /// The value of `--settings`, as JSON.
+    pub settings: &'static str,
     /// The part of the system prompt that tells the agent where it runs.
     pub location_prompt: String,
 }
@@ -55,6 +68,7 @@ pub struct Agent {
     cli: Cli,
     process_env: ProcessEnv,
     model: Option<String>,
+    outage_limit: Duration,
     instructions: String,
     pub conversation: Conversation,
     process: Option<Process>,
@@ -88,9 +102,8 @@ impl Agent {
             model: assignment.settings.model.clone(),
             instructions: instructions.replace("{branch}", assignment.branch.as_str()),
             conversation: Conversation::new(assignment.session, &process_env),
-            // With eager flushing, the transcript file is complete by the time that the CLI prints a result.
-            process_env: process_env
-                .with([("CLAUDE_CODE_EAGER_FLUSH", "1"), ("CLAUDE_CODE_DISABLE_BACKGROUND_TASKS", "1")]),
+            process_env: process_env.with(ENVIRONMENT),
+            outage_limit: assignment.settings.outage_timeout(),
             process: None,
             is_prestarted: false,
             cost_so_far: assignment.cost_so_far,
@@ -104,7 +117,13 @@ impl Agent {
             Some(process) => process,
             None => self.process.insert(self.start().await.context("cannot start the Claude Code CLI")?),
         };
-        let mut answer = process.run_turn(brief, console).await?;
+        let mut answer = match process.run_turn(brief, self.outage_limit, console).await? {
+            Ok(answer) => answer,
+            Err(trouble) => {
+                self.kill().await;
+                return Ok(Answer { reply: trouble, is_error: true, usage: Default::default() });
+            }
+        };
         let total = answer.usage.cost_usd;
         answer.usage.cost_usd = if total < self.cost_so_far { total } else { total - self.cost_so_far };
         self.cost_so_far = total;
@@ -143,6 +162,7 @@ impl Agent {
             .args(["-p", "--input-format", "stream-json", "--output-format", "stream-json", "--verbose"])
             .args(["--include-partial-messages", "--dangerously-skip-permissions"])
             .args(["--setting-sources", self.cli.setting_sources, "--strict-mcp-config"])
+            .args(["--settings", self.cli.settings])
             .arg(format!("--disallowedTools={}", DISALLOWED_TOOLS.join(",")))
             .args([
                 if self.conversation.can_resume() { "--resume" } else { "--session-id" },
@@ -176,13 +196,19 @@ impl Agent {
 }
 
 impl Process {
-    async fn run_turn(&mut self, brief: &str, console: &Console) -> anyhow::Result<Answer> {
+    /// The inner error says why the model API was given up on. The CLI is then still retrying, and must be killed.
+    async fn run_turn(
+        &mut self,
+        brief: &str,
+        outage_limit: Duration,
+        console: &Console,
+    ) -> anyhow::Result<Result<Answer, String>> {
         let request = MessageId::random().to_string();
         let message = json!({"type": "user", "uuid": request, "message": {"role": "user", "content": brief}});
         // If the write fails, the CLI has exited. The loop below then reports its stderr, which says more than a broken
         // pipe does.
         self.input.write_all(format!("{message}\n").as_bytes()).await.ok();
-        let mut stream = scrub::Stream::default();
+        let (mut stream, mut outage) = (scrub::Stream::default(), None);
         loop {
             let mut line = Vec::new();
             if (&mut self.output).take(MAX_LINE_BYTES).read_until(b'\n', &mut line).await? == 0 {
@@ -193,8 +219,17 @@ impl Process {
                 );
             }
             match output::read(&String::from_utf8_lossy(&line), &request) {
-                Line::Answer(answer) => return Ok(answer),
+                Line::Answer(answer) => return Ok(Ok(answer)),
+                Line::Retry(retry) => {
+                    let now = Instant::now();
+                    match outage.get_or_insert_with(|| Outage::new(outage_limit, now)).judge(retry, now) {
+                        Verdict::Wait => {}
+                        Verdict::Tell(notice) => console.note(notice).await,
+                        Verdict::GiveUp(trouble) => return Ok(Err(trouble)),
+                    }
+                }
                 Line::Events(events) => {
+                    outage.take_if(|_| !events.is_empty());
                     for event in
                         events.into_iter().filter_map(|event| output::scrub_deltas(event, &mut stream))
                     {

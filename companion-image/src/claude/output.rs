@@ -15,8 +15,19 @@ pub struct Answer {
     pub usage: Usage,
 }
 
+/// The CLI's report that a model request failed, and that it will try again.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct Retry {
+    pub attempt: u32,
+    /// `None` if the request got no answer.
+    #[serde(rename = "error_status")]
+    pub status: Option<u16>,
+}
+
 #[derive(Debug, PartialEq)]
 pub enum Line {
+    Retry(Retry),
     Events(Vec<ConsoleEvent>),
     Answer(Answer),
 }
@@ -29,6 +40,9 @@ pub fn read(line: &str, request: &str) -> Line {
     let delta = &line["event"]["delta"];
     Line::Events(match line["type"].as_str() {
         Some("result") if is_answer_to(request, &line) => return Line::Answer(answer(&line)),
+        Some("system") if line["subtype"] == "api_retry" => {
+            return Line::Retry(Retry::deserialize(&line).unwrap_or_default());
+        }
         Some("assistant" | "user") => {
             line["message"]["content"].as_array().into_iter().flatten().filter_map(event).collect()
         }

@@ -3,6 +3,7 @@
 
 pub mod isolation;
 mod tls;
+pub mod user_files;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -23,6 +24,9 @@ use crate::process::memory::OomWatch;
 use crate::process::set::ProcessSet;
 use crate::process::{self, ProcessEnv};
 use crate::session::{self, Host, SessionRunner};
+
+/// WebFetch would first ask the model's provider about each host, which a sandbox cannot reach. The gateway decides.
+const CLI_SETTINGS: &str = r#"{"skipWebFetchPreflight": true}"#;
 
 pub async fn run(config: &Config, gateway: &Gateway<'_>, stopping: CancellationToken) -> anyhow::Result<()> {
     process::reap_orphans()?;
@@ -53,7 +57,12 @@ pub async fn run(config: &Config, gateway: &Gateway<'_>, stopping: CancellationT
             checkout.disk_limit = disk_limit(config, &program);
             checkout
         });
-        let cli = Cli { program, setting_sources: "", location_prompt: location_prompt(&assignment) };
+        let cli = Cli {
+            program,
+            setting_sources: "",
+            settings: CLI_SETTINGS,
+            location_prompt: location_prompt(&assignment),
+        };
         SessionRunner::prepare(&host, cli, process_env, &assignment, checkout).await
     };
     let cause = session::serve(&host, prepare)
@@ -122,7 +131,7 @@ fn sandbox_env(config: &Config, route: &Route, assignment: &Assignment) -> Proce
     process_env.env.retain(|name, _| !name.as_encoded_bytes().starts_with(b"KUBERNETES_"));
     process_env.env.entry("LANG".into()).or_insert("C.UTF-8".into());
     process_env
-        .with([("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1"), ("CLAUDE_CODE_MAX_RETRIES", "3")])
+        .with([("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1")])
         .with(assignment.settings.env.iter().map(|(name, value)| (&**name, &**value)))
         .with(route.proxy_variables().iter().map(|(name, value)| (*name, &**value)))
         .with([("ANTHROPIC_BASE_URL", &*route.url_for("model")), ("ANTHROPIC_API_KEY", route.token.expose())])

@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::host::Host;
 use crate::checkout::Checkout;
-use crate::checkpoint::{Checkpoint, MAX_PAYLOAD_BYTES};
+use crate::checkpoint::{Checkpoint, MAX_PAYLOAD_BYTES, Work};
 use crate::claude::Conversation;
 
 /// The pause between checkpoints while a turn runs. With the time that one takes, it bounds what a lost pod loses.
@@ -29,6 +29,8 @@ pub struct Checkpoints<'a> {
     /// The hash of the checkpoint that this sandbox stored last.
     stored: Cell<Option<u64>>,
     holds_work: Cell<bool>,
+    /// Earlier work that could not be restored. It goes back into every checkpoint that has no newer work.
+    pub unapplied: Option<(DispatchId, Work)>,
 }
 
 /// What a checkpoint lacks, as warnings for people to read.
@@ -40,7 +42,7 @@ struct Omissions {
 
 impl<'a> Checkpoints<'a> {
     pub fn new(host: &'a Host, conversation: Option<Conversation>) -> Self {
-        Self { host, conversation, stored: Cell::default(), holds_work: Cell::default() }
+        Self { host, conversation, stored: Cell::default(), holds_work: Cell::default(), unapplied: None }
     }
 
     /// True if some work exists only on this disk: it is neither on the forge nor in the checkpoint.
@@ -69,7 +71,14 @@ impl<'a> Checkpoints<'a> {
             while self.host.is_ephemeral
                 && let Some(built) = done.run_until_cancelled(next()).await
             {
-                if let Err(cause) = async { self.store(built?.0).await }.await {
+                let stored = async {
+                    let (checkpoint, omitted) = built?;
+                    // The server learns of an omission first, so that it never claims to have kept too much.
+                    self.report_held_work(self.holds_work() || omitted.work.is_some()).await?;
+                    self.store(checkpoint).await?;
+                    self.report_held_work(omitted.work.is_some()).await
+                };
+                if let Err(cause) = stored.await {
                     tracing::warn!("a checkpoint during the turn failed: {cause}");
                 }
             }
@@ -100,10 +109,15 @@ impl<'a> Checkpoints<'a> {
                 transcript: Some(format!("a new sandbox would not remember this turn, since {cause}")),
             },
         };
-        if self.holds_work.replace(omitted.work.is_some()) != omitted.work.is_some() {
-            self.host.api.hold_work(omitted.work.is_some()).await?;
-        }
+        self.report_held_work(omitted.work.is_some()).await?;
         Ok(omitted.work.or(omitted.transcript))
+    }
+
+    pub async fn report_held_work(&self, holds_work: bool) -> Result<(), Cause> {
+        if self.holds_work.replace(holds_work) != holds_work {
+            self.host.api.hold_work(holds_work).await?;
+        }
+        Ok(())
     }
 
     /// Saves the unpushed work of a session that was closed in the middle of a turn.
@@ -174,11 +188,15 @@ impl<'a> Checkpoints<'a> {
                 }
             }
         }
-        let has_unapplied = checkout.has_unapplied_bundle();
-        if checkpoint.work.is_none() && (omitted.work.is_some() || has_unapplied) {
-            checkpoint.work = previous().await?.work.filter(|(_, work)| work.bundle.len() <= max_bytes);
-        } else if has_unapplied {
-            omitted.work = Some(".git/hangar.bundle is not in the checkpoint".into());
+        let fits = |(_, work): &(DispatchId, Work)| work.bundle.len() <= max_bytes;
+        if checkpoint.work.is_none() && omitted.work.is_some() {
+            checkpoint.work = previous().await?.work.filter(fits);
+        } else if let Some(unapplied) = self.unapplied.as_ref().filter(|_| checkout.has_unapplied_bundle()) {
+            if checkpoint.work.is_none() && fits(unapplied) {
+                checkpoint.work = Some(unapplied.clone());
+            } else {
+                omitted.work = Some(".git/hangar.bundle is not in the checkpoint".into());
+            }
         }
         Ok((checkpoint, omitted))
     }

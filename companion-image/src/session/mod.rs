@@ -22,7 +22,7 @@ use hangar_domain::reason::Reason;
 pub use host::Host;
 use job::Job;
 use state::SessionState;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use crate::api::console::Console;
 use crate::checkout::Checkout;
@@ -88,6 +88,8 @@ impl<'a> SessionRunner<'a> {
             agent,
             agent_processes: host.processes.clone(),
             timeout_seconds: assignment.settings.dispatch_timeout_seconds,
+            deadline: Instant::now(),
+            outage_limit: assignment.settings.outage_timeout(),
             pending_events: Vec::new(),
             unpushed_turn: None,
             last_notices: Vec::new(),
@@ -153,6 +155,7 @@ impl<'a> SessionRunner<'a> {
     async fn run(&mut self, turn: &Turn) -> Result<(), Cause> {
         let api = &self.state.host.api;
         tracing::info!(dispatch = %turn.id, asker = turn.asker.as_ref().map(|email| email.as_str()), "turn started");
+        self.state.deadline = Instant::now() + Duration::from_secs(self.state.timeout_seconds);
         let (console, sending) = Console::open(api, turn.id);
         let work = async {
             let console = console;

@@ -22,9 +22,12 @@ impl SessionState<'_> {
                 self.unpushed_turn = Some(dispatch);
                 format!("restored the work that had not been pushed: {}", parts.join("; "))
             }
-            Err(error) => format!(
-                "the work that had not been pushed is in .git/hangar.bundle, and could not be applied: {error:#}"
-            ),
+            Err(error) => {
+                self.checkpoints.unapplied = Some((dispatch, work));
+                format!(
+                    "the work that had not been pushed is in .git/hangar.bundle, and could not be applied: {error:#}"
+                )
+            }
         };
         self.pending_events.push(ConsoleEvent::Notice { text: notice.clone() });
         Ok(Some(notice))

@@ -6,13 +6,13 @@ use backon::{BackoffBuilder, ExponentialBuilder};
 use hangar_domain::companion::{Changes, LateSave, Unpushed};
 use hangar_domain::ids::DispatchId;
 use hangar_domain::outcome::Cause;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::state::{LAST_SAVE_TIMEOUT, REVIEW_TIMEOUT, SessionState};
 use crate::checkout::Saved;
 
 /// The time allowed for saving a turn's work. It is shorter than the time that the operator waits for an overdue turn.
-pub const SAVE_TIMEOUT: Duration = Duration::from_secs(420);
+const SAVE_TIMEOUT: Duration = Duration::from_secs(420);
 /// A push is retried after 2, 6 and 14 seconds. Together these cover a restart of the gateway or the forge.
 pub const PUSH_RETRIES: ExponentialBuilder = ExponentialBuilder::new()
     .with_min_delay(Duration::from_secs(2))
@@ -45,6 +45,11 @@ impl SaveOutcome {
 }
 
 impl SessionState<'_> {
+    /// A save also gets the time to wait out an outage, as far as the turn's deadline allows.
+    pub fn save_timeout(&self) -> Duration {
+        SAVE_TIMEOUT + self.outage_limit.min(self.deadline.saturating_duration_since(Instant::now()))
+    }
+
     /// Commits and pushes the turn's work, with a pause from `retries` after each transient failure.
     pub async fn save(&self, dispatch: DispatchId, retries: ExponentialBuilder) -> SaveOutcome {
         let mut saved = Saved::default();
@@ -62,7 +67,7 @@ impl SessionState<'_> {
             self.checkout.save(dispatch, true, &mut saved).await
         };
         let out_of_time = async {
-            timeout(SAVE_TIMEOUT, self.host.stopping.cancelled()).await.ok();
+            timeout(self.save_timeout(), self.host.stopping.cancelled()).await.ok();
             sleep(LAST_SAVE_TIMEOUT).await;
         };
         let error = tokio::select! {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use hangar_domain::companion::ConsoleEvent;
 use hangar_domain::ids::DispatchId;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use super::checkpoints::Checkpoints;
 use super::host::Host;
@@ -27,6 +27,9 @@ pub struct SessionState<'a> {
     /// running.
     pub agent_processes: ProcessSet,
     pub timeout_seconds: u64,
+    /// When the current or last turn runs out of time.
+    pub deadline: Instant,
+    pub outage_limit: Duration,
     /// Events to show at the top of the next turn's console.
     pub pending_events: Vec<ConsoleEvent>,
     /// The last turn, if its work is not on the session's branch on the forge.

@@ -90,3 +90,48 @@ async fn undoing_a_checks_changes_keeps_the_agents_outside_a_sparse_checkout() {
         "a/x b/y n/z\nedited"
     );
 }
+
+#[tokio::test]
+async fn a_move_is_committed_whole_and_build_output_inside_a_tracked_folder_is_not() {
+    let seed = "mkdir -p app/node_modules build; echo a >app/node_modules/a; truncate -s 9M app/large; touch build/make";
+    let fixture = Fixture::new(&format!("{seed}; git add .; {SEED}"));
+    let mut checkout = fixture.checkout().await.unwrap();
+    checkout.disk_limit = Some(DiskLimit { bytes: 0, folders: vec![fixture.root.path().into()] });
+    let install = "mkdir build/node_modules; cd build/node_modules; seq 1000 | xargs touch";
+    let saved = fixture.turn(&mut checkout, &format!("mv app server; {install}")).await;
+    assert_eq!(omissions(&saved), ["build/node_modules BuildOutput"]);
+    assert_eq!(fixture.files_on("topic"), "build/make server/large server/node_modules/a");
+}
+
+#[tokio::test]
+async fn a_log_that_setup_keeps_open_is_never_the_agents_change() {
+    let fixture = Fixture::new(SEED);
+    let mut checkout = fixture.checkout().await.unwrap();
+    let _log = std::fs::File::create(fixture.root.path().join("work/server.log")).unwrap();
+    checkout.set_baseline(&HashSet::new()).await.unwrap();
+    let before = checkout.write_tree().await.unwrap();
+    assert!(fixture.turn(&mut checkout, "echo request >>server.log").await.notes.is_empty());
+    assert_eq!(checkout.write_tree().await.unwrap(), before);
+}
+
+#[tokio::test]
+async fn a_job_delivers_setups_file_only_if_committing_it_was_all_that_the_agent_did() {
+    let fixture = Fixture::new(&format!("touch lock; git add .; {SEED}"));
+    let mut checkout = fixture.checkout().await.unwrap();
+    fixture.sh("work", "echo fresh >lock; touch built");
+    checkout.set_baseline(&HashSet::new()).await.unwrap();
+    let before = checkout.write_tree().await.unwrap();
+    for (script, delivered, left_out) in [
+        ("git commit -qm lock lock", "lock", vec![]),
+        ("touch new", "new", vec![left_out::Why::Setup.of("lock")]),
+    ] {
+        fixture.sh("work", script);
+        let tree = checkout
+            .tree_with_changes(&before, &checkout.write_tree().await.unwrap())
+            .await
+            .unwrap()
+            .unwrap();
+        assert_eq!(fixture.sh("work", &format!("git diff --name-only origin/main {tree}")), delivered);
+        assert_eq!(checkout.left_out_of_tree(Some(&tree)).await.unwrap(), left_out);
+    }
+}

@@ -139,3 +139,34 @@ async fn a_commit_that_the_agent_pushed_and_a_colleague_removed_stays_removed() 
         .await;
     assert_eq!(fixture.files_on("topic"), "kept new");
 }
+
+#[tokio::test]
+async fn a_merge_commit_is_never_rebased_away() {
+    let fixture = Fixture::new(SEED);
+    let mut checkout = fixture.checkout().await.unwrap();
+    fixture.turn(&mut checkout, "touch first").await;
+    fixture.sh("laptop", SEED);
+    fixture.forge("git update-ref refs/heads/topic $(git commit-tree -p topic~ -m amended topic^{tree})");
+    let merge = "git fetch -q origin main; git merge -q --no-commit origin/main; touch fix; git add .; git commit -qm m";
+    let OffBranch { why, saved_as } = fixture.turn(&mut checkout, merge).await.off_branch.unwrap();
+    assert!(why.contains("merge commit"), "{why}");
+    assert_eq!(fixture.files_on(&saved_as.unwrap()), "first fix");
+}
+
+#[tokio::test]
+async fn a_branch_that_is_refused_for_old_workflows_takes_in_its_base_and_one_with_its_own_stays_refused() {
+    let rule = "git diff --quiet main $3 -- .github || { echo refusing to allow an App to create or update workflow; false; }";
+    let edit = |text: &str| format!("mkdir -p .github/workflows; echo {text} >.github/workflows/ci.yml");
+    let fixture = Fixture::new(&format!("{}; git add .; {SEED}", edit("old")));
+    let mut checkout = fixture.checkout().await.unwrap();
+    fixture.sh("laptop", &format!("{}; git add .; {SEED}", edit("new")));
+    fixture.forge(&format!("echo '{rule}' >hooks/update; chmod +x hooks/update"));
+    let saved = fixture.turn(&mut checkout, "touch work").await;
+    assert!(saved.off_branch.is_none() && saved.notes[1].starts_with("merged main"), "{saved:?}");
+    assert_eq!(fixture.forge("git show topic:work topic:.github/workflows/ci.yml"), "new");
+
+    fixture.sh("work", &edit("mine"));
+    let refused = checkout.save(DispatchId::random(), false, &mut Saved::default()).await.unwrap_err();
+    assert!(!refused.is_transient && refused.why.contains("update workflow"), "{refused:?}");
+    assert!(!is_permanent(&format!("! [remote rejected] a -> a ({} due to timeout)", workflows::TIMED_OUT)));
+}

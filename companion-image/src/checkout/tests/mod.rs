@@ -264,9 +264,12 @@ async fn a_jobs_work_is_the_agents_changes_and_not_those_of_setup_or_the_check()
     fixture.sh("work", "echo formatted >kept; touch coverage");
     checkout.restore_tree(&files).await.unwrap();
     assert_eq!(fixture.sh("work", "cat kept lock; ls"), "setup\nbuilt\ngone\nkept\nlock");
-    assert_eq!(checkout.left_out_of_tree().await.unwrap(), []);
+    assert_eq!(checkout.left_out_of_tree(None).await.unwrap(), []);
     fixture.sh("work", "git init -q nested; touch nested/file");
-    assert_eq!(checkout.left_out_of_tree().await.unwrap(), [left_out::Why::NestedRepository.of("nested")]);
+    assert_eq!(
+        checkout.left_out_of_tree(None).await.unwrap(),
+        [left_out::Why::NestedRepository.of("nested")]
+    );
     let tree = checkout.tree_with_changes(&before, &files).await.unwrap().unwrap();
     assert_eq!(
         fixture.sh("work", &format!("git diff --no-renames --name-status origin/main {tree}")),

@@ -60,3 +60,19 @@ async fn the_agent_can_move_a_submodule_only_to_a_commit_that_its_forge_has() {
     assert!(saved.off_branch.unwrap().why.contains("points lib at a commit that is on no forge"));
     assert_eq!(version_on_topic(&fixture), "2");
 }
+
+#[tokio::test]
+async fn neither_setups_files_in_a_submodule_nor_a_commit_fetched_by_name_is_unsaved_work() {
+    let (fixture, mut checkout) = with_submodules().await;
+    fixture.sh("work", "touch lib/built.o");
+    checkout.set_baseline(&HashSet::new()).await.unwrap();
+    fixture.sh(
+        "lib",
+        "git switch -q --detach; echo 3 >version; git commit -qam 3; git update-ref refs/pull/1 HEAD",
+    );
+    let saved = fixture
+        .turn(&mut checkout, "cd lib; git fetch -q origin refs/pull/1; git checkout -q FETCH_HEAD")
+        .await;
+    assert_eq!((version_on_topic(&fixture), saved.left_out), ("3".into(), vec![]));
+    assert_eq!(omissions(&fixture.turn(&mut checkout, "echo edit >lib/built.o").await), ["lib Submodule"]);
+}

@@ -1,6 +1,7 @@
 //! Runs a job: the agent works until the Repository's check passes, and then its work is committed and pushed.
 
-use backon::RetryableWithContext;
+mod delivery;
+
 use hangar_domain::brief::{Brief, title};
 use hangar_domain::companion::{Assignment, ConsoleEvent, Ending, Finish, JobOrder, Turn, Unpushed};
 use hangar_domain::outcome::{Cause, Usage};
@@ -10,13 +11,9 @@ use hangar_domain::text::{keep_ends, tail, truncate};
 use tokio::time::timeout;
 use url::Url;
 
-use super::host::Stopped;
-use super::save::{PUSH_RETRIES, SAVE_TIMEOUT};
 use super::state::{LAST_SAVE_TIMEOUT, REVIEW_TIMEOUT, SessionState};
 use crate::api::console::Console;
 use crate::checkout::left_out::{self, Why};
-use crate::checkout::{DeliveryError, DeliveryRepo};
-use crate::checkpoint::{Checkpoint, MAX_PAYLOAD_BYTES};
 use crate::process::script::{execute, output_tail, tool_call_event};
 use crate::process::{Log, ProcessEnv, QUOTED_BYTES};
 
@@ -24,6 +21,7 @@ pub struct Job {
     order: JobOrder,
     process_env: ProcessEnv,
     public_url: Option<Url>,
+    setup: Option<String>,
 }
 
 /// Partial results, kept after a cancel or a timeout.
@@ -47,6 +45,7 @@ impl Job {
         Some(Self {
             order: assignment.job.clone()?,
             process_env: process_env.clone(),
+            setup: assignment.setup.clone(),
             public_url: assignment.settings.public_url.clone(),
         })
     }
@@ -100,7 +99,7 @@ impl SessionState<'_> {
         let Progress { reply, usage, tree, .. } = progress;
         let (mut commit, mut changes) = (None, None);
         let ending = match &tree {
-            Some(tree) => self.deliver(job, turn, tree, outcome, &mut commit).await,
+            Some(tree) => self.deliver(job, turn, tree, outcome, &mut commit, console).await,
             None => outcome.map(|summary| Cause::new(Reason::NoChanges, summary)),
         };
         if let Some(commit) = &commit {
@@ -123,7 +122,7 @@ impl SessionState<'_> {
     async fn vet(&self, tree: Option<&str>, summary: String) -> Result<String, Cause> {
         let undelivered =
             |why: String| Cause::new(Reason::NotOnBranch, format!("nothing was pushed, because {why}"));
-        let left_out = self.checkout.left_out_of_tree().await.map_err(checkout_lost)?;
+        let left_out = self.checkout.left_out_of_tree(tree).await.map_err(checkout_lost)?;
         let omissions = left_out::describe(&left_out, false);
         let elsewhere = self.checkout.commits_elsewhere().await.map_err(checkout_lost)?;
         if let Some(tree) = tree {
@@ -209,7 +208,7 @@ impl SessionState<'_> {
                 (_, None) => return Ok("the Repository has no check".into()),
                 (_, Some(script)) => script,
             };
-            let Some(output) = run_check(job, script, attempt, console)
+            let Some(output) = run_script(job, "Check", &format!("check-{attempt}"), script, console)
                 .await
                 .map_err(|error| checkout_lost(error.into()))?
             else {
@@ -232,125 +231,19 @@ impl SessionState<'_> {
             (brief, follow_up) = (Brief::from("Hangar", &request)?.text, "After the check failed");
         }
     }
-
-    /// Commits `tree`, and pushes the commit if `outcome` is a success. `commit` is set as soon as the commit exists,
-    /// even if it is never pushed.
-    async fn deliver(
-        &mut self,
-        job: &Job,
-        turn: &Turn,
-        tree: &str,
-        outcome: Result<String, Stopped>,
-        commit: &mut Option<String>,
-    ) -> Result<Cause, Stopped> {
-        let should_push = outcome.is_ok();
-        let attempts = async {
-            // The attempts borrow the state mutably, so each one hands it on to the next.
-            let attempt = |context| async move {
-                let (state, commit): (&mut Self, &mut Option<String>) = context;
-                let delivered = state.try_to_deliver(job, turn, tree, should_push, commit).await;
-                ((state, commit), delivered)
-            };
-            let (_, delivered) = attempt
-                .retry(PUSH_RETRIES)
-                .context((&mut *self, commit))
-                .when(|error| matches!(error, DeliveryError::Transient(_)))
-                .await;
-            delivered.map_err(|error| match error {
-                DeliveryError::Permanent(cause) => cause,
-                DeliveryError::Transient(error) => Cause::new(Reason::PushFailed, format!("{error:#}")),
-            })
-        };
-        let delivered = timeout(SAVE_TIMEOUT, attempts)
-            .await
-            .unwrap_or_else(|_| Err(Cause::new(Reason::PushFailed, "git took too long")));
-        self.end_all_processes().await;
-        let summary = outcome?;
-        match delivered {
-            Ok(()) => {
-                Ok(Cause::new(Reason::Succeeded, format!("{summary}; pushed {}", self.checkout.branch)))
-            }
-            Err(cause) if cause.reason() == Reason::Cancelled => Err((Ending::Cancelled, cause)),
-            Err(cause) => Err((
-                Ending::Failed,
-                cause.with_message(format!("{summary}, but the work was not pushed: {cause}")),
-            )),
-        }
-    }
-
-    async fn try_to_deliver(
-        &mut self,
-        job: &Job,
-        turn: &Turn,
-        tree: &str,
-        should_push: bool,
-        commit: &mut Option<String>,
-    ) -> Result<(), DeliveryError> {
-        self.checkout.fetch_base().await;
-        let head = self.checkout.head().await;
-        // Git commands in the checkout can start programs that the agent configured, so processes are killed after the
-        // last such command.
-        self.end_all_processes().await;
-        let repo = DeliveryRepo::new(&self.checkout, tree).await?;
-        let commit = match commit {
-            Some(commit) => commit,
-            None => {
-                let merged = repo
-                    .merged_base(head.as_deref())
-                    .await
-                    .or_else(|error| if should_push { Err(error) } else { Ok(None) })?;
-                commit
-                    .insert(repo.commit(tree, merged, &job.commit_message(turn), turn.asker.as_ref()).await?)
-            }
-        };
-        if should_push { repo.push(&self.host.api, turn.id, commit).await } else { Ok(()) }
-    }
-
-    async fn end_all_processes(&mut self) {
-        self.host.processes.kill();
-        self.agent.kill().await;
-        self.checkout.clear_locks();
-    }
-
-    /// Saves undelivered work in the checkpoint, so that a session that continues the job can restore it. After a
-    /// delivery, it empties the checkpoint that was saved while the agent worked.
-    async fn checkpoint_undelivered(
-        &self,
-        turn: &Turn,
-        commit: Option<&str>,
-        is_delivered: bool,
-        console: &Console,
-    ) {
-        let work = async {
-            match commit {
-                _ if is_delivered => Ok(None),
-                Some(commit) => self.checkout.bundle_commit(commit, MAX_PAYLOAD_BYTES).await.map(Some),
-                None => Ok(self.checkout.snapshot(MAX_PAYLOAD_BYTES).await?.work),
-            }
-        };
-        let save = async {
-            let work = timeout(LAST_SAVE_TIMEOUT, work).await??.map(|work| (turn.id, work));
-            anyhow::Ok(self.checkpoints.store(Checkpoint { transcript: None, work }).await?)
-        };
-        if let Err(error) = save.await
-            && !is_delivered
-        {
-            console
-                .note(format!("a session that continues this job will not have its work, since {error:#}"))
-                .await;
-        }
-    }
 }
 
-/// Runs the Repository's check. Returns its output if it fails, and `None` if it passes.
-async fn run_check(
+/// Runs one of the Repository's scripts, and shows it in the console as a call of the tool `name`. Returns its output
+/// if it fails, and `None` if it passes.
+async fn run_script(
     job: &Job,
+    name: &str,
+    id: &str,
     script: &str,
-    attempt: u8,
     console: &Console,
 ) -> std::io::Result<Option<String>> {
-    let (id, log) = (format!("check-{attempt}"), Log::create()?);
-    console.show(tool_call_event(&id, "Check", script)).await;
+    let (id, log) = (id.to_owned(), Log::create()?);
+    console.show(tool_call_event(&id, name, script)).await;
     let status = execute(&job.process_env, script, &log).await?;
     let output = if status.success() {
         output_tail(&log)
