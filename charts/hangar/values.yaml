@@ -5,6 +5,9 @@ image:
   registry: ""
   # The tag of Hangar's images. Defaults to the chart's appVersion.
   tag: ""
+  # The processor architecture that the images were built for. Hangar's pods and the sandboxes run only on such nodes.
+  # Leave it empty if your images serve several. Only `amd64` has been tested.
+  architecture: amd64
   # The image pull policy for Hangar's own pods and for sandboxes.
   pullPolicy: IfNotPresent
   # Names of image pull Secrets. Each must exist in both the release's namespace and the sandbox namespace.
@@ -52,14 +55,16 @@ model:
     perRepositoryPerDay: 1000
   # Prices in US dollars per million tokens, by model name without its date suffix. Check them against what you pay.
   # `cacheRead` defaults to 0.1 times `input`, and `cacheWrite` to 1.25 times `input`. A request in fast mode uses the
-  # entry `NAME:fast`.
+  # entry `NAME:fast`. The prices under `longPrompt` apply to a whole request whose prompt has more than `above` tokens.
   prices:
     # The price of any model that is not listed.
     unknown: {input: 15, output: 75}
     "unknown:fast": {input: 30, output: 150}
     claude-fable-5: {input: 10, output: 50}
     claude-fable-5-1: {input: 10, output: 50, cacheRead: 0.25}
+    claude-fable-5-2: {input: 8, output: 40, cacheRead: 0.2}
     claude-haiku-4-5: {input: 1, output: 5}
+    claude-haiku-5-5: {input: 0.1, output: 0.5, longPrompt: {above: 100000, input: 0.5, output: 2.5}}
     claude-opus-4-5: {input: 5, output: 25}
     claude-opus-4-6: {input: 5, output: 25}
     claude-opus-4-7: {input: 5, output: 25}
@@ -71,6 +76,7 @@ model:
     claude-sonnet-4-6: {input: 3, output: 15}
     claude-sonnet-5: {input: 2, output: 10}
     claude-sonnet-5-5: {input: 2, output: 10, cacheRead: 0.1}
+    claude-sonnet-5-6: {input: 2, output: 10, cacheRead: 0.1}
 
 sandbox:
   # The namespace for Repositories, SandboxClasses, Sessions, Dispatches and sandbox pods. Put nothing else in it. All
@@ -95,12 +101,20 @@ sandbox:
   podAnnotations:
     cluster-autoscaler.kubernetes.io/safe-to-evict: "false"
     karpenter.sh/do-not-disrupt: "true"
+  # Labels for every sandbox pod. The default keeps it out of Istio's ambient mesh, whose tunnel would pass the
+  # sandbox's NetworkPolicy.
+  podLabels:
+    istio.io/dataplane-mode: none
+  # The disk space that a sandbox requests, with no limit, unless its class has a `diskSize` or names
+  # `ephemeral-storage` in its `resources`. Leave it empty to request none.
+  diskRequest: 4Gi
   # Defaults for the fields that a SandboxClass omits. Any field of its spec except `warm` can be set here. `image`
   # defaults to the hangar-companion image.
   defaults:
     dispatchTimeout: 60m
     setupTimeout: 10m
     idleTimeout: 30m
+    outageTimeout: 10m
     resources: {requests: {cpu: 250m, memory: 512Mi}, limits: {memory: 4Gi}}
 
 # Maps Kubernetes users to people on the roster. A user may name only themselves in `spec.person`, unless RBAC lets
@@ -121,6 +135,14 @@ database:
   sslMode: verify-full
   # The name of a ConfigMap whose `ca.crt` is the CA that signed the certificate of your own Postgres.
   caConfigMap: ""
+  # The most connections that each replica opens. A service also keeps one to listen for notifications.
+  connections:
+    # The server's, for people's requests and event streams.
+    server: 10
+    # The server's, for companions. People's requests cannot use these.
+    companions: 10
+    gateway: 10
+    operator: 10
   # The bundled Postgres. It is a single pod, with no backups of its own and no TLS.
   bundled:
     image: postgres:17-bookworm
@@ -158,18 +180,25 @@ server:
     # client.
     secretName: ""
     secretKey: client-secret
-    # Scopes to request in addition to `openid`. Many providers report a person's groups only if you add `groups`.
+    # Scopes to request in addition to `openid`. Okta and Dex need `groups` too, which other providers reject.
     scopes: [email, profile]
     groupsClaim: groups
     # People in these groups are added to the roster when they sign in.
     groups:
       admins: []
       members: []
-    # Treats every email address as verified. Set it only if the provider never sends `email_verified` and does not
-    # let people choose their own address.
+    # Treats every email address as verified. Set it only if the provider sends neither `email_verified` nor
+    # `xms_edov`, and does not let people choose their own address.
     assumeEmailVerified: false
     # The name of a ConfigMap whose `ca.crt` the server trusts in addition to the public CAs.
     caConfigMap: ""
+  # An outbound HTTP proxy for the identity provider.
+  proxy:
+    url: ""
+    # A comma-separated list of hosts that bypass the proxy.
+    noProxy: ""
+  # How many event streams one person may have open at each replica. Each tab that shows a room has one.
+  openStreamsPerPerson: 64
   # Rate limits for each person, counted across all replicas.
   rateLimits:
     messagesPerMinute: 300
@@ -230,10 +259,18 @@ operator:
   keepFinishedDispatches: 24h
   resources: {requests: {cpu: 50m, memory: 64Mi}, limits: {memory: 512Mi}}
 
+# Set to true on OpenShift. Pods then take the user and group ids that the cluster assigns, and the egress rules also
+# allow DNS on port 5353.
+openShift: false
+
 # Settings for all of Hangar's own pods. They do not apply to sandboxes.
 pods:
   # Annotations for the server, gateway and operator pods.
   annotations: {}
+  # Labels for the pods of the services and the Jobs. The default keeps them out of Istio's ambient mesh, whose port
+  # 15008 the NetworkPolicies do not open.
+  labels:
+    istio.io/dataplane-mode: none
   nodeSelector: {}
   tolerations: []
   affinity: {}

@@ -68,16 +68,38 @@ volumes:
 {{ toJson . | replace "$" "$$" | quote }}
 {{- end -}}
 
-{{/* The pod spec fields that all of Hangar's own pods share. Takes (list $ USER-ID). */}}
+{{/* The labels of a pod that runs one of Hangar's images. Takes (list $ COMPONENT). */}}
+{{- define "hangar.podLabels" -}}
+{{ toYaml (merge (include "hangar.selector" . | fromYaml) (default dict (first .).Values.pods.labels)) }}
+{{- end -}}
+
+{{/* The variables that name an outbound proxy. Takes a `proxy` value. */}}
+{{- define "hangar.proxyEnv" -}}
+{{- with .url -}}
+- {name: ALL_PROXY, value: {{ trim . | quote }}}
+- {name: NO_PROXY, value: {{ default "" $.noProxy | quote }}}
+{{- end }}
+{{- end -}}
+
+{{/* The pod spec fields that all of Hangar's own pods share. Takes (list $ USER-ID). The user 65532 is that of Hangar's
+images, which are for one architecture. */}}
 {{- define "hangar.pod" -}}
+{{- $values := (first .).Values -}}
+{{- $pods := omit $values.pods "annotations" "labels" | deepCopy -}}
+{{- if and $values.image.architecture (eq (last .) 65532) -}}
+{{- $architecture := dict "kubernetes.io/arch" $values.image.architecture -}}
+{{- $_ := set $pods "nodeSelector" (merge (default dict $pods.nodeSelector) $architecture) -}}
+{{- end -}}
 enableServiceLinks: false
 securityContext:
   runAsNonRoot: true
+  {{- if not $values.openShift }}
   runAsUser: {{ last . }}
   runAsGroup: {{ last . }}
   fsGroup: {{ last . }}
+  {{- end }}
   seccompProfile: {type: RuntimeDefault}
-{{- range $field, $value := omit (first .).Values.pods "annotations" }}
+{{- range $field, $value := $pods }}
 {{- with $value }}
 {{ $field }}: {{ toJson . }}
 {{- end }}
@@ -114,7 +136,7 @@ spec:
   template:
     metadata:
       labels:
-        {{- include "hangar.selector" . | nindent 8 }}
+        {{- include "hangar.podLabels" . | nindent 8 }}
       {{- with $root.Values.pods.annotations }}
       annotations: {{ toJson . }}
       {{- end }}
@@ -154,4 +176,7 @@ env:
   - {name: HANGAR_LOG, value: {{ quote $root.Values.logLevel }}}
   {{- include "hangar.databaseEnv" (list $root "HANGAR_DATABASE_URL" (last .)) | nindent 2 }}
   {{- include "hangar.databaseTlsEnv" $root | nindent 2 }}
+  {{- with get (default dict $root.Values.database.connections) $component }}
+  - {name: HANGAR_DATABASE_CONNECTIONS, value: {{ int . | quote }}}
+  {{- end }}
 {{- end -}}

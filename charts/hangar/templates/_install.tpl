@@ -12,11 +12,15 @@
   "imagePullSecrets" (default list .Values.image.pullSecrets)
   "companionImage" (include "hangar.image" (list . "companion"))
   "podAnnotations" (default dict .Values.sandbox.podAnnotations)
+  "podLabels" (default dict .Values.sandbox.podLabels)
+  "openShift" (default false .Values.openShift)
   "capacity" .Values.sandbox.limits
   "keepDispatches" .Values.operator.keepFinishedDispatches
   "startTimeout" .Values.sandbox.startTimeout
   "isolationWaived" .Values.sandbox.runAgentsWithoutNetworkIsolation }}
 {{- with trim (default "" .Values.server.publicUrl) }}{{ $_ := set $install "publicUrl" . }}{{ end }}
+{{- with .Values.image.architecture }}{{ $_ := set $install "architecture" . }}{{ end }}
+{{- with .Values.sandbox.diskRequest }}{{ $_ := set $install "diskRequest" . }}{{ end }}
 {{- if $tls }}{{ $_ := set $install "gatewayCaFile" "/etc/hangar/gateway-ca.crt" }}{{ end -}}
 - {name: HANGAR_SANDBOX_NAMESPACE, value: {{ quote .Values.sandbox.namespace }}}
 - {name: HANGAR_INSTALL, value: {{ include "hangar.json" $install }}}

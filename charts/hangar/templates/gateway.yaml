@@ -5,6 +5,10 @@ kind: Service
 metadata:
   {{- include "hangar.metadata" $me | nindent 2 }}
 spec:
+  {{- if gt (int $gateway.replicas) 1 }}
+  # A replica remembers the Git LFS links that it fetched for a sandbox, so a sandbox stays with one replica.
+  sessionAffinity: ClientIP
+  {{- end }}
   selector:
     {{- include "hangar.selector" $me | nindent 4 }}
   ports:
@@ -47,10 +51,7 @@ spec:
             {{- if $gateway.caConfigMap }}
             - {name: HANGAR_CA_FILE, value: /etc/hangar/ca.crt}
             {{- end }}
-            {{- with $gateway.proxy.url }}
-            - {name: ALL_PROXY, value: {{ quote . }}}
-            - {name: NO_PROXY, value: {{ quote $gateway.proxy.noProxy }}}
-            {{- end }}
+            {{- include "hangar.proxyEnv" $gateway.proxy | nindent 12 }}
       {{- include "hangar.volumes" . | nindent 6 }}
               # The credential Secrets are optional mounts. A missing one fails only the requests that need it, with
               # an error that names it.

@@ -17,7 +17,7 @@ spec:
   template:
     metadata:
       labels:
-        {{- include "hangar.selector" (list . "migrate") | nindent 8 }}
+        {{- include "hangar.podLabels" (list . "migrate") | nindent 8 }}
     spec:
       restartPolicy: Never
       automountServiceAccountToken: false

@@ -29,6 +29,9 @@ spec:
   {{- with $egress }}
   egress:
     - ports: [{protocol: UDP, port: 53}, {protocol: TCP, port: 53}]
+    {{- if $.Values.openShift }}
+    - ports: [{protocol: UDP, port: 5353}, {protocol: TCP, port: 5353}]
+    {{- end }}
     - to:
         - podSelector:
             matchLabels:

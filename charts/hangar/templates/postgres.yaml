@@ -1,6 +1,7 @@
 {{- if not .Values.database.existingSecret }}
 {{- $me := list . "postgres" }}
 {{- $bundled := .Values.database.bundled }}
+{{- $nameUser := ternary (.Files.Get "files/name-postgres-user.sh") "" (default false .Values.openShift) }}
 apiVersion: v1
 kind: Service
 metadata:
@@ -44,12 +45,15 @@ spec:
       containers:
         - name: postgres
           image: {{ quote $bundled.image }}
-          command: [bash, -c, {{ .Files.Get "files/start-postgres.sh" | quote }}]
+          command: [bash, -c, {{ print $nameUser (.Files.Get "files/start-postgres.sh") | quote }}]
           resources: {{ toJson $bundled.resources }}
           {{- include "hangar.container" . | nindent 10 }}
           env:
             - {name: PGDATA, value: /data/postgres}
             - {name: PGHOST, value: /tmp}
+            {{- if .Values.openShift }}
+            - {name: PGUSER, value: postgres}
+            {{- end }}
             {{- include "hangar.databaseEnv" (list . "OWNER_PASSWORD" "owner-password") | nindent 12 }}
           readinessProbe:
             exec: {command: [pg_isready, --quiet]}

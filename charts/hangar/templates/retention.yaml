@@ -14,7 +14,7 @@ spec:
       template:
         metadata:
           labels:
-            {{- include "hangar.selector" $me | nindent 12 }}
+            {{- include "hangar.podLabels" $me | nindent 12 }}
         spec:
           restartPolicy: Never
           automountServiceAccountToken: false

@@ -38,6 +38,13 @@ spec:
             - {name: HANGAR_MESSAGES_PER_MINUTE, value: {{ int $rates.messagesPerMinute | quote }}}
             - {name: HANGAR_DISPATCHES_PER_MINUTE, value: {{ int $rates.dispatchesPerMinute | quote }}}
             - {name: HANGAR_SIGN_INS_PER_MINUTE, value: {{ int $rates.signInsPerMinute | quote }}}
+            {{- with .Values.server.openStreamsPerPerson }}
+            - {name: HANGAR_OPEN_STREAMS, value: {{ int . | quote }}}
+            {{- end }}
+            {{- with (.Values.database.connections).companions }}
+            - {name: HANGAR_COMPANION_DATABASE_CONNECTIONS, value: {{ int . | quote }}}
+            {{- end }}
+            {{- include "hangar.proxyEnv" (default dict .Values.server.proxy) | nindent 12 }}
             {{- with $publicUrl }}
             - {name: HANGAR_PUBLIC_URL, value: {{ quote . }}}
             {{- end }}

@@ -75,7 +75,7 @@ spec:
                 type: array
               diskSize:
                 description: |-
-                  The total disk space for the checkout, the home folder and /tmp, such as `20Gi`. The space is reserved on the
+                  The total disk space for the checkout, the home folder and /tmp, such as `8Gi`. The space is reserved on the
                   node, and a sandbox that uses more is evicted.
                 maxLength: 32
                 nullable: true
@@ -122,7 +122,8 @@ spec:
               image:
                 description: |-
                   The sandbox's container image. Any image with glibc, bash and git works. Hangar adds its companion program and
-                  the Claude Code CLI, and runs them as user 1000 with a read-only root filesystem.
+                  the Claude Code CLI, and runs them with a read-only root filesystem, as user 1000 or as the user that OpenShift
+                  assigns.
                 nullable: true
                 type: string
               model:
@@ -137,6 +138,14 @@ spec:
                 description: Labels that the sandbox's node must have.
                 nullable: true
                 type: object
+              outageTimeout:
+                description: >-
+                  How long a turn or a job waits for the model API or for Hangar's database,
+                  within its `dispatchTimeout`.
+                maxLength: 32
+                nullable: true
+                pattern: ^([0-9]{1,6}[hms])+$
+                type: string
               resources:
                 description: The sandbox's CPU and memory requests and limits.
                 nullable: true

@@ -1,19 +1,24 @@
 apiVersion: v1
 kind: Pod
 metadata:
-  {{- include "hangar.metadata" (list . "test") | nindent 2 }}
+  name: {{ include "hangar.name" . }}-test
+  namespace: {{ quote .Release.Namespace }}
+  labels:
+    {{- include "hangar.podLabels" (list . "test") | nindent 4 }}
   annotations: {helm.sh/hook: test, helm.sh/hook-delete-policy: before-hook-creation}
 spec:
   restartPolicy: Never
   serviceAccountName: {{ include "hangar.name" . }}-operator
   {{- include "hangar.pod" (list . 65532) | nindent 2 }}
   containers:
-    - name: isolation
+    - name: doctor
       image: {{ include "hangar.image" (list . "operator") }}
-      args: [check-isolation]
+      args: [doctor]
       resources: {{ toJson .Values.operator.resources }}
       {{- include "hangar.container" . | nindent 6 }}
       {{- include "hangar.mounts" . | nindent 6 }}
       env:
+        {{- include "hangar.databaseEnv" (list . "HANGAR_DATABASE_URL" "operator-url") | nindent 8 }}
+        {{- include "hangar.databaseTlsEnv" . | nindent 8 }}
         {{- include "hangar.installEnv" . | nindent 8 }}
   {{- include "hangar.installVolumes" . | nindent 2 }}
