@@ -19,8 +19,9 @@ pub const ADMIN: &str = "admin@example.com";
 pub const MEMBER1: &str = "member1@example.com";
 pub const MEMBER2: &str = "member2@example.com";
 
-/// How long [`eventually`] waits before it fails the test. Six tests share two cores, so any step can be slow.
-const PATIENCE: Duration = Duration::from_secs(240);
+/// How long [`eventually`] waits before it fails the test, unless `TEST_PATIENCE_SECONDS` is set. Six tests share two
+/// cores with a cluster, so any step can be slow.
+const PATIENCE_SECONDS: u64 = 240;
 const MIN_PAUSE: Duration = Duration::from_millis(100);
 const MAX_PAUSE: Duration = Duration::from_secs(2);
 
@@ -38,12 +39,14 @@ pub fn unique(stem: &str) -> String {
 /// Repeats `probe` until it returns `Ok`. On a timeout it panics with the last `Err`, which should describe what was
 /// seen instead.
 pub async fn eventually<T>(probe: impl AsyncFn() -> Result<T, String>) -> T {
+    let patience =
+        std::env::var("TEST_PATIENCE_SECONDS").map_or(PATIENCE_SECONDS, |text| text.parse().unwrap());
     let started = Instant::now();
     loop {
         let probed = Instant::now();
         match probe().await {
             Ok(value) => return value,
-            Err(seen) => assert!(started.elapsed() < PATIENCE, "gave up waiting: {seen}"),
+            Err(seen) => assert!(started.elapsed().as_secs() < patience, "gave up waiting: {seen}"),
         }
         // A probe that starts programs is costly, so it waits longer and leaves the processor to the stack.
         tokio::time::sleep((probed.elapsed() * 3).clamp(MIN_PAUSE, MAX_PAUSE)).await;

@@ -15,6 +15,7 @@ DEBIAN=$CACHE/debian
 BROWSER_ROOT=$CACHE/browser
 WEB_LINT=$CACHE/web-lint
 SQL_LINT_ROOT=$CACHE/sql-lint
+export GITHUB_DESCRIPTIONS=$CACHE/github
 
 NODE_IP=10.250.0.1
 # The tests' own servers listen here, because the gateway never treats the forge's address as an allowed host.
@@ -29,7 +30,7 @@ WEB_PORT=${HANGAR_WEB_PORT:-18080}
 
 export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$CACHE/target}
 COMPONENTS=(operator server gateway companion)
-PROGRAMS=$CARGO_TARGET_DIR/x86_64-unknown-linux-gnu
+PROGRAMS=$CARGO_TARGET_DIR/$(uname -m)-unknown-linux-gnu
 
 # Most tests wait more than they compute.
 export RUST_TEST_THREADS=${RUST_TEST_THREADS:-6}

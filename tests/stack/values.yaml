@@ -11,6 +11,7 @@ gateway:
   settleAfterSeconds: 60
 model: {url: "http://10.250.0.1:8000", secretName: model-key}
 sandbox:
+  diskRequest: 1Mi
   # The tests share three people.
   limits: {perPerson: 100}
   defaults:

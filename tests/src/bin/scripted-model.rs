@@ -2,15 +2,17 @@
 //!
 //! If a request has a line `run: COMMAND`, the model calls the Bash tool with that command, and then replies with the
 //! tool's output. A line `tool: NAME JSON` calls any tool, and several such lines run in order. A line `error: MESSAGE`
-//! produces an API error.
+//! produces an API error. With a line `overload: SECONDS` or `ratelimit: SECONDS`, the model answers 529 or 429 for that
+//! long before it begins.
 //!
 //! For tests, `GET /requests` lists the conversations that the model has received. For benchmarks, `GET /arrival/TEXT`
 //! says when the first request with that text arrived.
 
+use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use axum::extract::{DefaultBodyLimit, Path, State};
 use axum::http::{HeaderMap, StatusCode};
@@ -45,6 +47,8 @@ struct Model {
     key: String,
     wait: Duration,
     requests: Mutex<Vec<Value>>,
+    /// When each outage began, by the conversation and the request that asked for it.
+    outages: Mutex<HashMap<String, Instant>>,
 }
 
 #[tokio::main]
@@ -53,6 +57,7 @@ async fn main() -> anyhow::Result<()> {
     let key = std::fs::read_to_string(options.key_file)?.trim().to_owned();
     let routes = Router::new()
         .route("/v1/messages", post(messages))
+        .route("/v1/messages/count_tokens", post(count_tokens))
         .route(
             "/requests",
             get(async |State(model): State<Arc<Model>>| Json(model.requests.lock().await.clone())),
@@ -63,6 +68,7 @@ async fn main() -> anyhow::Result<()> {
             key,
             wait: Duration::from_millis(options.wait_ms),
             requests: Mutex::default(),
+            outages: Mutex::default(),
         }));
     Ok(axum::serve(tokio::net::TcpListener::bind(options.listen).await?, routes).await?)
 }
@@ -76,18 +82,49 @@ async fn arrival(State(model): State<Arc<Model>>, Path(text): Path<String>) -> J
     Json(recent.next_back().map(|request| request["at"].clone()))
 }
 
+impl Model {
+    fn refusal(&self, headers: &HeaderMap) -> Option<Response> {
+        let refusal = error(StatusCode::UNAUTHORIZED, "authentication_error", "invalid x-api-key");
+        headers.get("x-api-key").is_none_or(|key| *key != self.key).then_some(refusal)
+    }
+
+    /// Returns an error for as long as the newest request's `overload:` or `ratelimit:` line lasts.
+    async fn outage(&self, request: &Value) -> Option<Response> {
+        let texts = user_blocks(request).filter_map(|block| Some(script_in(&block)?.to_owned()));
+        let (number, script) = texts.enumerate().last()?;
+        let (kind, seconds) = script.lines().find_map(|line| match split_line(line)? {
+            (kind @ ("overload" | "ratelimit"), seconds) => Some((kind, seconds.trim().parse().ok()?)),
+            _ => None,
+        })?;
+        let key = format!("{} {number} {script}", request["metadata"]);
+        let began = *self.outages.lock().await.entry(key).or_insert_with(Instant::now);
+        (began.elapsed() < Duration::from_secs(seconds)).then_some(())?;
+        Some(if kind == "overload" {
+            error(StatusCode::from_u16(529).ok()?, "overloaded_error", "Overloaded")
+        } else {
+            let limited = error(StatusCode::TOO_MANY_REQUESTS, "rate_limit_error", "Too many requests");
+            ([("retry-after", "1")], limited).into_response()
+        })
+    }
+}
+
+async fn count_tokens(State(model): State<Arc<Model>>, headers: HeaderMap, request: String) -> Response {
+    model
+        .refusal(&headers)
+        .unwrap_or_else(|| Json(json!({"input_tokens": request.len() / 4})).into_response())
+}
+
 async fn messages(
     State(model): State<Arc<Model>>,
     headers: HeaderMap,
     Json(request): Json<Value>,
 ) -> Response {
-    if headers.get("x-api-key").is_none_or(|key| *key != model.key) {
-        return error(StatusCode::UNAUTHORIZED, "authentication_error", "invalid x-api-key");
+    if let Some(refusal) = model.refusal(&headers).or(model.outage(&request).await) {
+        return refusal;
     }
     let at = jiff::Timestamp::now().as_microsecond();
     let tools = Vec::from_iter(request["tools"].as_array().into_iter().flatten().map(|tool| &tool["name"]));
-    let record =
-        json!({"at": at, "system": request["system"], "messages": request["messages"], "tools": tools});
+    let record = json!({"at": at, "model": request["model"], "system": request["system"], "messages": request["messages"], "tools": tools});
     model.requests.lock().await.push(record);
     tokio::time::sleep(model.wait).await;
     let block = next_block(&request);
@@ -118,15 +155,9 @@ fn error(status: StatusCode, kind: &str, message: &str) -> Response {
 /// comes from the newest `<hangar-request>`, since the CLI adds messages of its own and merges an interrupted turn with
 /// the next one.
 fn next_block(request: &Value) -> Value {
-    let messages = request["messages"].as_array().map_or(&[][..], Vec::as_slice);
     let (mut calls, mut results) = (Vec::new(), Vec::new());
-    for block in messages
-        .iter()
-        .filter(|message| message["role"] == "user")
-        .flat_map(|message| blocks(&message["content"]))
-    {
-        if let Some((_, asked)) = block["text"].as_str().and_then(|text| text.split_once("<hangar-request>"))
-        {
+    for block in user_blocks(request) {
+        if let Some(asked) = script_in(&block) {
             (calls, results) = (asked.lines().filter_map(parse_script_line).collect(), Vec::new());
         } else if block["type"] == "tool_result" {
             results.push(
@@ -138,14 +169,28 @@ fn next_block(request: &Value) -> Value {
     calls.into_iter().nth(results.len()).unwrap_or_else(|| json!({"type": "text", "text": reply}))
 }
 
-/// Parses one line of a prompt into a tool call or an error. Returns `None` for an ordinary line.
-fn parse_script_line(line: &str) -> Option<Value> {
+fn user_blocks(request: &Value) -> impl Iterator<Item = Value> {
+    let messages = request["messages"].as_array().into_iter().flatten();
+    messages.filter(|message| message["role"] == "user").flat_map(|message| blocks(&message["content"]))
+}
+
+fn script_in(block: &Value) -> Option<&str> {
+    Some(block["text"].as_str()?.split_once("<hangar-request>")?.1)
+}
+
+/// Splits a line of the form `[@claude] KIND: REST`.
+fn split_line(line: &str) -> Option<(&str, &str)> {
     let line = line.trim_start();
     let line = line
         .get(..MENTION.len())
         .filter(|start| start.eq_ignore_ascii_case(MENTION))
         .map_or(line, |start| &line[start.len()..]);
-    let (name, input) = match line.trim_start().split_once(": ")? {
+    line.trim_start().split_once(": ")
+}
+
+/// Parses one line of a prompt into a tool call or an error. Returns `None` for any other line.
+fn parse_script_line(line: &str) -> Option<Value> {
+    let (name, input) = match split_line(line)? {
         ("run", command) => ("Bash", json!({"command": command})),
         ("tool", rest) => rest.split_once(' ').and_then(|(name, input)| Some((name, input.parse().ok()?)))?,
         ("error", message) => return Some(json!({"error": message})),

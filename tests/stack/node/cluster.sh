@@ -77,6 +77,7 @@ start_cluster() {
     --token-auth-file tokens.csv --authorization-mode RBAC \
     --service-account-key-file sa.key --service-account-signing-key-file sa.key \
     --service-account-issuer https://kubernetes.default.svc \
+    --feature-gates MutatingAdmissionPolicy=true --runtime-config admissionregistration.k8s.io/v1beta1=true \
     --kubelet-preferred-address-types InternalIP
   await 120 "the API server" kubectl get --raw /readyz
   spawn kube-controller-manager --kubeconfig kubeconfig --leader-elect=false --secure-port 0 \

@@ -121,7 +121,7 @@ async fn kubernetes_accepts_the_rendered_routes_and_disruption_budgets() {
     );
     let parts =
         "-s templates/routes.yaml -s templates/disruption-budgets.yaml -s templates/network-policies.yaml";
-    let egress = "--set 'networkPolicy.egress.server[0].ports[0].port=443'";
+    let egress = "--set 'networkPolicy.egress.server[0].ports[0].port=443' --set openShift=true";
     let taken = scene
         .shell
         .run(&format!(
@@ -132,6 +132,7 @@ async fn kubernetes_accepts_the_rendered_routes_and_disruption_budgets() {
         r#"{"hosts":["hangar.example.com"],"secretName":"web"}"#,
         r#""maxUnavailable":1"#,
         r#"["Ingress","Egress"]"#,
+        r#"{"port":5353,"protocol":"UDP"}"#,
     ] {
         assert_contains(&taken, part);
     }
@@ -140,6 +141,17 @@ async fn kubernetes_accepts_the_rendered_routes_and_disruption_budgets() {
         .run(&format!("{render} --set 'server.httpRoute.parentRefs[0].name=public' -s templates/routes.yaml"))
         .await;
     assert_contains(route, "parentRefs: [{\"name\":\"public\"}]\n  hostnames: [\"hangar.example.com\"]");
+    let settings =
+        "server.proxy.url=http://proxy:3128,database.connections.companions=7,pods.nodeSelector.pool=a";
+    let server = scene.shell.run(&format!("{render} --set {settings} -s templates/server.yaml")).await;
+    for part in [
+        r#"{name: ALL_PROXY, value: "http://proxy:3128"}"#,
+        r#"{name: HANGAR_COMPANION_DATABASE_CONNECTIONS, value: "7"}"#,
+        r#"nodeSelector: {"kubernetes.io/arch":"amd64","pool":"a"}"#,
+        "istio.io/dataplane-mode: none",
+    ] {
+        assert_contains(&server, part);
+    }
     let shared = "credentials.a.urlPrefix=https://a,credentials.a.secretName=s,credentials.b.urlPrefix=https://a,credentials.b.secretName=s,credentials.b.direct=true";
     assert_contains(scene.shell.fail(&format!("{render} --set {shared}")).await, "must not share its secret");
 }

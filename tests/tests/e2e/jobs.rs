@@ -247,3 +247,52 @@ async fn in_direct_mode_the_sandbox_has_the_token_and_a_job_is_recorded_after_it
         })
         .await;
 }
+
+#[tokio::test]
+async fn a_job_that_is_refused_for_old_workflows_takes_in_its_base_and_is_checked_again() {
+    let scene = Scene::new().await;
+    let seed = "mkdir -p .github/workflows; commit .github/workflows/ci.yml";
+    let repository =
+        scene.repository(seed, json!({"setup": "echo built >output", "check": "test -e output"})).await;
+    let name = job(&scene, &repository, &format!("touch work; {}", hangar_tests::scene::AWAIT_GO)).await;
+    let exec =
+        |command| format!("kubectl exec $(kubectl get pod -o name -l hangar.dev/job={name}) -- {command}");
+    eventually(async || scene.shell.attempt(&exec("rm /tmp/started")).await).await;
+    let main = scene
+        .in_gitea(&repository, "main", "commit .github/workflows/ci.yml; git push -q; git rev-parse HEAD")
+        .await;
+    // This hook gives Gitea the rule that GitHub has.
+    let rule = "git diff --quiet main $3 -- .github || { echo refusing to allow an App to create or update workflow; false; }";
+    let state = hangar_tests::setting("STACK_STATE");
+    let hook =
+        format!("{state}/gitea/data/gitea-repositories/acme/{repository}.git/hooks/update.d/workflows");
+    scene
+        .shell
+        .run(&format!("printf '#!/bin/sh\n%s' '{rule}' >{hook}; chmod +x {hook}; {}", exec("touch /tmp/go")))
+        .await;
+
+    let status = scene.succeeded(&name).await;
+    assert_contains(&status["conditions"], "older workflows, and the check passed again");
+    let delivered = "git log -1 --format=%P; git diff --name-only HEAD^";
+    assert_eq!(
+        scene.in_gitea(&repository, text(&status["branch"]), delivered).await,
+        format!("{main}\nwork")
+    );
+}
+
+#[tokio::test]
+async fn a_merge_that_the_agent_resolves_and_does_not_commit_keeps_both_parents() {
+    let scene = Scene::new().await;
+    let seed =
+        "git switch -qc topic; commit ours; git push -q origin topic; git switch -q main; commit theirs";
+    let repository = scene.repository(seed, json!({"customBranches": "Members"})).await;
+    let prompt = "run: git merge -q --no-commit origin/main";
+    let spec = json!({"repository": repository, "person": MEMBER1, "branch": "topic", "prompt": prompt});
+    scene.succeeded(&scene.apply("Dispatch", spec).await).await;
+    assert_eq!(
+        scene
+            .in_gitea(&repository, "topic", "git log --no-walk --format=%s HEAD^1 HEAD^2 | sort | xargs")
+            .await,
+        "ours theirs"
+    );
+}

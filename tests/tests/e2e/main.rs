@@ -13,6 +13,7 @@ mod isolation;
 mod issues;
 mod jobs;
 mod lifecycle;
+mod model;
 mod monitoring;
 mod own_machine;
 mod pages;

@@ -18,7 +18,7 @@ async fn an_image_with_node_runs_a_real_setup_that_streams_to_the_console() {
     let setup = "npm install --offline --no-audit --no-package-lock\nuntil [ -e /tmp/go ]; do sleep 0.2; done\necho done";
     let repository = scene.repository(NODE_PROJECT, json!({"sandboxClass": class, "setup": setup})).await;
     let session = scene.session(&repository).await;
-    let turn = scene.dispatch(&session, r#"node -p 'require("greeter")(process.getuid())' | tee out; cat /proc/1/comm; touch /hangar/new; true"#).await;
+    let turn = scene.dispatch(&session, r#"node -p 'require("greeter")(process.getuid())' | tee out; id -un; id -gn; id -un 0; cat /proc/1/comm; touch /hangar/new; true"#).await;
     let room = caller(MEMBER1).await.room_of(scene.id("session", &session).await).await;
     let watcher = browser(MEMBER1, room.trim_start_matches("/api")).await;
     watcher.sees("#setup", "added 1 package").await;
@@ -29,7 +29,7 @@ async fn an_image_with_node_runs_a_real_setup_that_streams_to_the_console() {
 
     scene.shell.run(&format!("kubectl exec {} -- touch /tmp/go", scene.pod(&session).await)).await;
     let status = scene.ended(&turn).await;
-    assert_contains(text(&status["reply"]), "Hello, 1000!\nhangar-companio");
+    assert_contains(text(&status["reply"]), "Hello, 1000!\nagent\nagent\nroot\nhangar-companio");
     assert_contains(&status["reply"], "Read-only file system");
     assert_eq!(
         scene.in_gitea(&repository, text(&status["branch"]), "git diff --name-only HEAD^").await,

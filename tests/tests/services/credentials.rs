@@ -163,7 +163,8 @@ async fn start_github_app_api(
         })
     };
     let routes = Router::new().route("/repos/acme/{name}/installation", get(installation));
-    serve(routes.route("/app/installations/{id}/access_tokens", post(mint))).await
+    let routes = routes.route("/app/installations/{id}/access_tokens", post(mint));
+    serve(routes.layer(axum::middleware::from_fn(crate::harness::openapi::enforce))).await
 }
 
 #[tokio::test]

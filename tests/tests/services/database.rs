@@ -44,7 +44,7 @@ async fn populated() -> (World, Events) {
 }
 
 #[tokio::test]
-async fn the_server_reads_nothing_without_a_person_and_no_other_service_reads_at_all() {
+async fn slow_the_server_reads_nothing_without_a_person_and_no_other_service_reads_at_all() {
     let (World { database, server: _running, .. }, _present) = populated().await;
     let closed = [
         "_sqlx_migrations",
@@ -58,6 +58,7 @@ async fn the_server_reads_nothing_without_a_person_and_no_other_service_reads_at
         "forge_triggers",
         "own_commits",
         "repository_probes",
+        "checkups",
     ];
     let admins_own = [
         "audit_log",

@@ -158,7 +158,7 @@ async fn with_postgres_down_a_push_is_refused_and_says_so() {
 }
 
 #[tokio::test]
-async fn a_later_refusal_does_not_release_an_unsettled_claim() {
+async fn slow_a_later_refusal_does_not_release_an_unsettled_claim() {
     let mut world = World::new().await;
     let sandbox = world.sandbox(MEMBER1, "topic").await;
     let head = sandbox.shell.run("commit a; git rev-parse HEAD").await;
@@ -247,7 +247,7 @@ async fn a_creation_with_an_unknown_outcome_blocks_others_but_grants_no_right_to
 }
 
 #[tokio::test]
-async fn taking_a_branch_waits_for_a_push_whose_gateway_died() {
+async fn slow_taking_a_branch_waits_for_a_push_whose_gateway_died() {
     let mut world = World::new().await;
     let loser = world.sandbox(MEMBER1, "topic").await.shell;
     world.backend.pause_at("checking");

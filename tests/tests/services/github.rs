@@ -12,11 +12,11 @@ use serde_json::{Value, json};
 use crate::harness::World;
 use crate::harness::github::{GitHub, error};
 
-const SECRET: &str = "webhook-secret";
+pub const SECRET: &str = "webhook-secret";
 
 /// Starts an install whose `app` is on the GitHub double, where the user `writer` may push and `reader` may not. The
 /// caller is member 1.
-async fn on_github() -> (World, GitHub, Caller) {
+pub async fn on_github() -> (World, GitHub, Caller) {
     let (mut world, (github, api)) = (World::new().await, GitHub::start().await);
     let credentials =
         json!({"acme": {"urlPrefix": world.backend.url, "apiUrl": format!("{api}/")}}).to_string();
@@ -35,11 +35,11 @@ async fn on_github() -> (World, GitHub, Caller) {
 }
 
 /// Acts as a job's companion: pushes one commit and finishes the job.
-async fn deliver_job(world: &World, job: &Value) {
+pub async fn deliver_job(world: &World, job: &Value) {
     world.start_job(text(&job["id"])).await.deliver(text(&job["branch"]), "Mended it.").await;
 }
 
-async fn submit_and_deliver_job(world: &World, member: &Caller) -> Value {
+pub async fn submit_and_deliver_job(world: &World, member: &Caller) -> Value {
     let job = member
         .create("/api/jobs", json!({"repository": "app", "prompt": "Mend the login\nIt is broken."}))
         .await;
@@ -49,7 +49,7 @@ async fn submit_and_deliver_job(world: &World, member: &Caller) -> Value {
 
 /// Sends a signed webhook, and waits until the gateway has finished all resulting forge tasks. Returns the reason why
 /// the server ignored the webhook, or null.
-async fn send_webhook(world: &World, kind: &str, sender: &str, mut event: Value) -> Value {
+pub async fn send_webhook(world: &World, kind: &str, sender: &str, mut event: Value) -> Value {
     (event["sender"], event["repository"]) =
         (json!({"login": sender, "type": "User"}), json!({"full_name": "Acme/App"}));
     let (status, receipt) = webhook::send(
@@ -151,6 +151,39 @@ async fn a_lasting_refusal_fails_the_job_and_a_session_opens_the_pull_request_la
 }
 
 #[tokio::test]
+async fn without_drafts_or_without_its_inherited_base_a_pull_request_still_opens() {
+    let (world, github, member) = on_github().await;
+    world.laptop.run("git push -q origin main:dev").await;
+    let (session, path) =
+        ("/api/sessions", |session: &Value| format!("/api/sessions/{}", text(&session["id"])));
+    let first =
+        member.create(session, json!({"repository": "app", "branch": "topic", "base_branch": "dev"})).await;
+    let sandbox =
+        world.launch(serde_json::from_value(first["id"].clone()).unwrap(), &Default::default()).await;
+    sandbox.call("join", json!({"isolated": true})).await;
+    let push =
+        format!("git clone -q {} .; commit a; git push -q origin HEAD:topic", world.gateway.git("app"));
+    sandbox.shell.run(&push).await;
+    github.records().deleted_branches.push("dev");
+    world.laptop.run("git push -q origin :dev").await;
+    let (status, problem) = member.post(&format!("{}/pull-request", path(&first)), json!({})).await;
+    assert!(
+        status == 502 && text(&problem["detail"]).contains("422"),
+        "a named base is never replaced: {problem}"
+    );
+    member.delete(&path(&first)).await;
+
+    github.records().lacks_drafts = true;
+    let session = member.create(session, json!({"repository": "app", "branch": "topic"})).await;
+    assert_eq!(member.post(&format!("{}/pull-request", path(&session)), json!({})).await.0, 200);
+    let pull = github.list("pulls").remove(0);
+    assert_eq!(
+        json!([session["base_branch"], pull["base"]["ref"], pull["draft"]]),
+        json!(["dev", "main", false])
+    );
+}
+
+#[tokio::test]
 async fn only_a_signed_webhook_from_a_writer_queues_a_job_and_only_once() {
     let (world, github, member) = on_github().await;
     let mention = |id: u64| json!({"action": "created", "issue": issue(), "comment": {"id": id, "body": "@claude please"}});
@@ -179,7 +212,7 @@ async fn only_a_signed_webhook_from_a_writer_queues_a_job_and_only_once() {
     for (id, name) in ["a", "b", "c", "d", "hangar"].iter().enumerate() {
         github.add(
             "issues/5/events",
-            json!({"id": id, "event": "labeled", "label": {"name": name}, "actor": {"login": "writer"}}),
+            json!({"id": id, "event": "labeled", "label": {"name": name, "color": "red"}, "actor": {"login": "writer"}}),
         );
     }
     github.records().mishaps.push_back((true, error(504, "Gateway Timeout")));

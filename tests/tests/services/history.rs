@@ -5,7 +5,7 @@ use hangar_tests::{MEMBER1, assert_contains};
 use crate::harness::{Forge, World};
 
 #[tokio::test]
-async fn a_colleagues_commit_survives_a_forced_push_and_a_delete() {
+async fn slow_a_colleagues_commit_survives_a_forced_push_and_a_delete() {
     for (forge, format) in
         [(Forge::HttpBackend, "sha1"), (Forge::Gitea, "sha1"), (Forge::HttpBackend, "sha256")]
     {

@@ -159,7 +159,9 @@ async fn a_lost_pod_leaves_its_commit_and_says_what_was_kept() {
     for (expected, commit) in [
         ("had no checkpoint yet", world.tip("topic").await),
         ("kept the conversation and the files as they were at", None),
+        ("did not fit in its checkpoint and is probably lost", None),
     ] {
+        sandbox.call("hold-work", json!(expected.contains("did not fit"))).await;
         sandbox.call("fail", json!(Cause::new("Evicted", "the node is full"))).await;
         let lost = world.caller(MEMBER1).await.get(&format!("/api/dispatches/{}", text(&turn["id"]))).await;
         assert_eq!(lost["commit"], json!(commit));

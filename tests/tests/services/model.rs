@@ -1,9 +1,14 @@
 //! Tests the gateway's model proxy, with the scripted model as its upstream.
 
+use std::sync::Arc;
+use std::time::Duration;
+
 use hangar_tests::{MEMBER1, assert_contains, setting};
 use serde_json::{Value, json};
 
 use crate::harness::World;
+use crate::harness::backend::serve;
+use crate::harness::tls::TlsProxy;
 
 #[tokio::test]
 async fn the_key_is_added_only_for_a_running_turn_and_an_ordinary_request() {
@@ -25,7 +30,8 @@ async fn the_key_is_added_only_for_a_running_turn_and_an_ordinary_request() {
     let path = format!("/api/sessions/{}/dispatches", sandbox.session);
     world.caller(MEMBER1).await.create(&path, json!({"prompt": "go"})).await;
     sandbox.call("claim", json!(null)).await;
-    assert_contains(usual().await, "the gateway lacks the model key");
+    let lacking = usual().await;
+    assert!(lacking.starts_with("424") && lacking.contains("the gateway lacks the model key"), "{lacking}");
     std::fs::write(world.secrets.path().join("model"), format!("{}\r\n", setting("MODEL_KEY"))).unwrap();
     assert_contains(usual().await, "200 event: message_start");
 
@@ -36,4 +42,37 @@ async fn the_key_is_added_only_for_a_running_turn_and_an_ordinary_request() {
         "would run at the provider",
     );
     assert!(!world.gateway.log().contains(&setting("MODEL_KEY")));
+}
+
+#[tokio::test]
+async fn requests_do_not_queue_behind_an_upstreams_limit_on_http2_streams() {
+    let world = World::new().await;
+    // The upstream answers a request for the model `together` only once three are in flight.
+    let barrier = Arc::new(tokio::sync::Barrier::new(3));
+    let answer = async move |request: String| {
+        if request.contains("together") {
+            barrier.wait().await;
+        }
+        "{}"
+    };
+    let proxy = TlsProxy::start(&serve(axum::Router::new().fallback(answer)).await).await;
+    let url = format!("https://{}", proxy.address);
+    let offered = format!("curl -s -o /dev/null -w '%{{http_version}}' --cacert {} {url}", proxy.authority);
+    assert_eq!(world.laptop.run(&offered).await, "2");
+
+    std::fs::write(world.secrets.path().join("model"), "key").unwrap();
+    let gateway = world
+        .another_gateway(&[("HANGAR_MODEL_URL", url), ("HANGAR_CA_FILE", proxy.authority.clone())])
+        .await;
+    let sandbox = world.joined(MEMBER1, "topic").await;
+    let path = format!("/api/sessions/{}/dispatches", sandbox.session);
+    world.caller(MEMBER1).await.create(&path, json!({"prompt": "go"})).await;
+    sandbox.call("claim", json!(null)).await;
+    let ask = async |model: &str| {
+        let request =
+            sandbox.request(reqwest::Method::POST, format!("{}/model/v1/messages", gateway.url(8080)));
+        request.json(&json!({"model": model})).timeout(Duration::from_secs(30)).send().await.unwrap().status()
+    };
+    assert_eq!(ask("first").await, 200);
+    assert_eq!(futures::future::join_all(["together"; 3].map(ask)).await, [200; 3]);
 }

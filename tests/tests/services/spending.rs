@@ -188,3 +188,20 @@ async fn a_sandbox_class_restricts_models_and_provider_side_tools() {
         );
     }
 }
+
+#[tokio::test]
+async fn usage_says_which_requests_got_the_price_for_unknown_models() {
+    let world = metered_world(json!({})).await;
+    let (sandbox, member) = (world.joined(MEMBER1, "topic").await, world.caller(MEMBER1).await);
+    next_turn(&world, &sandbox, MEMBER1).await;
+    for (model, unpriced) in [("small-20300101", 0), ("novel", 1)] {
+        send(&world, &sandbox, json!({"model": model})).await.text().await.unwrap();
+        eventually_equal(model, async || {
+            member.get("/api/usage").await["models"][0]["name"].as_str().unwrap_or_default().into()
+        })
+        .await;
+        assert_eq!(member.get("/api/usage").await["people"][0]["unpriced_requests"], unpriced);
+        let page = member.request(Method::GET, "/usage").send().await.unwrap().text().await.unwrap();
+        assert_eq!(page.contains("Hangar had no price for novel,"), unpriced == 1);
+    }
+}

@@ -5,21 +5,27 @@ use hangar_tests::web::text;
 use hangar_tests::{assert_contains, eventually, setting, unique};
 use serde_json::json;
 
+use super::open_shift::USER;
 use super::second_install::{Install, operations_page};
 
 #[tokio::test]
-async fn the_packaged_chart_with_tls_is_backed_up_uninstalled_and_restored() {
-    let install =
-        Install::prepare("DNS:NAME-gateway.NAME.svc", json!({"gateway": {"tls": {"secretName": "tls"}}}))
-            .await;
+async fn the_packaged_chart_with_tls_and_assigned_user_ids_is_backed_up_uninstalled_and_restored() {
+    let install = Install::prepare(
+        "DNS:NAME-gateway.NAME.svc",
+        json!({"gateway": {"tls": {"secretName": "tls"}}, "openShift": true}),
+    )
+    .await;
     let (scene, name) = (&install.scene, &install.name);
-    install.add_database_volume().await;
+    install.assign_user_ids().await;
+    install.add_database_volume(USER).await;
     let set_up = async || install.helm("install", "--wait=legacy --wait-for-jobs").await;
     set_up().await;
     install.open_session().await;
     let (early, late) = (unique("early"), unique("late"));
-    let refused =
-        install.reply(&format!("touch new; git ls-remote http://other.invalid 2>&1 | cat # {early}")).await;
+    let refused = install
+        .reply(&format!("touch new; id; git ls-remote http://other.invalid 2>&1 | cat # {early}"))
+        .await;
+    assert_contains(&refused, &format!("uid={USER}(hangar-agent) gid=0(root)"));
     assert_contains(refused, "other.invalid is not an allowed host");
     let gateway =
         text(&scene.get(&format!("-n {name} service {name}-gateway")).await.unwrap()["spec"]["clusterIP"])
@@ -79,8 +85,8 @@ async fn rendered_manifests_work_with_a_managed_postgres_whose_roles_were_made_b
     let nobody = "setpriv --reuid nobody --regid nogroup --clear-groups env -C /";
     install.run(&format!(
         "{nobody} initdb --no-sync -U postgres -D {data} -E UTF8; install -o nobody -m 600 tls.crt tls.key {data}
-        printf 'local all postgres trust\\nhostssl all all all scram-sha-256\\n' >{data}/pg_hba.conf
-        {nobody} pg_ctl start -D {data} -l {data}/log -o '-h {address} -k {data} --fsync=off --ssl=on --ssl_cert_file=tls.crt --ssl_key_file=tls.key' >/dev/null"
+        printf 'local all all trust\\nhostssl all all all scram-sha-256\\n' >{data}/pg_hba.conf
+        {nobody} pg_ctl start -D {data} -l {data}/log -o '-h {address},127.0.0.2 -k {data} --fsync=off --ssl=on --ssl_cert_file=tls.crt --ssl_key_file=tls.key' >/dev/null"
     )).await;
     let _postgres = RunOnDrop(format!("{nobody} pg_ctl stop -D {data} -m immediate"));
     let page = std::fs::read_to_string(in_checkout("docs/install.md")).unwrap();
@@ -89,7 +95,8 @@ async fn rendered_manifests_work_with_a_managed_postgres_whose_roles_were_made_b
         .shell
         .write("roles.sql", page.split_once("```sql\n").unwrap().1.split_once("```").unwrap().0);
     install.run(&format!(
-        "psql -h {data} -U postgres -v ON_ERROR_STOP=1 -f roles.sql
+        "psql -h {data} -U postgres -c 'CREATE ROLE provider_admin LOGIN CREATEROLE CREATEDB'
+        psql -h {data} -U provider_admin -v ON_ERROR_STOP=1 -f roles.sql postgres
         for role in owner app gateway operator retention; do
             psql -h {data} -U postgres -c \"ALTER ROLE hangar_$role PASSWORD 'pw-$role'\"
             urls+=\" --from-literal ${{role/owner/migrate}}-url=postgres://hangar_$role:pw-$role@{address}/hangar\"
@@ -99,6 +106,21 @@ async fn rendered_manifests_work_with_a_managed_postgres_whose_roles_were_made_b
     install.helm("template", "--skip-tests | kubectl apply -f -").await;
     install.open_session().await;
     assert_eq!(install.reply("echo managed").await, "managed");
+
+    // The certificate does not name the server's other address, as with Cloud SQL.
+    let operator =
+        std::path::Path::new(env!("CARGO_BIN_EXE_scripted-model")).with_file_name("hangar-operator");
+    let connect = |mode: &str| {
+        let url = format!(
+            "postgres://hangar_retention:pw-retention@127.0.0.2/hangar?sslmode={mode}&sslrootcert=ca.crt"
+        );
+        format!(
+            "timeout 5 {} sweep --message-days 0 --console-days 0 --database-url '{url}'",
+            operator.display()
+        )
+    };
+    assert_contains(install.run(&connect("verify-ca")).await, "swept");
+    assert_contains(install.scene.shell.fail(&connect("verify-full")).await, "not valid for name");
 
     // Without the CA certificate, Hangar's server refuses to trust this Postgres.
     install

@@ -4,6 +4,8 @@
 mod deadline;
 mod installs;
 mod network;
+mod open_shift;
+mod outage;
 mod release;
 mod released;
 mod second_install;

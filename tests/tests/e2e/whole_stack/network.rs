@@ -86,7 +86,17 @@ async fn with_the_enforcer_off_no_agent_runs() {
     let branches =
         async || scene.in_gitea(&repository, "main", "git ls-remote origin 'hangar/*' | wc -l").await;
     let test = "helm test hangar -n hangar --logs";
-    assert_contains(scene.shell.run(test).await, "a sandbox reaches the gateway, and neither");
+    let lines = scene.shell.run(test).await;
+    for line in [
+        "ok    database: ",
+        "ok    isolation: a sandbox reaches the gateway, and neither",
+        "WARN  sign-in: trusted login is on",
+        "ok    model key: ",
+        "ok    credential acme: on its Repositories it may push",
+        "ok    repository app: ",
+    ] {
+        assert_contains(&lines, line);
+    }
     let off = EnforcerOff::new();
     assert_contains(scene.shell.fail(test).await, "does not enforce NetworkPolicy");
     let (session, marker) = (scene.session(&repository).await, unique("unguarded"));

@@ -47,7 +47,7 @@ async fn a_released_backup_is_restored_and_its_session_resumes_and_remembers() {
     for release in Release::all() {
         let install = Install::prepare("DNS:unused", json!({})).await;
         let (values, wait) = (release.path("values.yaml"), "--wait=legacy --wait-for-jobs");
-        install.add_database_volume().await;
+        install.add_database_volume(999).await;
         install.helm_with(&values, "install", wait).await;
 
         let resources = release.json("resources.json").as_array().unwrap().clone();

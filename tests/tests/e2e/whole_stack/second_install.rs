@@ -58,10 +58,10 @@ impl Install {
             .await
     }
 
-    /// Creates the volume that the bundled Postgres claims.
-    pub async fn add_database_volume(&self) {
+    /// Creates the volume that the bundled Postgres claims, for the user that it runs as.
+    pub async fn add_database_volume(&self, user: u32) {
         let folder = format!("{}/{}", setting("STACK_STATE"), self.name);
-        self.run(&format!("install -d -o 999 -g 999 {folder}")).await;
+        self.run(&format!("install -d -o {user} {folder}")).await;
         let volume = json!({
             "apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": self.name},
             "spec": {"capacity": {"storage": "10Gi"}, "accessModes": ["ReadWriteOnce"], "hostPath": {"path": folder}},
@@ -112,6 +112,7 @@ impl Install {
 impl Drop for Install {
     fn drop(&mut self) {
         let script = "kubectl delete --ignore-not-found --wait=false namespace/$0 namespace/$0-sandboxes persistentvolume/$0 \
+            {mutatingadmissionpolicy,mutatingadmissionpolicybinding}/$0 \
             {validatingadmissionpolicy,validatingadmissionpolicybinding}/$0-sandboxes.person.hangar.dev";
         std::process::Command::new("bash").args(["-c", script, &self.name]).output().unwrap();
     }

@@ -60,7 +60,10 @@ impl Database {
     async fn copy(template: &str) -> Self {
         let name = unique("test").replace('-', "_");
         Self::maintenance()
-            .sql("postgres", &format!("CREATE DATABASE {name} OWNER hangar_owner TEMPLATE {template}"))
+            .sql(
+                "postgres",
+                &format!("CREATE DATABASE {name} OWNER hangar_owner TEMPLATE {template} STRATEGY FILE_COPY"),
+            )
             .await
             .unwrap();
         Self { name }

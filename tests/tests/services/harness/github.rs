@@ -1,6 +1,6 @@
-//! A test double for GitHub's API: pull requests, comments, issue events and permissions, written from GitHub's REST
-//! documentation. It is served under `/api/v3`, like GitHub Enterprise Server's API. A page holds only two items, so
-//! that tests exercise paging.
+//! A test double for GitHub's API: pull requests, reviews, comments, issue events and permissions. `openapi` holds it
+//! to GitHub's description. It is served under `/api/v3`, like GitHub Enterprise Server's API. A page holds only two
+//! items, so that tests exercise paging.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -10,10 +10,11 @@ use axum::extract::{Path, Query, State};
 use axum::http::{HeaderMap, Method, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum::routing::any;
-use axum::{Json, Router};
+use axum::{Extension, Json, Router};
 use serde_json::{Value, json};
 
 use super::backend::{TOKEN, serve};
+use super::openapi::{Injected, enforce};
 
 const PAGE_SIZE: usize = 2;
 
@@ -27,6 +28,12 @@ pub struct Records {
     /// Responses to inject: each replaces the real response to one POST. If its flag is true, the POST still takes
     /// effect.
     pub mishaps: VecDeque<(bool, Response)>,
+    /// The collections, such as `pulls`, to which the token may not add.
+    pub forbidden: Vec<&'static str>,
+    /// True for a repository whose plan has no draft pull requests.
+    pub lacks_drafts: bool,
+    /// The branches that have been deleted.
+    pub deleted_branches: Vec<&'static str>,
     /// The arrival time of every request.
     pub requests: Vec<Instant>,
 }
@@ -40,7 +47,7 @@ impl GitHub {
         let github = Self::default();
         let routes =
             Router::new().route("/api/v3/repos/acme/app/{*path}", any(handle)).with_state(github.clone());
-        (github, format!("{}/api/v3", serve(routes).await))
+        (github, format!("{}/api/v3", serve(routes.layer(axum::middleware::from_fn(enforce))).await))
     }
 
     pub fn records(&self) -> MutexGuard<'_, Records> {
@@ -58,7 +65,11 @@ impl GitHub {
 
 /// An error response in GitHub's format.
 pub fn error(status: u16, message: &str) -> Response {
-    (StatusCode::from_u16(status).unwrap(), Json(json!({"message": message}))).into_response()
+    (
+        StatusCode::from_u16(status).unwrap(),
+        Json(json!({"message": message, "documentation_url": "https://docs.github.com/rest"})),
+    )
+        .into_response()
 }
 
 async fn handle(
@@ -78,17 +89,22 @@ async fn handle(
         let level = github.records().permissions.get(name).copied();
         return level
             .map_or(error(404, "Not Found"), |level| Json(json!({"permission": level})).into_response());
-    } else if let Some(number) = path.strip_prefix("pulls/") {
-        return Json(&github.list("pulls")[number.parse::<usize>().unwrap() - 100]).into_response();
+    } else if let Some((list, number)) = path.rsplit_once('/')
+        && let Ok(number) = number.parse::<u64>()
+    {
+        let found = github.list(list).into_iter().find(|item| item["id"] == number);
+        return found.map_or(error(404, "Not Found"), |item| Json(item).into_response());
     } else if method == Method::GET {
         return page(github.list(&path), &query);
+    } else if github.records().forbidden.contains(&&*path) {
+        return error(403, "Resource not accessible by personal access token");
     }
     let mishap = github.records().mishaps.pop_front();
     match mishap {
-        Some((false, answer)) => answer,
+        Some((false, answer)) => (Extension(Injected), answer).into_response(),
         mishap => {
             let answer = create(&github, &path, body.parse().unwrap());
-            mishap.map_or(answer, |(_, instead)| instead)
+            mishap.map_or(answer, |(_, instead)| (Extension(Injected), instead).into_response())
         }
     }
 }
@@ -105,7 +121,12 @@ fn page(mut items: Vec<Value>, query: &HashMap<String, String>) -> Response {
 fn create(github: &GitHub, path: &str, mut item: Value) -> Response {
     let number = 100 + github.list(path).len();
     item["id"] = json!(number);
-    if path == "pulls" {
+    let is_onto_deleted = github.records().deleted_branches.iter().any(|branch| item["base"] == *branch);
+    if item["title"] == "" || is_onto_deleted {
+        return error(422, "Validation Failed");
+    } else if item["draft"] == true && github.records().lacks_drafts {
+        return error(422, "Draft pull requests are not supported in this repository.");
+    } else if path == "pulls" {
         let head = json!({"ref": item["head"], "label": format!("acme:{}", item["head"].as_str().unwrap()), "repo": {"id": 1}});
         if github.list(path).iter().any(|pull| pull["head"] == head && pull["state"] == "open") {
             return error(422, "Validation Failed");

@@ -4,8 +4,10 @@
 pub mod backend;
 pub mod database;
 pub mod github;
+pub mod openapi;
 pub mod program;
 mod sandbox;
+pub mod tls;
 
 use backend::Backend;
 use database::Database;
