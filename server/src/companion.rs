@@ -64,6 +64,7 @@ pub fn route_table() -> Vec<(&'static str, MethodRouter<Api>)> {
             "/companion/v1/checkpoint/final",
             post(save_final_checkpoint).layer(DefaultBodyLimit::max(MAX_CHECKPOINT_BYTES)),
         ),
+        ("/companion/v1/ping", post(async |_: Companion| Json(()))),
         ("/companion/v1/notice", post(notice)),
         ("/companion/v1/hold-work", post(hold_work)),
         ("/companion/v1/fail", post(fail)),

@@ -40,6 +40,9 @@ pub struct Config {
     /// The directory of webhook secrets, each in a file named after its forge credential. A file is read on each use.
     #[arg(long, env = "HANGAR_WEBHOOK_SECRETS_DIR", default_value = "/etc/hangar/webhooks")]
     pub(crate) webhook_secrets_dir: PathBuf,
+    /// The credentials that should have a webhook secret, separated by commas. The doctor checks that they do.
+    #[arg(long, env = "HANGAR_WEBHOOK_CREDENTIALS", value_delimiter = ',')]
+    pub(crate) webhook_credentials: Vec<String>,
     #[command(flatten)]
     pub(crate) oidc: OidcConfig,
     #[command(flatten)]

@@ -50,6 +50,7 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
         wakeups: wakeups.clone(),
         shared_reads: Arc::default(),
         open_streams: Arc::default(),
+        reads: Arc::default(),
         service: service.clone(),
         provider: provider.map(Arc::new),
         trusted_login,
@@ -57,7 +58,7 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
         rates: config.rates,
         webhook_secrets: config.webhook_secrets_dir.into(),
     };
-    tokio::spawn(web::answer_checkups(state.clone()));
+    tokio::spawn(web::answer_checkups(state.clone(), config.webhook_credentials));
     let api =
         companion::Api { store: companion_store, wakeups, service: service.clone(), on_web_port: false };
     let web = service.serve(listen(config.listen).await?, web::routes(state, api.clone()));

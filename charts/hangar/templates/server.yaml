@@ -45,6 +45,13 @@ spec:
             - {name: HANGAR_COMPANION_DATABASE_CONNECTIONS, value: {{ int . | quote }}}
             {{- end }}
             {{- include "hangar.proxyEnv" (default dict .Values.server.proxy) | nindent 12 }}
+            {{- $webhooks := list }}
+            {{- range $name, $credential := .Values.credentials }}
+            {{- if $credential.webhookSecretName }}{{ $webhooks = append $webhooks $name }}{{ end }}
+            {{- end }}
+            {{- with $webhooks }}
+            - {name: HANGAR_WEBHOOK_CREDENTIALS, value: {{ join "," . | quote }}}
+            {{- end }}
             {{- with $publicUrl }}
             - {name: HANGAR_PUBLIC_URL, value: {{ quote . }}}
             {{- end }}

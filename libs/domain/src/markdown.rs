@@ -19,11 +19,15 @@ pub static NOTABLE: LazyLock<Regex> = LazyLock::new(|| {
 });
 
 pub fn parse(text: &str) -> impl Iterator<Item = Event<'_>> {
+    TextMergeStream::new(Parser::new_ext(text, options_for(text)))
+}
+
+fn options_for(text: &str) -> Options {
     let widest = text.split(['\n', '\r']).map(|line| line.matches('|').count()).max().unwrap_or_default();
-    let mut options = Options::ENABLE_STRIKETHROUGH;
     let cells = widest * text.matches(['\n', '\r']).count();
+    let mut options = Options::ENABLE_STRIKETHROUGH;
     options.set(Options::ENABLE_TABLES, cells <= MAX_CELLS.min(MAX_CELLS_PER_BYTE * text.len()));
-    TextMergeStream::new(Parser::new_ext(text, options))
+    options
 }
 
 /// Adds a blank line after each block quote. Markdown would continue the quote onto the next line, but in a chat that
@@ -81,7 +85,7 @@ fn any_prose(text: &str, test: impl Fn(&str) -> bool) -> bool {
 /// Removes the HTML comments that a forge would hide. Comments inside code are visible, so they are kept.
 pub fn without_comments(text: &str) -> String {
     let is_code = |event: &Event<'_>| matches!(event, Event::Code(_) | Event::Start(Tag::CodeBlock(_)));
-    let parser = Parser::new_ext(text, Options::ENABLE_TABLES).into_offset_iter();
+    let parser = Parser::new_ext(text, options_for(text)).into_offset_iter();
     let code: Vec<_> = parser.filter(|(event, _)| is_code(event)).map(|(_, range)| range).collect();
     let (mut kept, mut from) = (String::new(), 0);
     for (start, _) in text.match_indices("<!--") {

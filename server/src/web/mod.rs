@@ -3,6 +3,7 @@
 mod api;
 mod auth;
 mod checkup;
+mod fair_share;
 mod limits;
 mod open_streams;
 mod pages;
@@ -16,7 +17,7 @@ pub use auth::Provider;
 use axum::Router;
 use axum::extract::DefaultBodyLimit;
 use axum::http::HeaderValue;
-use axum::middleware::{from_fn_with_state, map_response};
+use axum::middleware::{from_fn, from_fn_with_state, map_response};
 use axum::response::{IntoResponse, Response};
 pub use checkup::answer_checkups;
 use hangar_domain::reason::Reason;
@@ -39,6 +40,7 @@ pub struct Web {
     pub wakeups: Arc<Wakeups>,
     pub shared_reads: Arc<shared_reads::SharedReads>,
     pub open_streams: Arc<open_streams::OpenStreams>,
+    pub reads: Arc<fair_share::Reads>,
     pub service: Service,
     pub provider: Option<Arc<Provider>>,
     pub trusted_login: bool,
@@ -57,6 +59,7 @@ pub fn routes(web: Web, companions: companion::Api) -> Router {
         .method_not_allowed_fallback(async || {
             Problem::new(Reason::MethodNotAllowed, "this route takes another method")
         })
+        .layer(from_fn(fair_share::limit_reads))
         .layer(from_fn_with_state(web.clone(), pages::render_error_pages))
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
         .layer(CsrfLayer::new().with_rejection_response(cross_site))

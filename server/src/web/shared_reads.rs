@@ -4,9 +4,13 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use hangar_domain::api::RoomEvent;
+use hangar_domain::companion::ConsoleEvent;
 use hangar_domain::ids::RoomId;
 use hangar_store::app::{News, Person};
 use tokio::sync::oneshot;
+
+const MAX_BATCH_BYTES: usize = 256 * 1024;
 
 /// A room, and the number of the last event that was read.
 type Position = (RoomId, i64);
@@ -42,7 +46,7 @@ impl SharedReads {
             while let Some(first) = readers.pop() {
                 let others = Vec::from_iter(readers.iter().map(|reader| &*reader.person));
                 let answer =
-                    first.person.news(position.0, position.1, &others).await.map(|news| news.map(Arc::new));
+                    first.person.news(position.0, position.1, &others).await.map(|news| news.map(shortened));
                 if let Ok(Some(news)) = &answer {
                     for &same in news.also_for.iter().rev() {
                         readers.swap_remove(same).answer.send(Ok(Some(news.clone()))).ok();
@@ -64,5 +68,34 @@ impl SharedReads {
 
     fn waiting(&self) -> MutexGuard<'_, HashMap<Position, Vec<Reader>>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// Leaves the end of a large batch for the next read, since a stalled stream keeps its batch in memory.
+fn shortened(mut news: News) -> Arc<News> {
+    let mut bytes = 0;
+    let is_within_limit = |(_, event): &&(i64, Option<RoomEvent>)| {
+        let before = bytes;
+        bytes += event.as_ref().map_or(0, formatted_bytes);
+        before < MAX_BATCH_BYTES
+    };
+    let kept = news.events.iter().take_while(is_within_limit).count();
+    news.more |= kept < news.events.len();
+    news.events.truncate(kept);
+    Arc::new(news)
+}
+
+/// The size of the event's text that a page shows as Markdown or as a diff.
+pub fn formatted_bytes(event: &RoomEvent) -> usize {
+    match event {
+        RoomEvent::Message(message) => message.body.len(),
+        RoomEvent::Console(entry) => match &entry.event {
+            ConsoleEvent::Text { text }
+            | ConsoleEvent::Diff { text }
+            | ConsoleEvent::ToolCall { input: text, .. }
+            | ConsoleEvent::ToolResult { output: text, .. } => text.len(),
+            ConsoleEvent::TextDelta { .. } | ConsoleEvent::Notice { .. } => 0,
+        },
+        _ => 0,
     }
 }

@@ -9,7 +9,6 @@ use axum::http::HeaderMap;
 use axum::response::sse::{Event, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
 use hangar_domain::api::{Presence, Room, RoomEvent};
-use hangar_domain::companion::ConsoleEvent;
 use hangar_domain::ids::{RoomId, StreamId};
 use hangar_domain::reason::Reason;
 use hangar_store::app::Person;
@@ -18,6 +17,7 @@ use tokio::sync::mpsc;
 use tokio::time::sleep;
 
 use super::Web;
+use super::shared_reads::formatted_bytes;
 use crate::compute;
 use crate::problem::Problem;
 
@@ -150,20 +150,5 @@ impl<Encode: Fn(Update) -> Result<Event, Problem>> Stream<Encode> {
     async fn send(&self, event: Event) {
         // Sending fails only if the client has disconnected, and then the whole stream is about to be dropped.
         self.sender.send(event).await.ok();
-    }
-}
-
-/// The size of the event's text that a page shows as Markdown or as a diff.
-fn formatted_bytes(event: &RoomEvent) -> usize {
-    match event {
-        RoomEvent::Message(message) => message.body.len(),
-        RoomEvent::Console(entry) => match &entry.event {
-            ConsoleEvent::Text { text }
-            | ConsoleEvent::Diff { text }
-            | ConsoleEvent::ToolCall { input: text, .. }
-            | ConsoleEvent::ToolResult { output: text, .. } => text.len(),
-            ConsoleEvent::TextDelta { .. } | ConsoleEvent::Notice { .. } => 0,
-        },
-        _ => 0,
     }
 }

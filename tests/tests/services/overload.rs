@@ -13,7 +13,7 @@ async fn slow_a_page_of_costly_messages_is_shown_whole_at_little_more_than_its_o
     let member = world.caller(MEMBER1).await;
     let table = format!("|{}\n|{}\n{}", "a|".repeat(220), "-|".repeat(220), "|b\n".repeat(220));
     let quotes = format!("{}a\n\n", ">".repeat(22)).repeat(5240);
-    for (body, count, is_one_page) in [(table, 20, true), (quotes, 70, false)] {
+    for (body, count, is_one_page) in [(table, 20, true), (quotes, 40, false)] {
         let room = member.room("costly", &[]).await;
         let id = room.rsplit('/').next().unwrap();
         let copy = format!(
@@ -32,6 +32,33 @@ async fn slow_a_page_of_costly_messages_is_shown_whole_at_little_more_than_its_o
         assert_eq!(!page.contains("Show earlier messages"), is_one_page);
     }
     assert!(world.server.peak_memory_mib() < 256);
+}
+
+#[tokio::test]
+async fn slow_stalled_downloads_of_a_large_page_neither_fill_the_memory_nor_block_a_small_page() {
+    let world = World::new().await;
+    let member = world.caller(MEMBER1).await;
+    let room = member.room("quoted", &[]).await;
+    let id = room.rsplit('/').next().unwrap();
+    world
+        .database
+        .read(&format!("SELECT tell('{id}', repeat('\"', 131072)) FROM generate_series(1, 16)"))
+        .await;
+    let download =
+        async |_| member.request(reqwest::Method::GET, &format!("/rooms/{id}")).send().await.unwrap();
+    let stalled = futures::future::join_all((0..30).map(download)).await;
+    let statuses =
+        std::collections::BTreeSet::from_iter(stalled.iter().map(|response| response.status().as_u16()));
+    assert_eq!(Vec::from_iter(statuses), [200, 429]);
+    assert_eq!(member.status("/api/me").await, 200);
+    assert!(world.server.peak_memory_mib() < 400, "{}", world.server.peak_memory_mib());
+    drop(stalled);
+    eventually_equal("200", async || download(0).await.status().as_str().into()).await;
+
+    let mut events = Events::open(&member, &room, Some(0)).await;
+    for _ in 0..16 {
+        events.until("message").await;
+    }
 }
 
 #[tokio::test]

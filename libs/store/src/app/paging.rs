@@ -14,7 +14,7 @@ use crate::{Decision, Result};
 const DEFAULT_LIMIT: u16 = 50;
 const MAX_LIMIT: u16 = 500;
 /// A page ends early once it has this much JSON, so that 500 very long items cannot fill the server's memory.
-const MAX_PAGE_BYTES: usize = 8 * 1024 * 1024;
+const MAX_PAGE_BYTES: usize = 4 * 1024 * 1024;
 
 /// A list query under construction: a table or view, and its filters.
 pub(super) struct Select(QueryBuilder<Postgres>);

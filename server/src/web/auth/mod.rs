@@ -36,7 +36,9 @@ impl FromRequestParts<Web> for SignedIn {
 
     async fn from_request_parts(parts: &mut Parts, web: &Web) -> Result<Self, Problem> {
         let proof = web.proof(&parts.headers).ok_or_else(not_signed_in)?;
-        web.store.authenticate(proof).await?.map(Self).ok_or_else(not_signed_in)
+        let person = web.store.authenticate(proof).await?.ok_or_else(not_signed_in)?;
+        web.reads.wait_for_turn(person.identity().id, parts).await;
+        Ok(Self(person))
     }
 }
 

@@ -64,7 +64,7 @@ pub async fn receive(
     Ok((StatusCode::ACCEPTED, Json(Receipt { ignored })))
 }
 
-async fn secret_of(web: &Web, credential: &str) -> Option<String> {
+pub async fn secret_of(web: &Web, credential: &str) -> Option<String> {
     credential
         .bytes()
         .all(|letter| letter.is_ascii_alphanumeric() || b"-_".contains(&letter))
