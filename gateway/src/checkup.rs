@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::http::StatusCode;
 use futures::future::join_all;
 use hangar_domain::checkup::{Finding, POLL_INTERVAL};
 use hangar_domain::outcome::Cause;
@@ -65,28 +66,38 @@ async fn findings(gateway: &Gateway, repositories: &[CheckedRepository]) -> Vec<
 async fn model_key(gateway: &Gateway) -> Finding {
     const SUBJECT: &str = "model key";
     const NEW_KEY: &str = "put a working key in the Secret that model.secretName names";
-    let request = match crate::model::upstream_request(gateway, "/v1/messages/count_tokens", None).await {
-        Ok(request) => request.header("anthropic-version", "2023-06-01").timeout(TIMEOUT),
-        Err(refusal) => return Finding::failed(SUBJECT, refusal, NEW_KEY),
-    };
-    let body = json!({"model": ANY_MODEL, "messages": [{"role": "user", "content": "Hello"}]});
-    let response = match request.json(&body).send().await {
-        Ok(response) => response,
-        Err(error) => {
+    let ask = async |path: &str, body: Value| {
+        let request = crate::model::upstream_request(gateway, path, None).await;
+        let request = request.map_err(|refusal| Finding::failed(SUBJECT, refusal, NEW_KEY))?;
+        let response =
+            request.header("anthropic-version", "2023-06-01").timeout(TIMEOUT).json(&body).send().await;
+        let response = response.map_err(|error| {
             let remedy = "check model.url, gateway.proxy and gateway.caConfigMap";
-            return Finding::failed(SUBJECT, Refusal::unreachable("the model API", error), remedy);
-        }
+            Finding::failed(SUBJECT, Refusal::unreachable("the model API", error), remedy)
+        })?;
+        Ok((response.status(), response.json::<Value>().await.unwrap_or_default()))
     };
-    let (status, answer): (_, Value) = (response.status(), response.json().await.unwrap_or_default());
+    let message = json!({"model": ANY_MODEL, "messages": [{"role": "user", "content": "Hello"}]});
+    let answered = match ask("/v1/messages/count_tokens", message).await {
+        // Some model gateways cannot count tokens. An empty request costs nothing, and shows if the API is there.
+        Ok((StatusCode::NOT_FOUND, _)) => ask("/v1/messages", json!({})).await,
+        answered => answered,
+    };
+    let (status, answer) = match answered {
+        Ok(answered) => answered,
+        Err(finding) => return finding,
+    };
     let words = truncate(answer["error"]["message"].as_str().unwrap_or("no message"), 300);
     let found = format!("the model API answered {status}: {words}");
     match status.as_u16() {
         200 if answer["input_tokens"].is_u64() => Finding::passed(SUBJECT, "the model API accepts it"),
         401 | 403 => Finding::failed(SUBJECT, found, &format!("{NEW_KEY}, and check model.authHeader")),
-        400 | 402 if status == 402 || words.contains("credit") => {
-            Finding::failed(SUBJECT, found, "add credit at the provider")
+        400 | 402 if status == 402 || words.contains("credit") || words.contains("usage limits") => {
+            Finding::failed(SUBJECT, found, "add credit, or raise the limit, at the provider")
         }
-        200..400 => Finding::failed(SUBJECT, found, "set model.url to the address of a Messages API"),
+        200..400 | 404 | 405 => {
+            Finding::failed(SUBJECT, found, "set model.url to a Messages API's address, without /v1")
+        }
         _ => Finding::warning(
             SUBJECT,
             format!("it could not be tested, since {found}"),

@@ -4,7 +4,9 @@ pub mod console;
 #[cfg(test)]
 mod tests;
 
-use std::time::Duration;
+use std::cell::Cell;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
 
 use backon::{ExponentialBuilder, Retryable};
 use bytes::Bytes;
@@ -37,6 +39,8 @@ pub struct Api {
     http: reqwest::Client,
     base: String,
     token: CompanionToken,
+    /// When a call last had to be repeated because the server or its database did not answer.
+    last_outage: Rc<Cell<Option<Instant>>>,
 }
 
 /// The body of an error response from the server.
@@ -52,6 +56,7 @@ impl Api {
             http: client.connect_timeout(CONNECT_TIMEOUT).timeout(TIMEOUT).build()?,
             base: format!("{}/companion/v1", url.as_str().trim_end_matches('/')),
             token: token.clone(),
+            last_outage: Rc::default(),
         })
     }
 
@@ -143,6 +148,13 @@ impl Api {
         }
     }
 
+    /// Waits until the server answers, and says whether it has been unreachable since `start`. The gateway lets nothing
+    /// out during an outage of the database, so a script that failed then deserves another run.
+    pub async fn had_outage_since(&self, start: Instant) -> bool {
+        self.send(|| self.post("ping")).await.ok();
+        self.last_outage.get().is_some_and(|outage| outage > start)
+    }
+
     pub async fn add_events(&self, dispatch: DispatchId, batch: &EventBatch) -> Result<EventReceipt, Cause> {
         self.call(&format!("dispatches/{dispatch}/events"), batch).await
     }
@@ -171,9 +183,10 @@ impl Api {
 
     async fn send(&self, request: impl Fn() -> RequestBuilder) -> Result<Bytes, Cause> {
         let answer = || async {
-            let answer = (|| Self::attempt(request()))
-                .retry(UNTIL_ANSWERED)
-                .notify(|error, _| tracing::warn!("will call the server again: {error:#}"));
+            let answer = (|| Self::attempt(request())).retry(UNTIL_ANSWERED).notify(|error, _| {
+                self.last_outage.set(Some(Instant::now()));
+                tracing::warn!("will call the server again: {error:#}");
+            });
             answer.await.unwrap_or_else(|error| Err(Cause::new(Reason::CompanionExited, error)))
         };
         answer.retry(AFTER_A_BUG).when(|cause| cause.reason() == Reason::InternalError).await

@@ -162,7 +162,9 @@ impl Checkout {
         let (began_at_base, start) = (continued.is_none(), continued.or(base_tip));
         match &start {
             Some(commit) => {
-                git.run(&["checkout", "--quiet", "--no-track", "-B", branch.as_str(), commit]).await?;
+                // With `--force`, a checkout that an outage interrupted can be repeated.
+                git.run(&["checkout", "--quiet", "--force", "--no-track", "-B", branch.as_str(), commit])
+                    .await?;
             }
             None if assignment.base_is_default && has_only_sandboxes_work(&git).await? => {
                 git.run(&["symbolic-ref", "HEAD", &branch.full_ref()]).await?;

@@ -23,15 +23,20 @@ impl Checkout {
         if changed.unwrap_or_default().is_empty() {
             return Ok(None);
         }
-        let message = format!("Merge {base}, which has newer workflows");
-        let command = ["merge", "--quiet", "--no-ff", "--no-autostash", "-m", &message, &theirs];
-        self.join(&theirs, &command).await.map_err(|how| NotPushed {
+        let refused = |why: String| NotPushed {
             why: format!(
-                "the forge accepts this branch only with the newer workflows of {base}, and {how}; \
+                "the forge accepts this branch only with the newer workflows of {base}, and {why}; \
                  ask the agent to merge origin/{base}"
             ),
             is_transient: false,
-        })?;
+        };
+        // Another person's sandbox may have pushed to any other base, and no one has chosen to build on that.
+        if !self.route.as_ref().is_some_and(|(_, assignment)| assignment.base_is_protected) {
+            return Err(refused("Hangar merges only a protected base by itself".into()));
+        }
+        let message = format!("Merge {base}, which has newer workflows");
+        let command = ["merge", "--quiet", "--no-ff", "--no-autostash", "-m", &message, &theirs];
+        self.join(&theirs, &command).await.map_err(|how| refused(how.to_string()))?;
         Ok(Some(format!("merged {base}, since the forge refused a branch with older workflows")))
     }
 

@@ -6,6 +6,8 @@ use super::output::Retry;
 
 /// How often the console says that the turn is still waiting.
 const REMIND_AFTER: Duration = Duration::from_secs(60);
+/// The CLI's own longest pause. A rate limit can ask for a longer one, which is not worth waiting for past the limit.
+const LONGEST_PAUSE_SECONDS: u64 = 300;
 /// How many times the CLI may try after an answer that waiting does not change, such as a refused key.
 const MAX_HOPELESS_ATTEMPTS: u32 = 3;
 
@@ -46,17 +48,28 @@ impl Outage {
             Some(_) => return Verdict::Wait,
         };
         let (waited, limit) = ((now - self.began).as_secs(), self.limit.as_secs());
-        if waited >= limit && is_new_attempt && self.told.is_some() {
+        let next_attempt = waited + (retry.retry_delay_ms / 1000.0) as u64;
+        let is_last =
+            (waited >= limit && self.told.is_some()) || next_attempt > limit + LONGEST_PAUSE_SECONDS;
+        if is_new_attempt && is_last {
             Verdict::GiveUp(format!(
-                "{trouble}, and still was after {waited} s; ask again later, or raise the SandboxClass's outageTimeout"
+                "{trouble}, and that outlasts the SandboxClass's outageTimeout of {}; ask again later",
+                in_words(limit)
             ))
         } else if self.told.is_none_or(|told| now - told >= REMIND_AFTER) {
             self.told = Some(now);
-            Verdict::Tell(format!("waiting, because {trouble}; {waited} s of {limit} s have passed"))
+            Verdict::Tell(match limit.saturating_sub(waited) {
+                0 => format!("{trouble}; Hangar will try once more"),
+                left => format!("{trouble}; Hangar will keep trying for {}", in_words(left)),
+            })
         } else {
             Verdict::Wait
         }
     }
+}
+
+fn in_words(seconds: u64) -> String {
+    if seconds < 120 { format!("{seconds} seconds") } else { format!("{} minutes", seconds / 60) }
 }
 
 #[cfg(test)]
@@ -66,9 +79,10 @@ mod tests {
     fn verdicts(status: u16, retries: &[(u64, u32)]) -> String {
         let began = Instant::now();
         let mut outage = Outage::new(Duration::from_secs(600), began);
-        let judge = |&(seconds, attempt): &(u64, u32)| match outage
-            .judge(Retry { attempt, status: Some(status) }, began + Duration::from_secs(seconds))
-        {
+        let judge = |&(seconds, attempt): &(u64, u32)| match outage.judge(
+            Retry { attempt, status: Some(status), retry_delay_ms: 1000.0 },
+            began + Duration::from_secs(seconds),
+        ) {
             Verdict::Wait => "wait",
             Verdict::Tell(_) => "tell",
             Verdict::GiveUp(_) => "stop",
@@ -83,5 +97,9 @@ mod tests {
             "tell wait tell wait stop"
         );
         assert_eq!(verdicts(401, &[(0, 1), (1, 2), (2, 3)]), "wait wait stop");
+        let for_an_hour = Retry { attempt: 1, status: Some(429), retry_delay_ms: 3_600_000.0 };
+        let verdict =
+            Outage::new(Duration::from_secs(600), Instant::now()).judge(for_an_hour, Instant::now());
+        assert!(matches!(verdict, Verdict::GiveUp(why) if why.contains("outageTimeout of 10 minutes")));
     }
 }

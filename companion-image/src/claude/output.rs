@@ -20,6 +20,7 @@ pub struct Answer {
 #[serde(default)]
 pub struct Retry {
     pub attempt: u32,
+    pub retry_delay_ms: f64,
     /// `None` if the request got no answer.
     #[serde(rename = "error_status")]
     pub status: Option<u16>,

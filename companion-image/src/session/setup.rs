@@ -1,6 +1,6 @@
 //! Runs the Repository's `setup` script, and streams its output to the server.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use hangar_domain::companion::ConsoleEvent;
 use hangar_domain::outcome::Cause;
@@ -14,8 +14,24 @@ use crate::process::{Log, ProcessEnv, QUOTED_BYTES};
 
 const SHOW_EVERY: Duration = Duration::from_millis(500);
 
-/// Runs the script. Returns the events that show it and its output at the top of the first turn's console.
+/// Runs the script, and once more if it fails during an outage. Returns the events that show it and its output at the
+/// top of the first turn's console.
 pub async fn run(
+    api: &Api,
+    process_env: &ProcessEnv,
+    script: &str,
+    seconds: u64,
+) -> Result<[ConsoleEvent; 2], Cause> {
+    let started = Instant::now();
+    match run_once(api, process_env, script, seconds).await {
+        Err(cause) if cause.reason() == Reason::SetupFailed && api.had_outage_since(started).await => {
+            run_once(api, process_env, script, seconds).await
+        }
+        outcome => outcome,
+    }
+}
+
+async fn run_once(
     api: &Api,
     process_env: &ProcessEnv,
     script: &str,

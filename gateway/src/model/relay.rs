@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::Body;
+use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use backon::{ExponentialBuilder, Retryable};
 use bytes::Bytes;
@@ -61,7 +62,7 @@ impl Exchange {
                     head.send(Ok((upstream.status(), headers))).ok();
                     self.relay(upstream, to_client).await;
                 }
-                Err(error) => drop(head.send(Err(Refusal::unreachable("the model API", error)))),
+                Err(error) => drop(head.send(Err(unreachable(error)))),
             }
         };
         tracker.spawn(exchange.in_current_span());
@@ -122,6 +123,16 @@ impl Exchange {
             next = upstream.chunk().await.transpose();
         }
     }
+}
+
+/// The CLI waits for a 502 to pass, and a certificate that is not trusted never does.
+fn unreachable(error: reqwest::Error) -> Refusal {
+    let mut refusal = Refusal::unreachable("the model API", error);
+    if refusal.message.contains("invalid peer certificate") {
+        refusal.status = StatusCode::FAILED_DEPENDENCY;
+        refusal.message += "; to trust a private authority, set gateway.caConfigMap";
+    }
+    refusal
 }
 
 /// Records a request's tokens and cost in the metrics, the log and the database.

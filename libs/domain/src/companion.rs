@@ -93,6 +93,9 @@ pub struct Assignment {
     /// True if no one named the base, so that it is the Repository's default branch.
     #[serde(default)]
     pub base_is_default: bool,
+    /// True if no sandbox may push to the base branch.
+    #[serde(default)]
+    pub base_is_protected: bool,
     pub setup: Option<String>,
     pub clone_filter: Option<String>,
     #[serde(default)]

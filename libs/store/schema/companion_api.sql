@@ -68,6 +68,7 @@ BEGIN
     'also_read', ARRAY(SELECT jsonb_build_object('name', name, 'url', url) FROM repositories
       WHERE name = ANY (repo.also_read)),
     'branch', s.branch, 'base_branch', s.base_branch, 'base_is_default', s.base_branch = repo.default_branch,
+    'base_is_protected', protection(s.repository_identity, s.base_branch) IS NOT NULL,
     'setup', repo.setup, 'settings', box.settings,
     'secret_paths', CASE WHEN NOT repo.direct AND box.pod_name IS NOT NULL THEN repo.scan->'allow_paths' END,
     'direct', repo.direct AND box.pod_name IS NOT NULL,

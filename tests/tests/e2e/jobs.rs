@@ -253,7 +253,7 @@ async fn a_job_that_is_refused_for_old_workflows_takes_in_its_base_and_is_checke
     let scene = Scene::new().await;
     let seed = "mkdir -p .github/workflows; commit .github/workflows/ci.yml";
     let repository =
-        scene.repository(seed, json!({"setup": "echo built >output", "check": "test -e output"})).await;
+        scene.repository(seed, json!({"setup": "echo built >output", "check": "test -e output; echo checked >>.github/workflows/ci.yml"})).await;
     let name = job(&scene, &repository, &format!("touch work; {}", hangar_tests::scene::AWAIT_GO)).await;
     let exec =
         |command| format!("kubectl exec $(kubectl get pod -o name -l hangar.dev/job={name}) -- {command}");

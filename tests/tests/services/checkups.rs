@@ -60,11 +60,31 @@ async fn each_fault_of_a_key_a_credential_or_a_repository_is_named_with_its_reme
 }
 
 #[tokio::test]
+async fn a_wrong_model_url_and_a_missing_webhook_secret_fail() {
+    let mut world = World::new().await;
+    std::fs::write(world.secrets.path().join("model"), setting("MODEL_KEY")).unwrap();
+    std::fs::write(world.secrets.path().join("present"), "secret").unwrap();
+    world.gateway =
+        world.another_gateway(&[("HANGAR_MODEL_URL", format!("{}/v1", setting("MODEL_URL")))]).await;
+    let folder = ("HANGAR_WEBHOOK_SECRETS_DIR", world.secrets.path().display().to_string());
+    world.server =
+        world.another_server(&[folder, ("HANGAR_WEBHOOK_CREDENTIALS", "present,absent".into())]).await;
+    let (gateway, server) = tokio::join!(checkup(&world, "gateway"), checkup(&world, "server"));
+    assert_contains(gateway, "FAIL  model key: the model API answered 404");
+    assert!(server.contains("ok    webhook present") && server.contains("FAIL  webhook absent"), "{server}");
+}
+
+#[tokio::test]
 async fn gitea_tells_a_token_that_may_answer_issues_from_one_that_may_not() {
     let world = World::on(Forge::Gitea).await;
     let row = RepositoryRow { forge: Api::Gitea, issue_label: Some("hangar".into()), ..world.app.clone() };
     world.operator.put_repository(&row).await.unwrap();
-    assert_contains(checkup(&world, "gateway").await, "it may push, open pull requests, answer issues");
+    // Gitea takes a moment after the first push to stop calling the repository empty.
+    eventually(async || {
+        let lines = checkup(&world, "gateway").await;
+        lines.contains("it may push, open pull requests, answer issues").then_some(()).ok_or(lines)
+    })
+    .await;
     world.set_secret(&std::fs::read_to_string(format!("{}/direct-token", setting("STACK_STATE"))).unwrap());
     let lines = checkup(&world, "gateway").await;
     assert!(

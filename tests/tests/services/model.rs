@@ -61,6 +61,7 @@ async fn requests_do_not_queue_behind_an_upstreams_limit_on_http2_streams() {
     assert_eq!(world.laptop.run(&offered).await, "2");
 
     std::fs::write(world.secrets.path().join("model"), "key").unwrap();
+    let distrusting = world.another_gateway(&[("HANGAR_MODEL_URL", url.clone())]).await;
     let gateway = world
         .another_gateway(&[("HANGAR_MODEL_URL", url), ("HANGAR_CA_FILE", proxy.authority.clone())])
         .await;
@@ -74,5 +75,12 @@ async fn requests_do_not_queue_behind_an_upstreams_limit_on_http2_streams() {
         request.json(&json!({"model": model})).timeout(Duration::from_secs(30)).send().await.unwrap().status()
     };
     assert_eq!(ask("first").await, 200);
+    let request =
+        sandbox.request(reqwest::Method::POST, format!("{}/model/v1/messages", distrusting.url(8080)));
+    assert_eq!(
+        request.json(&json!({})).send().await.unwrap().status(),
+        424,
+        "no wait would mend the certificate"
+    );
     assert_eq!(futures::future::join_all(["together"; 3].map(ask)).await, [200; 3]);
 }

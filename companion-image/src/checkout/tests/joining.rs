@@ -161,8 +161,14 @@ async fn a_branch_that_is_refused_for_old_workflows_takes_in_its_base_and_one_wi
     let mut checkout = fixture.checkout().await.unwrap();
     fixture.sh("laptop", &format!("{}; git add .; {SEED}", edit("new")));
     fixture.forge(&format!("echo '{rule}' >hooks/update; chmod +x hooks/update"));
-    let saved = fixture.turn(&mut checkout, "touch work").await;
-    assert!(saved.off_branch.is_none() && saved.notes[1].starts_with("merged main"), "{saved:?}");
+    let protect = |checkout: &mut Checkout, is| checkout.route.as_mut().unwrap().1.base_is_protected = is;
+    protect(&mut checkout, false);
+    fixture.sh("work", "touch work");
+    let refused = checkout.save(DispatchId::random(), false, &mut Saved::default()).await.unwrap_err();
+    assert!(refused.why.contains("only a protected base"), "{refused:?}");
+    protect(&mut checkout, true);
+    let saved = fixture.turn(&mut checkout, "true").await;
+    assert!(saved.off_branch.is_none() && saved.notes[0].starts_with("merged main"), "{saved:?}");
     assert_eq!(fixture.forge("git show topic:work topic:.github/workflows/ci.yml"), "new");
 
     fixture.sh("work", &edit("mine"));

@@ -62,7 +62,7 @@ impl Fixture {
         let assignment = serde_json::from_value(json!({
             "repository": {"name": "app", "url": "https://git.example.com/acme/app.git"}, "also_read": [],
             "session": hangar_domain::ids::SessionId::random(), "branch": "topic", "base_branch": "main",
-            "base_is_default": true, "secret_paths": [],
+            "base_is_default": true, "base_is_protected": true, "secret_paths": [],
             "settings": {"env": {}, "dispatch_timeout_seconds": 1, "isolation_waived": false},
         }))?;
         let gateway = Url::from_file_path(self.root.path()).unwrap();

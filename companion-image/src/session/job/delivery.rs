@@ -19,13 +19,19 @@ use crate::session::state::{LAST_SAVE_TIMEOUT, SessionState};
 /// The base's workflows can change again while the check runs again.
 const MAX_BASE_MERGES: usize = 2;
 
+pub struct Work<'a> {
+    pub tree: &'a str,
+    /// The git tree of the files as they were before the check, if one ran.
+    pub checked_files: Option<String>,
+}
+
 impl SessionState<'_> {
     /// Like [`Self::deliver_tree`], but brings the base branch in if the forge refuses the work for its old workflows.
     pub(super) async fn deliver(
         &mut self,
         job: &Job,
         turn: &Turn,
-        tree: &str,
+        Work { tree, mut checked_files }: Work<'_>,
         outcome: Result<String, Stopped>,
         commit: &mut Option<String>,
         console: &Console,
@@ -37,7 +43,7 @@ impl SessionState<'_> {
                 ending.as_ref().is_err_and(|(_, cause)| workflows::is_refusal(&cause.message));
             let Some(refused) = commit.as_deref().filter(|_| is_for_workflows) else { break };
             let seconds_left = self.deadline.saturating_duration_since(Instant::now()).as_secs();
-            let merging = self.merge_and_check(job, refused, round, console);
+            let merging = self.merge_and_check(job, refused, &mut checked_files, round, console);
             let merged = self.host.run_until_stopped(seconds_left, console, merging).await;
             self.end_all_processes().await;
             let Some((note, tree)) = merged? else { break };
@@ -52,23 +58,27 @@ impl SessionState<'_> {
         &self,
         job: &Job,
         commit: &str,
+        checked_files: &mut Option<String>,
         round: usize,
         console: &Console,
     ) -> Result<Option<(String, String)>, Cause> {
+        // What the last check wrote could block the merge, or make the next check pass.
+        if let Some(files) = checked_files {
+            self.checkout.restore_tree(files).await.map_err(checkout_lost)?;
+        }
         let merged = self.checkout.merge_newer_workflows_into(commit).await;
         let merged = merged.map_err(|error| Cause::new(Reason::PushFailed, error.why))?;
         let Some((note, tree)) = merged else { return Ok(None) };
         console.note(&note).await;
         let Some(check) = &job.order.check else { return Ok(Some((note, tree))) };
-        let run = async |name: &str, script| {
-            let id = format!("{name}-after-merge-{round}");
-            run_script(job, name, &id, script, console).await.map_err(|error| checkout_lost(error.into()))
-        };
         // The delivery ended whatever `setup` had left running. Not every `setup` can run twice, so the check decides.
         if let Some(setup) = &job.setup {
-            run("Setup", setup).await?;
+            run_script(job, "Setup", &format!("setup-after-merge-{round}"), setup, console).await?;
         }
-        if let Some(output) = run("Check", check).await? {
+        let files = checked_files.insert(self.checkout.write_tree().await.map_err(checkout_lost)?);
+        if let Some(output) =
+            self.run_check(job, &format!("check-after-merge-{round}"), check, files, console).await?
+        {
             let output = tail(output.trim(), QUOTED_BYTES);
             let message = format!("{note}; the check then failed, so nothing was pushed: {output}");
             return Err(Cause::new(Reason::CheckFailed, message));

@@ -2,6 +2,7 @@
 
 mod delivery;
 
+use delivery::Work;
 use hangar_domain::brief::{Brief, title};
 use hangar_domain::companion::{Assignment, ConsoleEvent, Ending, Finish, JobOrder, Turn, Unpushed};
 use hangar_domain::outcome::{Cause, Usage};
@@ -34,6 +35,8 @@ struct Progress {
     /// The git tree to deliver: the branch plus the agent's changes. `None` while the agent is working, or if it
     /// changed nothing.
     tree: Option<String>,
+    /// The git tree of the files as they were before the last check.
+    checked_files: Option<String>,
 }
 
 fn checkout_lost(error: anyhow::Error) -> Cause {
@@ -96,10 +99,12 @@ impl SessionState<'_> {
                 async { self.checkout.tree_with_changes(baseline, &self.checkout.write_tree().await?).await };
             progress.tree = timeout(LAST_SAVE_TIMEOUT, read).await.ok().and_then(Result::ok).flatten();
         }
-        let Progress { reply, usage, tree, .. } = progress;
+        let Progress { reply, usage, tree, checked_files, .. } = progress;
         let (mut commit, mut changes) = (None, None);
         let ending = match &tree {
-            Some(tree) => self.deliver(job, turn, tree, outcome, &mut commit, console).await,
+            Some(tree) => {
+                self.deliver(job, turn, Work { tree, checked_files }, outcome, &mut commit, console).await
+            }
             None => outcome.map(|summary| Cause::new(Reason::NoChanges, summary)),
         };
         if let Some(commit) = &commit {
@@ -208,9 +213,9 @@ impl SessionState<'_> {
                 (_, None) => return Ok("the Repository has no check".into()),
                 (_, Some(script)) => script,
             };
-            let Some(output) = run_script(job, "Check", &format!("check-{attempt}"), script, console)
-                .await
-                .map_err(|error| checkout_lost(error.into()))?
+            progress.checked_files = Some(files.clone());
+            let Some(output) =
+                self.run_check(job, &format!("check-{attempt}"), script, &files, console).await?
             else {
                 return Ok(format!("the check passed on try {attempt} of {tries}"));
             };
@@ -231,6 +236,25 @@ impl SessionState<'_> {
             (brief, follow_up) = (Brief::from("Hangar", &request)?.text, "After the check failed");
         }
     }
+
+    /// Runs the check on `files`, and once more if it fails during an outage. Returns its output if it fails.
+    async fn run_check(
+        &self,
+        job: &Job,
+        id: &str,
+        script: &str,
+        files: &str,
+        console: &Console,
+    ) -> Result<Option<String>, Cause> {
+        let started = std::time::Instant::now();
+        let failure = run_script(job, "Check", id, script, console).await?;
+        if failure.is_none() || !self.host.api.had_outage_since(started).await {
+            return Ok(failure);
+        }
+        console.note("the check failed during an outage, so it runs again").await;
+        self.checkout.restore_tree(files).await.map_err(checkout_lost)?;
+        run_script(job, "Check", &format!("{id}-again"), script, console).await
+    }
 }
 
 /// Runs one of the Repository's scripts, and shows it in the console as a call of the tool `name`. Returns its output
@@ -241,10 +265,11 @@ async fn run_script(
     id: &str,
     script: &str,
     console: &Console,
-) -> std::io::Result<Option<String>> {
-    let (id, log) = (id.to_owned(), Log::create()?);
+) -> Result<Option<String>, Cause> {
+    let unstarted = |error: std::io::Error| checkout_lost(error.into());
+    let (id, log) = (id.to_owned(), Log::create().map_err(unstarted)?);
     console.show(tool_call_event(&id, name, script)).await;
-    let status = execute(&job.process_env, script, &log).await?;
+    let status = execute(&job.process_env, script, &log).await.map_err(unstarted)?;
     let output = if status.success() {
         output_tail(&log)
     } else {

@@ -31,25 +31,29 @@ impl Drop for Outage {
 }
 
 #[tokio::test]
-async fn a_turn_that_needs_the_model_and_a_job_that_needs_to_push_wait_for_the_database() {
+async fn a_turn_that_needs_the_model_and_jobs_that_push_or_check_wait_for_the_database() {
     let (scene, member) = (Scene::alone().await, caller(MEMBER1).await);
     let session = scene.session("app").await;
     let turn = scene.dispatch(&session, &format!("touch work; {AWAIT_GO}; echo survived")).await;
     let repository = scene.app_with(json!({"check": AWAIT_GO})).await;
     let job = scene.apply("Dispatch", json!({"repository": repository, "prompt": "run: touch work"})).await;
-    let pods = [format!("session={session}"), format!("job={job}")];
-    let in_both = async |command: &str| {
+    // This check needs the gateway, as one that installs packages does.
+    let check = json!({"check": format!("{AWAIT_GO}; git ls-remote origin"), "checkTries": 1});
+    let spec = json!({"repository": scene.app_with(check).await, "prompt": "run: touch work"});
+    let checking = scene.apply("Dispatch", spec).await;
+    let pods = [format!("session={session}"), format!("job={job}"), format!("job={checking}")];
+    let in_each = async |command: &str| {
         for label in &pods {
             let exec = format!("kubectl exec $(kubectl get pod -o name -l hangar.dev/{label}) -- {command}");
             eventually(async || scene.shell.attempt(&exec).await).await;
         }
     };
-    in_both("rm /tmp/started").await;
+    in_each("rm /tmp/started").await;
     let room = member.room_of(scene.id("session", &session).await).await;
     let page = browser(MEMBER1, room.trim_start_matches("/api")).await;
 
     let outage = Outage::begin(&scene).await;
-    in_both("touch /tmp/go").await;
+    in_each("touch /tmp/go").await;
     tokio::join!(
         tokio::time::sleep(Duration::from_secs(35)),
         page.sees("#connection", "Running turns wait for it")
@@ -63,7 +67,7 @@ async fn a_turn_that_needs_the_model_and_a_job_that_needs_to_push_wait_for_the_d
     drop(outage);
 
     let (turn, job) = (scene.succeeded(&turn).await, scene.succeeded(&job).await);
-    for status in [&turn, &job] {
+    for status in [&turn, &job, &scene.succeeded(&checking).await] {
         assert_eq!(scene.in_gitea("app", text(&status["branch"]), "ls work").await, "work");
     }
     assert_eq!(turn["reply"], "survived");
