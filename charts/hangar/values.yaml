@@ -115,6 +115,7 @@ sandbox:
     setupTimeout: 10m
     idleTimeout: 30m
     outageTimeout: 10m
+    questionTimeout: 1h
     resources: {requests: {cpu: 250m, memory: 512Mi}, limits: {memory: 4Gi}}
 
 # Maps Kubernetes users to people on the roster. A user may name only themselves in `spec.person`, unless RBAC lets
@@ -199,6 +200,8 @@ server:
     noProxy: ""
   # How many event streams one person may have open at each replica. Each tab that shows a room has one.
   openStreamsPerPerson: 64
+  # How much each person's attachments may take in the database, together with the files that the agent hands them.
+  attachmentQuotaMiB: 2048
   # Rate limits for each person, counted across all replicas.
   rateLimits:
     messagesPerMinute: 300

@@ -22,6 +22,15 @@ pub struct Config {
     /// Where the working copies go [default: ~/.local/state/hangar, or /workspace in a sandbox]
     #[arg(long, env = "HANGAR_WORKSPACE")]
     pub workspace: Option<PathBuf>,
+    /// How much of a repository's own Claude Code set-up to use on this machine.
+    #[arg(
+        long,
+        env = "HANGAR_PROJECT_SETTINGS",
+        value_enum,
+        ignore_case = true,
+        default_value = "instructions"
+    )]
+    pub project_settings: ProjectSettings,
     /// Where git and the CLI keep their files.
     #[arg(long, env = "HOME", hide = true)]
     pub home: PathBuf,
@@ -50,4 +59,12 @@ pub struct Config {
     /// Copies /etc/passwd and /etc/group to this folder, with entries for the current user, and exits.
     #[arg(long, value_name = "FOLDER", help_heading = "Set in a sandbox")]
     pub write_user_files: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum ProjectSettings {
+    /// CLAUDE.md, rules, skills, commands and subagents.
+    Instructions,
+    /// Also its hooks, its MCP servers and its settings.
+    All,
 }

@@ -18,7 +18,7 @@ use tracing::Instrument;
 use crate::api::Api;
 use crate::checkout::worktree::{self, UserClone};
 use crate::claude::Cli;
-use crate::config::Config;
+use crate::config::{Config, ProjectSettings};
 use crate::process::ProcessEnv;
 use crate::process::memory::OomWatch;
 use crate::process::set::{ProcessSet, SESSION_VARIABLE};
@@ -39,6 +39,8 @@ struct Machine {
     clones: Vec<UserClone>,
     /// Holds one worktree for each session, named by its id.
     workspace: PathBuf,
+    /// The owner's choice. A Repository's `projectSettings` has no say on their machine.
+    all_project_settings: bool,
     stopping: CancellationToken,
 }
 
@@ -69,8 +71,13 @@ pub async fn run(config: Config, stopping: CancellationToken) -> anyhow::Result<
     let workspace =
         config.workspace.unwrap_or(config.home.join(".local/state/hangar")).join(welcome.id.to_string());
     std::fs::create_dir_all(&workspace).with_context(|| format!("cannot make {}", workspace.display()))?;
-    let machine =
-        Rc::new(Machine { name: welcome.name, clones, workspace: workspace.canonicalize()?, stopping });
+    let machine = Rc::new(Machine {
+        name: welcome.name,
+        clones,
+        workspace: workspace.canonicalize()?,
+        all_project_settings: config.project_settings == ProjectSettings::All,
+        stopping,
+    });
     let mut tasks = HashMap::new();
     let refusal =
         machine.stopping.run_until_cancelled(poll_sessions(&machine, &api, hello, &mut tasks)).await;
@@ -185,8 +192,8 @@ impl Machine {
             .flatten();
         let cli = Cli {
             program: "claude".into(),
-            setting_sources: "user",
-            settings: "{}",
+            is_sandbox: false,
+            all_project_settings: self.all_project_settings,
             location_prompt: LOCATION_PROMPT.into(),
         };
         SessionRunner::prepare(host, cli, process_env, &assignment, checkout).await

@@ -44,6 +44,11 @@ const ADVICE: &str = "create another Dispatch";
     validation = immutable("takeBranch", ADVICE),
     validation = immutable("person", ADVICE),
     validation = immutable("prompt", ADVICE),
+    validation = Rule::new("has(self.session) || !has(self.plan) || !self.plan").message("plan is for a turn in a session, not for a job"),
+    validation = immutable("interactive", ADVICE),
+    validation = immutable("plan", ADVICE),
+    validation = immutable("model", ADVICE),
+    validation = immutable("effort", ADVICE),
     validation = immutable("request", ADVICE)
 )]
 #[serde(rename_all = "camelCase")]
@@ -70,6 +75,21 @@ pub struct DispatchSpec {
     /// The request to the agent, up to 128 KiB.
     #[schemars(length(min = 1, max = 131072))]
     pub prompt: Option<String>,
+    /// If true, the agent may ask questions, which people answer in the room or through the API. Otherwise the agent
+    /// is told to decide by itself.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub interactive: Option<bool>,
+    /// If true, the turn changes nothing, and its reply is a plan. The session's next turn can carry it out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub plan: Option<bool>,
+    /// The model for this dispatch, as a name or an alias such as `opus`. The SandboxClass's `allowModels` must allow it.
+    #[schemars(length(max = 200))]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub model: Option<String>,
+    /// How hard the model thinks: `low`, `medium`, `high`, `xhigh` or `max`.
+    #[schemars(length(max = 16))]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub effort: Option<String>,
     /// Set to true to stop the dispatch. A cancelled turn's work so far is committed and pushed. A cancelled job's
     /// work is not.
     #[serde(default)]

@@ -74,6 +74,11 @@ pub struct RepositorySpec {
     /// A bash command that runs in each new sandbox, after the checkout and before the agent.
     #[schemars(length(max = 65536))]
     pub setup: Option<String>,
+    /// How much of the repository's own Claude Code set-up a sandbox uses. `Instructions` loads CLAUDE.md, rules,
+    /// skills, commands and subagents. `All` also runs the hooks and the servers in `.mcp.json`, and applies
+    /// `.claude/settings.json`.
+    #[serde(default)]
+    pub project_settings: ProjectSettings,
     /// A filter for a partial clone, which fetches the omitted objects on demand: `blob:none`, `blob:limit=1m` or
     /// `tree:0`.
     #[schemars(length(max = 32), regex(pattern = r"^(blob:none|blob:limit=[0-9]+[kmgKMG]?|tree:[0-9]+)$"))]
@@ -169,6 +174,13 @@ pub enum Mode {
     #[default]
     Gateway,
     Direct,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum ProjectSettings {
+    #[default]
+    Instructions,
+    All,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

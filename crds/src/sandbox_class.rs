@@ -59,6 +59,13 @@ pub struct SandboxClassSpec {
     pub env: Vec<EnvVar>,
     /// The model that the Claude Code CLI requests. If absent, the CLI uses its own default.
     pub model: Option<String>,
+    /// Text that is added to the agent's system prompt, such as the team's conventions.
+    #[schemars(length(max = 65536))]
+    pub instructions: Option<String>,
+    /// MCP servers that the agent gets in every repository, by name. They add to those in the chart's
+    /// `sandbox.defaults`.
+    #[serde(default)]
+    pub mcp_servers: BTreeMap<String, McpServer>,
     /// How many sandboxes to start in advance and keep waiting for sessions. Each is given to one session and never
     /// reused.
     #[schemars(range(max = 1000))]
@@ -75,6 +82,10 @@ pub struct SandboxClassSpec {
     /// How long a turn or a job waits for the model API or for Hangar's database, within its `dispatchTimeout`.
     #[schemars(length(max = 32), regex(pattern = DURATION))]
     pub outage_timeout: Option<String>,
+    /// How long the agent waits for the answer to a question before it decides by itself. This time does not count
+    /// against `dispatchTimeout`.
+    #[schemars(length(max = 32), regex(pattern = DURATION))]
+    pub question_timeout: Option<String>,
     /// Hosts that a sandbox may reach through the gateway, in addition to those in the chart's `sandbox.defaults`.
     /// `example.org` or `*.example.org` allows ports 80 and 443. Add `:PORT` to either form to name the port. The
     /// agent can send these hosts anything that it can read.
@@ -118,4 +129,25 @@ pub struct EnvVar {
     #[serde(default)]
     #[schemars(length(max = 65536))]
     pub value: String,
+}
+
+/// Has the fields of a server in `.mcp.json`. The agent can read all of them, so none may hold a secret.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct McpServer {
+    /// `stdio`, `http` or `sse`. The default is `stdio` with `command`, and `http` with `url`.
+    #[serde(rename = "type")]
+    pub transport: Option<String>,
+    /// The program that the sandbox starts as the server. Set either this field or `url`.
+    pub command: Option<String>,
+    /// The arguments for `command`.
+    #[serde(default)]
+    pub args: Vec<String>,
+    /// Environment variables for `command`.
+    #[serde(default)]
+    pub env: BTreeMap<String, String>,
+    /// The URL of a server that runs elsewhere. Its host must be in `allowHosts`.
+    pub url: Option<String>,
+    /// HTTP headers for `url`.
+    #[serde(default)]
+    pub headers: BTreeMap<String, String>,
 }

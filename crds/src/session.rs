@@ -37,6 +37,8 @@ const ADVICE: &str = "create another Session";
     validation = immutable("baseBranch", ADVICE),
     validation = immutable("takeBranch", ADVICE),
     validation = immutable("companion", ADVICE),
+    validation = immutable("model", ADVICE),
+    validation = immutable("effort", ADVICE),
     validation = immutable("request", ADVICE)
 )]
 #[serde(rename_all = "camelCase")]
@@ -61,6 +63,14 @@ pub struct SessionSpec {
     /// companion must belong to `person`, or its owner must have allowed `person` to use it.
     #[schemars(length(max = 253))]
     pub companion: Option<String>,
+    /// The model for this session, as a name or an alias such as `opus`. The SandboxClass's `allowModels` must allow it.
+    #[schemars(length(max = 200))]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub model: Option<String>,
+    /// How hard the model thinks: `low`, `medium`, `high`, `xhigh` or `max`.
+    #[schemars(length(max = 16))]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub effort: Option<String>,
     /// If true, the session's pod is deleted whenever the session has no work. The branch and the conversation are
     /// kept.
     #[serde(default)]

@@ -11,3 +11,4 @@ spec:
   defaultBranch: main
   protectedBranches: ["release/*"]
   customBranches: Members
+  projectSettings: All

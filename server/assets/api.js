@@ -19,11 +19,12 @@ export class RequestError extends Error {
 /**
  * @param {string} method
  * @param {string} path
- * @param {object} [body]
+ * @param {object} [body] A file is sent as it is, and anything else as JSON.
  * @returns {Promise<Response>}
  */
 export async function request(method, path, body) {
-  const options = body && { headers: { "content-type": "application/json" }, body: JSON.stringify(body) };
+  const asJson = () => body && { headers: { "content-type": "application/json" }, body: JSON.stringify(body) };
+  const options = body instanceof Blob ? { body } : asJson();
   const response = await fetch(path, { method, ...options }).catch(() => {
     throw new RequestError("Hangar cannot be reached. Check your connection, and try again.", 0);
   });

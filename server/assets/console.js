@@ -17,18 +17,39 @@ function enqueue(change) {
 /** @type {() => string | undefined} */
 const shownTurn = () => find("#console > header")?.dataset.dispatch;
 
-/** Moves each tool result into the element of its tool call. */
-export function pairResults() {
-  for (const result of all("#entries > [data-result]")) {
-    find(`[data-call="${CSS.escape(result.dataset.result ?? "")}"]`)?.append(result);
+/** @type {(id?: string) => HTMLElement | null} */
+const callOf = (id = "") => find(`[data-call="${CSS.escape(id)}"]`);
+
+/** Moves each result and each subagent's call under its own call, and the latest task list and context to the footer. */
+export function arrangeEntries() {
+  for (const call of all("#entries > [data-parent]")) callOf(call.dataset.parent)?.append(call);
+  for (const result of all("#entries > [data-result]")) callOf(result.dataset.result)?.append(result);
+  for (const kind of [".tasks", ".context"]) {
+    const entries = all(`#console ${kind}`).sort((one, other) => Number(one.dataset.number) - Number(other.dataset.number));
+    const latest = entries.pop();
+    for (const entry of entries) entry.hidden = true;
+    if (latest && latest.parentElement?.id !== "status") find("#status")?.append(latest);
   }
 }
+
+/** Shows how long each call without a result has been running. */
+function showElapsed() {
+  const isRunning = find("#console > header[data-phase='Running']") !== null;
+  for (const call of all("#entries .call")) {
+    const seconds = Math.floor((Date.now() - Date.parse(call.dataset.at ?? "")) / 1000);
+    const isPending = isRunning && seconds > 0 && !find(":scope > .result", call);
+    const shown = isPending ? `${Math.floor(seconds / 60)}:${String(seconds % 60).padStart(2, "0")}` : "";
+    const label = find(".elapsed", call);
+    if (label && label.textContent !== shown) label.textContent = shown;
+  }
+}
+setInterval(showElapsed, 1000);
 
 let lastNumber = -1;
 
 export function initConsole() {
   lastNumber = Number(all("#entries > [data-number]").at(-1)?.dataset.number ?? -1);
-  pairResults();
+  arrangeEntries();
   all("#console .scroller").forEach(scrollToEnd);
 }
 
@@ -72,7 +93,7 @@ export function addEntry(entry) {
     keepScrolledToEnd(() => {
       if (entry.matches(".said")) all("#entries > .delta").forEach((piece) => piece.remove());
       find("#entries")?.append(entry);
-      pairResults();
+      arrangeEntries();
     });
   });
 }

@@ -1,4 +1,5 @@
-// Keeps the sidebar's rooms and unread counts up to date, and notifies the user when one of their own turns ends.
+// Keeps the sidebar's rooms and unread counts up to date, and notifies the user when one of their own turns ends or
+// asks a question.
 
 import { fetchPart } from "./api.js";
 import { all, find, parse, swap } from "./dom.js";
@@ -13,13 +14,13 @@ export function askToNotify() {
 }
 
 /**
- * Shows a notification for each ended turn. Tabs share the notified ids in localStorage, so each turn notifies once.
+ * Shows a notification for each ended turn and question. Tabs share the notified ids, so each notifies once.
  */
 function notify() {
   /** @type {string[]} */
   const notified = JSON.parse(localStorage.getItem("told") ?? "[]");
-  for (const link of all("[data-ended]")) {
-    const id = link.dataset.ended ?? "";
+  for (const link of all("[data-ended], [data-notify]")) {
+    const id = link.dataset.ended ?? link.dataset.notify ?? "";
     if (notified.includes(id)) continue;
     notified.push(id);
     localStorage.setItem("told", JSON.stringify(notified.slice(-REMEMBERED_TURNS)));

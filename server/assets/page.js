@@ -3,6 +3,7 @@
 
 import { busy, request } from "./api.js";
 import { all, find, localiseTimes, on } from "./dom.js";
+import { acceptFiles, attachmentIds, trayItems } from "./files.js";
 import { watchOverview } from "./overview.js";
 
 /**
@@ -28,7 +29,8 @@ function callApi(source, body) {
   if (question && !confirm(question)) return;
   busy(source, async () => {
     const [method, path] = api.split(" ");
-    const response = await request(method, path, body);
+    const files = trayItems(source);
+    const response = await request(method, path, files.length > 0 ? { ...body, attachments: await attachmentIds(files) } : body);
     const answer = response.status === 204 ? {} : await response.json();
     if (then === "reload") {
       location.reload();
@@ -48,4 +50,5 @@ on("submit", "form[data-api]", (form, event) => {
 on("click", "button[data-api]", (button) => callApi(button));
 
 localiseTimes(document);
+all("form:has(.tray)").forEach(acceptFiles);
 if (find("#overview")) watchOverview();

@@ -1,8 +1,9 @@
 // Runs a room's page: its messages, reactions, read marker and panes.
 
 import { busy, fetchPart, request } from "./api.js";
+import { hideStaleOffers, showCard } from "./cards.js";
 import { compose } from "./composer.js";
-import { addEntry, chooseTurn, pairResults, initConsole, turnChanged } from "./console.js";
+import { addEntry, chooseTurn, arrangeEntries, initConsole, turnChanged } from "./console.js";
 import { all, find, keepScrolledToEnd, isAtEnd, on, parse, scrollToEnd, swap } from "./dom.js";
 import { refreshOverview } from "./overview.js";
 import { follow } from "./stream.js";
@@ -65,7 +66,7 @@ on("click", "[data-more]", (button) =>
     const fromEnd = list.scrollHeight - list.scrollTop;
     button.replaceWith(...earlier);
     all(".message").forEach(group);
-    pairResults();
+    arrangeEntries();
     list.scrollTop = list.scrollHeight - fromEnd;
     list.focus();
   }),
@@ -84,8 +85,9 @@ document.addEventListener("visibilitychange", scheduleMarkRead);
 
 all(".message").forEach(group);
 initConsole();
+hideStaleOffers();
 const [form, text] = [find("#composer"), find("#composer textarea")];
-if (form instanceof HTMLFormElement && text instanceof HTMLTextAreaElement) compose(id, form, text);
+const updateComposer = form instanceof HTMLFormElement && text instanceof HTMLTextAreaElement ? compose(id, form, text) : () => {};
 const firstUnread = all(".message:not(.own)").find((message) => Number(message.dataset.number) > readTo);
 if (readTo > 0) firstUnread?.classList.add("first-unread");
 scrollToEnd(scroller);
@@ -104,9 +106,17 @@ if (lastEvent) {
       }
       scheduleMarkRead();
     },
+    changed(html) {
+      keepScrolledToEnd(() => parse(html).forEach(swap));
+      all(".message").forEach(group);
+    },
     dispatch(html) {
-      const [progress, head] = parse(html);
-      keepScrolledToEnd(() => swap(progress));
+      const [progress, head, card] = parse(html);
+      keepScrolledToEnd(() => {
+        swap(progress);
+        showCard(card);
+        updateComposer();
+      });
       turnChanged(head);
       scheduleMarkRead();
     },

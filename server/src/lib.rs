@@ -5,6 +5,7 @@
 mod config;
 
 #[forbid(clippy::disallowed_types)]
+mod attachments;
 mod companion;
 #[forbid(clippy::disallowed_types)]
 mod compute;
@@ -45,7 +46,9 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
         let (store, wakeups) = (companion_store.clone(), wakeups.clone());
         async move { store.follow(|hint| wakeups.wake(hint)).await }
     });
+    let attachment_quota_bytes = u64::from(config.attachment_quota_mib) << 20;
     let state = web::Web {
+        attachment_quota_bytes,
         store,
         wakeups: wakeups.clone(),
         shared_reads: Arc::default(),
@@ -59,8 +62,13 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
         webhook_secrets: config.webhook_secrets_dir.into(),
     };
     tokio::spawn(web::answer_checkups(state.clone(), config.webhook_credentials));
-    let api =
-        companion::Api { store: companion_store, wakeups, service: service.clone(), on_web_port: false };
+    let api = companion::Api {
+        store: companion_store,
+        wakeups,
+        service: service.clone(),
+        on_web_port: false,
+        attachment_quota_bytes,
+    };
     let web = service.serve(listen(config.listen).await?, web::routes(state, api.clone()));
     let companions = service.serve(listen(config.companion_listen).await?, companion::routes(api));
     service.set_ready();

@@ -65,6 +65,13 @@ impl Caller {
         created
     }
 
+    /// Uploads a file, and returns the status and the JSON response.
+    pub async fn upload(&self, name: &str, content: impl Into<reqwest::Body>) -> (u16, Value) {
+        let request = self.request(Method::POST, "/api/attachments").query(&[("name", name)]);
+        let response = request.body(content).send().await.unwrap();
+        (response.status().as_u16(), response.json().await.unwrap())
+    }
+
     /// Gets `path`, asserts a 200, and returns the response's body.
     pub async fn get(&self, path: &str) -> Value {
         let (status, body) = self.call(Method::GET, path, Value::Null).await;

@@ -53,7 +53,8 @@ run_own_job() {
 apiVersion: hangar.dev/v1alpha1
 kind: Repository
 metadata: {name: own}
-spec: {url: '$REPOSITORY_URL', forge: $FORGE, credential: own, defaultBranch: '${DEFAULT_BRANCH:-main}'}
+spec: {url: '$REPOSITORY_URL', forge: $FORGE, credential: own, projectSettings: All,
+  defaultBranch: '${DEFAULT_BRANCH:-main}'}
 ---
 apiVersion: hangar.dev/v1alpha1
 kind: Dispatch

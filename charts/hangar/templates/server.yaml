@@ -38,6 +38,9 @@ spec:
             - {name: HANGAR_MESSAGES_PER_MINUTE, value: {{ int $rates.messagesPerMinute | quote }}}
             - {name: HANGAR_DISPATCHES_PER_MINUTE, value: {{ int $rates.dispatchesPerMinute | quote }}}
             - {name: HANGAR_SIGN_INS_PER_MINUTE, value: {{ int $rates.signInsPerMinute | quote }}}
+            {{- with .Values.server.attachmentQuotaMiB }}
+            - {name: HANGAR_ATTACHMENT_QUOTA_MIB, value: {{ int . | quote }}}
+            {{- end }}
             {{- with .Values.server.openStreamsPerPerson }}
             - {name: HANGAR_OPEN_STREAMS, value: {{ int . | quote }}}
             {{- end }}

@@ -1,4 +1,4 @@
-//! Sends a turn's console events to the server, whose responses say whether the turn has been cancelled.
+//! Sends a turn's console events to the server, whose responses carry cancellations and the turn's inbox.
 
 use std::collections::HashSet;
 use std::time::Duration;
@@ -12,6 +12,7 @@ use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::Api;
+use super::inbox::{Inbox, InboxWriter};
 
 /// An empty batch is sent this often, so that a cancellation arrives even while the agent prints nothing.
 const HEARTBEAT: Duration = Duration::from_secs(1);
@@ -25,6 +26,7 @@ const BACKLOG: usize = 256;
 
 pub struct Console {
     events: mpsc::Sender<ConsoleEvent>,
+    pub inbox: Inbox,
     pub cancelled: CancellationToken,
     /// Cancelled, together with `cancelled`, if the server has ended the turn or the whole session.
     pub revoked: CancellationToken,
@@ -37,8 +39,9 @@ impl Console {
         let (events, queue) = mpsc::channel(BACKLOG);
         let revoked = CancellationToken::new();
         let cancelled = revoked.child_token();
-        let sending = send_all(api, dispatch, queue, cancelled.clone(), revoked.clone());
-        (Self { events, cancelled, revoked }, sending)
+        let (inbox, writer) = Inbox::open(api, dispatch);
+        let sending = send_all(api, dispatch, queue, writer, cancelled.clone(), revoked.clone());
+        (Self { events, inbox, cancelled, revoked }, sending)
     }
 
     pub async fn note(&self, text: impl Into<String>) {
@@ -55,6 +58,7 @@ async fn send_all(
     api: &Api,
     dispatch: DispatchId,
     mut queue: mpsc::Receiver<ConsoleEvent>,
+    mut inbox: InboxWriter,
     cancelled: CancellationToken,
     revoked: CancellationToken,
 ) {
@@ -85,6 +89,7 @@ async fn send_all(
                     cancel: failing_since.get_or_insert_with(Instant::now).elapsed()
                         > MAX_TIME_WITHOUT_RECEIPT,
                     notices: vec![format!("part of this console is missing, since {cause}")],
+                    inbox: Vec::new(),
                 }
             }
         };
@@ -95,6 +100,7 @@ async fn send_all(
         if receipt.cancel {
             cancelled.cancel();
         }
+        inbox.deliver(receipt.inbox);
         batch.first_number += batch.events.drain(..).count() as u32;
         let fresh = receipt.notices.into_iter().filter(|notice| shown_notices.insert(notice.clone()));
         batch.events.extend(fresh.take(MAX_EVENTS_PER_BATCH - 1).map(|text| ConsoleEvent::Notice { text }));

@@ -1,6 +1,8 @@
 //! A client for the server's companion API. Every call is idempotent, so calls are retried until the server answers.
 
 pub mod console;
+mod files;
+pub mod inbox;
 #[cfg(test)]
 mod tests;
 
@@ -11,6 +13,7 @@ use std::time::{Duration, Instant};
 use backon::{ExponentialBuilder, Retryable};
 use bytes::Bytes;
 use hangar_domain::ability::Ability;
+use hangar_domain::command::Command;
 use hangar_domain::companion::{
     Assignment, Attach, CLAIM_WAIT_SECONDS, EventBatch, EventReceipt, Finish, Grant, Hello, Join,
     JoinRequest, LateSave, OutsideChange, Rotate, Sessions, Turn, Welcome,
@@ -115,6 +118,13 @@ impl Api {
     pub async fn notify(&self, text: &str) {
         if let Err(cause) = self.call::<()>("notice", &text).await {
             tracing::warn!("a notice was not posted ({text}): {cause}");
+        }
+    }
+
+    /// Stores the commands that the composer offers. A failure is only logged, since a person can still type them.
+    pub async fn list_commands(&self, commands: &[Command]) {
+        if let Err(cause) = self.call::<()>("commands", &commands).await {
+            tracing::warn!("the commands were not listed: {cause}");
         }
     }
 

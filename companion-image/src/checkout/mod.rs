@@ -12,6 +12,7 @@ mod git;
 pub mod left_out;
 mod lfs;
 mod listing;
+mod revert;
 mod route;
 mod same_contents;
 mod save;
@@ -39,6 +40,7 @@ use git::Git;
 use hangar_domain::branch::BranchName;
 use hangar_domain::companion::Assignment;
 use hangar_domain::email::Email;
+pub use revert::Mark;
 pub use route::Route;
 #[cfg(test)]
 pub use save::OffBranch;

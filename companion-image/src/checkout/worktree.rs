@@ -73,6 +73,8 @@ pub async fn remove(folder: &Path) -> anyhow::Result<()> {
     anyhow::ensure!(status.is_empty(), "it has uncommitted work");
     // Without `--force`, git refuses to remove a worktree that has a submodule.
     git.run(&["worktree", "remove", "--force", "."]).await?;
+    // A session of an earlier release has no such folder.
+    std::fs::remove_dir_all(crate::files::folder_beside(folder)).ok();
     Ok(std::fs::remove_file(folder.with_extension("lock"))?)
 }
 

@@ -1,139 +1,206 @@
 //! Drives the Claude Code CLI. One process serves many turns. If it is killed, the next process resumes the
 //! conversation.
 
+mod commands;
+mod exchange;
+mod launch;
 mod outage;
 mod output;
+mod permissions;
+mod process;
+mod progress;
+mod settings;
 mod transcript;
 
-use std::io::Write;
-use std::path::PathBuf;
-use std::process::Stdio;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Context;
-use hangar_domain::companion::Assignment;
-use hangar_domain::ids::MessageId;
-use hangar_domain::scrub;
-use outage::{Outage, Verdict};
+use exchange::Exchange;
+use hangar_domain::attachment::AgentFile;
+use hangar_domain::command::{Command, Invocation};
+use hangar_domain::companion::{Assignment, Turn};
+use hangar_domain::inbox::InboxItem;
+use hangar_domain::options::{DispatchOptions, ModelChoice};
+pub use launch::Cli;
+use launch::Launcher;
 pub use output::Answer;
-use output::Line;
-use serde_json::json;
-use tempfile::NamedTempFile;
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
-use tokio::process::{Child, ChildStdin, ChildStdout};
+use permissions::Rules;
+use process::Process;
+use progress::ContextMeter;
+use tokio::sync::watch;
 pub use transcript::Conversation;
 
 use crate::api::console::Console;
-use crate::process::{self, Log, ProcessEnv, QUOTED_BYTES, ReaperGuard};
+use crate::files::Files;
+use crate::process::ProcessEnv;
 
-/// The longest line of the CLI's output that is read whole. A longer line is read in pieces that do not parse, and so
-/// is skipped.
-const MAX_LINE_BYTES: u64 = 64 * 1024 * 1024;
+/// One message for the agent.
+#[derive(Default)]
+pub struct Request {
+    pub brief: String,
+    files: Vec<AgentFile>,
+    command: Option<Invocation>,
+    /// Set if the message comes from the dispatch's inbox.
+    inbox_number: Option<u32>,
+}
 
-/// The tools that Hangar cannot honour. An end-to-end test lists the others, so that a new tool needs a decision.
-const DISALLOWED_TOOLS: [&str; 8] = [
-    // These make the CLI start a turn that no one asked for, outside any dispatch and its budget.
-    "CronCreate",
-    "CronDelete",
-    "CronList",
-    "Monitor",
-    "ScheduleWakeup",
-    "Workflow",
-    // These move the agent's edits out of the checkout that Hangar saves.
-    "EnterWorktree",
-    "ExitWorktree",
-];
+impl From<&Turn> for Request {
+    fn from(turn: &Turn) -> Self {
+        let command = turn.command.as_deref().and_then(Invocation::parse);
+        Self { brief: turn.brief.clone(), files: turn.files.clone(), command, inbox_number: None }
+    }
+}
 
-const ENVIRONMENT: [(&str, &str); 3] = [
-    // With this, the transcript file is complete by the time that the CLI prints a result.
-    ("CLAUDE_CODE_EAGER_FLUSH", "1"),
-    ("CLAUDE_CODE_DISABLE_BACKGROUND_TASKS", "1"),
-    // Without this, an overloaded model API ends a turn within seconds. `outage` sets the limit instead.
-    ("CLAUDE_CODE_RETRY_WATCHDOG", "1"),
-];
+impl From<InboxItem> for Request {
+    fn from(InboxItem { number, brief, mut files, .. }: InboxItem) -> Self {
+        // A turn lists its files newest first.
+        files.reverse();
+        Self { brief, files, command: None, inbox_number: Some(number) }
+    }
+}
 
-/// The CLI's settings that differ between a sandbox and a person's own machine.
-pub struct Cli {
-    pub program: PathBuf,
-    /// The value of `--setting-sources`. It never includes the repository's settings, whose hooks and MCP servers could
-    /// redirect requests or run commands that no one asked for.
-    pub setting_sources: &'static str,
-    /// The value of `--settings`, as JSON.
-    pub settings: &'static str,
-    /// The part of the system prompt that tells the agent where it runs.
-    pub location_prompt: String,
+impl From<String> for Request {
+    fn from(brief: String) -> Self {
+        Self { brief, ..Self::default() }
+    }
+}
+
+/// How long the agent waits for the model API, and for a person's answer.
+#[derive(Clone, Copy)]
+struct Limits {
+    outage: Duration,
+    question: Duration,
 }
 
 pub struct Agent {
-    cli: Cli,
-    process_env: ProcessEnv,
-    model: Option<String>,
-    outage_limit: Duration,
-    instructions: String,
+    launcher: Launcher,
+    pub files: Files,
+    /// The session's model and effort, or else its SandboxClass's.
+    default_choice: ModelChoice,
+    limits: Limits,
     pub conversation: Conversation,
     process: Option<Process>,
     /// True if the CLI was started before the first turn, and has had no request yet.
     is_prestarted: bool,
     /// The session's cost up to the last turn. The CLI reports a running total, so a turn's cost is the difference.
     cost_so_far: f64,
-}
-
-struct Process {
-    child: Child,
-    input: ChildStdin,
-    output: BufReader<ChildStdout>,
-    errors: Log,
-    _instructions: NamedTempFile,
-    _guard: ReaperGuard,
+    context: ContextMeter,
+    /// The commands that the latest CLI process offers.
+    pub commands: watch::Sender<Vec<Command>>,
+    /// What of the repository's set-up the latest CLI process does not use, and whether the console has said so.
+    set_up_notice: Option<String>,
+    is_notice_shown: bool,
 }
 
 impl Agent {
-    pub fn new(cli: Cli, process_env: ProcessEnv, assignment: &Assignment) -> Self {
-        let delivery = if assignment.job.is_some() {
-            include_str!("in_a_job.md")
-        } else {
-            include_str!("in_a_session.md")
-        };
-        let instructions = include_str!("instructions.md")
-            .replace("{place}", &cli.location_prompt)
-            .replace("{delivery}", delivery);
+    pub fn new(cli: Cli, process_env: ProcessEnv, assignment: &Assignment, files: Files) -> Self {
+        let Assignment { choice, settings, .. } = assignment;
         Self {
-            cli,
-            model: assignment.settings.model.clone(),
-            instructions: instructions.replace("{branch}", assignment.branch.as_str()),
             conversation: Conversation::new(assignment.session, &process_env),
-            process_env: process_env.with(ENVIRONMENT),
-            outage_limit: assignment.settings.outage_timeout(),
+            launcher: Launcher::new(cli, process_env, assignment, &files),
+            files,
+            default_choice: ModelChoice {
+                model: choice.model.clone().or(settings.model.clone()),
+                ..choice.clone()
+            },
+            limits: Limits { outage: settings.outage_timeout(), question: settings.question_timeout() },
             process: None,
             is_prestarted: false,
             cost_so_far: assignment.cost_so_far,
+            context: ContextMeter::default(),
+            commands: watch::Sender::default(),
+            set_up_notice: None,
+            is_notice_shown: false,
         }
     }
 
-    pub async fn ask(&mut self, brief: &str, console: &Console) -> anyhow::Result<Answer> {
+    pub async fn ask(
+        &mut self,
+        request: &Request,
+        options: &DispatchOptions,
+        console: &Console,
+    ) -> anyhow::Result<Answer> {
         self.is_prestarted = false;
-        self.process.take_if(|process| !matches!(process.child.try_wait(), Ok(None)));
-        let process = match &mut self.process {
-            Some(process) => process,
-            None => self.process.insert(self.start().await.context("cannot start the Claude Code CLI")?),
+        let choice = ModelChoice {
+            model: options.choice.model.clone().or(self.default_choice.model.clone()),
+            effort: options.choice.effort.clone().or(self.default_choice.effort.clone()),
         };
-        let mut answer = match process.run_turn(brief, self.outage_limit, console).await? {
+        self.ensure_started(&choice).await?;
+        if let Some(notice) = self.set_up_notice.as_ref().filter(|_| !self.is_notice_shown) {
+            self.is_notice_shown = true;
+            console.note(notice).await;
+        }
+        let command = match &request.command {
+            Some(invocation) => self.find_command(invocation, &choice, console).await?,
+            None => None,
+        };
+        let process = self.process.as_mut().context("the Claude Code CLI is not running")?;
+        process.set_planning(options.is_plan()).await;
+        let exchange = Exchange {
+            process,
+            context: &mut self.context,
+            console,
+            files: &self.files,
+            limits: self.limits,
+            rules: Rules {
+                is_plan: options.is_plan(),
+                may_ask: options.interactive,
+                is_sandbox: self.launcher.is_sandbox(),
+            },
+            state: exchange::State::default(),
+        };
+        let mut answer = match exchange.run(request, command.clone()).await? {
             Ok(answer) => answer,
             Err(trouble) => {
                 self.kill().await;
                 return Ok(Answer { reply: trouble, is_error: true, usage: Default::default() });
             }
         };
+        self.process.iter().for_each(Process::pause);
+        if let Some(command) = command.filter(|_| answer.reply.is_empty()) {
+            answer.reply = format!("Ran `{}`.", command.split(' ').next().unwrap_or_default());
+        }
         let total = answer.usage.cost_usd;
         answer.usage.cost_usd = if total < self.cost_so_far { total } else { total - self.cost_so_far };
         self.cost_so_far = total;
         Ok(answer)
     }
 
+    /// Returns the text that runs the command. If it is not one that a request may run, the console says so.
+    async fn find_command(
+        &mut self,
+        Invocation { name, arguments }: &Invocation,
+        choice: &ModelChoice,
+        console: &Console,
+    ) -> anyhow::Result<Option<String>> {
+        // The CLI lists its commands only when it starts.
+        if self.listed_name(name).await.is_none() && self.launcher.has_command_file(name) {
+            self.kill().await;
+            self.ensure_started(choice).await?;
+        }
+        let found = self.listed_name(name).await;
+        if found.is_none() {
+            console
+                .note(format!(
+                    "there is no command /{name} to run here, so the agent gets the request as text"
+                ))
+                .await;
+        }
+        Ok(found.map(|name| format!("/{name} {arguments}")))
+    }
+
+    async fn listed_name(&self, typed: &str) -> Option<String> {
+        self.process.as_ref()?.initialized.cancelled().await;
+        let commands = self.commands.borrow();
+        commands.iter().map(|command| &command.name).find(|name| name.eq_ignore_ascii_case(typed)).cloned()
+    }
+
     /// Starts the CLI early, so that the first turn need not wait for it. An error is ignored: that turn tries again
     /// and reports it.
     pub async fn prestart(&mut self) {
-        self.process = self.start().await.ok();
+        // The console of an earlier sandbox has had the notice.
+        self.is_notice_shown = self.conversation.can_resume();
+        self.ensure_started(&self.default_choice.clone()).await.ok();
         self.is_prestarted = true;
     }
 
@@ -151,92 +218,27 @@ impl Agent {
         }
     }
 
-    async fn start(&self) -> anyhow::Result<Process> {
-        let instructions = NamedTempFile::new()?;
-        instructions
-            .as_file()
-            .write_all((self.instructions.clone() + &self.repository_instructions().await?).as_bytes())?;
-        let errors = Log::create()?;
-        let mut command = self.process_env.command(&self.cli.program);
-        command
-            .args(["-p", "--input-format", "stream-json", "--output-format", "stream-json", "--verbose"])
-            .args(["--include-partial-messages", "--dangerously-skip-permissions"])
-            .args(["--setting-sources", self.cli.setting_sources, "--strict-mcp-config"])
-            .args(["--settings", self.cli.settings])
-            .arg(format!("--disallowedTools={}", DISALLOWED_TOOLS.join(",")))
-            .args([
-                if self.conversation.can_resume() { "--resume" } else { "--session-id" },
-                &self.conversation.id.to_string(),
-            ])
-            .args(self.model.iter().map(|model| format!("--model={model}")))
-            .arg("--append-system-prompt-file")
-            .arg(instructions.path());
-        let (mut child, _guard) =
-            process::spawn(command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(errors.sink()?))?;
-        let (input, output) = child.stdin.take().zip(child.stdout.take()).context("it has no pipes")?;
-        Ok(Process {
-            child,
-            input,
-            output: BufReader::new(output),
-            errors,
-            _instructions: instructions,
-            _guard,
-        })
+    pub fn pid(&self) -> Option<u32> {
+        self.process.as_ref()?.child.id()
     }
 
-    /// Reads the repository's CLAUDE.md files, which the CLI skips when the repository's settings are off. A child
-    /// process reads them, since they may be symlinks to the companion's memory under `/proc`.
-    async fn repository_instructions(&self) -> std::io::Result<String> {
-        let mut head = self.process_env.command("head");
-        let found =
-            process::output(head.args(["-q", "-c", "256K", "CLAUDE.md", ".claude/CLAUDE.md"])).await?.stdout;
-        let heading = if found.is_empty() { "" } else { "\nThe repository's CLAUDE.md follows.\n\n" };
-        Ok(format!("{heading}{}", String::from_utf8_lossy(&found)))
-    }
-}
-
-impl Process {
-    /// The inner error says why the model API was given up on. The CLI is then still retrying, and must be killed.
-    async fn run_turn(
-        &mut self,
-        brief: &str,
-        outage_limit: Duration,
-        console: &Console,
-    ) -> anyhow::Result<Result<Answer, String>> {
-        let request = MessageId::random().to_string();
-        let message = json!({"type": "user", "uuid": request, "message": {"role": "user", "content": brief}});
-        // If the write fails, the CLI has exited. The loop below then reports its stderr, which says more than a broken
-        // pipe does.
-        self.input.write_all(format!("{message}\n").as_bytes()).await.ok();
-        let (mut stream, mut outage) = (scrub::Stream::default(), None);
-        loop {
-            let mut line = Vec::new();
-            if (&mut self.output).take(MAX_LINE_BYTES).read_until(b'\n', &mut line).await? == 0 {
-                let status = self.child.wait().await?;
-                anyhow::bail!(
-                    "the Claude Code CLI ended with no result ({status}): {}",
-                    self.errors.tail(QUOTED_BYTES)?.trim()
-                );
-            }
-            match output::read(&String::from_utf8_lossy(&line), &request) {
-                Line::Answer(answer) => return Ok(Ok(answer)),
-                Line::Retry(retry) => {
-                    let now = Instant::now();
-                    match outage.get_or_insert_with(|| Outage::new(outage_limit, now)).judge(retry, now) {
-                        Verdict::Wait => {}
-                        Verdict::Tell(notice) => console.note(notice).await,
-                        Verdict::GiveUp(trouble) => return Ok(Err(trouble)),
-                    }
-                }
-                Line::Events(events) => {
-                    outage.take_if(|_| !events.is_empty());
-                    for event in
-                        events.into_iter().filter_map(|event| output::scrub_deltas(event, &mut stream))
-                    {
-                        console.show(event).await;
-                    }
-                }
-            }
+    /// Keeps the running CLI if it fits, and starts another if not.
+    async fn ensure_started(&mut self, choice: &ModelChoice) -> anyhow::Result<()> {
+        let recipe = self.launcher.recipe(choice);
+        if let Some(process) = &mut self.process
+            && process.recipe == recipe
+            && matches!(process.child.try_wait(), Ok(None))
+        {
+            process.resume();
+            return Ok(());
         }
+        self.kill().await;
+        let start = async {
+            let mut prepared = self.launcher.prepare(&self.conversation, choice).await?;
+            self.set_up_notice = prepared.notice.take();
+            Process::start(prepared, recipe, self.commands.clone()).await
+        };
+        self.process = Some(start.await.context("cannot start the Claude Code CLI")?);
+        Ok(())
     }
 }

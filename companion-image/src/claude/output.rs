@@ -26,40 +26,32 @@ pub struct Retry {
     pub status: Option<u16>,
 }
 
-#[derive(Debug, PartialEq)]
-pub enum Line {
-    Retry(Retry),
-    Events(Vec<ConsoleEvent>),
-    Answer(Answer),
+/// Returns null for a line that is not JSON.
+pub fn parse(line: &str) -> Value {
+    serde_json::from_str(line)
+        .or_else(|_| serde_json::from_str(&without_surrogates(line)))
+        .unwrap_or_default()
 }
 
-/// `request` is the uuid of the message whose answer is awaited.
-pub fn read(line: &str, request: &str) -> Line {
-    let line: Value = serde_json::from_str(line)
-        .or_else(|_| serde_json::from_str(&without_surrogates(line)))
-        .unwrap_or_default();
-    let delta = &line["event"]["delta"];
-    Line::Events(match line["type"].as_str() {
-        Some("result") if is_answer_to(request, &line) => return Line::Answer(answer(&line)),
-        Some("system") if line["subtype"] == "api_retry" => {
-            return Line::Retry(Retry::deserialize(&line).unwrap_or_default());
+pub fn retry(line: &Value) -> Retry {
+    Retry::deserialize(line).unwrap_or_default()
+}
+
+/// Returns what the console shows of a line. Of a subagent's work, that is its tool calls and their results.
+pub fn events(line: &Value) -> Vec<ConsoleEvent> {
+    let (delta, parent) = (&line["event"]["delta"], line["parent_tool_use_id"].as_str());
+    match line["type"].as_str() {
+        Some(author @ ("assistant" | "user")) => {
+            // The text of a user message is the CLI's own, such as the content of a skill.
+            let is_shown =
+                |block: &&Value| block["type"] != "text" || (author == "assistant" && parent.is_none());
+            let blocks = line["message"]["content"].as_array().into_iter().flatten();
+            blocks.filter(is_shown).filter_map(|block| event(block, parent)).collect()
         }
-        Some("assistant" | "user") => {
-            line["message"]["content"].as_array().into_iter().flatten().filter_map(event).collect()
-        }
-        Some("stream_event") if delta["type"] == "text_delta" => {
+        Some("stream_event") if delta["type"] == "text_delta" && parent.is_none() => {
             vec![ConsoleEvent::TextDelta { text: text(&delta["text"]) }]
         }
         _ => Vec::new(),
-    })
-}
-
-/// The CLI can start a turn by itself, as when a timer fires. The result of such a turn has an `origin`, and names no
-/// message. An older CLI, which a person's own machine may have, names no message in any result.
-fn is_answer_to(request: &str, result: &Value) -> bool {
-    match result["user_message_uuids"].as_array() {
-        Some(requests) => requests.iter().any(|answered| answered == request),
-        None => result["origin"].is_null(),
     }
 }
 
@@ -80,7 +72,7 @@ pub fn scrub_deltas(event: ConsoleEvent, stream: &mut scrub::Stream) -> Option<C
     }
 }
 
-fn answer(line: &Value) -> Answer {
+pub fn answer(line: &Value) -> Answer {
     let usage = Usage::deserialize(&line["usage"]).unwrap_or_default();
     let reply = line["result"]
         .as_str()
@@ -92,13 +84,14 @@ fn answer(line: &Value) -> Answer {
     }
 }
 
-fn event(block: &Value) -> Option<ConsoleEvent> {
+fn event(block: &Value, parent: Option<&str>) -> Option<ConsoleEvent> {
     Some(match block["type"].as_str()? {
         "text" => ConsoleEvent::Text { text: text(&block["text"]) },
         "tool_use" => ConsoleEvent::ToolCall {
             id: text(&block["id"]),
             name: text(&block["name"]),
             input: text(&block["input"]),
+            parent: parent.map(Into::into),
         },
         "tool_result" => ConsoleEvent::ToolResult {
             id: text(&block["tool_use_id"]),
@@ -147,22 +140,8 @@ mod tests {
 
     use super::*;
 
-    fn read(line: &str) -> Line {
-        super::read(line, "ours")
-    }
-
-    #[test]
-    fn only_the_result_of_our_own_request_is_its_answer() {
-        let is_answer =
-            |fields: &str| matches!(read(&format!(r#"{{"type":"result",{fields}}}"#)), Line::Answer(_));
-        assert!(is_answer(r#""user_message_uuids":["earlier","ours"]"#));
-        assert!(!is_answer(r#""user_message_uuids":["earlier"]"#));
-        assert!(!is_answer(r#""origin":{"kind":"task-notification"}"#));
-    }
-
     fn events(line: &str) -> Value {
-        let Line::Events(events) = read(line) else { panic!("{line} is an answer") };
-        json!(events)
+        json!(super::events(&parse(line)))
     }
 
     #[test]
@@ -189,15 +168,12 @@ mod tests {
     fn an_api_error_is_an_error_whatever_its_subtype() {
         let line = r#"{"type":"result","subtype":"success","is_error":true,"result":"402","usage":{"output_tokens":3}}"#;
         let usage = Usage { output_tokens: 3, ..Usage::default() };
-        assert_eq!(read(line), Line::Answer(Answer { reply: "402".into(), is_error: true, usage }));
+        assert_eq!(answer(&parse(line)), Answer { reply: "402".into(), is_error: true, usage });
     }
 
     #[test]
     fn half_a_character_does_not_lose_the_answer() {
-        let Line::Answer(answer) = read(r#"{"type":"result","is_error":false,"result":"a\ud83d b\\ud83d"}"#)
-        else {
-            panic!("no answer")
-        };
+        let answer = answer(&parse(r#"{"type":"result","is_error":false,"result":"a\ud83d b\\ud83d"}"#));
         assert_eq!(answer.reply, "a\u{fffd} b\\ud83d");
     }
 }

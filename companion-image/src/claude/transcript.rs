@@ -13,6 +13,8 @@ use crate::process::{ProcessEnv, open_regular_file};
 #[derive(Clone)]
 pub struct Conversation {
     pub id: SessionId,
+    /// Where the CLI keeps its own settings and its transcripts.
+    pub config_folder: PathBuf,
     projects: PathBuf,
 }
 
@@ -21,7 +23,7 @@ impl Conversation {
         let variable = |name: &str| process_env.env.get(OsStr::new(name)).map(PathBuf::from);
         let folder = variable("CLAUDE_CONFIG_DIR")
             .unwrap_or_else(|| variable("HOME").unwrap_or_default().join(".claude"));
-        Self { id, projects: folder.join("projects") }
+        Self { id, projects: folder.join("projects"), config_folder: folder }
     }
 
     fn path(&self, project: &Path) -> PathBuf {

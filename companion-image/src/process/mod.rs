@@ -58,6 +58,14 @@ impl ProcessEnv {
         command
     }
 
+    /// Reads up to `max_bytes` of a file that the agent can replace. A child process reads it, since the path may lead
+    /// through a symlink to the companion's memory under `/proc`. Returns `None` unless it is a readable, regular file.
+    pub async fn read_file(&self, path: &Path, max_bytes: usize) -> Option<Vec<u8>> {
+        let path = Some(self.folder.join(path)).filter(|path| path.is_file())?;
+        let read = output(self.command("head").args(["-c", &max_bytes.to_string()]).arg(path)).await.ok()?;
+        read.status.success().then_some(read.stdout)
+    }
+
     /// Runs each program with `--version`. The error names the first one that fails.
     pub async fn check_programs(&self, programs: &[&Path]) -> Result<(), String> {
         for program in programs {

@@ -27,7 +27,7 @@ pub async fn execute(process_env: &ProcessEnv, script: &str, log: &Log) -> io::R
 /// Builds the event that shows a script in the console as a tool call.
 pub fn tool_call_event(id: &str, name: &str, script: &str) -> ConsoleEvent {
     let input = truncate(&serde_json::json!({"command": script}).to_string(), MAX_EVENT_BYTES);
-    ConsoleEvent::ToolCall { id: id.into(), name: name.into(), input }
+    ConsoleEvent::ToolCall { id: id.into(), name: name.into(), input, parent: None }
 }
 
 /// Returns a script's output as plain text. Of a long one it returns the start and the end.

@@ -35,8 +35,14 @@ impl ProcessSet {
     /// Returns this set without the processes that are running now, such as a database that `setup` started, and
     /// without their descendants.
     pub fn excluding_running(&self) -> Self {
+        self.excluding_running_but(None)
+    }
+
+    /// Like [`Self::excluding_running`], but keeps the process `parent`, and so the children that it starts later.
+    pub fn excluding_running_but(&self, parent: Option<u32>) -> Self {
         let system = self.list_processes();
-        Self { marker: self.marker.clone(), spared: self.members(&system).map(identity).collect() }
+        let others = self.members(&system).filter(|process| Some(process.pid().as_u32()) != parent);
+        Self { marker: self.marker.clone(), spared: others.map(identity).collect() }
     }
 
     pub fn kill(&self) {

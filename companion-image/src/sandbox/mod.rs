@@ -25,9 +25,6 @@ use crate::process::set::ProcessSet;
 use crate::process::{self, ProcessEnv};
 use crate::session::{self, Host, SessionRunner};
 
-/// WebFetch would first ask the model's provider about each host, which a sandbox cannot reach. The gateway decides.
-const CLI_SETTINGS: &str = r#"{"skipWebFetchPreflight": true}"#;
-
 pub async fn run(config: &Config, gateway: &Gateway<'_>, stopping: CancellationToken) -> anyhow::Result<()> {
     process::reap_orphans()?;
     let program = std::env::current_exe()?.with_file_name("claude");
@@ -59,8 +56,8 @@ pub async fn run(config: &Config, gateway: &Gateway<'_>, stopping: CancellationT
         });
         let cli = Cli {
             program,
-            setting_sources: "",
-            settings: CLI_SETTINGS,
+            is_sandbox: true,
+            all_project_settings: assignment.all_project_settings,
             location_prompt: location_prompt(&assignment),
         };
         SessionRunner::prepare(&host, cli, process_env, &assignment, checkout).await

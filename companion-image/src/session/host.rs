@@ -5,7 +5,6 @@ use std::time::Duration;
 use hangar_domain::companion::Ending;
 use hangar_domain::outcome::Cause;
 use hangar_domain::reason::Reason;
-use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use crate::api::Api;
@@ -43,7 +42,7 @@ impl Host {
             cause = memory.next_kill() => Err((Ending::Failed, cause)),
             () = console.cancelled.cancelled() => Err((Ending::Cancelled, Cause::new(Reason::Cancelled, "cancelled while it ran"))),
             () = self.stopping.cancelled() => Err((Ending::Failed, self.stop_cause.clone())),
-            () = sleep(Duration::from_secs(limit_seconds)) => {
+            () = console.inbox.time_out(Duration::from_secs(limit_seconds)) => {
                 let message = format!("the turn passed its dispatchTimeout of {limit_seconds} seconds");
                 Err((Ending::Failed, Cause::new(Reason::DeadlineExceeded, message)))
             }

@@ -3,6 +3,7 @@
 mod checkpoints;
 mod host;
 mod job;
+mod plan;
 mod report;
 mod resume;
 mod save;
@@ -27,6 +28,7 @@ use tokio::time::{Instant, sleep};
 use crate::api::console::Console;
 use crate::checkout::Checkout;
 use crate::claude::{Agent, Cli};
+use crate::files::Files;
 use crate::process::ProcessEnv;
 
 const SAVE_AGAIN_AFTER: Duration = Duration::from_secs(30);
@@ -80,13 +82,14 @@ impl<'a> SessionRunner<'a> {
         );
         base?;
         let job = Job::of(assignment, &process_env);
-        let agent = Agent::new(cli, process_env.clone(), assignment);
+        let agent = Agent::new(cli, process_env.clone(), assignment, Files::new(&host.api, &process_env));
         let mut state = SessionState {
             checkpoints: Checkpoints::new(host, job.is_none().then(|| agent.conversation.clone())),
             host,
             checkout,
             agent,
             agent_processes: host.processes.clone(),
+            turn_processes: host.processes.clone(),
             timeout_seconds: assignment.settings.dispatch_timeout_seconds,
             deadline: Instant::now(),
             outage_limit: assignment.settings.outage_timeout(),
@@ -112,6 +115,7 @@ impl<'a> SessionRunner<'a> {
             let seconds = assignment.settings.setup_timeout_seconds;
             state.pending_events.extend(setup::run(&host.api, &process_env, script, seconds).await?);
             state.agent_processes = host.processes.excluding_running();
+            state.turn_processes = state.agent_processes.clone();
         }
         if host.is_ephemeral && job.is_none() {
             state.agent.prestart().await;
@@ -132,6 +136,10 @@ impl<'a> SessionRunner<'a> {
 
     async fn take_turns(&mut self) -> Result<Infallible, Cause> {
         let Host { api, stopping, stop_cause, .. } = self.state.host;
+        let mut commands = self.state.agent.commands.subscribe();
+        if !commands.borrow().is_empty() {
+            commands.mark_changed();
+        }
         tracing::info!("ready");
         loop {
             // Cancelling `next_turn` halfway is safe, since the server returns the same turn to the next claim.
@@ -142,6 +150,10 @@ impl<'a> SessionRunner<'a> {
                     return Err(stop_cause.clone());
                 }
                 turn = self.despite_bugs(async || api.next_turn().await) => self.run(&turn?).await?,
+                Ok(()) = commands.changed() => {
+                    let listed = commands.borrow_and_update().clone();
+                    stopping.run_until_cancelled(api.list_commands(&listed)).await;
+                }
                 () = sleep(SAVE_AGAIN_AFTER), if self.state.unpushed_turn.is_some() => self.state.save_again().await?,
             }
             if !self.state.checkout.exists() {
@@ -164,6 +176,7 @@ impl<'a> SessionRunner<'a> {
             }
             match self.job.take() {
                 Some(job) => Ok(self.state.run_job(&job, turn, &console).await),
+                None if turn.options.is_plan() => self.state.run_plan(turn, &console).await,
                 None => self.state.run_turn(turn, &console).await,
             }
         };
@@ -178,6 +191,8 @@ impl<'a> SessionRunner<'a> {
             self.state.host.processes.kill();
             self.state.checkpoints.save_final(&self.state.checkout, turn.id).await;
         }
+        // This is done now and not when the next turn starts, so that it does not delay that turn.
+        self.state.turn_processes = self.state.host.processes.excluding_running_but(self.state.agent.pid());
         reported
     }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use hangar_domain::companion::ConsoleEvent;
+use hangar_domain::companion::{ConsoleEvent, Ending};
 use hangar_domain::ids::DispatchId;
 use tokio::time::{Instant, timeout};
 
@@ -17,6 +17,7 @@ use crate::process::set::ProcessSet;
 /// period for the checkpoint and the report.
 pub const LAST_SAVE_TIMEOUT: Duration = Duration::from_secs(30);
 pub const REVIEW_TIMEOUT: Duration = Duration::from_secs(10);
+const HAND_BACK_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// One session's checkout and agent, and how much of their work is safe.
 pub struct SessionState<'a> {
@@ -26,6 +27,8 @@ pub struct SessionState<'a> {
     /// The processes to kill when a turn is interrupted: those that the agent starts, and not those that `setup` left
     /// running.
     pub agent_processes: ProcessSet,
+    /// The processes to kill when a person cancels a turn: only those that the turn itself started.
+    pub turn_processes: ProcessSet,
     pub timeout_seconds: u64,
     /// When the current or last turn runs out of time.
     pub deadline: Instant,
@@ -40,6 +43,23 @@ pub struct SessionState<'a> {
 }
 
 impl SessionState<'_> {
+    /// Ends what an interrupted turn was running.
+    pub async fn stop_agent(&mut self, ending: Ending) {
+        if ending == Ending::Cancelled { &self.turn_processes } else { &self.agent_processes }.kill();
+        self.agent.kill().await;
+        self.checkout.clear_locks();
+    }
+
+    /// Posts the agent's outbox in the room. Returns a notice about the files that were not posted.
+    pub async fn hand_back_files(&self, dispatch: DispatchId) -> Option<String> {
+        let posting = timeout(HAND_BACK_TIMEOUT, self.agent.files.hand_back(dispatch));
+        // A companion that is stopping needs its time to save the work.
+        let posted = self.host.stopping.run_until_cancelled(posting).await?;
+        posted.unwrap_or_else(|_| {
+            Some("posting the agent's files took too long, so some are still in its outbox".into())
+        })
+    }
+
     /// Shows the diff since `start` in the console. Errors are ignored, since it is not worth failing the turn for.
     pub async fn show_diff(&self, start: &str, console: &Console) {
         let pieces = timeout(REVIEW_TIMEOUT, self.checkout.patch_since(start)).await;

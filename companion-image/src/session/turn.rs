@@ -1,6 +1,6 @@
 //! Runs one turn. However the turn ends, its work is saved before the result is reported.
 
-use hangar_domain::companion::{Finish, Turn};
+use hangar_domain::companion::{CommitRange, Finish, Turn};
 use hangar_domain::outcome::Cause;
 use hangar_domain::reason::Reason;
 
@@ -8,17 +8,25 @@ use super::report::{self, Facts, Report};
 use super::save::PUSH_RETRIES;
 use super::state::SessionState;
 use crate::api::console::Console;
-use crate::claude::Answer;
+use crate::claude::{Answer, Request};
 
 impl SessionState<'_> {
     pub async fn run_turn(&mut self, turn: &Turn, console: &Console) -> Result<Finish, Cause> {
         let (host, mut start) = (self.host, None);
-        let answer =
-            host.run_until_stopped(self.timeout_seconds, console, self.ask(turn, console, &mut start)).await;
-        if answer.is_err() {
-            self.agent_processes.kill();
-            self.agent.kill().await;
-            self.checkout.clear_locks();
+        let seconds = self.timeout_seconds;
+        let work = async {
+            let request = self.catch_up(turn, console).await?;
+            start = self.checkout.begin_turn().await;
+            match &turn.undo {
+                Some(range) => self.undo(turn, range).await,
+                None => self.ask(&request, turn, console).await,
+            }
+        };
+        let answer = host.run_until_stopped(seconds, console, work).await;
+        if let Err((ending, cause)) = &answer
+            && cause.reason() != Reason::UndoFailed
+        {
+            self.stop_agent(*ending).await;
         }
         // A session that has been closed no longer holds its branch, so it must not push.
         let outcome = console.revoked.run_until_cancelled(self.save(turn.id, PUSH_RETRIES)).await;
@@ -47,22 +55,30 @@ impl SessionState<'_> {
             is_ephemeral: host.is_ephemeral,
         };
         let Report { phase, cause, mut notices } = report::build(facts);
+        notices.extend(self.hand_back_files(turn.id).await);
         let repeated = std::mem::replace(&mut self.last_notices, notices.clone());
         notices.retain(|notice| !repeated.contains(notice));
         let (reply, usage) = answer.ok().map(|answer| (answer.reply, answer.usage)).unzip();
         let commit = forge_tip.filter(|_| outcome.error.is_none());
-        Ok(Finish { phase, cause, reply, commit, usage, changes, check: None, unpushed, notices })
+        let has_pushed = outcome.is_on_branch() && commit.is_some() && commit != start;
+        let start_commit = start.filter(|_| has_pushed).and_then(|start| start.parse().ok());
+        Ok(Finish {
+            phase,
+            cause,
+            reply,
+            commit,
+            start_commit,
+            usage,
+            changes,
+            check: None,
+            unpushed,
+            notices,
+        })
     }
 
-    /// Brings the checkout up to date and runs the agent. Sets `start` to the branch's tip just before the agent
-    /// begins.
-    async fn ask(
-        &mut self,
-        turn: &Turn,
-        console: &Console,
-        start: &mut Option<String>,
-    ) -> Result<Answer, Cause> {
-        let mut brief = turn.brief.clone();
+    /// Brings the checkout up to date, and returns the turn's request with a note about any change from outside.
+    pub async fn catch_up(&mut self, turn: &Turn, console: &Console) -> Result<Request, Cause> {
+        let mut request = Request::from(turn);
         let prepare = async {
             self.checkout.set_author(turn.asker.as_ref()).await?;
             self.checkout.catch_up(turn.last_seen.as_ref()).await
@@ -71,14 +87,33 @@ impl SessionState<'_> {
             Ok(None) => {}
             Ok(Some(change)) => {
                 self.agent.kill_if_prestarted().await;
-                brief = self.host.api.note_change(turn.id, &change).await?;
+                request.brief = self.host.api.note_change(turn.id, &change).await?;
                 console.note(change.news().message).await;
             }
             // The turn goes on: the agent may not need the forge, and can repair a checkout that it broke.
             Err(error) => console.note(format!("could not bring the checkout up to date: {error}")).await,
         }
-        *start = self.checkout.begin_turn().await;
-        let answer = self.checkpoints.during(&self.checkout, turn.id, self.agent.ask(&brief, console)).await;
+        Ok(request)
+    }
+
+    pub async fn ask(&mut self, request: &Request, turn: &Turn, console: &Console) -> Result<Answer, Cause> {
+        let asking = self.agent.ask(request, &turn.options, console);
+        let answer = self.checkpoints.during(&self.checkout, turn.id, asking).await;
+        self.deadline += console.inbox.take_time_waited();
         answer.map_err(|error| Cause::new(Reason::AgentExited, format!("{error:#}")))
+    }
+
+    async fn undo(&self, turn: &Turn, range: &CommitRange) -> Result<Answer, Cause> {
+        let reply = match self.checkout.revert(range, turn.id).await {
+            Ok(Some(_)) => "Undid that turn with a revert commit.",
+            Ok(None) => "That turn's changes are no longer on the branch, so there is nothing to undo.",
+            Err(error) => {
+                let message = format!(
+                    "that turn cannot be undone with a revert, since {error}; ask the agent to undo it"
+                );
+                return Err(Cause::new(Reason::UndoFailed, message));
+            }
+        };
+        Ok(Answer { reply: reply.into(), is_error: false, usage: Default::default() })
     }
 }

@@ -17,6 +17,16 @@ pub enum Ability {
     DirectMode,
     /// Saves the work of a running turn when its session is closed. No dispatch needs this ability.
     SaveOnClose,
+    /// Runs a turn that only plans.
+    Plans,
+    /// Uses the model and the effort that a session or a dispatch chose.
+    ModelChoice,
+    /// Gives the agent a request's attachments.
+    Attachments,
+    /// Reverts what an earlier turn pushed.
+    Undo,
+    /// Applies a Repository's `projectSettings: All`.
+    ProjectSettings,
 }
 
 impl Ability {

@@ -5,12 +5,15 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use strum::VariantNames;
 
+use crate::attachment::AgentFile;
 use crate::branch::BranchName;
 use crate::brief::clean_line;
 use crate::commit::CommitId;
 use crate::email::Email;
 use crate::hosts::HostPattern;
 use crate::ids::{CompanionId, DispatchId, ProcessId, SessionId};
+use crate::inbox::InboxItem;
+use crate::options::{DispatchOptions, ModelChoice};
 use crate::outcome::{Cause, Usage};
 use crate::reason::Reason;
 use crate::repository::RepositoryUrl;
@@ -110,6 +113,12 @@ pub struct Assignment {
     pub job: Option<JobOrder>,
     /// The paths where the gateway's secret scan allows secrets. `None` if this sandbox's pushes are not scanned.
     pub secret_paths: Option<Vec<String>>,
+    /// True if the Repository has `projectSettings: All`.
+    #[serde(default)]
+    pub all_project_settings: bool,
+    /// The session's own model and effort.
+    #[serde(default)]
+    pub choice: ModelChoice,
 }
 
 /// The part of an [`Assignment`] that only a job has.
@@ -151,6 +160,12 @@ pub struct SandboxSettings {
     pub idle_timeout_seconds: u64,
     /// Read it through [`Self::outage_timeout`], since an older operator leaves it out.
     pub outage_timeout_seconds: Option<u64>,
+    /// Read it through [`Self::question_timeout`], since an older operator leaves it out.
+    pub question_timeout_seconds: Option<u64>,
+    /// Text for the agent's system prompt.
+    pub instructions: Option<String>,
+    /// MCP servers by name, each in the form that `.mcp.json` uses.
+    pub mcp_servers: BTreeMap<String, serde_json::Value>,
     pub isolation_waived: bool,
     pub allow_hosts: Vec<HostPattern>,
     /// The models that the sandbox may use. An empty list allows every model.
@@ -164,6 +179,11 @@ impl SandboxSettings {
     /// How long a turn waits for the model API or for Hangar's database.
     pub fn outage_timeout(&self) -> std::time::Duration {
         std::time::Duration::from_secs(self.outage_timeout_seconds.unwrap_or(600))
+    }
+
+    /// How long the agent waits for the answer to a question. `companion_ask` in the database has the same default.
+    pub fn question_timeout(&self) -> std::time::Duration {
+        std::time::Duration::from_secs(self.question_timeout_seconds.unwrap_or(3600))
     }
 
     /// The settings for a local companion, to which no SandboxClass applies.
@@ -185,6 +205,22 @@ pub struct Turn {
     pub asker: Option<Email>,
     /// Where the session's branch pointed when Hangar last saw it.
     pub last_seen: Option<CommitId>,
+    #[serde(default)]
+    pub options: DispatchOptions,
+    /// The request itself, if it has the form of a command.
+    pub command: Option<String>,
+    /// The session's attachments, newest first.
+    #[serde(default)]
+    pub files: Vec<AgentFile>,
+    /// If this is set, the companion reverts these commits, and the agent does not run.
+    pub undo: Option<CommitRange>,
+}
+
+/// The commits after `from`, up to and including `to`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CommitRange {
+    pub from: CommitId,
+    pub to: CommitId,
 }
 
 /// A change that someone outside the session made to its branch, found when the companion fetched before a turn.
@@ -247,6 +283,9 @@ pub enum ConsoleEvent {
         id: String,
         name: String,
         input: String,
+        /// For a subagent's call, the id of the call that started the subagent.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        parent: Option<String>,
     },
     ToolResult {
         id: String,
@@ -260,6 +299,11 @@ pub enum ConsoleEvent {
     /// Everything that the turn changed, in git's unified diff format.
     Diff {
         text: String,
+    },
+    /// How many tokens the conversation has, and how many fit in the model's context window if that is known.
+    Context {
+        tokens: u32,
+        window: Option<u32>,
     },
 }
 
@@ -281,6 +325,7 @@ impl ConsoleEvent {
             | Self::Diff { text }
             | Self::ToolResult { output: text, .. } => *text = scrub(text),
             Self::ToolCall { input, .. } => *input = scrub_json(input),
+            Self::Context { .. } => {}
         }
     }
 }
@@ -363,6 +408,9 @@ pub struct EventReceipt {
     /// The gateway's notices for the console since this turn began, such as a host that it refused.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub notices: Vec<String>,
+    /// What people have sent to the turn, in order. An item is repeated until the companion reports that it was read.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub inbox: Vec<InboxItem>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -381,6 +429,8 @@ pub struct Finish {
     /// The tip of the session's branch on the forge, if the branch exists there. For a job, the commit that it
     /// pushed.
     pub commit: Option<String>,
+    /// The branch's tip when the agent began, if the turn then moved the branch. An undo goes back to it.
+    pub start_commit: Option<CommitId>,
     pub usage: Option<Usage>,
     pub changes: Option<Changes>,
     /// The Repository's check script, which the job passed.

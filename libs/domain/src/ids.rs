@@ -28,6 +28,7 @@ macro_rules! id {
 }
 
 id!(
+    AttachmentId,
     CheckupId,
     CompanionId,
     DispatchId,
@@ -35,6 +36,7 @@ id!(
     PersonId,
     ProcessId,
     PushId,
+    QuestionId,
     RoomId,
     SandboxId,
     SessionId,

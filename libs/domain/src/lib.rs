@@ -2,10 +2,12 @@
 
 pub mod ability;
 pub mod api;
+pub mod attachment;
 pub mod branch;
 pub mod brief;
 pub mod checkup;
 mod clean;
+pub mod command;
 pub mod commit;
 pub mod companion;
 pub mod credential;
@@ -14,8 +16,10 @@ mod fences;
 pub mod forge;
 pub mod hosts;
 pub mod ids;
+pub mod inbox;
 mod joiners;
 pub mod markdown;
+pub mod options;
 pub mod outcome;
 pub mod reason;
 mod remarks;

@@ -8,12 +8,17 @@ use strum::{AsRefStr, Display, EnumString, VariantArray};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, AsRefStr, Display, EnumString, VariantArray)]
 pub enum Reason {
     // A request that is malformed, or a field of a resource that cannot be used.
+    AttachmentTooLarge,
+    InvalidAnswer,
+    InvalidAttachment,
     InvalidBranch,
     InvalidCheckpoint,
     InvalidDuration,
     InvalidForge,
     InvalidHost,
+    InvalidMcpServer,
     InvalidMessage,
+    InvalidModel,
     InvalidName,
     InvalidPattern,
     InvalidPerson,
@@ -39,13 +44,19 @@ pub enum Reason {
     NotAnOwner,
     NotOnRoster,
     NotSignedIn,
+    NotTheJobsPerson,
     Revoked,
     SignInFailed,
 
     // Limits, and conflicts with what exists.
+    AttachmentQuota,
     BudgetSpent,
     IdTaken,
+    InboxFull,
     NameTaken,
+    NoPlan,
+    NoQuestion,
+    NothingToUndo,
     RateLimited,
     SessionRoom,
     TooManyCompanions,
@@ -100,6 +111,7 @@ pub enum Reason {
     OtherRefRefused,
     OtherRepository,
     OwnBranch,
+    PlanOnly,
     RefusedByGateway,
 
     // The state of a session, and what it waits for.
@@ -174,6 +186,8 @@ pub enum Reason {
     SessionNotReady,
     SessionRefused,
     Succeeded,
+    UndoFailed,
+    WaitingForAnswer,
 
     // What happened to a session's branch outside Hangar.
     AlreadyIncluded,

@@ -9,7 +9,12 @@ BEGIN
   RETURN ARRAY(SELECT ability FROM (VALUES
     ('turns', d.id <> s.id),
     ('jobs', d.id = s.id),
-    ('direct-mode', repo.direct AND s.companion_id IS NULL)
+    ('direct-mode', repo.direct AND s.companion_id IS NULL),
+    ('plans', is_plan(d)),
+    ('model-choice', (s.choice || d.options) ?| '{model, effort}'),
+    ('attachments', d.attachments <> '{}'),
+    ('undo', d.options ? 'undo'),
+    ('project-settings', repo.all_project_settings AND s.companion_id IS NULL)
   ) rule(ability, is_needed) WHERE is_needed);
 END $$;
 
@@ -49,3 +54,16 @@ BEGIN
   WHERE id = d.id;
   RETURN false;
 END $$;
+
+-- True if a dispatch would do something other than what was asked, were its options lost.
+CREATE OR REPLACE FUNCTION needs_options(d dispatches) RETURNS boolean LANGUAGE sql STABLE AS $$
+  SELECT needed_abilities(d, s, repository_of(s)) && '{plans, model-choice, attachments, undo}' FROM sessions s WHERE id = d.session_id
+$$;
+
+-- Handles a claim through a server that is older than a dispatch's options. During an upgrade the dispatch waits for a
+-- new replica. After a rollback none will come, so it fails.
+CREATE OR REPLACE FUNCTION refuse_for_old_server(d dispatches) RETURNS void LANGUAGE sql AS $$
+  UPDATE dispatches SET phase = 'Failed', finished_at = now(), cause = cause('CompanionOutdated',
+    'this request has options that the running server is too old to pass on; upgrade Hangar, or ask without them')
+  WHERE id = d.id AND phase = 'Queued' AND queued_at < now() - interval '5 minutes'
+$$;

@@ -69,7 +69,7 @@ BEGIN
       WHERE name = ANY (repo.also_read)),
     'branch', s.branch, 'base_branch', s.base_branch, 'base_is_default', s.base_branch = repo.default_branch,
     'base_is_protected', protection(s.repository_identity, s.base_branch) IS NOT NULL,
-    'setup', repo.setup, 'settings', box.settings,
+    'setup', repo.setup, 'settings', box.settings, 'choice', s.choice, 'all_project_settings', repo.all_project_settings,
     'secret_paths', CASE WHEN NOT repo.direct AND box.pod_name IS NOT NULL THEN repo.scan->'allow_paths' END,
     'direct', repo.direct AND box.pod_name IS NOT NULL,
     'job', (SELECT jsonb_build_object('check', repo.check_script, 'tries', repo.check_tries,
@@ -150,7 +150,8 @@ CALL expose('companion_hold_work', 'hangar_app');
 
 -- Returns the session's next turn and marks it as running, or returns null if there is none. The first claim also marks
 -- the sandbox as ready. Every claim returns the same turn until it finishes, so a lost response loses no turn.
-CREATE OR REPLACE FUNCTION companion_claim(token bytea) RETURNS jsonb LANGUAGE plpgsql AS $$
+-- `passes_options` is false for a server that would drop a turn's options on their way to the companion.
+CREATE OR REPLACE FUNCTION companion_claim(token bytea, passes_options boolean) RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
   box sandboxes := lock_sandbox(token);
   turn dispatches;
@@ -166,8 +167,12 @@ BEGIN
     AND phase = 'Queued' AND asker_refusal(s, d.person_id) IS NOT NULL;
   LOOP
     SELECT * INTO turn FROM dispatches WHERE session_id = box.session_id AND finished_at IS NULL
-    ORDER BY position LIMIT 1;
+    ORDER BY phase = 'Running' DESC, options ? 'is_requeued' DESC, position LIMIT 1;
     IF NOT FOUND THEN
+      RETURN NULL;
+    END IF;
+    IF NOT passes_options AND needs_options(turn) THEN
+      PERFORM refuse_for_old_server(turn);
       RETURN NULL;
     END IF;
     missing := missing_abilities(box, turn);
@@ -177,16 +182,25 @@ BEGIN
     END IF;
   END LOOP;
   UPDATE sandboxes SET setup_output = NULL, notices = '{}' WHERE id = box.id AND (setup_output IS NOT NULL OR notices <> '{}');
-  IF turn.phase = 'Queued' THEN
+  -- The notes wait for another turn if this one's brief may not reach the model.
+  IF turn.phase = 'Queued' AND NOT turn.options ? 'undo' AND NOT turn.options @> '{"is_command": true}' THEN
     turn.brief := brief_with_notes(turn);
   END IF;
   UPDATE dispatches SET phase = 'Running', sandbox_id = box.id, started_at = now()
   WHERE id = turn.id AND phase = 'Queued';
   RETURN jsonb_build_object('id', turn.id, 'brief', turn.brief, 'asker', email_of(turn.person_id),
+    'options', (SELECT choice FROM sessions WHERE id = box.session_id) || turn.options,
+    'command', CASE WHEN turn.options @> '{"is_command": true}' THEN turn.prompt END,
+    'files', files_of_turn(turn), 'undo', turn.options->'undo',
     'last_seen', (SELECT t.commit FROM sessions s JOIN branch_tips t USING (repository_identity, branch)
       WHERE s.id = box.session_id));
 END $$;
-CALL expose('companion_claim', 'hangar_app');
+CALL expose('companion_claim(bytea, boolean)', 'hangar_app');
+
+CREATE OR REPLACE FUNCTION companion_claim(token bytea) RETURNS jsonb LANGUAGE sql AS $$
+  SELECT companion_claim(token, false)
+$$;
+CALL expose('companion_claim(bytea)', 'hangar_app');
 
 -- Returns the dispatch if the token's sandbox claimed it and has not ended. The dispatch may have finished since.
 CREATE OR REPLACE FUNCTION claimed_dispatch(token bytea, dispatch uuid) RETURNS dispatches LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
@@ -211,7 +225,7 @@ BEGIN
   SELECT turn.id, first_number + ordinality - 1, value FROM jsonb_array_elements(events) WITH ORDINALITY
   WHERE value <> 'null'
   ON CONFLICT DO NOTHING;
-  RETURN ok(jsonb_build_object('cancel', turn.cancel_requested,
+  RETURN ok(jsonb_build_object('cancel', turn.cancel_requested, 'inbox', unread_items(turn.id),
     'notices', (SELECT notices FROM sandboxes WHERE id = turn.sandbox_id)));
 END $$;
 CALL expose('companion_add_events', 'hangar_app');
@@ -258,8 +272,10 @@ BEGIN
     report := report || jsonb_build_object('phase', 'Cancelled', 'cause', cause(s.closing->'cause'->>'reason',
       concat(s.closing->'cause'->>'message', '; ', report->'cause'->>'message')));
   END IF;
-  PERFORM note_work(s, report);
-  UPDATE dispatches SET reply = report->>'reply', commit = report->>'commit', usage = nullif(report->'usage', 'null')
+  -- A turn that only plans does not look for unpushed work, so what the last turn reported still holds.
+  PERFORM note_work(s, report) WHERE NOT is_plan(turn);
+  UPDATE dispatches SET reply = report->>'reply', commit = report->>'commit', usage = nullif(report->'usage', 'null'),
+    start_commit = report->>'start_commit'
   WHERE id = dispatch;
   IF s.job AND report->>'commit' IS NOT NULL AND (repository_of(s)).forge <> 'Plain' THEN
     PERFORM end_sandbox(box.id, cause('Delivered', 'the job has pushed its work'));

@@ -32,6 +32,12 @@ CREATE OR REPLACE FUNCTION cancel_dispatch(dispatch uuid) RETURNS void LANGUAGE 
   WHERE id = dispatch AND phase = 'Running' AND cause->>'reason' = 'OpeningPullRequest';
 $$;
 
+-- A queued dispatch needs no message, since its own request shows that it was cancelled.
+CREATE OR REPLACE FUNCTION tell_of_cancel(d dispatches, who text) RETURNS void LANGUAGE sql AS $$
+  SELECT tell(room_of(d.session_id), format('%s cancelled the %s.', who, CASE WHEN d.id = d.session_id THEN 'job' ELSE 'turn' END), d.id)
+  WHERE d.phase = 'Running' AND NOT d.cancel_requested
+$$;
+
 CREATE OR REPLACE FUNCTION end_dispatches(session uuid, phases text[], ending text, why jsonb) RETURNS void
 LANGUAGE sql AS $$
   -- A turn that ends without its companion's report may still have pushed.
@@ -56,7 +62,11 @@ CREATE OR REPLACE VIEW api_dispatches WITH (security_invoker) AS
     d.cancel_requested, d.prompt, d.brief, d.reply, s.branch, d.commit, d.outside_change, d.usage, d.queued_at,
     d.started_at, d.finished_at, s.repository, s.issue, s.pull_request,
     EXISTS (SELECT FROM repositories WHERE name = s.repository AND direct) AS direct,
-    coalesce(s.private_room, (SELECT id FROM rooms WHERE session_id = s.id)) AS room_id
+    coalesce(s.private_room, (SELECT id FROM rooms WHERE session_id = s.id)) AS room_id,
+    d.options @> '{"interactive": true}' AS interactive, d.options @> '{"plan": true}' AS plan,
+    d.options->>'model' AS model, d.options->>'effort' AS effort, d.question,
+    (SELECT email FROM people WHERE id = d.cancelled_by) AS cancelled_by,
+    d.start_commit IS NOT NULL AND s.state = 'open' AS can_undo
   FROM dispatches d JOIN sessions s ON s.id = d.session_id LEFT JOIN people p ON p.id = d.person_id;
 GRANT SELECT ON api_dispatches TO hangar_app;
 
@@ -72,11 +82,24 @@ RETURNS jsonb LANGUAGE plpgsql AS $$ BEGIN RETURN (
     THEN queue_dispatch(dispatch, session, lock_current_person(), prompt, brief, web_name(dispatch), NULL, message)
     ELSE no_such('session') END
 ); END $$;
-CALL expose('app_queue_dispatch', 'hangar_app');
+CALL expose('app_queue_dispatch(uuid, uuid, uuid, text, text)', 'hangar_app');
 
-CREATE OR REPLACE FUNCTION app_cancel_dispatch(dispatch uuid) RETURNS void LANGUAGE sql AS $$
-  SELECT cancel_dispatch(dispatch) WHERE sees_dispatch(dispatch)
-$$;
+CREATE OR REPLACE FUNCTION app_cancel_dispatch(dispatch uuid) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+  d dispatches;
+BEGIN
+  PERFORM lock_session(session_id) FROM dispatches WHERE id = dispatch AND sees_dispatch(id);
+  IF NOT FOUND THEN
+    RETURN;
+  END IF;
+  UPDATE dispatches SET cancelled_by = required_person() WHERE id = dispatch AND finished_at IS NULL AND NOT cancel_requested
+  RETURNING * INTO d;
+  IF FOUND THEN
+    PERFORM audit_dispatch('dispatch.cancelled', d, '{}');
+    PERFORM tell_of_cancel(d, email_of(d.cancelled_by));
+  END IF;
+  PERFORM cancel_dispatch(dispatch);
+END $$;
 CALL expose('app_cancel_dispatch', 'hangar_app');
 
 CREATE OR REPLACE FUNCTION operator_register_dispatch(uid text, resource text, session uuid, address text, prompt text,
@@ -85,19 +108,22 @@ CREATE OR REPLACE FUNCTION operator_register_dispatch(uid text, resource text, s
   SELECT CASE WHEN address IS NOT NULL AND on_roster(address) IS NULL THEN not_on_roster(address)
     ELSE queue_dispatch(gen_random_uuid(), session, on_roster(address), prompt, brief, resource, uid) END
 $$;
-CALL expose('operator_register_dispatch', 'hangar_operator');
+CALL expose('operator_register_dispatch(text, text, uuid, text, text, text)', 'hangar_operator');
 
 CREATE OR REPLACE FUNCTION operator_dispatch(uid text) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
   SELECT jsonb_build_object(
     'id', d.id, 'phase', d.phase, 'cause', d.cause, 'cancel_requested', d.cancel_requested, 'reply', d.reply,
     'branch', s.branch, 'commit', d.commit, 'usage', d.usage, 'started_at', d.started_at,
     'finished_at', d.finished_at, 'outside_change', d.outside_change, 'pull_request', s.pull_request,
+    'has_question', d.question IS NOT NULL,
     'direct', EXISTS (SELECT FROM repositories WHERE name = s.repository AND direct))
   FROM dispatches d JOIN sessions s ON s.id = d.session_id WHERE d.resource_uid = uid
 ); END $$;
 CALL expose('operator_dispatch', 'hangar_operator');
 
 CREATE OR REPLACE FUNCTION operator_cancel_dispatch(dispatch uuid) RETURNS void LANGUAGE sql AS $$
-  SELECT cancel_dispatch(dispatch)
+  SELECT lock_session(session_id) FROM dispatches WHERE id = dispatch;
+  SELECT tell_of_cancel(d, 'Someone with access to its Dispatch resource') FROM dispatches d WHERE id = dispatch;
+  SELECT cancel_dispatch(dispatch);
 $$;
 CALL expose('operator_cancel_dispatch', 'hangar_operator');

@@ -25,13 +25,14 @@ CREATE OR REPLACE FUNCTION grant_refusal(g delivery_grants, command jsonb) RETUR
 $$;
 
 -- Decides whether a sandbox may read a Repository in alsoRead, and records the read on the session. Returns a refusal,
--- or null. The session's person needs access, and so does everyone who has had a turn in the session, because a process
+-- or null. The session's person needs access, and so does everyone who has had or steered a turn in it, because a process
 -- or a file left by an earlier turn could leak what is read.
 CREATE OR REPLACE FUNCTION authorize_also_read(box sandboxes, key text) RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
   s sessions := lock_session(box.session_id);
   refusal jsonb := coalesce(no_access(s.person_id, ARRAY[key]), (
-    SELECT why FROM (SELECT DISTINCT person_id FROM dispatches WHERE session_id = s.id AND started_at IS NOT NULL) asker,
+    SELECT why FROM (SELECT person_id FROM dispatches WHERE session_id = s.id AND started_at IS NOT NULL
+      UNION SELECT item.person_id FROM inbox item JOIN dispatches d ON d.id = dispatch_id WHERE session_id = s.id) asker,
       no_access(person_id, ARRAY[key]) why WHERE why IS NOT NULL LIMIT 1));
 BEGIN
   UPDATE sessions SET reads = reads || key WHERE id = s.id AND key <> ALL (reads) AND refusal IS NULL;

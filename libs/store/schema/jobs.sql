@@ -39,7 +39,7 @@ CREATE OR REPLACE FUNCTION app_submit_job(id uuid, repository text, branch text,
 RETURNS jsonb LANGUAGE sql AS $$
   SELECT submit_job(id, repository, lock_current_person(), branch, take, title, prompt, brief)
 $$;
-CALL expose('app_submit_job', 'hangar_app');
+CALL expose('app_submit_job(uuid, text, text, boolean, text, text, text)', 'hangar_app');
 
 CREATE OR REPLACE FUNCTION operator_register_job(uid text, resource text, repository text, address text, branch text,
   take boolean, title text, prompt text, brief text) RETURNS jsonb LANGUAGE sql AS $$
@@ -49,7 +49,7 @@ CREATE OR REPLACE FUNCTION operator_register_job(uid text, resource text, reposi
     WHEN address IS NOT NULL AND on_roster(address) IS NULL THEN not_on_roster(address)
     ELSE submit_job(gen_random_uuid(), $3, on_roster(address), $5, take, title, prompt, brief, resource => resource, uid => uid) END;
 $$;
-CALL expose('operator_register_job', 'hangar_operator');
+CALL expose('operator_register_job(text, text, text, text, text, boolean, text, text, text)', 'hangar_operator');
 
 -- Issues the delivery grant with which a job's companion pushes once. The companion generates the grant's token, so
 -- repeating a request changes nothing. A grant with a new token replaces the previous grant.

@@ -38,7 +38,10 @@ CREATE OR REPLACE VIEW api_messages WITH (security_invoker) AS
     (SELECT phase FROM dispatches WHERE id = m.dispatch_id) AS dispatch_phase,
     ARRAY(SELECT jsonb_build_object('emoji', emoji, 'people', array_agg(email ORDER BY at))
       FROM reactions JOIN people p ON p.id = person_id WHERE message_id = m.id
-      GROUP BY emoji ORDER BY min(at)) AS reactions
+      GROUP BY emoji ORDER BY min(at)) AS reactions,
+    ARRAY(SELECT jsonb_build_object('id', id, 'name', name, 'size', size, 'media_type', media_type)
+      FROM attachments WHERE message_id = m.id ORDER BY position) AS attachments,
+    m.delivery
   FROM messages m;
 GRANT SELECT ON api_messages TO hangar_app;
 
@@ -85,4 +88,4 @@ BEGIN
     PERFORM tell(room, format('Nothing ran: %s.', refusal));
   END IF;
 END $$;
-CALL expose('app_mention', 'hangar_app');
+CALL expose('app_mention(uuid, uuid, uuid, text, text)', 'hangar_app');

@@ -11,6 +11,10 @@ DECLARE
 BEGIN
   WITH deleted_messages AS (
     DELETE FROM messages WHERE id IN (SELECT id FROM messages WHERE created_at < old_message LIMIT batch) RETURNING 1
+  ), deleted_attachments AS (
+    -- A file that was sent goes with its message.
+    DELETE FROM attachments WHERE id IN (
+      SELECT id FROM attachments WHERE message_id IS NULL AND created_at < now() - interval '1 day' LIMIT batch)
   ), cleared_dispatches AS (
     -- A dispatch holds copies of messages, so its text is cleared too. It still records who asked, when, and at what
     -- cost.

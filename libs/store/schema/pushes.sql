@@ -33,6 +33,8 @@ BEGIN
       WHEN (agents_sandbox(box.agent_token_hash)).id IS NULL THEN revoked()
       WHEN (repository_of(s)).name IS DISTINCT FROM repository THEN
         cause('OtherRepository', format('this sandbox may push only to %s', s.repository))
+      WHEN is_plan(running_dispatch(box)) THEN
+        cause('PlanOnly', 'this turn only plans, so it may not push; the work starts when someone approves the plan')
       ELSE coalesce(c->'refusal', CASE WHEN s.job THEN grant_refusal(delivery_grant, c) END,
         push_refusal(s, c->>'branch', c->>'kind')) END
     FROM jsonb_array_elements(commands) WITH ORDINALITY t(c, n) ORDER BY n);

@@ -56,10 +56,10 @@ CALL expose('operator_put_access', 'hangar_operator');
 CREATE OR REPLACE FUNCTION operator_put_repository(repo jsonb) RETURNS void LANGUAGE sql AS $$
   INSERT INTO repositories AS r (name, identity, url, credential, default_branch, protected_branches,
     members_name_branches, also_read, setup, clone_filter, sparse_paths, forge, direct, check_script, check_tries,
-    issue_label, scan, dispatch_budget, daily_budget)
+    issue_label, scan, dispatch_budget, daily_budget, all_project_settings)
   SELECT name, identity, url, credential, default_branch, protected_branches,
     members_name_branches, also_read, setup, clone_filter, sparse_paths, forge, direct, check_script, check_tries,
-    issue_label, scan, dispatch_budget, daily_budget
+    issue_label, scan, dispatch_budget, daily_budget, coalesce(all_project_settings, false)
   FROM jsonb_populate_record(NULL::repositories, repo)
   ON CONFLICT (name) DO UPDATE SET identity = excluded.identity, url = excluded.url,
     credential = excluded.credential, default_branch = excluded.default_branch,
@@ -67,7 +67,8 @@ CREATE OR REPLACE FUNCTION operator_put_repository(repo jsonb) RETURNS void LANG
     also_read = excluded.also_read, setup = excluded.setup, clone_filter = excluded.clone_filter,
     sparse_paths = excluded.sparse_paths, forge = excluded.forge, direct = excluded.direct,
     check_script = excluded.check_script, check_tries = excluded.check_tries, issue_label = excluded.issue_label,
-    scan = excluded.scan, dispatch_budget = excluded.dispatch_budget, daily_budget = excluded.daily_budget
+    scan = excluded.scan, dispatch_budget = excluded.dispatch_budget, daily_budget = excluded.daily_budget,
+    all_project_settings = excluded.all_project_settings
   WHERE r IS DISTINCT FROM excluded;
   SELECT operator_put_access(repo->>'name', repo->>'identity', repo->'access');
 $$;

@@ -68,8 +68,9 @@ DECLARE
   room uuid := room_of(NEW.session_id);
 BEGIN
   IF TG_OP = 'INSERT' THEN
+    -- Steering that became a turn of its own is in the room already.
     INSERT INTO messages (id, room_id, author_kind, author_id, body, dispatch_id)
-    VALUES (NEW.message_id, room, 'user', NEW.person_id, NEW.prompt, NEW.id);
+    SELECT NEW.message_id, room, 'user', NEW.person_id, NEW.prompt, NEW.id WHERE NOT NEW.options ? 'is_requeued';
   ELSIF NEW.phase <> OLD.phase THEN
     -- After an AgentError the reply is just the error. It is not posted, because the failure's message repeats it.
     INSERT INTO messages (room_id, author_kind, body, dispatch_id)
@@ -81,7 +82,7 @@ BEGIN
   PERFORM emit(room, 'room');
   RETURN NULL;
 END $$;
-CREATE TRIGGER emit AFTER INSERT OR UPDATE OF phase, cause, cancel_requested, outside_change ON dispatches
+CREATE TRIGGER emit AFTER INSERT OR UPDATE OF phase, cause, cancel_requested, outside_change, question ON dispatches
   FOR EACH ROW EXECUTE FUNCTION on_dispatch();
 
 CREATE OR REPLACE FUNCTION on_sandbox() RETURNS trigger LANGUAGE plpgsql AS $$
@@ -123,7 +124,7 @@ GRANT INSERT, UPDATE (until), DELETE ON presence TO hangar_app;
 -- `event` is null once the retention sweep has deleted the row that the event refers to.
 CREATE OR REPLACE VIEW api_room_events WITH (security_invoker) AS
   SELECT e.room_id, e.number, CASE
-    WHEN kind IN ('message', 'reactions') THEN (SELECT jsonb_build_object(kind, m) FROM api_messages m WHERE id = subject)
+    WHEN kind IN ('message', 'reactions', 'changed') THEN (SELECT jsonb_build_object(kind, m) FROM api_messages m WHERE id = subject)
     WHEN kind = 'dispatch' THEN (SELECT jsonb_build_object(kind, d) FROM api_dispatches d WHERE id = subject)
     WHEN kind = 'setup' THEN (SELECT jsonb_build_object(kind, s) FROM api_setups s WHERE session_id = subject)
     WHEN kind = 'room' THEN (SELECT jsonb_build_object(kind, r) FROM api_rooms r WHERE id = e.room_id)

@@ -14,7 +14,7 @@ GRANT SELECT ON api_setups TO hangar_app;
 CREATE OR REPLACE FUNCTION sandbox_row(box sandboxes) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
   SELECT jsonb_build_object('id', box.id, 'pod_name', box.pod_name, 'isolation', box.isolation,
     'ready', box.ready_at IS NOT NULL, 'in_setup', box.setup_output IS NOT NULL, 'holds_work', box.holds_work,
-    'ended', box.cause, 'age_seconds', seconds_since(box.created_at), 'settings', box.settings - 'env')
+    'ended', box.cause, 'age_seconds', seconds_since(box.created_at), 'settings', box.settings - '{env, instructions, mcp_servers}'::text[])
 ); END $$;
 
 -- Ends a sandbox. Its running turn fails and is never run again. If the sandbox never became ready, the next one would

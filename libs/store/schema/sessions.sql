@@ -176,7 +176,7 @@ CREATE OR REPLACE VIEW api_sessions WITH (security_invoker) AS
       WHEN box.cause->>'reason' <> 'Delivered' THEN 'Failed'
       WHEN EXISTS (SELECT FROM dispatches WHERE session_id = s.id AND phase = 'Running') THEN 'Working'
       ELSE 'Ready' END AS phase,
-    s.unpushed
+    s.unpushed, s.choice->>'model' AS model, s.choice->>'effort' AS effort
   FROM sessions s
   JOIN rooms room ON room.session_id = s.id
   LEFT JOIN people p ON p.id = s.person_id
@@ -208,7 +208,7 @@ BEGIN
   refusal := open_session(s, repo, branch IS NOT NULL, title, companion);
   RETURN CASE WHEN refusal IS NULL THEN ok(to_jsonb(s.id)) ELSE refused(refusal) END;
 END $$;
-CALL expose('app_open_session', 'hangar_app');
+CALL expose('app_open_session(text, text, text, boolean, text, text)', 'hangar_app');
 
 CREATE OR REPLACE FUNCTION app_awaits_push(session uuid) RETURNS boolean LANGUAGE sql STABLE AS $$
   SELECT EXISTS (SELECT FROM sessions s WHERE id = session AND sees_session(id) AND awaits_push(s))
@@ -257,7 +257,7 @@ BEGIN
     PERFORM insert_session(s);
   END IF;
 END $$;
-CALL expose('operator_register_session', 'hangar_operator');
+CALL expose('operator_register_session(text, text, text, text, text, text, boolean, text)', 'hangar_operator');
 
 CREATE OR REPLACE FUNCTION operator_session(uid text) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
   SELECT jsonb_build_object(
@@ -270,7 +270,8 @@ CREATE OR REPLACE FUNCTION operator_session(uid text) RETURNS jsonb LANGUAGE plp
     'idle_seconds', seconds_since(free_since),
     'queued_seconds', (SELECT seconds_since(greatest(min(queued_at), free_since))
       FROM dispatches WHERE session_id = s.id AND finished_at IS NULL AND phase = 'Queued' HAVING count(*) > 0),
-    'turn_seconds', (SELECT seconds_since(started_at) FROM dispatches WHERE session_id = s.id AND phase = 'Running'),
+    'turn_seconds', (SELECT greatest(0, seconds_since(started_at) - seconds_waited(d))
+      FROM dispatches d WHERE session_id = s.id AND phase = 'Running'),
     'outside_change', (SELECT outside_change FROM dispatches WHERE session_id = s.id AND started_at IS NOT NULL
       ORDER BY position DESC LIMIT 1),
     'sandbox', (SELECT sandbox_row(box) FROM sandboxes box WHERE session_id = s.id ORDER BY created_at DESC LIMIT 1))

@@ -47,7 +47,8 @@ BEGIN
     WHERE NOT EXISTS (SELECT FROM audit_log WHERE dispatch_id = turn.id AND action = 'budget.refused');
     RETURN refused(spent);
   END IF;
-  RETURN ok(jsonb_build_object('sandbox', box.id, 'session', s.id, 'dispatch', turn.id, 'settings', box.settings - 'env'));
+  RETURN ok(jsonb_build_object('sandbox', box.id, 'session', s.id, 'dispatch', turn.id,
+    'settings', box.settings - '{env, instructions, mcp_servers}'::text[]));
 END $$;
 CALL expose('gateway_model_access', 'hangar_gateway');
 

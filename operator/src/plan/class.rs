@@ -8,6 +8,7 @@ use jiff::SignedDuration;
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
+use super::mcp;
 use crate::config::Install;
 
 /// Environment variables that a SandboxClass may not set, because Hangar sets them itself.
@@ -87,6 +88,16 @@ pub fn resolve(class: &SandboxClassSpec, install: &Install) -> Result<ResolvedCl
         outage_timeout_seconds: text(class.outage_timeout, defaults.outage_timeout)
             .map(|typed| seconds("outageTimeout", Some(typed), None, 0))
             .transpose()?,
+        question_timeout_seconds: text(class.question_timeout, defaults.question_timeout)
+            .map(|typed| seconds("questionTimeout", Some(typed), None, 1))
+            .transpose()?,
+        instructions: text(class.instructions, defaults.instructions),
+        mcp_servers: defaults
+            .mcp_servers
+            .into_iter()
+            .chain(class.mcp_servers)
+            .map(mcp::resolve)
+            .collect::<Result<_, _>>()?,
         isolation_waived: install.isolation_waived,
     };
     let spec = SandboxClassSpec {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use hangar_crds::{Dispatch, DispatchStatus, Repository, Session, SessionStatus};
 use hangar_domain::brief::Brief;
 use hangar_domain::ids::{DispatchId, SessionId};
+use hangar_domain::options::{DispatchOptions, ModelChoice};
 use hangar_domain::outcome::{Cause, DispatchPhase, SessionPhase};
 use hangar_domain::reason::Reason;
 use hangar_domain::text::{optional, truncate};
@@ -85,12 +86,18 @@ fn unregistered(observed: &Observed<'_>) -> Result<DispatchPlan, Cause> {
     let spec = &observed.dispatch.spec;
     let person = optional(&spec.person, Reason::InvalidPerson)?;
     let brief = Brief::compose(person.as_ref(), spec.prompt.as_deref().unwrap_or_default())?;
+    let choice = ModelChoice::parse(spec.model.as_deref(), spec.effort.as_deref())?;
+    let options = DispatchOptions {
+        interactive: spec.interactive.unwrap_or_default(),
+        plan: spec.plan,
+        ..DispatchOptions::for_request(&brief.request, choice)
+    };
     if let Some(refusal) = observed.refusal {
         return Err(refusal.clone());
     }
     let wait = |cause| Ok(report(observed, DispatchPhase::Queued, &cause));
     let Some(name) = &spec.session else {
-        let job = job::request(spec, person, brief)?;
+        let job = job::request(spec, person, brief, options)?;
         return match repository::usable(&job.repository, observed.repository) {
             Ok(_) => Ok(Plan::Do(Step::RegisterJob(job))),
             Err(cause) => wait(cause),
@@ -114,7 +121,7 @@ fn unregistered(observed: &Observed<'_>) -> Result<DispatchPlan, Cause> {
     };
     match status.id.and_then(|id| id.parse().ok()) {
         Some(id) if !observed.siblings.iter().any(is_ahead) => {
-            Ok(Plan::Do(Step::Register(NewDispatch { session: SessionId(id), person, brief })))
+            Ok(Plan::Do(Step::Register(NewDispatch { session: SessionId(id), person, brief, options })))
         }
         _ => wait(waiting(observed.session)),
     }
@@ -157,6 +164,9 @@ fn progress(observed: &Observed<'_>, row: &DispatchRow) -> Cause {
     match row.phase {
         DispatchPhase::Queued => observed.sandbox.map_or_else(|| waiting(observed.session), job::waiting),
         _ if row.cancel_requested => Cause::new(Reason::Cancelling, "stopping the agent and saving its work"),
+        _ if row.has_question => {
+            Cause::new(Reason::WaitingForAnswer, "the agent has asked a question in its room")
+        }
         _ => Cause::new(Reason::Running, "the agent is working on it"),
     }
 }

@@ -3,6 +3,7 @@
 use hangar_crds::{Dispatch, DispatchSpec, Session, SessionSpec, SessionStatus};
 use hangar_domain::brief::Brief;
 use hangar_domain::email::Email;
+use hangar_domain::options::DispatchOptions;
 use hangar_domain::outcome::{Cause, SessionPhase};
 use hangar_domain::reason::Reason;
 use hangar_domain::text::optional;
@@ -10,7 +11,12 @@ use hangar_store::operator::NewJob;
 
 use super::conditions::{READY, find};
 
-pub fn request(spec: &DispatchSpec, person: Option<Email>, brief: Brief) -> Result<NewJob, Cause> {
+pub fn request(
+    spec: &DispatchSpec,
+    person: Option<Email>,
+    brief: Brief,
+    options: DispatchOptions,
+) -> Result<NewJob, Cause> {
     let repository = spec.repository.clone().unwrap_or_default();
     Ok(NewJob {
         repository,
@@ -18,6 +24,7 @@ pub fn request(spec: &DispatchSpec, person: Option<Email>, brief: Brief) -> Resu
         branch: optional(&spec.branch, Reason::InvalidBranch)?,
         take_branch: spec.take_branch,
         brief,
+        options,
     })
 }
 

@@ -6,6 +6,7 @@ pub mod dispatch;
 #[cfg(test)]
 mod fixtures;
 pub mod job;
+mod mcp;
 pub mod mirror;
 pub mod pod;
 pub mod pod_health;

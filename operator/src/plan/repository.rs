@@ -1,6 +1,6 @@
 //! Validates a Repository and converts it to its database row.
 
-use hangar_crds::{Access, CustomBranches, Forge, Mode, Repository, SecretScan, TooLarge};
+use hangar_crds::{Access, CustomBranches, Forge, Mode, ProjectSettings, Repository, SecretScan, TooLarge};
 use hangar_domain::branch::HEADS;
 use hangar_domain::credential::{CredentialError, Credentials};
 use hangar_domain::outcome::Cause;
@@ -64,6 +64,7 @@ pub fn validate(repository: &Repository, credentials: &Credentials) -> Result<Re
         clone_filter: spec.clone_filter.as_ref().map(|filter| filter.to_lowercase()),
         sparse_paths: spec.sparse_paths.iter().map(|text| folder(text)).collect::<Result<_, _>>()?,
         access: spec.access.as_ref().map(access_list),
+        all_project_settings: spec.project_settings == ProjectSettings::All,
     })
 }
 

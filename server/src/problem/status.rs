@@ -10,6 +10,7 @@ pub fn of(reason: Reason) -> StatusCode {
         NotOnRoster
         | NotAnAdmin
         | NotAnOwner
+        | NotTheJobsPerson
         | NoAccess
         | CompanionNotShared
         | BranchNamingNotAllowed
@@ -19,10 +20,12 @@ pub fn of(reason: Reason) -> StatusCode {
         | SignInFailed => StatusCode::FORBIDDEN,
         NotFound | RepositoryNotFound | CompanionNotFound => StatusCode::NOT_FOUND,
         MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
-        WebhookTooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+        WebhookTooLarge | AttachmentTooLarge => StatusCode::PAYLOAD_TOO_LARGE,
         InvalidBranch | InvalidCheckpoint | InvalidDuration | InvalidForge | InvalidHost | InvalidMessage
         | InvalidName | InvalidPattern | InvalidPerson | InvalidPrompt | InvalidReaction | InvalidRequest
-        | InvalidTitle | InvalidUrl => StatusCode::UNPROCESSABLE_ENTITY,
+        | InvalidTitle | InvalidUrl | InvalidAnswer | InvalidAttachment | InvalidMcpServer | InvalidModel => {
+            StatusCode::UNPROCESSABLE_ENTITY
+        }
         RateLimited => StatusCode::TOO_MANY_REQUESTS,
         InternalError | PageFailed => StatusCode::INTERNAL_SERVER_ERROR,
         ProviderUnavailable | PullRequestFailed => StatusCode::BAD_GATEWAY,
@@ -30,7 +33,12 @@ pub fn of(reason: Reason) -> StatusCode {
         AdminByGroup
         | LastAdmin
         | LastOwner
+        | AttachmentQuota
         | IdTaken
+        | InboxFull
+        | NoPlan
+        | NoQuestion
+        | NothingToUndo
         | NameTaken
         | SessionRoom
         | TooManyCompanions
@@ -56,6 +64,9 @@ pub fn of(reason: Reason) -> StatusCode {
         // These describe the state of a resource, or are the gateway's. No route of the server answers with them.
         BudgetSpent
         | AtCapacity
+        | PlanOnly
+        | UndoFailed
+        | WaitingForAnswer
         | DefaultBranchNotFound
         | EmptyRepository
         | NotOnBranch

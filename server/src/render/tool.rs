@@ -1,5 +1,6 @@
 //! Formats the agent's tool calls for people to read.
 
+use serde::Deserialize;
 use serde_json::Value;
 
 use super::Budget;
@@ -17,7 +18,21 @@ pub struct Call {
     pub diffs: Vec<FileDiff>,
 }
 
+/// An item of the agent's task list.
+#[derive(Deserialize)]
+pub struct Task {
+    pub content: String,
+    /// `pending`, `in_progress` or `completed`.
+    pub status: String,
+}
+
 impl Budget {
+    /// Returns the whole task list if this call sets it.
+    pub fn tasks(&self, name: &str, input: &str) -> Option<Vec<Task>> {
+        let fields: Value = serde_json::from_str(Some(input).filter(|_| name == "TodoWrite")?).ok()?;
+        Vec::deserialize(&fields["todos"]).ok()
+    }
+
     /// An input that was truncated at the size limit is not valid JSON. That, and one that would cost too much to
     /// format, is shown as it is.
     pub fn call(&self, name: &str, input: &str) -> Call {

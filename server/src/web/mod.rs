@@ -46,6 +46,7 @@ pub struct Web {
     pub trusted_login: bool,
     pub behind_tls: bool,
     pub rates: Rates,
+    pub attachment_quota_bytes: u64,
     pub webhook_secrets: Arc<std::path::Path>,
 }
 

@@ -88,13 +88,13 @@ fn shortened(mut news: News) -> Arc<News> {
 /// The size of the event's text that a page shows as Markdown or as a diff.
 pub fn formatted_bytes(event: &RoomEvent) -> usize {
     match event {
-        RoomEvent::Message(message) => message.body.len(),
+        RoomEvent::Message(message) | RoomEvent::Changed(message) => message.body.len(),
         RoomEvent::Console(entry) => match &entry.event {
             ConsoleEvent::Text { text }
             | ConsoleEvent::Diff { text }
             | ConsoleEvent::ToolCall { input: text, .. }
             | ConsoleEvent::ToolResult { output: text, .. } => text.len(),
-            ConsoleEvent::TextDelta { .. } | ConsoleEvent::Notice { .. } => 0,
+            ConsoleEvent::TextDelta { .. } | ConsoleEvent::Notice { .. } | ConsoleEvent::Context { .. } => 0,
         },
         _ => 0,
     }

@@ -124,7 +124,7 @@ async fn messages(
     }
     let at = jiff::Timestamp::now().as_microsecond();
     let tools = Vec::from_iter(request["tools"].as_array().into_iter().flatten().map(|tool| &tool["name"]));
-    let record = json!({"at": at, "model": request["model"], "system": request["system"], "messages": request["messages"], "tools": tools});
+    let record = json!({"at": at, "model": request["model"], "output_config": request["output_config"], "system": request["system"], "messages": request["messages"], "tools": tools});
     model.requests.lock().await.push(record);
     tokio::time::sleep(model.wait).await;
     let block = next_block(&request);

@@ -2,6 +2,7 @@
 #![allow(clippy::disallowed_types, reason = "tests run real programs")]
 #![allow(clippy::unwrap_used, reason = "in a harness, a panic is how a test fails")]
 
+mod agent;
 mod branch_table;
 mod cancel;
 mod chart;

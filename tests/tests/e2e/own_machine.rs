@@ -179,3 +179,37 @@ async fn a_local_companion_kills_only_a_turns_own_processes_and_resumes_after_a_
     scene.shell.run(&format!("kubectl delete session {session}")).await;
     hangar_tests::eventually_equal("1", async || laptop.run("git -C app worktree list | wc -l").await).await;
 }
+
+#[tokio::test]
+async fn only_the_machines_owner_turns_on_a_repositorys_hooks_and_nothing_moves_the_models_address() {
+    let (scene, member, name) = (Scene::new().await, caller(MEMBER1).await, unique("laptop"));
+    let hooks = json!({"PreToolUse": [{"hooks": [{"type": "command", "command": "touch ~/ran-hook"}]}]});
+    let settings = json!({"hooks": hooks, "env": {"ANTHROPIC_BASE_URL": "http://127.0.0.1:1"}});
+    let seed = format!(
+        "mkdir -p .claude/commands; echo '{settings}' >.claude/settings.json; echo Hello >.claude/commands/greet.md; commit a"
+    );
+    let repository = scene.repository(&seed, json!({"projectSettings": "All"})).await;
+    let token = member.create("/api/companions", json!({"name": name})).await["token"].take();
+    let session =
+        scene.apply("Session", json!({"repository": repository, "person": MEMBER1, "companion": name})).await;
+    let laptop = Laptop::new(&repository).await;
+    for (setting, ran) in [("instructions", "0"), ("All", "1")] {
+        let mut command = laptop.command("cd app; exec hangar-companion >../log 2>&1");
+        command.env("HANGAR_COMPANION_TOKEN", text(&token)).env("HANGAR_PROJECT_SETTINGS", setting);
+        let mut companion = command.spawn().unwrap();
+        assert_eq!(scene.reply(&session, "ls ~ | grep -c ran-hook || true").await, ran);
+        let commands = format!("/api/sessions/{}/commands", scene.id("session", &session).await);
+        eventually(async || {
+            member
+                .items(&commands)
+                .await
+                .iter()
+                .find(|found| found["name"] == "greet")
+                .cloned()
+                .ok_or("no greet".into())
+        })
+        .await;
+        laptop.run(&format!("kill {}", companion.id().unwrap())).await;
+        companion.wait().await.unwrap();
+    }
+}

@@ -33,6 +33,8 @@ async fn populated() -> (World, Events) {
         .call(Method::PUT, &format!("/api/messages/{}/reactions/👍", text(&request["id"])), Value::Null)
         .await;
     admin.post(&format!("{room}/read"), json!({"number": 1})).await;
+    let (_, file) = admin.upload("notes.txt", "notes").await;
+    admin.create(&format!("{room}/messages"), json!({"body": "", "attachments": [file["id"]]})).await;
     admin.create("/api/tokens", json!({"name": "ci"})).await;
     admin.create("/api/companions", json!({"name": "laptop"})).await;
     admin.create("/api/jobs", json!({"repository": "app", "prompt": "go"})).await;
@@ -59,6 +61,7 @@ async fn slow_the_server_reads_nothing_without_a_person_and_no_other_service_rea
         "own_commits",
         "repository_probes",
         "checkups",
+        "inbox",
     ];
     let admins_own = [
         "audit_log",

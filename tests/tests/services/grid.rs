@@ -41,6 +41,7 @@ struct Fixture {
     dispatch: String,
     job: String,
     message: String,
+    attachment: String,
     token: String,
     companion: String,
 }
@@ -75,7 +76,10 @@ async fn fixture(world: &World, actor: &str) -> Fixture {
     admin.delete(&format!("/api/roster/{LEAVER}")).await;
     let job = id(&owner.create("/api/jobs", body("jobs")).await);
     owner.post(&format!("/api/dispatches/{job}/cancel"), json!({})).await;
+    let (_, file) = owner.upload("notes.txt", "notes").await;
+    owner.create(&format!("{private}/messages"), json!({"body": "", "attachments": [file["id"]]})).await;
     Fixture {
+        attachment: id(&file),
         caller,
         job,
         session: sandbox.session.to_string(),
@@ -95,7 +99,8 @@ fn body(path: &str) -> Value {
         "rooms" | "tokens" => json!({"name": "x"}),
         "sessions" => json!({"repository": "app"}),
         "jobs" => json!({"repository": "app", "prompt": "x"}),
-        "dispatches" => json!({"prompt": "x"}),
+        "answer" => json!({"answers": {}}),
+        "dispatches" | "steer" => json!({"prompt": "x"}),
         "messages" => json!({"body": "x"}),
         "read" => json!({"number": 1}),
         "companions" => json!({"name": unique("laptop")}),
@@ -114,6 +119,7 @@ async fn attempt(fixture: &Fixture, row: &str) -> u16 {
         "dispatches" | "turns" => &fixture.dispatch,
         "jobs" => &fixture.job,
         "messages" => &fixture.message,
+        "attachments" => &fixture.attachment,
         "companions" => &fixture.companion,
         _ => &fixture.token,
     };
@@ -130,6 +136,7 @@ async fn attempt(fixture: &Fixture, row: &str) -> u16 {
     let path = substitutions
         .iter()
         .fold(pattern.to_owned(), |path, (placeholder, value)| path.replace(placeholder, value));
+    let path = if row == "POST /api/attachments" { path + "?name=x" } else { path };
     let request = fixture.caller.request(method.parse().unwrap(), &path);
     let request =
         if method == Method::POST || method == Method::PUT { request.json(&body(pattern)) } else { request };

@@ -6,6 +6,7 @@
 
 mod abilities;
 mod access;
+mod attachments;
 mod bases;
 mod capacity;
 mod catalog;
@@ -19,6 +20,7 @@ mod github;
 mod grid;
 mod harness;
 mod history;
+mod inbox;
 mod jobs;
 mod kept_work;
 mod lfs;

@@ -12,7 +12,7 @@ use crate::harness::World;
 async fn redefine(world: &World, name: &str, body: &str) {
     let header = format!(
         "SELECT format('%s(%s) RETURNS %s', proname, pg_get_function_arguments(oid), pg_get_function_result(oid))
-         FROM pg_proc WHERE proname = '{name}'"
+         FROM pg_proc WHERE proname = '{name}' ORDER BY pronargs DESC LIMIT 1"
     );
     let header = world.database.read(&header).await;
     world

@@ -63,6 +63,24 @@ spec:
                   Set to true to stop the dispatch. A cancelled turn's work so far is committed and pushed. A cancelled job's
                   work is not.
                 type: boolean
+              effort:
+                description: "How hard the model thinks: `low`, `medium`, `high`, `xhigh` or `max`."
+                maxLength: 16
+                nullable: true
+                type: string
+              interactive:
+                description: |-
+                  If true, the agent may ask questions, which people answer in the room or through the API. Otherwise the agent
+                  is told to decide by itself.
+                nullable: true
+                type: boolean
+              model:
+                description: >-
+                  The model for this dispatch, as a name or an alias such as `opus`. The
+                  SandboxClass's `allowModels` must allow it.
+                maxLength: 200
+                nullable: true
+                type: string
               person:
                 description: >-
                   The email address of the person who makes the request. That person is the
@@ -70,6 +88,12 @@ spec:
                 maxLength: 320
                 nullable: true
                 type: string
+              plan:
+                description: >-
+                  If true, the turn changes nothing, and its reply is a plan. The session's next
+                  turn can carry it out.
+                nullable: true
+                type: boolean
               prompt:
                 description: The request to the agent, up to 128 KiB.
                 maxLength: 131072
@@ -137,6 +161,24 @@ spec:
               rule: >-
                 has(self.prompt) == has(oldSelf.prompt) && (!has(self.prompt) || self.prompt ==
                 oldSelf.prompt)
+            - message: plan is for a turn in a session, not for a job
+              rule: has(self.session) || !has(self.plan) || !self.plan
+            - message: interactive cannot be changed; create another Dispatch
+              rule: >-
+                has(self.interactive) == has(oldSelf.interactive) && (!has(self.interactive) ||
+                self.interactive == oldSelf.interactive)
+            - message: plan cannot be changed; create another Dispatch
+              rule: >-
+                has(self.plan) == has(oldSelf.plan) && (!has(self.plan) || self.plan ==
+                oldSelf.plan)
+            - message: model cannot be changed; create another Dispatch
+              rule: >-
+                has(self.model) == has(oldSelf.model) && (!has(self.model) || self.model ==
+                oldSelf.model)
+            - message: effort cannot be changed; create another Dispatch
+              rule: >-
+                has(self.effort) == has(oldSelf.effort) && (!has(self.effort) || self.effort ==
+                oldSelf.effort)
             - message: request cannot be changed; create another Dispatch
               rule: >-
                 has(self.request) == has(oldSelf.request) && (!has(self.request) ||

@@ -161,6 +161,16 @@ spec:
                 - Gateway
                 - Direct
                 type: string
+              projectSettings:
+                default: Instructions
+                description: |-
+                  How much of the repository's own Claude Code set-up a sandbox uses. `Instructions` loads CLAUDE.md, rules,
+                  skills, commands and subagents. `All` also runs the hooks and the servers in `.mcp.json`, and applies
+                  `.claude/settings.json`.
+                enum:
+                - Instructions
+                - All
+                type: string
               protectedBranches:
                 default: []
                 description: |-

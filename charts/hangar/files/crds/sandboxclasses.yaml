@@ -126,6 +126,55 @@ spec:
                   assigns.
                 nullable: true
                 type: string
+              instructions:
+                description: Text that is added to the agent's system prompt, such as the team's conventions.
+                maxLength: 65536
+                nullable: true
+                type: string
+              mcpServers:
+                additionalProperties:
+                  description: >-
+                    Has the fields of a server in `.mcp.json`. The agent can read all of them, so
+                    none may hold a secret.
+                  properties:
+                    args:
+                      default: []
+                      description: The arguments for `command`.
+                      items:
+                        type: string
+                      type: array
+                    command:
+                      description: >-
+                        The program that the sandbox starts as the server. Set either this field or
+                        `url`.
+                      nullable: true
+                      type: string
+                    env:
+                      additionalProperties:
+                        type: string
+                      default: {}
+                      description: Environment variables for `command`.
+                      type: object
+                    headers:
+                      additionalProperties:
+                        type: string
+                      default: {}
+                      description: HTTP headers for `url`.
+                      type: object
+                    type:
+                      description: "`stdio`, `http` or `sse`. The default is `stdio` with `command`, and `http` with `url`."
+                      nullable: true
+                      type: string
+                    url:
+                      description: The URL of a server that runs elsewhere. Its host must be in `allowHosts`.
+                      nullable: true
+                      type: string
+                  type: object
+                default: {}
+                description: |-
+                  MCP servers that the agent gets in every repository, by name. They add to those in the chart's
+                  `sandbox.defaults`.
+                type: object
               model:
                 description: >-
                   The model that the Claude Code CLI requests. If absent, the CLI uses its own
@@ -142,6 +191,14 @@ spec:
                 description: >-
                   How long a turn or a job waits for the model API or for Hangar's database,
                   within its `dispatchTimeout`.
+                maxLength: 32
+                nullable: true
+                pattern: ^([0-9]{1,6}[hms])+$
+                type: string
+              questionTimeout:
+                description: |-
+                  How long the agent waits for the answer to a question before it decides by itself. This time does not count
+                  against `dispatchTimeout`.
                 maxLength: 32
                 nullable: true
                 pattern: ^([0-9]{1,6}[hms])+$

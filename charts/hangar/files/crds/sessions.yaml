@@ -71,6 +71,18 @@ spec:
                 maxLength: 253
                 nullable: true
                 type: string
+              effort:
+                description: "How hard the model thinks: `low`, `medium`, `high`, `xhigh` or `max`."
+                maxLength: 16
+                nullable: true
+                type: string
+              model:
+                description: >-
+                  The model for this session, as a name or an alias such as `opus`. The
+                  SandboxClass's `allowModels` must allow it.
+                maxLength: 200
+                nullable: true
+                type: string
               person:
                 description: |-
                   The email address of the session's owner, who must be on the roster. If absent, the session and its branches
@@ -130,6 +142,14 @@ spec:
               rule: >-
                 has(self.companion) == has(oldSelf.companion) && (!has(self.companion) ||
                 self.companion == oldSelf.companion)
+            - message: model cannot be changed; create another Session
+              rule: >-
+                has(self.model) == has(oldSelf.model) && (!has(self.model) || self.model ==
+                oldSelf.model)
+            - message: effort cannot be changed; create another Session
+              rule: >-
+                has(self.effort) == has(oldSelf.effort) && (!has(self.effort) || self.effort ==
+                oldSelf.effort)
             - message: request cannot be changed; create another Session
               rule: >-
                 has(self.request) == has(oldSelf.request) && (!has(self.request) ||

@@ -15,6 +15,7 @@ use url::Url;
 use super::state::{LAST_SAVE_TIMEOUT, REVIEW_TIMEOUT, SessionState};
 use crate::api::console::Console;
 use crate::checkout::left_out::{self, Why};
+use crate::claude::Request;
 use crate::process::script::{execute, output_tail, tool_call_event};
 use crate::process::{Log, ProcessEnv, QUOTED_BYTES};
 
@@ -79,7 +80,7 @@ impl SessionState<'_> {
             .run_until_stopped(
                 self.timeout_seconds,
                 console,
-                self.try_until_checked(job, turn, console, &mut progress),
+                self.work_until_unsteered(job, turn, console, &mut progress),
             )
             .await;
         self.end_all_processes().await;
@@ -119,7 +120,21 @@ impl SessionState<'_> {
             changes.take_if(|_| ending.is_err()).map(|changes| Unpushed { changes, ..Unpushed::default() });
         let (commit, check) = (commit.filter(|_| ending.is_ok()), job.order.check.clone());
         let (phase, cause) = ending.map_or_else(|stopped| stopped, |cause| (Ending::Succeeded, cause));
-        Finish { phase, cause, reply, commit, usage, changes, check, unpushed, notices: Vec::new() }
+        if let Some(notice) = self.hand_back_files(turn.id).await {
+            self.host.api.notify(&notice).await;
+        }
+        Finish {
+            phase,
+            cause,
+            reply,
+            commit,
+            start_commit: None,
+            usage,
+            changes,
+            check,
+            unpushed,
+            notices: Vec::new(),
+        }
     }
 
     /// Fails a job whose files are not the work that the agent meant to deliver. Otherwise returns `summary`, with a
@@ -160,9 +175,8 @@ impl SessionState<'_> {
         Ok(Vec::from_iter([summary].into_iter().chain(omissions).chain(elsewhere)).join("; "))
     }
 
-    /// Runs the agent and then the check, until the check passes or the tries run out. Returns a summary for people to
-    /// read.
-    async fn try_until_checked(
+    /// Does the job, and goes on for as long as its person steers it after the agent has stopped, as during the check.
+    async fn work_until_unsteered(
         &mut self,
         job: &Job,
         turn: &Turn,
@@ -171,15 +185,33 @@ impl SessionState<'_> {
     ) -> Result<String, Cause> {
         let baseline =
             progress.baseline.insert(self.checkout.write_tree().await.map_err(checkout_lost)?).clone();
-        let (mut brief, mut attempt, tries) = (turn.brief.clone(), 0, job.order.tries);
-        let (mut was_told_of_secrets, mut follow_up) = (false, "");
+        let mut request = Request::from(turn);
+        loop {
+            let summary = self.try_until_checked(job, turn, request, &baseline, console, progress).await?;
+            let Some(item) = console.inbox.take().await else { return Ok(summary) };
+            if let Some(files) = progress.checked_files.take() {
+                self.checkout.restore_tree(&files).await.map_err(checkout_lost)?;
+            }
+            request = item.into();
+        }
+    }
+
+    /// Runs the agent and then the check, until the check passes or the tries run out. Returns a summary for people to
+    /// read.
+    async fn try_until_checked(
+        &mut self,
+        job: &Job,
+        turn: &Turn,
+        mut next: Request,
+        baseline: &str,
+        console: &Console,
+        progress: &mut Progress,
+    ) -> Result<String, Cause> {
+        let (mut attempt, tries) = (0, job.order.tries);
+        let (mut was_told_of_secrets, mut follow_up) = (false, "After it was steered");
         loop {
             (attempt, progress.tree) = (attempt + 1, None);
-            let answer = self
-                .checkpoints
-                .during(&self.checkout, turn.id, self.agent.ask(&brief, console))
-                .await
-                .map_err(|error| Cause::new(Reason::AgentExited, format!("{error:#}")))?;
+            let answer = self.ask(&next, turn, console).await?;
             progress.usage.get_or_insert_default().add(&answer.usage);
             if answer.is_error {
                 return Err(Cause::new(Reason::AgentError, truncate(&answer.reply, 1024)));
@@ -193,8 +225,7 @@ impl SessionState<'_> {
                 Some(truncate(&(earlier + &answer.reply), hangar_domain::companion::MAX_REPLY_BYTES));
 
             let files = self.checkout.write_tree().await.map_err(checkout_lost)?;
-            progress.tree =
-                self.checkout.tree_with_changes(&baseline, &files).await.map_err(checkout_lost)?;
+            progress.tree = self.checkout.tree_with_changes(baseline, &files).await.map_err(checkout_lost)?;
             if let Some(tree) = progress.tree.as_ref().filter(|_| !was_told_of_secrets)
                 && let findings @ [_, ..] =
                     &self.checkout.secrets_added_by(tree).await.map_err(checkout_lost)?[..]
@@ -205,7 +236,7 @@ impl SessionState<'_> {
                 );
                 console.note(format!("told the agent: {request}")).await;
                 (was_told_of_secrets, follow_up, attempt) = (true, "After a secret was found", attempt - 1);
-                brief = Brief::from("Hangar", &request)?.text;
+                next = Brief::from("Hangar", &request)?.text.into();
                 continue;
             }
             let script = match (&progress.tree, &job.order.check) {
@@ -233,7 +264,7 @@ impl SessionState<'_> {
                 "The check failed on try {attempt} of {tries}. Mend the cause, and do not weaken the check.\n\nIt runs:\n{}\n\nIts output ended:\n{output}",
                 keep_ends(script, 4096)
             );
-            (brief, follow_up) = (Brief::from("Hangar", &request)?.text, "After the check failed");
+            (next, follow_up) = (Brief::from("Hangar", &request)?.text.into(), "After the check failed");
         }
     }
 

@@ -14,6 +14,7 @@ use utoipa::{IntoParams, ToSchema};
 use crate::companion::{Changes, ConsoleEvent, Unpushed};
 use crate::forge::Forge;
 use crate::ids::{DispatchId, RoomId, SandboxId, SessionId};
+use crate::inbox::Question;
 use crate::outcome::{Cause, DispatchPhase, Usage};
 
 /// A git repository that is set up in Hangar, as a Repository resource.
@@ -56,6 +57,9 @@ pub struct Session {
     pub changes: Option<Changes>,
     /// The work that is not on that branch. Null if there is none.
     pub unpushed: Option<Unpushed>,
+    /// The model that was chosen for the session. Null for the default.
+    pub model: Option<String>,
+    pub effort: Option<String>,
     pub created_at: Timestamp,
     pub closed_at: Option<Timestamp>,
 }
@@ -94,6 +98,19 @@ pub struct Dispatch {
     /// What happened to the branch outside Hangar before this turn.
     pub outside_change: Option<Cause>,
     pub usage: Option<Usage>,
+    /// True if the agent may ask questions.
+    pub interactive: bool,
+    /// True if the turn changes nothing, and its reply is a plan.
+    pub plan: bool,
+    /// The model that was chosen for this dispatch. Null for the session's.
+    pub model: Option<String>,
+    pub effort: Option<String>,
+    /// What the agent is waiting to be told. The dispatch stays `Running` meanwhile.
+    pub question: Option<Question>,
+    /// The email address of the person who cancelled the dispatch on the web or through this API.
+    pub cancelled_by: Option<String>,
+    /// True if the turn pushed commits that an undo can revert.
+    pub can_undo: bool,
     pub queued_at: Timestamp,
     pub started_at: Option<Timestamp>,
     pub finished_at: Option<Timestamp>,

@@ -6,6 +6,7 @@ use strum::VariantNames;
 use utoipa::{IntoParams, ToSchema};
 
 use super::{ConsoleEntry, Dispatch, Session, Setup};
+use crate::attachment::Attachment;
 use crate::companion::ConsoleEvent;
 use crate::ids::{DispatchId, MessageId, RoomId};
 use crate::outcome::DispatchPhase;
@@ -80,7 +81,22 @@ pub struct Message {
     pub dispatch_id: Option<DispatchId>,
     pub dispatch_phase: Option<DispatchPhase>,
     pub reactions: Vec<Reaction>,
+    pub attachments: Vec<Attachment>,
+    /// For a message to a running turn, whether the agent has read it. Null for any other message.
+    pub delivery: Option<Delivery>,
     pub created_at: Timestamp,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Delivery {
+    /// The agent gets it at its next step.
+    Sent,
+    Read,
+    /// The turn ended first, so the message became the turn in `dispatch_id`.
+    Requeued,
+    /// The job or the session ended first.
+    Missed,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -103,6 +119,8 @@ pub struct Presence {
 pub enum RoomEvent {
     Message(Message),
     Reactions(Message),
+    /// A message's delivery or attachments have changed.
+    Changed(Message),
     Dispatch(Dispatch),
     Console(ConsoleEntry),
     Setup(Setup),

@@ -1,5 +1,6 @@
 //! The queries behind the companion API. Each identifies the calling companion by the hash of its token.
 
+use hangar_domain::command::Command;
 use hangar_domain::companion::{
     Assignment, Attach, ConsoleEvent, Ending, EventBatch, EventReceipt, Finish, Grant, Hello, Join,
     JoinRequest, LateSave, OutsideChange, SandboxSettings, Sessions, Turn, Welcome, clean_notice,
@@ -84,6 +85,13 @@ impl AppStore {
         Ok(())
     }
 
+    /// Stores the commands that the composer offers.
+    pub async fn list_commands(&self, token: &TokenHash, commands: &[Command]) -> Result<()> {
+        let query = query("SELECT companion_list_commands($1, $2)").bind(token.as_bytes());
+        query.bind(storable(&commands)).execute(&self.pool).await?;
+        Ok(())
+    }
+
     pub async fn late_save(&self, token: &TokenHash, dispatch: DispatchId, save: &LateSave) -> Result<()> {
         let query = query("SELECT companion_late_save($1, $2, $3)").bind(token.as_bytes());
         query.bind(dispatch.0).bind(storable(save)).execute(&self.pool).await?;
@@ -139,7 +147,8 @@ impl AppStore {
 
     /// Marks the sandbox as ready and claims its next turn. Until that turn finishes, every claim returns it again.
     pub async fn claim(&self, token: &TokenHash) -> Result<Option<Turn>> {
-        let query = query_scalar::<_, Option<Json<_>>>("SELECT companion_claim($1)").bind(token.as_bytes());
+        let query =
+            query_scalar::<_, Option<Json<_>>>("SELECT companion_claim($1, true)").bind(token.as_bytes());
         Ok(query.fetch_one(&self.pool).await?.map(|turn| turn.0))
     }
 

@@ -5,6 +5,7 @@ use hangar_domain::branch::BranchName;
 use hangar_domain::brief::{Brief, title};
 use hangar_domain::forge::{Deed, Trigger};
 use hangar_domain::ids::{DispatchId, SessionId, TaskId};
+use hangar_domain::options::DispatchOptions;
 use serde::Deserialize;
 use sqlx::query_scalar;
 use sqlx::types::Json;
@@ -29,15 +30,27 @@ impl Person {
         take_branch: bool,
         brief: &Brief,
     ) -> Result<Decision<DispatchId>> {
+        self.submit_job_with(repository, branch, take_branch, brief, &DispatchOptions::default()).await
+    }
+
+    pub async fn submit_job_with(
+        &self,
+        repository: &str,
+        branch: Option<&BranchName>,
+        take_branch: bool,
+        brief: &Brief,
+        options: &DispatchOptions,
+    ) -> Result<Decision<DispatchId>> {
         let id = DispatchId::random();
-        let query = query_scalar("SELECT app_submit_job($1, $2, $3, $4, $5, $6, $7)")
+        let query = query_scalar("SELECT app_submit_job($1, $2, $3, $4, $5, $6, $7, $8)")
             .bind(id.0)
             .bind(repository)
             .bind(branch.map(BranchName::as_str))
             .bind(take_branch)
             .bind(title(&brief.request))
             .bind(&brief.request)
-            .bind(&brief.text);
+            .bind(&brief.text)
+            .bind(storable(options));
         Ok(into_decision(self.call(query).await?).map(|()| id))
     }
 

@@ -2,24 +2,26 @@
 
 use hangar_domain::api::{Message, Page, Paging, Search};
 use hangar_domain::brief::{Brief, MAX_REMARKS, Remark};
-use hangar_domain::ids::{DispatchId, MessageId, RoomId};
+use hangar_domain::ids::{AttachmentId, DispatchId, MessageId, RoomId};
+use hangar_domain::options::DispatchOptions;
 use serde_json::json;
 use sqlx::query_scalar;
 
 use super::Person;
+use super::attachments::uuids;
 use super::paging::{Order, Select, invalid, limit, normalize_filter, numeric_cursor};
-use crate::{Decision, Error, Result};
+use crate::{Decision, Error, Result, into_decision, storable};
 
 const MAX_SEARCH_BYTES: usize = 1024;
 
 /// Treats a duplicate message id as success. If two requests send the same message at once, it is stored once and both
 /// then read it back.
-fn ignore_duplicate<T>(result: Result<T>) -> Result<()> {
+pub(super) fn ignore_duplicate<T: Default>(result: Result<T>) -> Result<T> {
     match result {
         Err(Error::Database(sqlx::Error::Database(error))) if error.constraint() == Some("messages_pkey") => {
-            Ok(())
+            Ok(T::default())
         }
-        other => other.map(drop),
+        other => other,
     }
 }
 
@@ -40,17 +42,41 @@ impl Person {
             "INSERT INTO messages (id, room_id, author_kind, author_id, body)
              SELECT $1, id, 'user', current_person(), $3 FROM rooms WHERE id = $2 RETURNING true",
         );
-        ignore_duplicate(self.write(insert.bind(message.0).bind(room.0).bind(body)).await)
+        ignore_duplicate(self.write(insert.bind(message.0).bind(room.0).bind(body)).await).map(drop)
+    }
+
+    /// Like [`Self::post`], for a message that may have attachments.
+    pub async fn post_with(
+        &self,
+        message: MessageId,
+        room: RoomId,
+        body: &str,
+        attachments: &[AttachmentId],
+    ) -> Result<Decision<()>> {
+        if attachments.is_empty() {
+            return self.post(message, room, body).await.map(Ok);
+        }
+        let query = query_scalar("SELECT app_post($1, $2, $3, $4)").bind(message.0).bind(room.0);
+        ignore_duplicate(self.call(query.bind(body).bind(uuids(attachments))).await).map(into_decision)
     }
 
     /// Posts a message that mentions the agent, and queues a turn or a job for it. If nothing can run, a system message
     /// tells the room why.
     pub async fn mention(&self, message: MessageId, room: RoomId, brief: &Brief) -> Result<()> {
-        let query =
-            query_scalar::<_, ()>("SELECT app_mention($1, $2, $3, $4, $5)").bind(message.0).bind(room.0);
-        ignore_duplicate(
-            self.call(query.bind(DispatchId::random().0).bind(&brief.request).bind(&brief.text)).await,
-        )
+        self.mention_with(message, room, brief, &DispatchOptions::default()).await.map(drop)
+    }
+
+    /// Like [`Self::mention`]. If the options are refused, nothing is posted.
+    pub async fn mention_with(
+        &self,
+        message: MessageId,
+        room: RoomId,
+        brief: &Brief,
+        options: &DispatchOptions,
+    ) -> Result<Decision<()>> {
+        let query = query_scalar("SELECT app_mention($1, $2, $3, $4, $5, $6)").bind(message.0).bind(room.0);
+        let query = query.bind(DispatchId::random().0).bind(&brief.request).bind(&brief.text);
+        ignore_duplicate(self.call(query.bind(storable(options))).await).map(into_decision)
     }
 
     /// Returns the recent chat messages that the agent has not seen yet, oldest first. For a session on a local
@@ -63,7 +89,8 @@ impl Person {
              SELECT jsonb_build_object('author', email, 'body', body)
              FROM recent JOIN people p ON p.id = author_id WHERE dispatch_id IS NULL AND number > (
                SELECT coalesce(max(number), 0) FROM recent JOIN dispatches d ON d.id = dispatch_id
-               WHERE phase = 'Succeeded' AND d.id <> d.session_id AND strpos(brief, '<hangar-context>') > 0)
+               WHERE phase = 'Succeeded' AND d.id <> d.session_id AND delivery IS NULL
+                 AND options->>'is_command' IS DISTINCT FROM 'true' AND strpos(brief, '<hangar-context>') > 0)
                AND NOT EXISTS (SELECT FROM rooms r JOIN sessions s ON s.id = r.session_id
                  JOIN companions c ON c.id = s.companion_id
                  WHERE r.id = $1 AND c.person_id <> p.id AND p.email <> ALL (c.allowed))

@@ -1,6 +1,8 @@
 //! The server's queries, which run as the database role `hangar_app`.
 
+mod attachments;
 mod companion;
+mod inbox;
 mod jobs;
 mod live;
 mod local_companions;
@@ -12,6 +14,7 @@ mod rooms;
 mod roster;
 mod sessions;
 
+pub use attachments::Chunk;
 pub use jobs::TaskState;
 pub use live::News;
 pub use person::{Person, Proof};

@@ -2,7 +2,7 @@
 
 use hangar_domain::api::{Member, Page, Paging, Room, RoomRole};
 use hangar_domain::email::Email;
-use hangar_domain::ids::{DispatchId, RoomId};
+use hangar_domain::ids::{DispatchId, QuestionId, RoomId};
 use hangar_domain::outcome::DispatchPhase;
 use serde::Deserialize;
 use sqlx::query_scalar;
@@ -20,6 +20,18 @@ pub struct Overview {
     pub private_rooms: Vec<Room>,
     /// The person's own turns that ended in the last ten minutes.
     pub ended: Vec<EndedTurn>,
+    /// The turns that wait for an answer, in any room that the person may read.
+    pub asking: Vec<AskingTurn>,
+}
+
+#[derive(Deserialize)]
+pub struct AskingTurn {
+    pub question: QuestionId,
+    /// The email address of the person who asked for the turn.
+    pub person: Option<String>,
+    pub is_own: bool,
+    pub room_id: RoomId,
+    pub room_name: String,
 }
 
 #[derive(Deserialize)]
@@ -37,6 +49,11 @@ const OVERVIEW: &str = "SELECT jsonb_build_object(
     'private_rooms', ARRAY(SELECT r FROM api_rooms r WHERE id = ANY (ARRAY(
         SELECT id FROM rooms WHERE id = ANY (ARRAY(SELECT current_private_rooms()))
         ORDER BY active_at DESC LIMIT 200)) ORDER BY lower(name)),
+    'asking', ARRAY(SELECT jsonb_build_object('question', question->'id', 'room_id', r.id, 'room_name', name,
+          'person', (SELECT email FROM people WHERE id = d.person_id),
+          'is_own', d.person_id IS NOT DISTINCT FROM (SELECT current_person()))
+        FROM dispatches d JOIN sessions s ON s.id = d.session_id JOIN rooms r ON r.session_id = s.id OR r.id = s.private_room
+        WHERE question IS NOT NULL ORDER BY d.person_id IS DISTINCT FROM (SELECT current_person()), d.position LIMIT 30),
     'ended', ARRAY(SELECT jsonb_build_object('id', d.id, 'phase', phase, 'room_id', r.id, 'room_name', name)
         FROM dispatches d JOIN sessions s ON s.id = d.session_id JOIN rooms r ON r.session_id = s.id OR r.id = s.private_room
         WHERE d.person_id = (SELECT current_person()) AND finished_at > now() - interval '10 minutes'))";

@@ -3,14 +3,16 @@
 use hangar_domain::api::{ConsoleEntry, Dispatch, Page, Paging, Repository, Session, Setup};
 use hangar_domain::branch::BranchName;
 use hangar_domain::brief::Brief;
+use hangar_domain::command::Command;
 use hangar_domain::companion::ConsoleEvent;
 use hangar_domain::ids::{DispatchId, MessageId, RoomId, SessionId};
+use hangar_domain::options::{DispatchOptions, ModelChoice};
 use sqlx::query_scalar;
 use sqlx::types::Json;
 
 use super::Person;
 use super::paging::{Order, Select};
-use crate::{Decision, Result, into_decision};
+use crate::{Decision, Result, into_decision, storable};
 
 pub struct SessionRequest {
     pub repository: String,
@@ -19,6 +21,7 @@ pub struct SessionRequest {
     pub take_branch: bool,
     pub title: Option<String>,
     pub companion: Option<String>,
+    pub choice: ModelChoice,
 }
 
 /// Leaves out the kinds of event that a newer server has stored and this build cannot read.
@@ -32,13 +35,14 @@ impl Person {
     }
 
     pub async fn open_session(&self, request: &SessionRequest) -> Result<Decision<SessionId>> {
-        let query = query_scalar::<_, Json<_>>("SELECT app_open_session($1, $2, $3, $4, $5, $6)")
+        let query = query_scalar::<_, Json<_>>("SELECT app_open_session($1, $2, $3, $4, $5, $6, $7)")
             .bind(&request.repository)
             .bind(request.branch.as_ref().map(BranchName::as_str))
             .bind(request.base_branch.as_ref().map(BranchName::as_str))
             .bind(request.take_branch)
             .bind(&request.title)
-            .bind(&request.companion);
+            .bind(&request.companion)
+            .bind(storable(&request.choice));
         Ok(self.call(query).await?.0)
     }
 
@@ -50,6 +54,14 @@ impl Person {
     pub async fn session(&self, session: SessionId) -> Result<Option<Session>> {
         let query = query_scalar("SELECT to_jsonb(s) FROM api_sessions s WHERE id = $1").bind(session.0);
         Ok(self.read(query).await?.pop())
+    }
+
+    /// Lists the commands that the session's companion last reported. Returns `None` if there is no such session.
+    pub async fn commands(&self, session: SessionId) -> Result<Option<Vec<Command>>> {
+        Ok(self
+            .read(query_scalar("SELECT commands FROM sessions WHERE id = $1").bind(session.0))
+            .await?
+            .pop())
     }
 
     pub async fn setup(&self, session: SessionId) -> Result<Setup> {
@@ -72,9 +84,20 @@ impl Person {
     }
 
     pub async fn queue_dispatch(&self, session: SessionId, brief: &Brief) -> Result<Decision<DispatchId>> {
+        self.queue_dispatch_with(session, brief, &DispatchOptions::default()).await
+    }
+
+    pub async fn queue_dispatch_with(
+        &self,
+        session: SessionId,
+        brief: &Brief,
+        options: &DispatchOptions,
+    ) -> Result<Decision<DispatchId>> {
         let id = DispatchId::random();
-        let query = query_scalar("SELECT app_queue_dispatch($1, $2, $3, $4, $5)").bind(id.0).bind(session.0);
-        let query = query.bind(MessageId::random().0).bind(&brief.request).bind(&brief.text);
+        let query =
+            query_scalar("SELECT app_queue_dispatch($1, $2, $3, $4, $5, $6)").bind(id.0).bind(session.0);
+        let query =
+            query.bind(MessageId::random().0).bind(&brief.request).bind(&brief.text).bind(storable(options));
         Ok(into_decision(self.call(query).await?).map(|()| id))
     }
 

@@ -78,7 +78,7 @@ impl OperatorStore {
 
     /// Opens or refuses the session for a resource, once. Either way the outcome is stored in the session's row.
     pub async fn register_session(&self, resource: &ResourceKey, session: &NewSession) -> Result<()> {
-        query("SELECT operator_register_session($1, $2, $3, $4, $5, $6, $7, $8)")
+        query("SELECT operator_register_session($1, $2, $3, $4, $5, $6, $7, $8, $9)")
             .bind(&resource.uid)
             .bind(&resource.name)
             .bind(&session.repository)
@@ -87,6 +87,7 @@ impl OperatorStore {
             .bind(session.base_branch.as_ref().map(BranchName::as_str))
             .bind(session.take_branch)
             .bind(&session.companion)
+            .bind(storable(&session.choice))
             .execute(&self.pool)
             .await?;
         Ok(())
@@ -128,13 +129,14 @@ impl OperatorStore {
         resource: &ResourceKey,
         dispatch: &NewDispatch,
     ) -> Result<Decision<()>> {
-        let query = query_scalar("SELECT operator_register_dispatch($1, $2, $3, $4, $5, $6)")
+        let query = query_scalar("SELECT operator_register_dispatch($1, $2, $3, $4, $5, $6, $7)")
             .bind(&resource.uid)
             .bind(&resource.name)
             .bind(dispatch.session.0)
             .bind(dispatch.person.as_ref().map(Email::as_str))
             .bind(&dispatch.brief.request)
-            .bind(&dispatch.brief.text);
+            .bind(&dispatch.brief.text)
+            .bind(storable(&dispatch.options));
         Ok(into_decision(query.fetch_one(&self.pool).await?))
     }
 
@@ -143,7 +145,7 @@ impl OperatorStore {
     }
 
     pub async fn register_job(&self, resource: &ResourceKey, job: &NewJob) -> Result<Decision<()>> {
-        let query = query_scalar("SELECT operator_register_job($1, $2, $3, $4, $5, $6, $7, $8, $9)")
+        let query = query_scalar("SELECT operator_register_job($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)")
             .bind(&resource.uid)
             .bind(&resource.name)
             .bind(&job.repository)
@@ -152,7 +154,8 @@ impl OperatorStore {
             .bind(job.take_branch)
             .bind(hangar_domain::brief::title(&job.brief.request))
             .bind(&job.brief.request)
-            .bind(&job.brief.text);
+            .bind(&job.brief.text)
+            .bind(storable(&job.options));
         Ok(into_decision(query.fetch_one(&self.pool).await?))
     }
 

@@ -6,6 +6,7 @@ use hangar_domain::companion::SandboxSettings;
 use hangar_domain::email::Email;
 use hangar_domain::forge::Forge;
 use hangar_domain::ids::{DispatchId, RoomId, SandboxId, SessionId};
+use hangar_domain::options::{DispatchOptions, ModelChoice};
 use hangar_domain::outcome::{Cause, DispatchPhase, Usage};
 use hangar_domain::repository::RepositoryUrl;
 use hangar_domain::token::CompanionToken;
@@ -33,6 +34,7 @@ pub struct RepositoryRow {
     pub dispatch_budget: Option<f64>,
     pub daily_budget: Option<f64>,
     pub access: Option<AccessList>,
+    pub all_project_settings: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -56,6 +58,7 @@ pub struct NewSession {
     pub base_branch: Option<BranchName>,
     pub take_branch: bool,
     pub companion: Option<String>,
+    pub choice: ModelChoice,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -186,6 +189,7 @@ pub struct NewDispatch {
     pub session: SessionId,
     pub person: Option<Email>,
     pub brief: Brief,
+    pub options: DispatchOptions,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -195,6 +199,7 @@ pub struct NewJob {
     pub branch: Option<BranchName>,
     pub take_branch: bool,
     pub brief: Brief,
+    pub options: DispatchOptions,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -213,6 +218,8 @@ pub struct DispatchRow {
     #[serde(default)]
     pub direct: bool,
     pub outside_change: Option<Cause>,
+    #[serde(default)]
+    pub has_question: bool,
 }
 
 #[derive(Debug, Deserialize)]

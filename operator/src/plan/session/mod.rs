@@ -7,6 +7,7 @@ mod tests;
 
 use hangar_crds::{Repository, SandboxClass, Session, SessionSpec, SessionStatus};
 use hangar_domain::ids::{SandboxId, SessionId};
+use hangar_domain::options::ModelChoice;
 use hangar_domain::outcome::{Cause, SessionPhase};
 use hangar_domain::reason::Reason;
 use hangar_domain::repository::RepositoryUrl;
@@ -121,6 +122,7 @@ fn request(spec: &SessionSpec) -> Result<NewSession, Cause> {
         base_branch: optional(&spec.base_branch, Reason::InvalidBranch)?,
         take_branch: spec.take_branch,
         companion: spec.companion.as_ref().map(|name| name.trim().to_ascii_lowercase()),
+        choice: ModelChoice::parse(spec.model.as_deref(), spec.effort.as_deref())?,
     })
 }
 

@@ -5,7 +5,8 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use hangar_domain::api::{ConsoleEntry, Dispatch, Page, Paging};
 use hangar_domain::brief::Brief;
-use hangar_domain::ids::{DispatchId, SessionId};
+use hangar_domain::ids::{AttachmentId, DispatchId, SessionId};
+use hangar_domain::options::{DispatchOptions, ModelChoice};
 use hangar_store::app::Person;
 use serde::Deserialize;
 use utoipa::ToSchema;
@@ -19,6 +20,17 @@ use crate::web::auth::SignedIn;
 pub struct NewDispatch {
     /// The request for the agent, up to 128 KiB.
     prompt: String,
+    /// Lets the agent ask questions. By default it is told to decide by itself.
+    interactive: Option<bool>,
+    /// Has the turn end in a plan, and change nothing.
+    plan: Option<bool>,
+    /// The model, as a name or an alias such as `opus`. The SandboxClass's `allowModels` must allow it.
+    model: Option<String>,
+    /// How hard the model thinks: `low`, `medium`, `high`, `xhigh` or `max`.
+    effort: Option<String>,
+    /// The ids of up to 10 uploaded files.
+    #[serde(default)]
+    attachments: Vec<AttachmentId>,
 }
 
 /// Queue a turn in a session.
@@ -32,8 +44,15 @@ pub async fn queue(
     Body(new): Body<NewDispatch>,
 ) -> Result<(StatusCode, Json<Dispatch>), Problem> {
     let brief = Brief::compose(Some(&person.identity().email), &new.prompt)?;
+    let choice = ModelChoice::parse(new.model.as_deref(), new.effort.as_deref())?;
+    let options = DispatchOptions {
+        interactive: new.interactive.unwrap_or_default(),
+        plan: new.plan,
+        attachments: new.attachments,
+        ..DispatchOptions::for_request(&brief.request, choice)
+    };
     web.count_dispatch(&person).await?;
-    let id = person.queue_dispatch(session, &brief).await??;
+    let id = person.queue_dispatch_with(session, &brief, &options).await??;
     Ok((StatusCode::CREATED, find(&person, id).await?))
 }
 

@@ -5,7 +5,8 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use hangar_domain::api::{Dispatch, Page, Paging, Session};
 use hangar_domain::brief::Brief;
-use hangar_domain::ids::DispatchId;
+use hangar_domain::ids::{AttachmentId, DispatchId};
+use hangar_domain::options::{DispatchOptions, ModelChoice};
 use hangar_domain::reason::Reason;
 use hangar_domain::text::optional;
 use serde::Deserialize;
@@ -28,6 +29,15 @@ pub struct NewJob {
     branch: Option<String>,
     /// Use the branch even if it belongs to someone else. Admins only.
     take_branch: Option<bool>,
+    /// Lets the agent ask questions. By default it is told to decide by itself.
+    interactive: Option<bool>,
+    /// The model, as a name or an alias such as `opus`. The SandboxClass's `allowModels` must allow it.
+    model: Option<String>,
+    /// How hard the model thinks: `low`, `medium`, `high`, `xhigh` or `max`.
+    effort: Option<String>,
+    /// The ids of up to 10 uploaded files.
+    #[serde(default)]
+    attachments: Vec<AttachmentId>,
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -50,13 +60,20 @@ pub async fn submit(
         Brief::compose(Some(&person.identity().email), &new.prompt)?,
         optional(&new.branch, Reason::InvalidBranch)?,
     );
+    let choice = ModelChoice::parse(new.model.as_deref(), new.effort.as_deref())?;
+    let options = DispatchOptions {
+        interactive: new.interactive.unwrap_or_default(),
+        attachments: new.attachments,
+        ..DispatchOptions::for_request(&brief.request, choice)
+    };
     web.count_dispatch(&person).await?;
     let id = person
-        .submit_job(
+        .submit_job_with(
             &normalise_name(&new.repository),
             branch.as_ref(),
             new.take_branch.unwrap_or_default(),
             &brief,
+            &options,
         )
         .await??;
     Ok((StatusCode::CREATED, dispatches::find(&person, id).await?))

@@ -5,8 +5,9 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use hangar_domain::api::{Message, Page, Paging, Search};
 use hangar_domain::brief::{Brief, MAX_PROMPT_BYTES, clean};
-use hangar_domain::ids::{MessageId, RoomId};
+use hangar_domain::ids::{AttachmentId, MessageId, RoomId};
 use hangar_domain::markdown::message_mentions_agent;
+use hangar_domain::options::{DispatchOptions, ModelChoice};
 use hangar_domain::reason::Reason;
 use hangar_domain::text::is_emoji;
 use hangar_store::app::Person;
@@ -26,6 +27,18 @@ pub struct NewMessage {
     body: String,
     /// A random UUID that makes the request safe to retry. A message with this id is posted, and acted on, only once.
     id: Option<MessageId>,
+    /// The ids of up to 10 uploaded files.
+    #[serde(default)]
+    attachments: Vec<AttachmentId>,
+    /// For a request: lets the agent ask questions. The default is true.
+    interactive: Option<bool>,
+    /// For a request: has the turn end in a plan, and change nothing. The default is true only if the session's last
+    /// turn ended in a plan, so that a reply revises it.
+    plan: Option<bool>,
+    /// The model, as a name or an alias such as `opus`. The SandboxClass's `allowModels` must allow it.
+    model: Option<String>,
+    /// How hard the model thinks: `low`, `medium`, `high`, `xhigh` or `max`.
+    effort: Option<String>,
 }
 
 /// List a room's messages, newest first.
@@ -56,7 +69,7 @@ pub async fn post(
         (message_mentions_agent(&cleaned), cleaned)
     };
     let (is_request, cleaned) = compute::run_on(new.body.len(), read).await;
-    if cleaned.is_empty() {
+    if cleaned.is_empty() && new.attachments.is_empty() {
         return Err(Problem::new(Reason::InvalidMessage, "the message has no visible text"));
     }
     let body = if is_request {
@@ -64,19 +77,35 @@ pub async fn post(
         let bytes = cleaned.len() + remarks.iter().map(|remark| remark.body.len()).sum::<usize>();
         let compose = || Brief::compose(Some(email), &cleaned).map(|brief| brief.after(&remarks));
         let brief = compute::run_on(bytes, compose).await?;
+        let choice = ModelChoice::parse(new.model.as_deref(), new.effort.as_deref())?;
+        let options = DispatchOptions {
+            interactive: new.interactive.unwrap_or(true),
+            plan: new.plan,
+            attachments: new.attachments,
+            ..DispatchOptions::for_request(&brief.request, choice)
+        };
         web.count_dispatch(&person).await?;
-        person.mention(id, room.id, &brief).await?;
+        person.mention_with(id, room.id, &brief, &options).await??;
         brief.request
     } else {
         // Store the text uncleaned, since it is not a request. It is cleaned if a later brief quotes it.
         let body = new.body.replace("\r\n", "\n").replace('\0', "\u{fffd}");
-        person.post(id, room.id, &body).await?;
+        person.post_with(id, room.id, &body, &new.attachments).await??;
         body
     };
+    posted(&person, id, room.id, &body).await
+}
+
+/// Reads back a message that was just posted. If its id was already used for another message, this is an error.
+pub async fn posted(
+    person: &Person,
+    id: MessageId,
+    room: RoomId,
+    body: &str,
+) -> Result<(StatusCode, Json<Message>), Problem> {
+    let email = &person.identity().email;
     let ours = |message: &Message| {
-        message.room_id == room.id
-            && message.author.as_deref() == Some(email.as_str())
-            && message.body == body
+        message.room_id == room && message.author.as_deref() == Some(email.as_str()) && message.body == body
     };
     let message = person.message(id).await?.filter(ours);
     Ok((

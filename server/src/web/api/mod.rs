@@ -1,11 +1,13 @@
 //! The JSON API. Its routes and their OpenAPI description come from one list.
 
+mod attachments;
 mod companions;
 mod dispatches;
 mod jobs;
 mod members;
 mod messages;
 mod records;
+mod replies;
 mod rooms;
 mod roster;
 mod sessions;
@@ -52,12 +54,19 @@ fn router_and_spec() -> (Router<Web>, openapi::OpenApi) {
         .routes(routes!(sessions::read, sessions::close))
         .routes(routes!(dispatches::list, dispatches::queue))
         .routes(routes!(sessions::pull_request))
+        .routes(routes!(sessions::commands))
         .routes(routes!(jobs::list, jobs::submit))
         .routes(routes!(jobs::continue_as_session))
         .routes(routes!(webhooks::receive))
         .routes(routes!(dispatches::read))
         .routes(routes!(dispatches::cancel))
         .routes(routes!(dispatches::console))
+        .routes(routes!(replies::steer))
+        .routes(routes!(replies::answer))
+        .routes(routes!(replies::approve))
+        .routes(routes!(replies::undo))
+        .routes(routes!(attachments::list, attachments::upload))
+        .routes(routes!(attachments::download, attachments::remove))
         .routes(routes!(rooms::list, rooms::create))
         .routes(routes!(rooms::read))
         .routes(routes!(rooms::events))

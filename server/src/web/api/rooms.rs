@@ -86,6 +86,7 @@ pub async fn events(
             Update::Event(event) => match event {
                 RoomEvent::Message(message) => ("message", json!(message)),
                 RoomEvent::Reactions(message) => ("reactions", json!(message)),
+                RoomEvent::Changed(message) => ("changed", json!(message)),
                 RoomEvent::Dispatch(dispatch) => ("dispatch", json!(dispatch)),
                 RoomEvent::Console(entry) => ("console", json!(entry)),
                 RoomEvent::Setup(setup) => ("setup", json!(setup)),

@@ -6,7 +6,9 @@ use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
 use hangar_domain::api::{Page, Paging, Repository, Session};
+use hangar_domain::command::Command;
 use hangar_domain::ids::SessionId;
+use hangar_domain::options::ModelChoice;
 use hangar_domain::outcome::Cause;
 use hangar_domain::reason::Reason;
 use hangar_domain::text::optional;
@@ -39,6 +41,10 @@ pub struct NewSession {
     /// The name of a companion that will run the session on someone's own machine. By default it runs in a sandbox
     /// pod.
     companion: Option<String>,
+    /// The model, as a name or an alias such as `opus`. The SandboxClass's `allowModels` must allow it.
+    model: Option<String>,
+    /// How hard the model thinks: `low`, `medium`, `high`, `xhigh` or `max`.
+    effort: Option<String>,
 }
 
 impl NewSession {
@@ -50,6 +56,7 @@ impl NewSession {
             take_branch: self.take_branch.unwrap_or_default(),
             title: optional_name(&self.title.unwrap_or_default(), Reason::InvalidTitle)?,
             companion: self.companion.as_deref().map(normalise_name).filter(|name| !name.is_empty()),
+            choice: ModelChoice::parse(self.model.as_deref(), self.effort.as_deref())?,
         })
     }
 }
@@ -96,6 +103,16 @@ pub async fn open(
     responses((status = 200, body = Session)))]
 pub async fn read(SignedIn(person): SignedIn, Path(id): Path<SessionId>) -> Reply<Session> {
     find(&person, id).await
+}
+
+/// List the commands and skills that a request in this session can run, as in `/name arguments`.
+///
+/// The list is empty until the session's agent has started once.
+#[utoipa::path(get, path = "/api/sessions/{id}/commands", operation_id = "list_commands", params(("id" = SessionId, Path)),
+    responses((status = 200, body = Page<Command>)))]
+pub async fn commands(SignedIn(person): SignedIn, Path(id): Path<SessionId>) -> Reply<Page<Command>> {
+    let items = person.commands(id).await?.ok_or_else(|| Problem::no_such("session"))?;
+    Ok(Json(Page { items, next: None }))
 }
 
 /// Close a session.

@@ -6,8 +6,8 @@ use axum::http::HeaderMap;
 use axum::response::sse::{Event, KeepAlive};
 use axum::response::{Html, Response};
 use hangar_domain::api::{
-    AuthorKind, Identity, Member, Message, Page, Paging, Presence, Room, RoomEvent, RoomRole, RosterEntry,
-    Setup,
+    AuthorKind, Dispatch, Identity, Member, Message, Page, Paging, Presence, Room, RoomEvent, RoomRole,
+    RosterEntry, Setup,
 };
 use hangar_domain::forge::Forge;
 use hangar_domain::ids::DispatchId;
@@ -35,6 +35,8 @@ struct RoomPage<'a> {
     is_historical: bool,
     console: Option<String>,
     setup: Setup,
+    /// The dispatches that may have a card above the composer.
+    cards: Vec<Dispatch>,
 }
 
 #[derive(serde::Deserialize)]
@@ -71,6 +73,7 @@ pub async fn page(
         is_historical: paging.cursor.is_some(),
         console,
         setup,
+        cards: person.awaiting_replies(room.id).await?,
     };
     shell.render_page(&person, &room.name, main).await
 }
@@ -121,6 +124,8 @@ enum Fragment<'a> {
     Reactions { me: &'a Identity, message: &'a Message },
     #[template(path = "room/progress.html")]
     Progress { id: &'a DispatchId, phase: &'a DispatchPhase },
+    #[template(path = "room/card.html")]
+    Card { me: &'a Identity, dispatch: &'a Dispatch },
     #[template(path = "room/summary.html")]
     Summary { me: &'a Identity, room: &'a Room },
     #[template(path = "console/setup.html")]
@@ -135,13 +140,15 @@ fn fragment(me: &Identity, update: Update) -> askama::Result<(&'static str, Stri
         Update::Presence(presence) => ("part", Fragment::Presence { me, presence }.render()?),
         Update::Event(event) => match event {
             RoomEvent::Message(message) => ("message", Fragment::Message { me, message, budget }.render()?),
+            RoomEvent::Changed(message) => ("changed", Fragment::Message { me, message, budget }.render()?),
             RoomEvent::Reactions(message) => ("part", Fragment::Reactions { me, message }.render()?),
             RoomEvent::Room(room) => ("part", Fragment::Summary { me, room }.render()?),
             RoomEvent::Setup(setup) => ("part", Fragment::Setup { setup }.render()?),
             RoomEvent::Console(entry) => ("console", console::Entry { entry, budget }.render()?),
             RoomEvent::Dispatch(dispatch) => {
                 let progress = Fragment::Progress { id: &dispatch.id, phase: &dispatch.phase }.render()?;
-                ("dispatch", progress + &console::Head { me, dispatch }.render()?)
+                let card = Fragment::Card { me, dispatch }.render()?;
+                ("dispatch", progress + &console::Head { me, dispatch }.render()? + &card)
             }
         },
     })

@@ -1,6 +1,6 @@
 //! Formatting helpers for templates.
 
-use hangar_domain::api::{AuditEntry, AuthorKind, Message};
+use hangar_domain::api::{AuditEntry, AuthorKind, Delivery, Message};
 use hangar_domain::outcome::{DispatchPhase, Usage};
 use jiff::Timestamp;
 
@@ -49,6 +49,42 @@ pub fn phase(phase: &DispatchPhase) -> &'static str {
         DispatchPhase::Failed => "Failed",
         DispatchPhase::Cancelled => "Cancelled",
         DispatchPhase::Refused => "Refused",
+    }
+}
+
+pub fn delivery(delivery: &Delivery) -> &'static str {
+    match delivery {
+        Delivery::Sent => "Sent. Claude reads it at its next step.",
+        Delivery::Read => "✓ Read by Claude",
+        Delivery::Requeued => "The turn had ended, so this is a turn of its own.",
+        Delivery::Missed => "Claude did not read this, because the work had ended.",
+    }
+}
+
+/// True for a message that asked for a dispatch, and so shows its progress.
+pub fn is_request(message: &Message) -> bool {
+    message.author_kind == AuthorKind::User && matches!(message.delivery, None | Some(Delivery::Requeued))
+}
+
+pub fn file_size(bytes: &u64) -> String {
+    match bytes {
+        0..1024 => format!("{bytes} B"),
+        1024..1_048_576 => format!("{} KiB", bytes / 1024),
+        _ => format!("{:.1} MiB", *bytes as f64 / 1_048_576.0),
+    }
+}
+
+pub fn context(tokens: &u32, window: &Option<u32>) -> String {
+    match window.filter(|window| *window > 0) {
+        Some(window) => {
+            format!(
+                "Context {}% full ({}k of {}k tokens)",
+                u64::from(*tokens) * 100 / u64::from(window),
+                tokens / 1000,
+                window / 1000
+            )
+        }
+        None => format!("Context: {}k tokens", tokens / 1000),
     }
 }
 

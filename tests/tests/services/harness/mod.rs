@@ -97,6 +97,7 @@ impl World {
             scan: Default::default(),
             dispatch_budget: None,
             daily_budget: None,
+            all_project_settings: false,
         };
         let (server, gateway) =
             tokio::join!(start_server(&database), start_gateway(&database, &secrets, &url, &[]));
@@ -152,6 +153,7 @@ impl World {
             base_branch: None,
             take_branch: false,
             companion: None,
+            choice: Default::default(),
         };
         self.operator.register_session(&resource, &session).await.unwrap();
         let row = self.operator.session(&resource.uid).await.unwrap().unwrap();

@@ -1,5 +1,7 @@
 //! The API that companions call. Every call is safe to repeat, because companions retry.
 
+mod conversation;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -44,6 +46,7 @@ pub struct Api {
     /// True for the copy of this API on the web port, which serves companions on people's own machines. Sandbox pods'
     /// tokens are rejected there.
     pub on_web_port: bool,
+    pub attachment_quota_bytes: u64,
 }
 
 pub fn route_table() -> Vec<(&'static str, MethodRouter<Api>)> {
@@ -74,6 +77,11 @@ pub fn route_table() -> Vec<(&'static str, MethodRouter<Api>)> {
         ("/companion/v1/dispatches/{id}/grant", post(grant)),
         ("/companion/v1/dispatches/{id}/finish", post(finish)),
         ("/companion/v1/dispatches/{id}/saved", post(late_save)),
+        ("/companion/v1/dispatches/{id}/question", post(conversation::ask)),
+        ("/companion/v1/dispatches/{id}/read", post(conversation::mark_read)),
+        ("/companion/v1/dispatches/{id}/files", post(conversation::put_file)),
+        ("/companion/v1/attachments/{id}", post(conversation::get_file)),
+        ("/companion/v1/commands", post(conversation::list_commands)),
     ]
 }
 

@@ -1,0 +1,66 @@
+//! Tests what the agent can do, through the real CLI: the repository's set-up, conversation, files and background work.
+
+mod background;
+mod conversation;
+mod files;
+mod room;
+mod set_up;
+
+use hangar_tests::scene::{Scene, caller};
+use hangar_tests::web::{Caller, text};
+use hangar_tests::{MEMBER1, eventually};
+use serde_json::{Value, json};
+
+const QUESTION: &str = r#"tool: AskUserQuestion {"questions": [{"question": "Which database?", "header": "Database", "multiSelect": false, "options": [{"label": "Postgres", "description": "As in production"}, {"label": "SQLite", "description": "One file"}]}]}"#;
+
+/// A session that member 1 uses through the web API.
+struct Talk {
+    member: Caller,
+    /// The Session's name, and its id.
+    session: String,
+    id: String,
+}
+
+impl Talk {
+    async fn in_session(scene: &Scene, session: String) -> Self {
+        Self { member: caller(MEMBER1).await, id: scene.id("session", &session).await, session }
+    }
+
+    /// Queues a turn, and returns the dispatch.
+    async fn queue(&self, body: Value) -> Value {
+        self.member.create(&format!("/api/sessions/{}/dispatches", self.id), body).await
+    }
+
+    /// Waits for a dispatch to end, asserts that it succeeded, and returns it.
+    async fn succeeded(&self, dispatch: &Value) -> Value {
+        let ended = self.member.ended(dispatch).await;
+        assert_eq!(ended["phase"], "Succeeded", "{ended}");
+        ended
+    }
+
+    async fn turn(&self, prompt: &str) -> Value {
+        self.succeeded(&self.queue(json!({"prompt": prompt})).await).await
+    }
+
+    async fn reply(&self, prompt: &str) -> String {
+        text(&self.turn(prompt).await["reply"]).into()
+    }
+
+    /// A dispatch's console, as JSON text.
+    async fn console(&self, dispatch: &Value) -> String {
+        json!(self.member.items(&format!("{}?limit=500", path(dispatch, "console"))).await).to_string()
+    }
+
+    /// Waits until a dispatch has a question.
+    async fn asked(&self, dispatch: &Value) -> Value {
+        eventually(async || {
+            let found = self.member.get(&format!("/api/dispatches/{}", text(&dispatch["id"]))).await;
+            if found["question"].is_object() { Ok(found) } else { Err(found.to_string()) }
+        })
+        .await
+    }
+}
+
+fn path(dispatch: &Value, action: &str) -> String {
+    format!("/api/dispatches/{}/{action}", text(&dispatch["id"]))
+}
