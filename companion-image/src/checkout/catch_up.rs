@@ -6,16 +6,25 @@ use hangar_domain::companion::OutsideChange;
 
 use super::{Checkout, tracking_ref};
 
+/// Starting git blocks the companion's only thread, so local reads wait until the request to the forge is on its way.
+async fn after_head_start<T>(read: impl Future<Output = T>) -> T {
+    tokio::time::sleep(std::time::Duration::from_millis(5)).await;
+    read.await
+}
+
 impl Checkout {
     pub async fn catch_up(&mut self, last_seen: Option<&CommitId>) -> anyhow::Result<Option<OutsideChange>> {
+        self.early_turn_start = None;
         self.renew_login().await;
-        let known = match last_seen {
-            Some(commit) => Some(commit.to_string()),
-            None => self.forge_tip().await,
-        };
-        let on_forge = self.fetch_branch().await?;
+        // Most turns find nothing new, so the checkout is read while the forge is being asked.
+        let (tips, start) =
+            tokio::join!(self.refresh_tracking_ref(), after_head_start(self.read_turn_start()));
+        let (fetched, on_forge) = tips?;
+        let known = last_seen.map(CommitId::to_string).or(fetched);
         if on_forge == known {
-            if !self.is_fresh {
+            if self.is_fresh {
+                self.early_turn_start = Some(start);
+            } else {
                 self.follow_forge().await;
             }
             return Ok(None);
@@ -40,8 +49,13 @@ impl Checkout {
 
     /// Fetches the session's branch if it has moved, and returns its tip on the forge.
     pub(super) async fn fetch_branch(&self) -> anyhow::Result<Option<String>> {
+        Ok(self.refresh_tracking_ref().await?.1)
+    }
+
+    /// Returns the branch's tip as of the last fetch, and its tip on the forge now.
+    async fn refresh_tracking_ref(&self) -> anyhow::Result<(Option<String>, Option<String>)> {
         let tracking = tracking_ref(&self.branch);
-        let (on_forge, fetched) = tokio::join!(self.tip_on_forge(), self.forge_tip());
+        let (on_forge, fetched) = tokio::join!(self.tip_on_forge(), after_head_start(self.forge_tip()));
         let on_forge = on_forge?.map(|tip| tip.to_string());
         match &on_forge {
             _ if on_forge == fetched => {}
@@ -53,7 +67,7 @@ impl Checkout {
             }
             None => drop(self.git.run(&["update-ref", "-d", &tracking]).await?),
         }
-        Ok(on_forge)
+        Ok((fetched, on_forge))
     }
 
     /// Fast-forwards a checkout that is behind although the branch has not moved, as after restoring an older

@@ -103,6 +103,8 @@ pub struct Checkout {
     /// For each submodule in which `setup` left changes, a hash of those changes.
     submodule_baselines: HashMap<PathBuf, u64>,
     turn: TurnStart,
+    /// What `catch_up` read for the turn that is about to begin, if it then changed nothing.
+    early_turn_start: Option<TurnStart>,
     /// Every submodule that the checkout has had, with the commit at which it was first seen.
     known_submodules: Submodules,
     uploaded_lfs_files: RefCell<HashSet<String>>,
@@ -191,18 +193,25 @@ impl Checkout {
     /// Notes the state of the checkout, so that a save can tell what the agent has changed since. Returns the tip of
     /// the session's branch, or the empty tree if it has no commit.
     pub async fn begin_turn(&mut self) -> Option<String> {
+        self.turn = match self.early_turn_start.take() {
+            Some(start) => start,
+            None => self.read_turn_start().await,
+        };
+        for (path, head) in &self.turn.submodules {
+            self.known_submodules.entry(path.clone()).or_insert_with(|| head.clone());
+        }
+        match &self.turn.tip {
+            Some(tip) => Some(tip.clone()),
+            None => self.empty_tree().await.ok(),
+        }
+    }
+
+    async fn read_turn_start(&self) -> TurnStart {
         let (branches, submodules) = tokio::join!(self.list_branches(), self.list_submodules());
         let (tip, mut tips) = branches.unwrap_or_default();
         tips.extend(tip.clone());
-        for (path, head) in &submodules {
-            self.known_submodules.entry(path.clone()).or_insert_with(|| head.clone());
-        }
         let started = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
-        self.turn = TurnStart { started, tip: tip.clone(), tips, submodules };
-        match tip {
-            Some(tip) => Some(tip),
-            None => self.empty_tree().await.ok(),
-        }
+        TurnStart { started, tip, tips, submodules }
     }
 
     fn new(git: Git, assignment: &Assignment, start: Option<String>, began_at_base: bool) -> Self {
@@ -219,6 +228,7 @@ impl Checkout {
             baseline: Baseline::default(),
             submodule_baselines: HashMap::new(),
             turn: TurnStart::default(),
+            early_turn_start: None,
             known_submodules: Submodules::new(),
             uploaded_lfs_files: RefCell::default(),
             disk_limit: None,
