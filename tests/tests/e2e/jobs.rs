@@ -204,7 +204,7 @@ async fn a_private_rooms_job_leaves_only_a_link_on_the_forge_and_nothing_in_kube
     page.go("/new/job").await;
     page.evaluate(&format!("document.querySelector('select').value = '{repository}'")).await;
     page.write("[name=prompt]", "Add a file\nrun: touch other").await;
-    page.click("main form button").await;
+    page.click("main form .primary").await;
     page.sees("#console > header", "Pull request #2").await;
     page.screenshot("job").await;
     page.close().await;
