@@ -36,7 +36,7 @@ const DISALLOWED_TOOLS: [&str; 9] = [
     "EnterPlanMode",
 ];
 
-pub const ENVIRONMENT: [(&str, &str); 5] = [
+pub const ENVIRONMENT: [(&str, &str); 6] = [
     // With this, the transcript file is complete by the time that the CLI prints a result.
     ("CLAUDE_CODE_EAGER_FLUSH", "1"),
     // With this, the CLI says when it is idle. Its subagents may still be working when it prints a result.
@@ -44,6 +44,8 @@ pub const ENVIRONMENT: [(&str, &str); 5] = [
     // These two select the task list whose every change states the whole list, which the console can show as it is.
     ("CLAUDE_CODE_ENABLE_TODO_TOOLS", "1"),
     ("CLAUDE_CODE_ENABLE_TASKS", "0"),
+    // Without this, a first turn waits only two seconds for the MCP servers, and then starts without their tools.
+    ("CLAUDE_CODE_MCP_STARTUP_WAIT_MS", "30000"),
     // Without this, an overloaded model API ends a turn within seconds. `outage` sets the limit instead.
     ("CLAUDE_CODE_RETRY_WATCHDOG", "1"),
 ];

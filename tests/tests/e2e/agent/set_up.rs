@@ -76,7 +76,7 @@ async fn a_class_adds_instructions_and_a_real_mcp_server_and_bounds_the_models_t
     let class = json!({
         "image": "localhost/node:stack",
         "instructions": "CLASS-NOTE",
-        "mcpServers": {"everything": {"command": "mcp-server-everything", "args": ["stdio"]}},
+        "mcpServers": {"everything": {"command": "sh", "args": ["-c", "sleep 5; exec mcp-server-everything stdio"]}},
         "allowModels": ["claude-sonnet-*", "claude-haiku-*"],
     });
     let repository = scene.app_with(json!({"sandboxClass": scene.apply("SandboxClass", class).await})).await;
