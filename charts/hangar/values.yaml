@@ -247,6 +247,8 @@ gateway:
   maxScanMiB: 2048
   # A push whose scan for secrets takes longer than this counts as too large to scan.
   maxScanSeconds: 120
+  # How often the gateway reads an active pull request from its forge. A quiet one is read up to 30 times less often.
+  pollSeconds: 30
   # How many git and model requests one sandbox may have in flight at once, per gateway replica.
   maxRequestsPerSandbox: 64
   # How long the gateway waits for a push to appear on the forge when the forge's response was lost. If the branch has

@@ -195,6 +195,7 @@ impl Machine {
             is_sandbox: false,
             all_project_settings: self.all_project_settings,
             location_prompt: LOCATION_PROMPT.into(),
+            forge_tools: None,
         };
         SessionRunner::prepare(host, cli, process_env, &assignment, checkout).await
     }

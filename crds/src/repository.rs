@@ -97,6 +97,16 @@ pub struct RepositorySpec {
     pub check_tries: u8,
     /// Lets people with write access to the repository start jobs from issues on the forge. Requires a webhook.
     pub issues: Option<Issues>,
+    /// Has the agent follow up on the reviews and the failed checks of its pull requests.
+    pub pull_requests: Option<PullRequests>,
+    /// Lets the agent read this repository's issues, pull requests, checks and logs. Strangers may have written them.
+    #[serde(default)]
+    pub forge_tools: bool,
+    /// Files and folders that no sandbox may add, change, rename or delete, such as `.github/workflows/*`. `*` also
+    /// matches slashes, and matching ignores case. This does not bind `Direct` mode or people's own machines.
+    #[serde(default)]
+    #[schemars(length(max = 256), inner(length(max = 1024)))]
+    pub protected_paths: Vec<String>,
     /// Settings for the gateway's scan for secrets in pushes to this repository.
     pub secret_scan: Option<SecretScan>,
     /// Spending limits for this repository. They override the chart's `model.budgets`.
@@ -121,6 +131,18 @@ pub struct Issues {
     #[serde(default = "default_label")]
     #[schemars(length(min = 1, max = 255))]
     pub label: String,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PullRequests {
+    /// Starts a turn or a job when someone with write access requests changes, or mentions @claude.
+    #[serde(default)]
+    pub follow_reviews: bool,
+    /// How many times in a row the agent may try to mend failed checks.
+    #[serde(default)]
+    #[schemars(range(max = 10))]
+    pub fix_checks: u8,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

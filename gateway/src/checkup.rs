@@ -57,7 +57,7 @@ async fn findings(gateway: &Gateway, repositories: &[CheckedRepository]) -> Vec<
     for name in gateway.config.credentials.names() {
         let users =
             Vec::from_iter(examined.iter().filter(|one| one.repository.on_forge.address.credential == name));
-        findings.extend(credential(name, forge_secret(gateway, name).await.map(drop), &users));
+        findings.extend(credential(gateway, name, forge_secret(gateway, name).await.map(drop), &users));
     }
     findings.extend(examined.iter().map(repository));
     findings
@@ -142,7 +142,12 @@ fn repository(Examined { repository, reachability, .. }: &Examined<'_>) -> Findi
 }
 
 /// Gives one finding for each permission that the credential lacks, or else one for all that it has.
-fn credential(name: &str, secret: Result<(), Refusal>, users: &[&Examined<'_>]) -> Vec<Finding> {
+fn credential(
+    gateway: &Gateway,
+    name: &str,
+    secret: Result<(), Refusal>,
+    users: &[&Examined<'_>],
+) -> Vec<Finding> {
     let subject = &format!("credential {name}");
     if let Err(refusal) = secret {
         return vec![Finding::failed(subject, refusal, &format!("create the Secret of credentials.{name}"))];
@@ -166,7 +171,7 @@ fn credential(name: &str, secret: Result<(), Refusal>, users: &[&Examined<'_>]) 
         let others = refused.len() - names.len();
         let others = if others > 0 { format!(" and {others} more") } else { String::new() };
         let found = format!("it may not {} on {}{others}: {why}", wanted.action(), names.join(", "));
-        let remedy = format!("give it {}", wanted.name_on(first.on_forge.forge));
+        let remedy = format!("give it {}", wanted.name_on(gateway, first));
         // A Repository that others read may be meant for nothing else.
         findings.push(if refused.iter().all(|(on, _)| on.is_read_by_others) {
             Finding::warning(subject, found, &format!("{remedy}, unless they are only for alsoRead"))

@@ -87,6 +87,9 @@ pub struct Config {
     /// How long to wait for the forge to apply a push whose report was lost, before recording the push as rejected.
     #[arg(long, env = "HANGAR_SETTLE_AFTER_SECONDS", default_value_t = 600)]
     pub settle_after_seconds: u64,
+    /// How often to read a pull request from its forge while it is active. A quiet one is read up to 30 times less often.
+    #[arg(long, env = "HANGAR_POLL_SECONDS", default_value_t = 30, value_parser = clap::value_parser!(u64).range(1..=86400))]
+    pub poll_seconds: u64,
 }
 
 /// Parses a network in CIDR notation, or a single IP address.

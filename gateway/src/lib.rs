@@ -19,7 +19,7 @@ use std::time::Duration;
 use anyhow::Context;
 use axum::Router;
 use axum::http::StatusCode;
-use axum::routing::get;
+use axum::routing::{get, post};
 pub use config::Config;
 use hangar_service::{Service, listen};
 use hangar_store::gateway::GatewayStore;
@@ -76,6 +76,7 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
         .route("/ping", get(StatusCode::NO_CONTENT))
         .merge(git::routes())
         .merge(model::routes())
+        .route("/mcp", post(forge_api::serve_mcp))
         .route("/direct/login", get(egress::direct_login))
         .fallback(|| async {
             Refusal::new(StatusCode::NOT_FOUND, "only git's smart HTTP and the model API pass here")

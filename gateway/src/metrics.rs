@@ -11,6 +11,7 @@ pub enum Guard {
     Secret,
     History,
     TooLarge,
+    ProtectedPath,
 }
 
 pub struct GatewayMetrics {
@@ -31,7 +32,9 @@ impl GatewayMetrics {
             forge_calls: metrics.counters("forge_calls", "Attempts at pull requests, comments and webhooks"),
         };
         // Export the series at zero first, because Prometheus sees no increase in a counter whose first sample is one.
-        for guard in [Guard::Budget, Guard::Host, Guard::Secret, Guard::History, Guard::TooLarge] {
+        for guard in
+            [Guard::Budget, Guard::Host, Guard::Secret, Guard::History, Guard::TooLarge, Guard::ProtectedPath]
+        {
             this.refusals.add(&[("guard", &format!("{guard:?}"))], 0.0);
         }
         for result in ["ok", "error"] {

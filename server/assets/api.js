@@ -57,3 +57,6 @@ export async function busy(element, work) {
     element.removeAttribute("aria-busy");
   }
 }
+
+/** @type {() => string} */
+export const randomId = () => Array.from(crypto.getRandomValues(new Uint8Array(16)), (byte) => byte.toString(16).padStart(2, "0")).join("");

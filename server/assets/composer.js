@@ -1,6 +1,6 @@
 // The message composer. It keeps a draft, even across a reload, until the server has accepted the message.
 
-import { busy, request } from "./api.js";
+import { busy, randomId, request } from "./api.js";
 import { isPlanning, steerable } from "./cards.js";
 import { offerCommands } from "./commands.js";
 import { followTurns } from "./console.js";
@@ -11,8 +11,6 @@ import { askToNotify } from "./overview.js";
 const TYPING_EVERY_MS = 3000;
 const MENTION = /@claude\b/i;
 
-/** @type {() => string} */
-const randomId = () => Array.from(crypto.getRandomValues(new Uint8Array(16)), (byte) => byte.toString(16).padStart(2, "0")).join("");
 
 /**
  * @param {string} room

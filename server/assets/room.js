@@ -2,6 +2,7 @@
 
 import { busy, fetchPart, request } from "./api.js";
 import { hideStaleOffers, showCard } from "./cards.js";
+import { initChanges, refreshChanges } from "./changes.js";
 import { compose } from "./composer.js";
 import { addEntry, chooseTurn, arrangeEntries, initConsole, turnChanged } from "./console.js";
 import { all, find, keepScrolledToEnd, isAtEnd, on, parse, scrollToEnd, swap } from "./dom.js";
@@ -51,6 +52,7 @@ function showPane(pane) {
   room.dataset.pane = pane;
   for (const button of all("[data-show]")) button.ariaPressed = String(button.dataset.show === pane);
   all(`#${pane} .scroller`).forEach(scrollToEnd);
+  refreshChanges();
   scheduleMarkRead();
 }
 
@@ -85,6 +87,7 @@ document.addEventListener("visibilitychange", scheduleMarkRead);
 
 all(".message").forEach(group);
 initConsole();
+initChanges(id, () => showPane("chat"));
 hideStaleOffers();
 const [form, text] = [find("#composer"), find("#composer textarea")];
 const updateComposer = form instanceof HTMLFormElement && text instanceof HTMLTextAreaElement ? compose(id, form, text) : () => {};
@@ -120,7 +123,10 @@ if (lastEvent) {
       turnChanged(head);
       scheduleMarkRead();
     },
-    part: (html) => keepScrolledToEnd(() => parse(html).forEach(swap)),
+    part(html) {
+      keepScrolledToEnd(() => parse(html).forEach(swap));
+      refreshChanges();
+    },
     console: (html) => parse(html).forEach(addEntry),
   });
 }

@@ -49,6 +49,39 @@ pub async fn create_user() -> String {
     name
 }
 
+/// Creates a user with this address, unless an earlier test has.
+pub async fn ensure_user(name: &str, email: &str) {
+    static CREATING: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+    let _alone = CREATING.lock().await;
+    if api(Method::GET, &format!("users/search?q={email}"), Value::Null).await["data"][0].is_null() {
+        api(Method::POST, "admin/users", json!({"username": name, "email": email, "password": PASSWORD}))
+            .await;
+    }
+}
+
+/// Creates a user with `permission` on a repository, which is named by its path in the API.
+pub async fn create_collaborator(repository: &str, permission: &str) -> String {
+    let user = create_user().await;
+    api(Method::PUT, &format!("{repository}/collaborators/{user}"), json!({"permission": permission})).await;
+    user
+}
+
+/// Squashes a pull request and deletes its branch, once Gitea has found it mergeable.
+pub async fn squash(repository: &str, user: &str, number: u64) {
+    let path = format!("{repository}/pulls/{number}");
+    crate::eventually_equal("true", async || {
+        api(Method::GET, &path, Value::Null).await["mergeable"].to_string()
+    })
+    .await;
+    api_as(
+        user,
+        Method::POST,
+        &format!("{path}/merge"),
+        json!({"Do": "squash", "delete_branch_after_merge": true}),
+    )
+    .await;
+}
+
 /// Creates a team. Returns its name as an OpenID Connect group, and its path in Gitea's API.
 pub async fn create_team() -> (String, String) {
     let name = unique("team");

@@ -9,6 +9,7 @@ gateway:
   egress: {allowNetworks: [10.250.0.2]}
   # The soak waits for every lost push to be settled.
   settleAfterSeconds: 60
+  pollSeconds: 10
 model: {url: "http://10.250.0.1:8000", secretName: model-key}
 sandbox:
   diskRequest: 1Mi

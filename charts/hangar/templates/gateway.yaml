@@ -32,6 +32,7 @@ spec:
             - {name: HANGAR_MODEL_BUDGETS, value: {{ include "hangar.json" (default dict .Values.model.budgets) }}}
             - {name: HANGAR_MAX_SCAN_MIB, value: {{ int $gateway.maxScanMiB | quote }}}
             - {name: HANGAR_MAX_SCAN_SECONDS, value: {{ int $gateway.maxScanSeconds | quote }}}
+            - {name: HANGAR_POLL_SECONDS, value: {{ int (default 30 $gateway.pollSeconds) | quote }}}
             - {name: HANGAR_MAX_PUSH_MIB, value: {{ int $gateway.maxPushMiB | quote }}}
             - {name: HANGAR_MAX_REQUESTS_PER_SANDBOX, value: {{ int $gateway.maxRequestsPerSandbox | quote }}}
             - {name: HANGAR_SETTLE_AFTER_SECONDS, value: {{ int $gateway.settleAfterSeconds | quote }}}

@@ -18,6 +18,7 @@ use hangar_domain::companion::{
     Assignment, Attach, CLAIM_WAIT_SECONDS, EventBatch, EventReceipt, Finish, Grant, Hello, Join,
     JoinRequest, LateSave, OutsideChange, Rotate, Sessions, Turn, Welcome,
 };
+use hangar_domain::diff::BranchDiff;
 use hangar_domain::ids::{DispatchId, SessionId};
 use hangar_domain::outcome::Cause;
 use hangar_domain::reason::Reason;
@@ -126,6 +127,10 @@ impl Api {
         if let Err(cause) = self.call::<()>("commands", &commands).await {
             tracing::warn!("the commands were not listed: {cause}");
         }
+    }
+
+    pub async fn save_diff(&self, diff: &BranchDiff) -> Result<(), Cause> {
+        self.call("diff", diff).await
     }
 
     pub async fn report_late_save(&self, dispatch: DispatchId, save: &LateSave) {

@@ -34,9 +34,20 @@ impl Checkout {
 
     /// Summarizes what `tip` changes since its merge base with the base branch.
     pub async fn changes_of(&self, tip: &str) -> anyhow::Result<Changes> {
-        // The base of a continued branch may have been merged and deleted since.
-        let base = self.git.resolve_ref(&tracking_ref(&self.base)).await;
-        self.changes_between(base.as_deref().unwrap_or("refs/remotes/origin/HEAD"), tip).await
+        self.changes_between(&self.base_tip().await, tip).await
+    }
+
+    /// The base of a continued branch may have been merged and deleted since. The default branch then stands in for it.
+    pub(super) async fn base_tip(&self) -> String {
+        self.git.resolve_ref(&tracking_ref(&self.base)).await.unwrap_or("refs/remotes/origin/HEAD".into())
+    }
+
+    /// Returns the merge base of two commits, or the empty tree if they have none.
+    pub(super) async fn fork_point(&self, other: &str, tip: &str) -> anyhow::Result<String> {
+        match self.git.run(&["merge-base", other, tip]).await {
+            Ok(commit) => Ok(commit),
+            Err(_) => self.empty_tree().await,
+        }
     }
 
     /// Summarizes what the checkout's branch has and the forge's branch lacks.
@@ -46,10 +57,7 @@ impl Checkout {
     }
 
     async fn changes_between(&self, other: &str, tip: &str) -> anyhow::Result<Changes> {
-        let fork = match self.git.run(&["merge-base", other, tip]).await {
-            Ok(commit) => commit,
-            Err(_) => self.empty_tree().await?,
-        };
+        let fork = self.fork_point(other, tip).await?;
         Ok(summarise(&self.diff(&["--numstat", "-z"], &fork, tip).await?))
     }
 

@@ -11,6 +11,7 @@ const MAX_PATH_BYTES: usize = 100;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Why {
     Secret,
+    Protected,
     TooLarge,
     NoRoom,
     BuildOutput,
@@ -35,7 +36,7 @@ impl Why {
 
     /// True if a checkpoint carries such a change to the next sandbox.
     pub fn is_checkpointed(self) -> bool {
-        matches!(self, Self::Secret | Self::Stash)
+        matches!(self, Self::Secret | Self::Protected | Self::Stash)
     }
 
     fn explanation(self) -> &'static str {
@@ -43,6 +44,7 @@ impl Why {
             Self::Secret => {
                 "a new file that seems to hold a secret; remove the secret, or add the path to the Repository's secretScan.allowPaths"
             }
+            Self::Protected => "the Repository's protectedPaths leaves this change to a person",
             Self::TooLarge => "a new file of over 100 MiB; track it with Git LFS, or commit it explicitly",
             Self::NoRoom => {
                 "too large to commit in the disk space that is left; raise the SandboxClass's diskSize"

@@ -1,6 +1,7 @@
 //! The session's working copy.
 
 mod baseline;
+mod branch_diff;
 mod branches;
 mod build_output;
 mod bundle;
@@ -12,6 +13,8 @@ mod git;
 pub mod left_out;
 mod lfs;
 mod listing;
+mod next_branch;
+mod protected;
 mod revert;
 mod route;
 mod same_contents;

@@ -42,8 +42,18 @@ impl Selection {
         self.left_out.iter().filter(|file| file.why == Why::Secret).map(|file| &*file.path)
     }
 
+    pub fn protected_files(&self) -> impl Iterator<Item = &Path> {
+        self.left_out.iter().filter(|file| file.why == Why::Protected).map(|file| &*file.path)
+    }
+
     /// Applies the selection to the index that `git` uses.
     pub async fn stage(&mut self, git: &Git) -> anyhow::Result<()> {
+        let protected = nul_terminated(self.protected_files());
+        if !protected.is_empty() {
+            let unstage =
+                ["--literal-pathspecs", "reset", "--quiet", "--pathspec-from-file=-", "--pathspec-file-nul"];
+            git.pipe(&unstage, &protected).await?;
+        }
         let unwanted =
             nul_terminated(self.removed.iter().map(|path| &**path).chain(self.files_with_secrets()));
         if !unwanted.is_empty() {
@@ -80,6 +90,11 @@ impl Checkout {
         });
         let moved = self.moved_files(&changes).await;
         let mut selection = Selection { left_out: self.files_in_empty_submodules(), ..Selection::default() };
+        // A merge brings the base's own changes to protected files, and a job's work is delivered whole or not at all.
+        if purpose != Purpose::Job && !self.git_dir_has("MERGE_HEAD") {
+            let forbidden = self.take_protected(&mut changes).await?;
+            selection.left_out.extend(forbidden.into_iter().map(|path| Why::Protected.of(path)));
+        }
         for folder in self.generated_folders(&changes, &moved).await? {
             changes.retain(|change| change.state != State::Untracked || !change.path.starts_with(&folder));
             selection.left_out.push(Why::BuildOutput.of(folder));

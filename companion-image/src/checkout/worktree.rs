@@ -39,6 +39,10 @@ impl UserClone {
         let (clone, git) = (in_folder(&self.folder), Git::new(process_env.clone()));
         let (branch, base) = (&assignment.branch, &assignment.base_branch);
         if process_env.folder.join(".git").exists() {
+            if assignment.merged.is_some() && git.resolve_ref(&branch.full_ref()).await.is_none() {
+                fetch(&clone, base).await?.ok_or_else(|| missing_base(assignment, None))?;
+                git.run(&["checkout", "--quiet", "--no-track", "-b", branch.as_str()]).await?;
+            }
             let start = match git.resolve_ref(&tracking_ref(branch)).await {
                 None => git.run(&["merge-base", &branch.full_ref(), &tracking_ref(base)]).await.ok(),
                 pushed => pushed,

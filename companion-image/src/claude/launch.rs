@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 use tokio::process::Command;
 
+use super::forge;
 use super::settings::{self, Facts};
 use super::transcript::Conversation;
 use crate::files::Files;
@@ -58,6 +59,8 @@ pub struct Cli {
     pub all_project_settings: bool,
     /// The part of the system prompt that tells the agent where it runs.
     pub location_prompt: String,
+    /// The gateway's MCP server, in the form that `.mcp.json` uses.
+    pub forge_tools: Option<Value>,
 }
 
 pub struct Launcher {
@@ -91,7 +94,10 @@ impl Launcher {
         };
         let mut instructions = include_str!("instructions.md")
             .replace("{place}", &cli.location_prompt)
-            .replace("{delivery}", delivery)
+            .replace(
+                "{delivery}",
+                &(delivery.to_owned() + &forge::instructions(assignment, &process_env.folder)),
+            )
             .replace("{attachments}", &files.attachments.to_string_lossy())
             .replace("{outbox}", &files.outbox.to_string_lossy())
             .replace("{branch}", assignment.branch.as_str());
@@ -101,12 +107,9 @@ impl Launcher {
         // On a person's own machine, this variable would also turn off the provider in their own settings.
         let pinned = cli.is_sandbox.then_some(("CLAUDE_CODE_PROVIDER_MANAGED_BY_HOST", "1"));
         let process_env = process_env.with(ENVIRONMENT).with(pinned);
-        Self {
-            cli,
-            process_env,
-            instructions,
-            mcp_servers: json!({"mcpServers": assignment.settings.mcp_servers}),
-        }
+        let mut servers = assignment.settings.mcp_servers.clone();
+        servers.extend(cli.forge_tools.clone().map(|server| (forge::SERVER_NAME.into(), server)));
+        Self { cli, process_env, instructions, mcp_servers: json!({"mcpServers": servers}) }
     }
 
     pub fn is_sandbox(&self) -> bool {

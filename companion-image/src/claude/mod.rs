@@ -3,6 +3,7 @@
 
 mod commands;
 mod exchange;
+mod forge;
 mod launch;
 mod outage;
 mod output;

@@ -34,7 +34,12 @@ pub fn decide(rules: Rules, tool: &str, input: &Value) -> Decision {
         "ExitPlanMode" if rules.is_plan => {
             Decision::TakePlan(input["plan"].as_str().filter(|plan| !plan.trim().is_empty()).map(Into::into))
         }
-        _ if rules.is_plan && !READ_ONLY_TOOLS.contains(&tool) => Decision::Deny(ONLY_PLANNING),
+        _ if rules.is_plan
+            && !READ_ONLY_TOOLS.contains(&tool)
+            && !super::forge::READING_TOOLS.contains(&tool) =>
+        {
+            Decision::Deny(ONLY_PLANNING)
+        }
         // Permissions are bypassed, so the CLI asks only where a rule in some settings tells it to. A sandbox needs no
         // such rule. On a person's own machine the rule may be the owner's, and no one is at the terminal.
         _ if rules.is_sandbox => Decision::Allow,

@@ -59,6 +59,9 @@ pub async fn run(config: &Config, gateway: &Gateway<'_>, stopping: CancellationT
             is_sandbox: true,
             all_project_settings: assignment.all_project_settings,
             location_prompt: location_prompt(&assignment),
+            forge_tools: assignment.has_forge_tools.then(|| {
+                serde_json::json!({"type": "http", "url": route.url_for("mcp"), "headers": {"x-api-key": route.token.expose()}})
+            }),
         };
         SessionRunner::prepare(&host, cli, process_env, &assignment, checkout).await
     };

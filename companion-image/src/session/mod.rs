@@ -96,8 +96,12 @@ impl<'a> SessionRunner<'a> {
             pending_events: Vec::new(),
             unpushed_turn: None,
             last_notices: Vec::new(),
+            diff_commit: assignment.diff_commit.clone().into(),
         };
         let mut notices = Vec::from_iter(missing_submodules_notice(&state.checkout));
+        if let Some(merged) = &assignment.merged {
+            state.checkout.fetch_merged(merged).await;
+        }
         if let Some(checkpoint) = checkpoint {
             let unreadable = |error| {
                 Cause::new(
@@ -106,6 +110,15 @@ impl<'a> SessionRunner<'a> {
                 )
             };
             notices.extend(state.restore(&checkpoint?).await.map_err(unreadable)?);
+        }
+        if let Some(merged) = &assignment.merged {
+            let stuck = |error| {
+                Cause::new(
+                    Reason::CloneFailed,
+                    format!("the checkout cannot leave its merged branch: {error:#}"),
+                )
+            };
+            notices.extend(state.checkout.leave_merged_work(merged).await.map_err(stuck)?);
         }
         let agents_changes = match state.checkout.is_fresh {
             true => Ok(HashSet::new()),

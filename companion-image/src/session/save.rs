@@ -99,7 +99,7 @@ impl SessionState<'_> {
         self.checkpoints.save(&self.checkout, outcome.needs_checkpoint().then_some(dispatch)).await.map(drop)
     }
 
-    /// Returns what the branch on the forge changes, and what the checkout has besides.
+    /// Returns what the branch on the forge changes, and what the checkout has besides. It also stores the diff.
     pub async fn summarize(
         &self,
         outcome: &SaveOutcome,
@@ -111,7 +111,8 @@ impl SessionState<'_> {
                 None => Some(Changes::default()),
             }
         };
-        let on_forge = timeout(REVIEW_TIMEOUT, on_forge).await.ok().flatten();
+        let (on_forge, ()) = tokio::join!(timeout(REVIEW_TIMEOUT, on_forge), self.store_diff(forge_tip));
+        let on_forge = on_forge.ok().flatten();
         let Saved { left_out, off_branch, .. } = &outcome.saved;
         if outcome.is_on_branch() && left_out.is_empty() {
             return (on_forge, None);

@@ -1,5 +1,6 @@
 //! What a session keeps between its turns.
 
+use std::cell::RefCell;
 use std::time::Duration;
 
 use hangar_domain::companion::{ConsoleEvent, Ending};
@@ -39,6 +40,8 @@ pub struct SessionState<'a> {
     pub unpushed_turn: Option<DispatchId>,
     /// The notices that the last turn posted. The next one does not repeat them.
     pub last_notices: Vec<String>,
+    /// The commit whose diff the server has.
+    pub diff_commit: RefCell<Option<String>>,
     pub checkpoints: Checkpoints<'a>,
 }
 
@@ -58,6 +61,20 @@ impl SessionState<'_> {
         posted.unwrap_or_else(|_| {
             Some("posting the agent's files took too long, so some are still in its outbox".into())
         })
+    }
+
+    /// Gives the server the whole branch's diff, unless it has the one for this tip. A failure is only logged, and the
+    /// room then says which commit the diff that it has is about.
+    pub async fn store_diff(&self, forge_tip: Option<&str>) {
+        let Some(tip) = forge_tip.filter(|tip| self.diff_commit.borrow().as_deref() != Some(tip)) else {
+            return;
+        };
+        let store =
+            async { anyhow::Ok(self.host.api.save_diff(&self.checkout.branch_diff(tip).await?).await?) };
+        match timeout(REVIEW_TIMEOUT, store).await.map_err(Into::into).flatten() {
+            Ok(()) => drop(self.diff_commit.replace(Some(tip.into()))),
+            Err(error) => tracing::warn!("the branch's diff was not stored: {error:#}"),
+        }
     }
 
     /// Shows the diff since `start` in the console. Errors are ignored, since it is not worth failing the turn for.

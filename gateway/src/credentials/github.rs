@@ -7,7 +7,7 @@ use hangar_domain::credential::{Credential, GitHubApp};
 use hangar_domain::repository::RepositoryUrl;
 use jiff::{SignedDuration, Timestamp};
 use jsonwebtoken::{Algorithm, EncodingKey, Header};
-use reqwest::RequestBuilder;
+use reqwest::{RequestBuilder, StatusCode};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -88,20 +88,27 @@ async fn mint(
     };
     let jwt = sign_jwt(app, &scope.private_key)?;
     let installation: Installation =
-        call_api(http.get(format!("{api}/repos/{owner}/{name}/installation")), &jwt, url).await?;
+        call_api(http.get(format!("{api}/repos/{owner}/{name}/installation")), &jwt, url)
+            .await
+            .map_err(|(_, refusal)| refusal)?;
     let permissions = match scope.purpose {
         Purpose::Fetch => json!({"contents": "read"}),
         Purpose::Push => json!({"contents": "write"}),
         Purpose::PullRequests => json!({"contents": "read", "pull_requests": "write"}),
         Purpose::Issues => json!({"issues": "write", "pull_requests": "write"}),
+        Purpose::MarkReady => json!({"contents": "write", "pull_requests": "write"}),
+        Purpose::Checks => json!({"checks": "read", "statuses": "read"}),
+        Purpose::Logs => json!({"actions": "read"}),
     };
     let wanted = json!({"repositories": [name], "permissions": permissions});
-    call_api(
-        http.post(format!("{api}/app/installations/{}/access_tokens", installation.id)).json(&wanted),
-        &jwt,
-        url,
-    )
-    .await
+    let request =
+        http.post(format!("{api}/app/installations/{}/access_tokens", installation.id)).json(&wanted);
+    // GitHub answers 422 if the app lacks a permission. Hangar can do without these, so that is a lasting refusal.
+    let is_optional = matches!(scope.purpose, Purpose::Checks | Purpose::Logs);
+    call_api(request, &jwt, url).await.map_err(|(status, refusal)| match status {
+        Some(StatusCode::UNPROCESSABLE_ENTITY) if is_optional => Refusal::new(StatusCode::FORBIDDEN, refusal),
+        _ => refusal,
+    })
 }
 
 /// Returns the base URL of GitHub's API for a repository, with no trailing slash.
@@ -131,12 +138,13 @@ fn sign_jwt(app: &GitHubApp, private_key: &str) -> Result<String, Refusal> {
         })
 }
 
+/// An error has GitHub's status, if GitHub answered.
 async fn call_api<T: DeserializeOwned>(
     request: RequestBuilder,
     jwt: &str,
     url: &RepositoryUrl,
-) -> Result<T, Refusal> {
-    let unreachable = |error| Refusal::unreachable("GitHub's API", error);
+) -> Result<T, (Option<StatusCode>, Refusal)> {
+    let unreachable = |error| (None, Refusal::unreachable("GitHub's API", error));
     let request =
         request.bearer_auth(jwt).header("accept", "application/vnd.github+json").timeout(API_TIMEOUT);
     let response = request.send().await.map_err(unreachable)?;
@@ -145,10 +153,11 @@ async fn call_api<T: DeserializeOwned>(
         return response.json().await.map_err(unreachable);
     }
     let answer: Value = response.json().await.unwrap_or_default();
-    Err(Refusal::bad_gateway(format!(
+    let refusal = Refusal::bad_gateway(format!(
         "GitHub gave no token for {url} ({status}: {}); check the app's id and key, and that it is installed there with the permissions that Hangar needs",
         answer["message"].as_str().unwrap_or("no message")
-    )))
+    ));
+    Err((Some(status), refusal))
 }
 
 #[cfg(test)]

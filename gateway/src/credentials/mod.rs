@@ -17,6 +17,9 @@ pub enum Purpose {
     Push,
     PullRequests,
     Issues,
+    MarkReady,
+    Checks,
+    Logs,
 }
 
 pub struct Login {

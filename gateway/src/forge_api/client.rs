@@ -1,268 +1,194 @@
-//! A client for one repository in the REST API of GitHub or Gitea. The two APIs are similar enough to share it.
+//! Calls a forge's REST API with a Repository's credential. It knows nothing of what the calls mean.
 
-use std::collections::HashMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
-use axum::http::{HeaderMap, StatusCode};
-use hangar_domain::forge::Forge;
-use hangar_domain::text::truncate;
-use hangar_store::gateway::TaskRepository;
+use axum::http::header::{ETAG, IF_NONE_MATCH, LINK, LOCATION};
+use axum::http::{Method, StatusCode};
+use hangar_store::gateway::ForgeAddress;
 use jiff::Timestamp;
-use reqwest::RequestBuilder;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use reqwest::{RequestBuilder, Response};
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use super::failure::{Failure, Kind, Outcome, classify_error};
+use super::rate_limits::Page;
 use crate::Gateway;
-use crate::credentials::{Login, Purpose, forge_login, github_api_url};
+use crate::credentials::{Purpose, forge_login};
 use crate::refusal::Refusal;
 
-const LONGEST_PAUSE_SECONDS: u32 = 300;
-/// How long to wait after a rate limit response that gives no time, as GitHub recommends.
-const RATE_LIMIT_SECONDS: i64 = 60;
+const MAX_RESPONSE_BYTES: usize = 16 * 1024 * 1024;
+/// This bounds a list to 5,000 items, or to 2,500 on Gitea.
+pub const MAX_PAGES: usize = 50;
+const LOG_TAIL_BYTES: usize = 256 * 1024;
+const LOG_TIMEOUT: Duration = Duration::from_secs(20);
 
-/// For each rate-limited credential, the Unix time until which it must make no API call. GitHub bans clients that keep
-/// sending requests while they are rate limited.
-#[derive(Default)]
-pub struct RateLimits(Mutex<HashMap<String, i64>>);
-
-impl RateLimits {
-    fn lock(&self) -> MutexGuard<'_, HashMap<String, i64>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
+/// How a forge's lists are paged.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Paging {
+    /// The size is `per_page`, and a Link header says whether there is more.
+    Linked,
+    /// The size is `limit`. Some lists have no Link header, and some ignore the page number.
+    Loose,
 }
 
-#[derive(Debug)]
-pub struct Failure {
-    pub message: String,
-    pub kind: Kind,
-}
-
-/// The kind of a failure, which decides whether and when the task is retried.
-#[derive(Debug, PartialEq)]
-pub enum Kind {
-    Transient,
-    /// Another job holds the branch. The database keeps the task back until that job has ended.
-    Busy,
-    /// Probably permanent, but retried twice, because the cause may be a token that was just rotated or an event that
-    /// the forge does not list yet.
-    LikelyPermanent,
-    Refused(StatusCode),
-    RateLimited {
-        seconds: i64,
-    },
-}
-
-impl Failure {
-    pub fn transient(message: impl ToString) -> Self {
-        Self { message: message.to_string(), kind: Kind::Transient }
-    }
-
-    fn rate_limited(seconds: i64) -> Self {
-        Self {
-            message: format!("the forge's rate limit is spent for {seconds} s"),
-            kind: Kind::RateLimited { seconds },
-        }
-    }
-
-    /// Returns how long to wait before the next attempt, or `None` to give up.
-    pub fn retry_seconds(&self, attempt: u16) -> Option<u32> {
-        let pause = 2_u32.saturating_pow(attempt.into()).min(LONGEST_PAUSE_SECONDS);
-        match self.kind {
-            Kind::Transient => Some(pause),
-            Kind::Busy => Some(0),
-            Kind::LikelyPermanent => (attempt < 3).then_some(pause),
-            Kind::Refused(_) => None,
-            Kind::RateLimited { seconds } => u32::try_from(seconds).ok(),
-        }
-    }
-}
-
-impl From<Refusal> for Failure {
-    fn from(refusal: Refusal) -> Self {
-        Self::transient(refusal)
-    }
-}
-
-impl From<hangar_store::Error> for Failure {
-    fn from(error: hangar_store::Error) -> Self {
-        Refusal::from(error).into()
-    }
-}
-
+#[derive(Clone, Copy)]
 pub struct Client<'a> {
     pub gateway: &'a Gateway,
-    pub repository: &'a TaskRepository,
-    pub owner: String,
-    base: String,
-    login: Login,
+    pub address: &'a ForgeAddress,
+    /// The URL that paths are appended to.
+    pub base: &'a str,
+    pub purpose: Purpose,
+    pub paging: Paging,
 }
 
-impl<'a> Client<'a> {
-    pub async fn open(
-        gateway: &'a Gateway,
-        repository: &'a TaskRepository,
-        purpose: Purpose,
-    ) -> Result<Self, Failure> {
-        let (address, likely_permanent) =
-            (&repository.address, |message: String| Failure { message, kind: Kind::LikelyPermanent });
-        let credential = gateway
-            .config
-            .credentials
-            .for_url(&address.credential, &address.url)
-            .map_err(|error| likely_permanent(error.to_string()))?;
-        let url = address.url.as_str();
-        let (name, owner, site) =
-            match url.strip_suffix(".git").unwrap_or(url).rsplitn(3, '/').collect::<Vec<_>>()[..] {
-                [name, owner, site] if site.contains("://") => (name, owner, site),
-                _ => return Err(likely_permanent(format!("{url} does not end in OWNER/REPOSITORY"))),
-            };
-        let api = match repository.forge {
-            Forge::Gitea if credential.api().is_none() => format!("{site}/api/v1"),
-            _ => github_api_url(credential, &address.url),
-        };
-        let blocked_seconds = gateway
-            .rate_limits
-            .lock()
-            .get(&address.credential)
-            .map(|until| until - Timestamp::now().as_second());
-        if let Some(seconds) = blocked_seconds.filter(|seconds| *seconds > 0) {
-            return Err(Failure::rate_limited(seconds));
-        }
-        let login = forge_login(gateway, address, purpose).await?;
-        Ok(Self {
-            gateway,
-            repository,
-            owner: owner.into(),
-            base: format!("{api}/repos/{owner}/{name}"),
-            login,
-        })
+/// Escapes text for use as one segment of a path, or as a value in a query.
+pub fn escaped(text: &str) -> String {
+    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
+    utf8_percent_encode(text, RESERVED).to_string()
+}
+
+fn unreachable(error: reqwest::Error) -> Failure {
+    Refusal::unreachable("the forge's API", error).into()
+}
+
+fn parse<T: DeserializeOwned>(body: &[u8]) -> Outcome<T> {
+    serde_json::from_slice(body).map_err(unexpected)
+}
+
+fn unexpected(error: serde_json::Error) -> Failure {
+    Failure::likely_permanent(format!("the forge's answer is not what its API promises: {error}"))
+}
+
+impl Client<'_> {
+    fn request(&self, method: Method, path: &str) -> RequestBuilder {
+        self.gateway.http.request(method, format!("{}/{path}", self.base).trim_end_matches('/'))
     }
 
-    pub fn is_gitea(&self) -> bool {
-        self.repository.forge == Forge::Gitea
+    pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Outcome<T> {
+        parse(&self.page(path).await?.body)
     }
 
-    pub async fn get(&self, path: &str) -> Result<Value, Failure> {
-        Ok(self.send(self.gateway.http.get(format!("{}/{path}", self.base))).await?.1)
+    pub async fn write<T: DeserializeOwned>(&self, method: Method, path: &str, body: Value) -> Outcome<T> {
+        parse(&read_page(self.send(self.request(method, path).json(&body)).await?).await?.body)
     }
 
-    /// Fetches the repository's own record.
-    pub async fn describe(&self) -> Result<Value, Failure> {
-        Ok(self.send(self.gateway.http.get(&self.base)).await?.1)
+    pub async fn post<T: DeserializeOwned>(&self, path: &str, body: Value) -> Outcome<T> {
+        self.write(Method::POST, path, body).await
     }
 
-    pub async fn post(&self, path: &str, body: &Value) -> Result<Value, Failure> {
-        Ok(self.send(self.gateway.http.post(format!("{}/{path}", self.base)).json(body)).await?.1)
+    pub async fn list<T: DeserializeOwned>(&self, path: &str) -> Outcome<Vec<T>> {
+        self.list_within(path, "", MAX_PAGES).await
     }
 
-    /// Fetches up to `max_pages` pages of a list. Pages are requested by number, because following a Link header could
-    /// send the credential to any URL. Some of Gitea's lists have no Link header and some ignore the page number, so an
-    /// empty or repeated page also ends the list.
-    pub async fn list(
+    /// Fetches up to `max_pages` pages of a list, which is at the JSON pointer `within` in each. Pages are requested by
+    /// number, because following a Link header could send the credential to any URL.
+    pub async fn list_within<T: DeserializeOwned>(
         &self,
         path: &str,
-        query: &[(&str, &str)],
+        within: &str,
         max_pages: usize,
-    ) -> Result<Vec<Value>, Failure> {
-        let mut all = Vec::new();
-        for page in 1..=max_pages {
-            let request = self.gateway.http.get(format!("{}/{path}", self.base)).query(query);
-            let size = if self.is_gitea() { "limit" } else { "per_page" };
-            let (headers, items) = self.send(request.query(&[("page", page), (size, 100)])).await?;
-            let items = items.as_array().filter(|items| !items.is_empty() && items.last() != all.last());
-            all.extend(items.into_iter().flatten().cloned());
-            let has_next = headers
-                .get("link")
-                .and_then(|link| link.to_str().ok())
-                .map(|link| link.contains("rel=\"next\""));
-            if items.is_none() || !has_next.unwrap_or(self.is_gitea()) {
+    ) -> Outcome<Vec<T>> {
+        let (size, joiner) = (
+            if self.paging == Paging::Loose { "limit" } else { "per_page" },
+            if path.contains('?') { '&' } else { '?' },
+        );
+        let (mut all, mut last) = (Vec::new(), None);
+        for number in 1..=max_pages {
+            let page = self.page(&format!("{path}{joiner}page={number}&{size}=100")).await?;
+            let body: Value = parse(&page.body)?;
+            let items = body.pointer(within).and_then(Value::as_array).map_or(&[][..], Vec::as_slice);
+            if items.is_empty() || items.last() == last.as_ref() {
+                break;
+            }
+            last = items.last().cloned();
+            all.extend(items.iter().map(T::deserialize).collect::<Result<Vec<_>, _>>().map_err(unexpected)?);
+            // A full page that has not changed may have gained a successor, which its cached Link header cannot know.
+            if !page.has_next.unwrap_or(self.paging == Paging::Loose) && items.len() < 100 {
                 break;
             }
         }
         Ok(all)
     }
 
-    async fn send(&self, request: RequestBuilder) -> Result<(HeaderMap, Value), Failure> {
-        let request = request
-            .bearer_auth(&self.login.password)
-            .header("accept", "application/vnd.github+json, application/json");
-        let unreachable = |error| Refusal::unreachable("the forge's API", error);
-        let response = request.send().await.map_err(unreachable)?;
-        let (status, headers) = (response.status(), response.headers().clone());
-        if status.is_success() {
-            return Ok((headers, response.json().await.map_err(unreachable)?));
+    /// Makes a conditional request if there is an earlier answer. GitHub does not count a 304 against its rate limit.
+    async fn page(&self, path: &str) -> Outcome<Page> {
+        let (limits, url) = (&self.gateway.rate_limits, format!("{}/{path}", self.base));
+        let (mut request, cached) = (self.request(Method::GET, path), limits.cached(&url));
+        if let Some(etag) = cached.as_ref().and_then(|page| page.etag.clone()) {
+            request = request.header(IF_NONE_MATCH, etag);
         }
-        let now = Timestamp::now().as_second();
+        let response = self.send(request).await?;
+        if let Some(page) = cached.filter(|_| response.status() == StatusCode::NOT_MODIFIED) {
+            return Ok(page);
+        }
+        let page = read_page(response).await?;
+        if page.etag.is_some() {
+            limits.cache(url, page.clone());
+        }
+        Ok(page)
+    }
+
+    /// Returns the end of a log. A redirect, as to GitHub's storage, is followed without the credential.
+    pub async fn log_tail(&self, path: &str) -> Outcome<String> {
+        let mut response = self
+            .send_allowing(self.request(Method::GET, path).timeout(LOG_TIMEOUT), StatusCode::FOUND)
+            .await?;
+        if let Some(location) = response.headers().get(LOCATION).and_then(|location| location.to_str().ok()) {
+            let download = self.gateway.http.get(location).timeout(LOG_TIMEOUT).send().await;
+            response = download.and_then(Response::error_for_status).map_err(unreachable)?;
+        }
+        let mut tail = Vec::new();
+        while let Some(chunk) = response.chunk().await.map_err(unreachable)? {
+            tail.extend_from_slice(&chunk);
+            if tail.len() > 2 * LOG_TAIL_BYTES {
+                tail.drain(..tail.len() - LOG_TAIL_BYTES);
+            }
+        }
+        Ok(String::from_utf8_lossy(&tail).into_owned())
+    }
+
+    async fn send(&self, request: RequestBuilder) -> Outcome<Response> {
+        self.send_allowing(request, StatusCode::NOT_MODIFIED).await
+    }
+
+    /// Sends a request with the credential. Any status but a success or `allowed` is a failure.
+    async fn send_allowing(&self, request: RequestBuilder, allowed: StatusCode) -> Outcome<Response> {
+        let (limits, credential) = (&self.gateway.rate_limits, &self.address.credential);
+        if let Some(seconds) = limits.wait(credential, false) {
+            return Err(Failure::rate_limited(seconds));
+        }
+        let login = forge_login(self.gateway, self.address, self.purpose).await?;
+        let request = request
+            .bearer_auth(&login.password)
+            .header("accept", "application/vnd.github+json, application/json");
+        let response = request.send().await.map_err(unreachable)?;
+        limits.note_allowance(credential, response.headers());
+        if response.status().is_success() || response.status() == allowed {
+            return Ok(response);
+        }
+        let (status, headers, now) =
+            (response.status(), response.headers().clone(), Timestamp::now().as_second());
         let failure = classify_error(status, &headers, &response.json().await.unwrap_or_default(), now);
         match failure.kind {
-            Kind::RateLimited { seconds } => drop(
-                self.gateway
-                    .rate_limits
-                    .lock()
-                    .insert(self.repository.address.credential.clone(), now + seconds),
-            ),
-            Kind::LikelyPermanent => self.login.discard(),
+            Kind::RateLimited { seconds } => limits.stop_calls(credential, now + seconds),
+            Kind::LikelyPermanent => login.discard(),
             _ => {}
         }
         Err(failure)
     }
 }
 
-/// Converts an error response of the API to a `Failure`.
-fn classify_error(status: StatusCode, headers: &HeaderMap, body: &Value, now: i64) -> Failure {
-    let number = |name| headers.get(name)?.to_str().ok()?.parse::<i64>().ok();
-    let details = body["errors"]
-        .as_array()
-        .into_iter()
-        .flatten()
-        .filter_map(|error| error["message"].as_str().or(error["field"].as_str()));
-    let words = body["message"].as_str().into_iter().chain(details).collect::<Vec<_>>().join(": ");
-    let reset = number("x-ratelimit-reset")
-        .filter(|_| number("x-ratelimit-remaining") == Some(0))
-        .map(|at| at.saturating_sub(now));
-    let wait = number("retry-after").or(reset);
-    let kind = match status.as_u16() {
-        403 | 429 if wait.is_some() || status == 429 || words.contains("rate limit") => {
-            return Failure::rate_limited(wait.unwrap_or(RATE_LIMIT_SECONDS).clamp(1, 3600));
+async fn read_page(mut response: Response) -> Outcome<Page> {
+    let link = response.headers().get(LINK).and_then(|link| link.to_str().ok());
+    let (has_next, etag) =
+        (link.map(|link| link.contains("rel=\"next\"")), response.headers().get(ETAG).cloned());
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await.map_err(unreachable)? {
+        body.extend_from_slice(&chunk);
+        if body.len() > MAX_RESPONSE_BYTES {
+            return Err(Failure::likely_permanent("the forge's answer is past the limit of 16 MiB"));
         }
-        401 => Kind::LikelyPermanent,
-        408 | 500.. => Kind::Transient,
-        _ => Kind::Refused(status),
-    };
-    Failure {
-        message: truncate(
-            format!("the forge's API answered {status}: {words}").trim_end_matches([':', ' ']),
-            500,
-        ),
-        kind,
     }
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    #[test]
-    fn only_transient_failures_are_retried_and_no_sooner_than_asked() {
-        let wait = |status, headers: &[(&str, &str)], message: &str| {
-            let headers =
-                headers.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect();
-            classify_error(
-                StatusCode::from_u16(status).unwrap(),
-                &headers,
-                &json!({"message": message}),
-                1000,
-            )
-            .retry_seconds(3)
-        };
-        assert_eq!(wait(403, &[("x-ratelimit-remaining", "0"), ("x-ratelimit-reset", "1090")], ""), Some(90));
-        assert_eq!(
-            wait(403, &[("x-ratelimit-remaining", "9"), ("x-ratelimit-reset", "1090")], "not accessible"),
-            None
-        );
-        assert_eq!(wait(429, &[("retry-after", "7")], ""), Some(7));
-        assert_eq!(wait(403, &[], "a secondary rate limit"), Some(60));
-        assert_eq!([502, 401, 422, 301].map(|status| wait(status, &[], "")), [Some(8), None, None, None]);
-    }
+    Ok(Page { etag, body: body.into(), has_next })
 }

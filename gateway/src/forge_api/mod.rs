@@ -1,105 +1,122 @@
-//! Runs the tasks in the `forge_tasks` table, which call a forge's API. Any task may be retried, so each is idempotent.
+//! Everything that the gateway does through a forge's API: its tasks, following pull requests, and the agent's tools.
 
 mod client;
+mod comments;
+mod failure;
+mod follow;
+mod forges;
+mod inert;
+mod logs;
 pub mod permissions;
 mod pull_request;
+mod rate_limits;
 mod review;
+mod tasks;
 mod text;
+mod tools;
 mod trigger;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use client::RateLimits;
-use client::{Client, Failure};
-use hangar_domain::forge::PullRequest;
-use hangar_domain::scrub::scrub;
-use hangar_store::gateway::{Attempt, Comment, Task, Work};
-use serde_json::json;
+use failure::{Failure, Outcome};
+use forges::ForgeApi;
+use hangar_domain::branch::BranchName;
+use hangar_store::gateway::TaskRepository;
+pub use rate_limits::RateLimits;
 use tokio::sync::{Notify, Semaphore};
 use tokio::time::timeout;
+pub use tools::serve_mcp;
 
-use crate::Gateway;
-use crate::credentials::Purpose;
+use crate::{Gateway, git};
 
-const MAX_CONCURRENT_TASKS: usize = 8;
-/// How often to poll for tasks. No notification is sent when a retry becomes due.
+/// How many tasks one replica runs at once, and separately how many pull requests it reads.
+const MAX_AT_ONCE: usize = 8;
+/// How often to look for work. No notification is sent when a retry or a reading becomes due.
 const POLL_INTERVAL: Duration = Duration::from_secs(2);
-/// The time limit for one attempt. It is shorter than the task's lease, so that two replicas never run a task at once.
+/// The time limit for one attempt. It is shorter than its lease, so that two replicas never do the same work at once.
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(100);
+const REPOSITORY_GONE: &str = "its Repository is gone, or is not ready";
 
-/// Leases and runs due tasks, until the future is dropped.
+/// One repository on its forge.
+struct Remote<'a> {
+    gateway: &'a Gateway,
+    repository: &'a TaskRepository,
+    api: Box<dyn ForgeApi + 'a>,
+}
+
+impl<'a> Remote<'a> {
+    fn open(gateway: &'a Gateway, repository: &'a TaskRepository) -> Outcome<Self> {
+        Ok(Self { gateway, repository, api: forges::open(gateway, repository)? })
+    }
+
+    /// The URL at which people reach Hangar.
+    fn site(&self) -> Option<&url::Url> {
+        self.gateway.config.public_url.as_ref()
+    }
+
+    async fn tip(&self, branch: &BranchName) -> Outcome<Option<String>> {
+        let git = git::Forge::open(self.gateway, self.repository.address.clone(), true).await?;
+        Ok(git.tips(&[branch]).await?.get(branch).map(ToString::to_string))
+    }
+
+    /// Returns those of the users who may write to the repository.
+    async fn writers<'u>(&self, users: HashSet<&'u str>) -> Outcome<HashSet<&'u str>> {
+        let mut writers = HashSet::new();
+        for user in users {
+            if !user.is_empty() && self.api.may_write(user).await? {
+                writers.insert(user);
+            }
+        }
+        Ok(writers)
+    }
+}
+
+/// Only such a URL may become a link in Hangar's pages.
+fn is_web_url(url: &str) -> bool {
+    url.starts_with("https://") || url.starts_with("http://")
+}
+
+async fn within_lease<T>(work: impl Future<Output = Outcome<T>>) -> Outcome<T> {
+    timeout(ATTEMPT_TIMEOUT, work)
+        .await
+        .unwrap_or_else(|_| Err(Failure::transient("the forge took too long")))
+}
+
+/// Runs the tasks and reads the pull requests that are due, until the future is dropped.
 pub async fn work(gateway: Arc<Gateway>) {
-    let (due, permits) = (Notify::new(), Arc::new(Semaphore::new(MAX_CONCURRENT_TASKS)));
-    let take_tasks = async {
-        while let Ok(permit) = permits.clone().acquire_owned().await {
-            match gateway
-                .store
-                .next_task()
-                .await
-                .inspect_err(|error| tracing::warn!("cannot look for tasks: {error}"))
-            {
-                Ok(Some(task)) => drop(gateway.in_flight.spawn({
-                    let gateway = gateway.clone();
-                    async move {
-                        attempt(&gateway, &task).await;
-                        drop(permit);
-                    }
-                })),
-                _ => drop(timeout(POLL_INTERVAL, due.notified()).await),
-            }
-        }
-    };
+    let (store, tasks_due, readings_due) = (&gateway.store, Notify::new(), Notify::new());
+    let attempt = |gateway: Arc<Gateway>, task| async move { tasks::attempt(&gateway, &task).await };
+    let read = |gateway: Arc<Gateway>, due| async move { follow::read(&gateway, &due).await };
     tokio::select! {
-        never = gateway.store.follow(|| due.notify_one()) => never,
-        () = take_tasks => {}
+        never = store.follow(|| [&tasks_due, &readings_due].into_iter().for_each(Notify::notify_one)) => never,
+        () = keep_leasing(&gateway, &tasks_due, || store.next_task(), attempt) => {}
+        () = keep_leasing(&gateway, &readings_due, || store.next_pull_request(), read) => {}
     }
 }
 
-async fn attempt(gateway: &Gateway, task: &Task) {
-    let outcome = timeout(ATTEMPT_TIMEOUT, perform(gateway, task)).await;
-    let attempt = match outcome.unwrap_or_else(|_| Err(Failure::transient("the forge took too long"))) {
-        Ok(pull_request) => Attempt { pull_request, ..Default::default() },
-        Err(failure) => {
-            let trouble = scrub(&failure.message);
-            tracing::warn!(task = %task.id, attempt = task.attempt, "{trouble}");
-            Attempt {
-                trouble: Some(trouble),
-                retry_seconds: failure.retry_seconds(task.attempt),
-                pull_request: None,
+async fn keep_leasing<T, Leasing, Running>(
+    gateway: &Arc<Gateway>,
+    due: &Notify,
+    lease: impl Fn() -> Leasing,
+    run: impl Fn(Arc<Gateway>, T) -> Running,
+) where
+    Leasing: Future<Output = hangar_store::Result<Option<T>>>,
+    Running: Future<Output = ()> + Send + 'static,
+{
+    let permits = Arc::new(Semaphore::new(MAX_AT_ONCE));
+    while let Ok(permit) = permits.clone().acquire_owned().await {
+        match lease().await.inspect_err(|error| tracing::warn!("cannot look for work on the forges: {error}"))
+        {
+            Ok(Some(leased)) => {
+                let running = run(gateway.clone(), leased);
+                gateway.in_flight.spawn(async move {
+                    running.await;
+                    drop(permit);
+                });
             }
+            _ => drop(timeout(POLL_INTERVAL, due.notified()).await),
         }
-    };
-    gateway.metrics.record_forge_call(attempt.trouble.is_none());
-    if let Err(error) = gateway.store.end_attempt(task, &attempt).await {
-        tracing::warn!(task = %task.id, "the task will be attempted again: {error}");
     }
-}
-
-async fn perform(gateway: &Gateway, task: &Task) -> Result<Option<PullRequest>, Failure> {
-    let repository = task
-        .repository
-        .as_ref()
-        .ok_or_else(|| Failure::transient("its Repository is gone, or is not ready"))?;
-    let purpose =
-        if matches!(task.work, Work::PullRequest(_)) { Purpose::PullRequests } else { Purpose::Issues };
-    let forge = Client::open(gateway, repository, purpose).await?;
-    match &task.work {
-        Work::PullRequest(proposal) => return pull_request::open(&forge, task, proposal).await.map(Some),
-        Work::Comment(comment) => post(&forge, task, comment).await?,
-        Work::Trigger(trigger) => trigger::decide(&forge, task, trigger).await?,
-    }
-    Ok(None)
-}
-
-/// Posts a comment, unless an earlier attempt at this task already posted it.
-async fn post(forge: &Client<'_>, task: &Task, comment: &Comment) -> Result<(), Failure> {
-    let path = format!("issues/{}/comments", comment.number);
-    if task.attempt == 1
-        || !forge.list(&path, &[], usize::MAX).await?.iter().any(|posted| text::is_from(task.id, posted))
-    {
-        let body = text::comment(task.id, comment, forge.gateway.config.public_url.as_ref());
-        forge.post(&path, &json!({"body": body})).await?;
-    }
-    Ok(())
 }

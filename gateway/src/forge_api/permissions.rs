@@ -1,14 +1,11 @@
-//! Finds out what a credential may do on a repository, without changing anything there. Neither forge lists the rights
-//! of every kind of token, so each write is tried with a request that the forge must reject as invalid.
+//! Finds out what a credential may do on a repository, without changing anything there.
 
-use axum::http::StatusCode;
 use hangar_domain::forge::Forge;
 use hangar_store::checkups::CheckedRepository;
-use serde_json::{Value, json};
 
-use super::client::{Client, Failure, Kind};
+use super::failure::Outcome;
+use super::forges;
 use crate::Gateway;
-use crate::credentials::Purpose;
 use crate::git::{self, RECEIVE_PACK};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -35,17 +32,9 @@ impl Permission {
     }
 
     /// The permission as the forge's settings call it.
-    pub fn name_on(self, forge: Forge) -> &'static str {
-        match (forge, self) {
-            (Forge::GitHub, Self::Push) => "Contents: write",
-            (Forge::GitHub, Self::PullRequests) => "Pull requests: write",
-            (Forge::GitHub, Self::Issues) => "Issues: write",
-            (Forge::Gitea, Self::Push | Self::PullRequests) => {
-                "write:repository, and write access for its user"
-            }
-            (Forge::Gitea, Self::Issues) => "write:issue, and admin rights on the repository for its user",
-            (Forge::Plain, _) => "write access",
-        }
+    pub fn name_on(self, gateway: &Gateway, repository: &CheckedRepository) -> &'static str {
+        forges::open(gateway, &repository.on_forge)
+            .map_or("write access", |forge| forge.permission_name(self))
     }
 
     /// `Err` is what the forge said.
@@ -53,39 +42,15 @@ impl Permission {
         self.try_out(gateway, repository).await.map_err(|failure| failure.message)
     }
 
-    async fn try_out(self, gateway: &Gateway, repository: &CheckedRepository) -> Result<(), Failure> {
-        let (on_forge, branch) = (&repository.on_forge, &repository.default_branch);
-        let api = async |purpose| Client::open(gateway, on_forge, purpose).await;
-        // Gitea checks only the token's scope before it rejects these requests, and not its user's role.
-        let role_on_gitea = async |role: &str| {
-            if on_forge.forge == Forge::Gitea
-                && api(Purpose::Fetch).await?.describe().await?["permissions"][role] != true
-            {
-                return Err(Failure::transient(format!("its user lacks the right to {role}")));
-            }
-            Ok(())
-        };
-        match self {
-            Self::Push => {
-                let forge = git::Forge::open(gateway, on_forge.address.clone(), true).await?;
-                forge.send(forge.advertisement(RECEIVE_PACK)).await?;
-                role_on_gitea("push").await
-            }
-            Self::PullRequests => {
-                let onto_itself = json!({"title": "", "head": branch, "base": branch});
-                only_invalid(api(Purpose::PullRequests).await?.post("pulls", &onto_itself).await)
-            }
-            Self::Issues => {
-                only_invalid(api(Purpose::Issues).await?.post("issues", &json!({"title": ""})).await)?;
-                role_on_gitea("admin").await
-            }
+    async fn try_out(self, gateway: &Gateway, repository: &CheckedRepository) -> Outcome<()> {
+        let on_forge = &repository.on_forge;
+        if self == Self::Push {
+            let forge = git::Forge::open(gateway, on_forge.address.clone(), true).await?;
+            forge.send(forge.advertisement(RECEIVE_PACK)).await?;
         }
-    }
-}
-
-fn only_invalid(answer: Result<Value, Failure>) -> Result<(), Failure> {
-    match answer {
-        Err(failure) if failure.kind != Kind::Refused(StatusCode::UNPROCESSABLE_ENTITY) => Err(failure),
-        _ => Ok(()),
+        if on_forge.forge == Forge::Plain {
+            return Ok(());
+        }
+        forges::open(gateway, on_forge)?.try_permission(self, repository.default_branch.as_str()).await
     }
 }

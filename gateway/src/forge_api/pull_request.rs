@@ -1,87 +1,114 @@
-//! Opens a draft pull request for a branch, unless the branch already has one. Where the forge has no drafts, it
-//! opens an ordinary pull request.
+//! Opens a branch's pull request unless it already has one, and edits it later.
 
+use axum::http::StatusCode;
 use hangar_domain::branch::BranchName;
 use hangar_domain::forge::PullRequest;
-use hangar_store::gateway::{Proposal, Task};
-use serde_json::{Value, json};
+use hangar_domain::pull_request::PullRequestState;
+use hangar_store::gateway::{Attempt, Edit, Proposal, Task, Written};
 
-use super::client::{Client, Failure, Kind};
-use super::text;
-use crate::git::Forge;
+use super::failure::{Failure, Outcome};
+use super::forges::{NewPull, Pull};
+use super::{Remote, is_web_url, text};
 
-/// GitHub says this for a private repository on some plans.
-const NO_DRAFTS: &str = "Draft pull requests are not supported";
-/// How many pages of closed pull requests to search. The forge lists the newest first, and one that an earlier attempt
-/// opened is at most a few hours old.
-const CLOSED_PAGES: usize = 4;
-
-pub async fn open(forge: &Client<'_>, task: &Task, proposal: &Proposal) -> Result<PullRequest, Failure> {
-    let mut found = pulls_for_branch(forge, proposal, "open", usize::MAX).await?.pop();
+pub async fn open(remote: &Remote<'_>, task: &Task, proposal: &Proposal) -> Outcome<Attempt> {
+    let (api, branch, chosen) = (&remote.api, proposal.branch.as_str(), &proposal.chosen);
+    let (title, body) = (text::title(proposal), text::description(proposal, remote.site()));
+    let mut found = api.pulls_from(branch, true).await?.pop();
     // An earlier attempt whose response was lost may have opened a pull request that someone has since closed.
     if found.is_none() && task.attempt > 1 {
-        found = pulls_for_branch(forge, proposal, "closed", CLOSED_PAGES)
-            .await?
-            .into_iter()
-            .find(|pull| text::is_from(task.id, pull));
+        found =
+            api.pulls_from(branch, false).await?.into_iter().find(|pull| text::is_from(task.id, &pull.body));
     }
-    let pull = match found {
+    let mut pull = match found {
         Some(pull) => pull,
-        None => create(forge, task, proposal).await?,
+        None => create(remote, proposal, &title, &text::marked(task.id, &body)).await?,
     };
-    // Accept only an HTTP or HTTPS URL, because it becomes a link in Hangar's pages.
-    let url =
-        pull["html_url"].as_str().filter(|url| url.starts_with("https://") || url.starts_with("http://"));
-    let (number, url) = pull["number"]
-        .as_u64()
-        .zip(url)
-        .ok_or_else(|| Failure::transient("the forge's answer names no pull request"))?;
-    Ok(PullRequest { number, url: url.into() })
+    if !is_web_url(&pull.url) {
+        return Err(Failure::transient("the forge's answer names no pull request"));
+    }
+    let is_new = text::is_from(task.id, &pull.body);
+    if !is_new {
+        apply_choice(remote, &mut pull, proposal, (&title, &text::marked(task.id, &body))).await?;
+    } else if let Some(asker) = proposal.asker.as_ref().filter(|_| proposal.story.is_some())
+        && let Err(failure) = api.assign(&pull, asker).await
+    {
+        tracing::warn!(task = %task.id, "the pull request stays unassigned: {}", failure.message);
+    }
+    let written = Written {
+        title: chosen.title.is_none().then_some(title),
+        body: chosen.body.is_none().then_some(body),
+    };
+    Ok(Attempt {
+        pull_request: Some(PullRequest { number: pull.number, url: pull.url }),
+        is_new,
+        is_draft: pull.is_draft,
+        written: is_new.then_some(written),
+        ..Attempt::default()
+    })
 }
 
-async fn create(forge: &Client<'_>, task: &Task, proposal: &Proposal) -> Result<Value, Failure> {
-    let (title, body) = text::pull_request(task.id, proposal, forge.gateway.config.public_url.as_ref());
-    // Gitea marks a pull request as a draft by a `WIP:` prefix in its title.
-    let title = if forge.is_gitea() { format!("WIP: {title}") } else { title };
-    let mut wanted =
-        json!({"title": title, "body": body, "head": proposal.branch, "base": proposal.base, "draft": true});
+async fn create(remote: &Remote<'_>, proposal: &Proposal, title: &str, body: &str) -> Outcome<Pull> {
+    let (api, branch) = (&remote.api, proposal.branch.as_str());
+    if let Some(number) = proposal.earlier
+        && api.pull(number).await?.state == PullRequestState::Merged
+    {
+        let message = format!(
+            "pull request #{number} has been merged, and another from {branch} would repeat its work"
+        );
+        return Err(Failure::refused(StatusCode::CONFLICT, message));
+    }
+    let is_draft = proposal.chosen.draft != Some(false);
+    let mut wanted = NewPull { title, body, branch, base: proposal.base.as_str(), is_draft };
     loop {
-        let failure = match forge.post("pulls", &wanted).await {
-            Err(failure) if matches!(failure.kind, Kind::Refused(_)) => failure,
+        let failure = match api.create_pull(&wanted).await {
+            Err(failure) if failure.is_refusal() => failure,
             outcome => return outcome,
         };
-        if wanted["draft"] == true && failure.message.contains(NO_DRAFTS) {
-            wanted["draft"] = json!(false);
-        } else if let Some(fallback) = &proposal.fallback_base
-            && wanted["base"] != fallback.as_str()
-            && is_gone(forge, &proposal.base).await?
-        {
-            wanted["base"] = json!(fallback);
-        } else {
+        match proposal.fallback_base.as_ref().map(BranchName::as_str) {
+            Some(fallback) if wanted.base != fallback && remote.tip(&proposal.base).await?.is_none() => {
+                wanted.base = fallback
+            }
             // Someone else may have opened a pull request for the branch in the meantime.
-            return pulls_for_branch(forge, proposal, "open", usize::MAX).await?.pop().ok_or(failure);
+            _ => return api.pulls_from(branch, true).await?.pop().ok_or(failure),
         }
     }
 }
 
-async fn is_gone(forge: &Client<'_>, branch: &BranchName) -> Result<bool, Failure> {
-    let git = Forge::open(forge.gateway, forge.repository.address.clone(), true).await?;
-    Ok(git.tips(&[branch]).await?.is_empty())
+/// Applies what a person chose to a pull request that was already open.
+async fn apply_choice(
+    remote: &Remote<'_>,
+    pull: &mut Pull,
+    proposal: &Proposal,
+    (title, body): (&str, &str),
+) -> Outcome<()> {
+    let chosen = &proposal.chosen;
+    if pull.is_draft && chosen.draft == Some(false) {
+        remote.api.mark_ready(pull).await?;
+        pull.is_draft = false;
+    }
+    let (title, body) = (chosen.title.as_ref().map(|_| title), chosen.body.as_ref().map(|_| body));
+    if title.or(body).is_some() {
+        remote.api.edit_pull(pull, title, body).await?;
+    }
+    Ok(())
 }
 
-/// Lists the branch's pull requests in the given state. The results are filtered again here, because Gitea ignores the
-/// `head` parameter and a fork's branch can have the same name.
-async fn pulls_for_branch(
-    forge: &Client<'_>,
-    proposal: &Proposal,
-    state: &str,
-    max_pages: usize,
-) -> Result<Vec<Value>, Failure> {
-    let head = format!("{}:{}", forge.owner, proposal.branch);
-    let mut pulls = forge.list("pulls", &[("state", state), ("head", &head)], max_pages).await?;
-    pulls.retain(|pull| {
-        let name = &pull["head"][if forge.is_gitea() { "label" } else { "ref" }];
-        name == proposal.branch.as_str() && pull["head"]["repo"]["id"] == pull["base"]["repo"]["id"]
-    });
-    Ok(pulls)
+pub async fn edit(remote: &Remote<'_>, task: &Task, edit: &Edit) -> Outcome<Attempt> {
+    let pull = remote.api.pull(edit.number).await?;
+    let mut attempt = Attempt::default();
+    match edit.proposal.as_ref().zip(task.written.as_ref()) {
+        _ if pull.state != PullRequestState::Open => {}
+        Some((proposal, written)) => {
+            let wanted = (text::title(proposal), text::description(proposal, remote.site()));
+            let text::Revision { title, body, written } =
+                text::revise(written, (&pull.title, &pull.body), wanted);
+            if title.is_some() || body.is_some() {
+                remote.api.edit_pull(&pull, title.as_deref(), body.as_deref()).await?;
+            }
+            attempt.written = Some(written);
+        }
+        None if edit.proposal.is_none() && pull.is_draft => remote.api.mark_ready(&pull).await?,
+        None => {}
+    }
+    Ok(attempt)
 }

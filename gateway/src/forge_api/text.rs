@@ -1,66 +1,117 @@
 //! Builds the Markdown of the pull requests and comments that Hangar posts on a forge.
 
+use hangar_domain::brief::{self, clean_heading};
 use hangar_domain::forge::{MARK, fenced};
 use hangar_domain::ids::TaskId;
-use hangar_domain::markdown::parse;
+use hangar_domain::pull_request::{MAX_BODY_BYTES, MAX_TITLE_CHARS};
 use hangar_domain::scrub::scrub;
 use hangar_domain::text::truncate;
-use hangar_store::gateway::{Comment, Proposal};
-use pulldown_cmark::{Event, Tag};
-use serde_json::Value;
+use hangar_store::gateway::{Comment, Proposal, Story, StoryStep, Written};
 use url::Url;
 
-/// The limit on each quoted text. Quoting can triple a text's size, and a whole body must fit in GitHub's limit of
-/// 65,536 characters.
-const MAX_QUOTED_BYTES: usize = 9000;
+use super::inert::{markdown, quoted, status_sentence, without_commands};
+
+/// What all the requests and summaries in a description share.
+const STORY_BYTES: usize = 18_000;
 
 /// Builds the hidden HTML comment that starts everything a task posts, by which a retry recognizes the post.
 fn mark(task: TaskId) -> String {
     format!("{MARK}{task} -->")
 }
 
-/// True if `task` posted this comment or pull request.
-pub fn is_from(task: TaskId, posted: &Value) -> bool {
-    posted["body"].as_str().is_some_and(|body| body.starts_with(&mark(task)))
+pub fn marked(task: TaskId, body: &str) -> String {
+    format!("{}\n\n{body}", mark(task))
 }
 
-/// Returns the title and the body of a pull request.
-pub fn pull_request(task: TaskId, proposal: &Proposal, site: Option<&Url>) -> (String, String) {
+/// True if `task` posted this comment or description.
+pub fn is_from(task: TaskId, body: &str) -> bool {
+    body.starts_with(&mark(task))
+}
+
+pub fn title(proposal: &Proposal) -> String {
+    let from_story = |story: &Story| {
+        let own = story.proposal.as_ref().and_then(|written| written.title.clone());
+        let first_request = || story.steps.first().map(|step| brief::title(&step.request));
+        own.or_else(|| story.is_titled.then(|| story.title.clone())).or_else(first_request)
+    };
+    let title = proposal.chosen.title.clone().or_else(|| proposal.story.as_ref().and_then(from_story));
+    let title = clean_heading(&scrub(&title.unwrap_or_else(|| format!("Changes on {}", proposal.branch))));
+    title.chars().take(MAX_TITLE_CHARS).collect::<String>().trim().into()
+}
+
+pub fn description(proposal: &Proposal, site: Option<&Url>) -> String {
     let link = link(&proposal.page, site);
-    let Some(story) = &proposal.story else {
-        return (format!("Changes on {}", proposal.branch), format!("{}\n{link}", mark(task)));
-    };
-    let section = |heading: &str, text: &Option<String>| {
-        text.as_ref().filter(|text| !text.is_empty()).map(|text| format!("### {heading}\n\n{}", quoted(text)))
-    };
+    let Some(story) = &proposal.story else { return link };
+    let own =
+        proposal.chosen.body.as_ref().or(story.proposal.as_ref().and_then(|written| written.body.as_ref()));
     let check = proposal.outcome.as_ref().map(|outcome| {
         let script = story.check.as_ref().map(|script| fenced(&truncate(script, 1000)));
         format!("### Check\n\n{}\n\n{}", status_sentence(outcome), script.unwrap_or_default())
+            .trim_end()
+            .into()
     });
-    let parts = [
-        Some(mark(task)),
+    without_commands(&paragraphs([
         story.issue.map(|number| format!("Closes #{number}.")),
-        section("Request", &story.request),
-        section("The agent's summary", &story.summary),
+        Some(own.map_or_else(|| retold(&story.steps), |body| markdown(body, MAX_BODY_BYTES))),
         check,
         proposal.asker.as_ref().map(|asker| format!("Asked for by `{}`.", asker.replace('`', ""))),
         Some(link),
-    ];
-    (scrub(&story.title), paragraphs(parts))
+    ]))
+}
+
+/// Stands in for a description that the agent did not write: each request, with its own summary.
+fn retold(steps: &[StoryStep]) -> String {
+    let room = STORY_BYTES / 2 / steps.len().max(1);
+    let section = |heading: &str, text: Option<&String>| {
+        let text = truncate(&scrub(text.filter(|text| !text.is_empty())?), room);
+        Some(format!("### {heading}\n\n{}", quoted(&text)))
+    };
+    let step = |step: &StoryStep| {
+        paragraphs([
+            section("Request", Some(&step.request)),
+            section("The agent's summary", step.summary.as_ref()),
+        ])
+    };
+    Vec::from_iter(steps.iter().map(step)).join("\n\n")
+}
+
+/// An edit of a pull request, and what Hangar will have written on it afterwards.
+#[derive(Debug, PartialEq)]
+pub struct Revision {
+    pub title: Option<String>,
+    pub body: Option<String>,
+    pub written: Written,
+}
+
+/// Replaces only what is still as Hangar wrote it. Text that a person has added around the description stays, and so
+/// does a description that they have changed.
+pub fn revise(
+    written: &Written,
+    (title, body): (&str, &str),
+    (new_title, new_body): (String, String),
+) -> Revision {
+    let (body, mut revision) =
+        (body.replace("\r\n", "\n"), Revision { title: None, body: None, written: written.clone() });
+    // The forge has the new text already if the response to an earlier attempt was lost.
+    if written.title.as_ref().is_some_and(|old| old == title || new_title == title) {
+        revision.title = (new_title != title).then(|| new_title.clone());
+        revision.written.title = Some(new_title);
+    }
+    if let Some(old) = written.body.as_ref().filter(|old| body.contains(*old) || body.contains(&new_body)) {
+        revision.body = Some(body.replacen(old, &new_body, 1)).filter(|revised| *revised != body);
+        revision.written.body = Some(new_body);
+    }
+    revision
 }
 
 pub fn comment(task: TaskId, comment: &Comment, site: Option<&Url>) -> String {
     let summary = comment.summary.as_deref().filter(|text| !text.is_empty()).map(quoted);
-    paragraphs([
-        Some(mark(task)),
-        Some(status_sentence(&comment.news)),
-        summary,
-        comment.page.as_ref().map(|page| link(page, site)),
-    ])
+    let page = comment.page.as_ref().map(|page| link(page, site));
+    marked(task, &paragraphs([Some(status_sentence(&comment.news)), summary, page]))
 }
 
 fn paragraphs<const N: usize>(parts: [Option<String>; N]) -> String {
-    parts.into_iter().flatten().collect::<Vec<_>>().join("\n\n")
+    parts.into_iter().flatten().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n")
 }
 
 fn link(page: &str, site: Option<&Url>) -> String {
@@ -70,51 +121,27 @@ fn link(page: &str, site: Option<&Url>) -> String {
     }
 }
 
-/// Formats one of Hangar's own status messages as a sentence. The message may include a program's output, so it is
-/// quoted if it has several lines or active content.
-fn status_sentence(text: &str) -> String {
-    let mut letters = text.chars();
-    let sentence = String::from_iter(letters.next().into_iter().flat_map(char::to_uppercase).chain(letters));
-    if text.contains(['\n', '\r']) || has_active_content(text) { quoted(&sentence) } else { scrub(&sentence) }
-}
-
-/// Formats untrusted text as a block quote that the text cannot break out of. Text with active content becomes a code
-/// block instead.
-fn quoted(text: &str) -> String {
-    let text = truncate(&scrub(text), MAX_QUOTED_BYTES);
-    let quotation: String =
-        text.replace("\r\n", "\n").split(['\n', '\r']).map(|line| format!("> {line}\n")).collect();
-    if has_active_content(&quotation) { fenced(&text) } else { quotation.trim_end().to_owned() }
-}
-
-/// True if rendering the Markdown would have side effects: an image makes the reader's browser send a request, HTML can
-/// hide text, and a mention notifies someone or starts a bot.
-fn has_active_content(text: &str) -> bool {
-    text.contains("![")
-        || parse(text).any(|event| match event {
-            Event::Html(_) | Event::InlineHtml(_) | Event::Start(Tag::Image { .. }) => true,
-            Event::Text(text) => {
-                text.match_indices('@').any(|(at, _)| !text[..at].ends_with(char::is_alphanumeric))
-            }
-            _ => false,
-        })
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
-    fn quoted_text_cannot_escape_its_quote_or_render_active_content() {
+    fn a_revision_leaves_a_persons_edits_alone() {
+        let written = Written { title: Some("Old".into()), body: Some("one\ntwo".into()) };
+        let revised = |title, body| {
+            let Revision { title, body, .. } =
+                revise(&written, (title, body), ("New".into(), "three".into()));
+            (title, body)
+        };
         assert_eq!(
-            quoted("Uses `Vec<T>`\r\n```\ropen, a@example.com"),
-            "> Uses `Vec<T>`\n> ```\n> open, a@example.com"
+            revised("Old", "Note\r\n\r\none\r\ntwo"),
+            (Some("New".into()), Some("Note\n\nthree".into()))
         );
-        for text in ["![](https://example.org/x)", "<img src=x>", "<!-- hidden -->", "ask @team", "&#64;team"]
-        {
-            assert_eq!(quoted(text), format!("```text\n{text}\n```"));
-        }
-        assert_eq!(quoted("```\n```\n@team"), "````text\n```\n```\n@team\n````");
-        assert_eq!(quoted(&format!("ghp_{}", "a".repeat(36))), "> [redacted]");
+        assert_eq!(revised("Mine", "one\nand two"), (None, None));
+        let repeated = revise(&written, ("New", "three"), ("New".into(), "three".into()));
+        assert_eq!(
+            (repeated.title, repeated.body, repeated.written.body),
+            (None, None, Some("three".into()))
+        );
     }
 }

@@ -1,45 +1,45 @@
 //! Verifies a webhook's request for a job against the forge's API. The server receives the webhook, but has no forge
 //! credential with which to verify it.
 
-use axum::http::StatusCode;
 use hangar_domain::brief::{Brief, Remark, clean_heading, title};
 use hangar_domain::forge::{Deed, Trigger};
 use hangar_domain::outcome::Cause;
+use hangar_domain::pull_request::PullRequestState;
 use hangar_domain::reason::Reason;
 use hangar_store::gateway::{Ruling, Task};
-use serde_json::Value;
 
-use super::client::{Client, Failure, Kind};
-use super::review;
+use super::failure::{Failure, Kind, Outcome};
+use super::forges::{Feedback, Post, Subject};
+use super::{Remote, review};
+
+/// How many of the sender's latest reviews to examine. Several may have arrived before the first webhook is processed.
+const RECENT_REVIEWS: usize = 3;
 
 /// One request for a job: an opened or labelled issue, a comment or a review.
-pub struct Request {
+struct Request {
     /// Identifies the request, so that a redelivered webhook starts no second job.
-    pub key: String,
-    pub comment: Option<String>,
+    key: String,
+    comment: Option<String>,
 }
 
 /// Finds the requests behind a webhook, checks the sender's access, and has the database start or refuse a job for
 /// each.
-pub async fn decide(forge: &Client<'_>, task: &Task, trigger: &Trigger) -> Result<(), Failure> {
+pub async fn decide(remote: &Remote<'_>, task: &Task, trigger: &Trigger) -> Outcome<()> {
     let requests = match &trigger.deed {
         Deed::Opened => vec![Request { key: format!("issue:{}", trigger.number), comment: None }],
-        Deed::Commented { key, text } => vec![match trigger.review.filter(|_| !forge.is_gitea()) {
-            Some(id) => review::on_github(forge, trigger, id, key, text).await?,
-            None => Request { key: key.clone(), comment: Some(text.clone()) },
-        }],
-        Deed::Labelled(_) => labelling(forge, trigger).await?.into_iter().collect(),
-        Deed::Reviewed => review::recent_on_gitea(forge, trigger).await?,
+        Deed::Commented { key, text } => vec![with_its_review(remote, trigger, key, text).await?],
+        Deed::Labelled(_) => labelling(remote, trigger).await?.into_iter().collect(),
+        Deed::Reviewed => recent_reviews(remote, trigger).await?,
     };
     for request in requests {
-        let mut ruling = build_ruling(trigger, request, may_write(forge, &trigger.sender).await?);
+        let mut ruling = build_ruling(trigger, request, remote.api.may_write(&trigger.sender).await?);
         if ruling.may_write
             && trigger.on_pull
-            && forge.get(&format!("pulls/{}", trigger.number)).await?["state"] != "open"
+            && remote.api.pull(trigger.number).await?.state != PullRequestState::Open
         {
             ruling.refusal = Some(Cause::new(Reason::PullRequestClosed, "the pull request is closed"));
         }
-        if !forge.gateway.store.decide_trigger(task.id, &ruling).await? {
+        if !remote.gateway.store.decide_trigger(task.id, &ruling).await? {
             return Err(Failure {
                 message: "another job is at work on that branch".into(),
                 kind: Kind::Busy,
@@ -49,38 +49,53 @@ pub async fn decide(forge: &Client<'_>, task: &Task, trigger: &Trigger) -> Resul
     Ok(())
 }
 
-async fn may_write(forge: &Client<'_>, sender: &str) -> Result<bool, Failure> {
-    let name: String = url::form_urlencoded::byte_serialize(sender.as_bytes()).collect();
-    match forge.get(&format!("collaborators/{name}/permission")).await {
-        Ok(answer) => Ok(["write", "admin", "owner"].iter().any(|level| answer["permission"] == *level)),
-        Err(failure) if failure.kind == Kind::Refused(StatusCode::NOT_FOUND) => Ok(false),
-        Err(failure) => Err(failure),
-    }
+async fn senders_feedback(remote: &Remote<'_>, trigger: &Trigger) -> Outcome<Vec<Feedback>> {
+    let mut all = remote.api.feedback(Subject::Pull(trigger.number)).await?;
+    all.retain(|feedback| feedback.author == trigger.sender);
+    Ok(all)
+}
+
+/// A forge sends a webhook for a review and one for each of its comments. All of them give the same request, so however
+/// many of them mention the agent, one job starts. `key` and `sent` are the part that this webhook held, which is used
+/// as it was sent.
+async fn with_its_review(remote: &Remote<'_>, trigger: &Trigger, key: &str, sent: &str) -> Outcome<Request> {
+    let all = if trigger.review.is_some() { senders_feedback(remote, trigger).await? } else { Vec::new() };
+    let Some(whole) = all.iter().find(|feedback| feedback.posts.iter().any(|post| post.key == key)) else {
+        return Ok(Request { key: key.into(), comment: Some(sent.into()) });
+    };
+    let sent = Post { body: sent.into(), ..Post::default() };
+    let posts = Vec::from_iter(whole.said().map(|post| if post.key == key { &sent } else { post }));
+    Ok(Request { key: whole.key.clone(), comment: Some(review::joined(&posts)) })
+}
+
+/// Returns a request for each of the sender's recent reviews that mentions the agent, since Gitea's webhook does not
+/// say which review it is for.
+async fn recent_reviews(remote: &Remote<'_>, trigger: &Trigger) -> Outcome<Vec<Request>> {
+    let mut reviews = senders_feedback(remote, trigger).await?;
+    reviews.retain(|feedback| feedback.key.starts_with("review:"));
+    let recent =
+        reviews[reviews.len().saturating_sub(RECENT_REVIEWS)..].iter().filter(|one| one.mentions_agent());
+    let request = |one: &Feedback| Request {
+        key: one.key.clone(),
+        comment: Some(review::joined(&Vec::from_iter(one.said()))),
+    };
+    Ok(recent.map(request).collect())
 }
 
 /// Finds the latest event that added the Repository's issue label, and returns a request if the webhook's sender caused
 /// it. This reads the issue's history, because a webhook has no id for that event, and Gitea's webhook does not say
 /// which label changed.
-async fn labelling(forge: &Client<'_>, trigger: &Trigger) -> Result<Option<Request>, Failure> {
-    let label = forge.repository.issue_label.as_deref().unwrap_or_default().to_lowercase();
-    let (list, actor) = if forge.is_gitea() { ("timeline", "user") } else { ("events", "actor") };
-    let events = forge.list(&format!("issues/{}/{list}", trigger.number), &[], usize::MAX).await?;
-    let adds_it = |event: &&Value| {
-        (event["event"] == "labeled" || (event["type"] == "label" && event["body"] == "1"))
-            && text(&event["label"]["name"]).to_lowercase() == label
+async fn labelling(remote: &Remote<'_>, trigger: &Trigger) -> Outcome<Option<Request>> {
+    let label = remote.repository.issue_label.as_deref().unwrap_or_default().to_lowercase();
+    let unlisted = || {
+        Failure::likely_permanent(format!("issue {} shows no adding of the label {label}", trigger.number))
     };
-    let unlisted = || Failure {
-        message: format!("issue {} shows no adding of the label {label}", trigger.number),
-        kind: Kind::LikelyPermanent,
-    };
-    let event =
-        events.iter().filter(adds_it).max_by_key(|event| event["id"].as_u64()).ok_or_else(unlisted)?;
-    Ok((event[actor]["login"] == trigger.sender)
-        .then(|| Request { key: format!("label:{}", event["id"]), comment: None }))
-}
-
-pub fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
+    let events = remote.api.labellings(trigger.number).await?.into_iter();
+    let event = events
+        .filter(|event| event.label.to_lowercase() == label)
+        .max_by_key(|event| event.id)
+        .ok_or_else(unlisted)?;
+    Ok((event.actor == trigger.sender).then(|| Request { key: format!("label:{}", event.id), comment: None }))
 }
 
 /// Builds what the database needs to decide on a request: the job's prompt and title, or the reason to refuse it.

@@ -21,7 +21,7 @@ pub use forge::{Forge, RECEIVE_PACK};
 use hangar_domain::outcome::Cause;
 use hangar_domain::reason::Reason;
 use hangar_domain::token::TokenHash;
-use hangar_store::gateway::{AtWork, PushCommand, ScanPolicy};
+use hangar_store::gateway::{AtWork, PathProtection, PushCommand, ScanPolicy};
 pub use lfs::LinkCache;
 pub use pack::ScanLimits;
 pub use probe::{examine, probe_repositories};
@@ -55,6 +55,7 @@ struct Admitted {
     writable: bool,
     at: AtWork,
     scan: ScanPolicy,
+    protected: Option<PathProtection>,
     slot: Slot,
 }
 
@@ -89,6 +90,7 @@ impl Caller {
             writable: access.writable,
             at: access.at,
             scan: access.scan,
+            protected: access.protected,
             slot,
         })
     }

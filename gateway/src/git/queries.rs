@@ -30,14 +30,19 @@ impl Forge {
             .collect())
     }
 
-    /// Fetches a pack of the commits that are reachable from `tip` but not from any of `others`.
-    pub async fn history(&self, tip: ObjectId, others: &[ObjectId]) -> Result<Bytes, Refusal> {
-        self.pack(&[tip], haves(others).collect(), Some("filter tree:0")).await
+    /// Fetches a pack of the commits that are reachable from `tips` but not from any of `others`.
+    pub async fn history(&self, tips: &[ObjectId], others: &[ObjectId]) -> Result<Bytes, Refusal> {
+        self.pack(tips, haves(others).collect(), Some("filter tree:0")).await
     }
 
     /// Fetches a pack of the commits' trees, without their history.
     pub async fn trees(&self, commits: &[ObjectId]) -> Result<Bytes, Refusal> {
         self.pack(commits, vec!["deepen 1".into()], Some("filter blob:none")).await
+    }
+
+    /// Fetches a pack of just these commits and trees, without what they refer to.
+    pub async fn only(&self, ids: &[ObjectId]) -> Result<Bytes, Refusal> {
+        self.pack(ids, vec!["deepen 1".into()], Some("filter tree:0")).await
     }
 
     pub async fn blobs(&self, ids: &[ObjectId]) -> Result<Bytes, Refusal> {

@@ -27,6 +27,8 @@ pub enum Ability {
     Undo,
     /// Applies a Repository's `projectSettings: All`.
     ProjectSettings,
+    /// Moves a session to its next branch, after its pull request was merged.
+    NextBranch,
 }
 
 impl Ability {

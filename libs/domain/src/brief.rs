@@ -9,7 +9,7 @@ use crate::fences::{CLOSE, OPEN};
 use crate::markdown::is_mention;
 use crate::outcome::Cause;
 use crate::reason::Reason;
-pub use crate::remarks::{MAX_REMARKS, Remark};
+pub use crate::remarks::{MAX_REMARKS, Remark, quote_as_data};
 use crate::text::truncate;
 
 pub const MAX_PROMPT_BYTES: usize = 128 * 1024;

@@ -119,6 +119,23 @@ pub struct Assignment {
     /// The session's own model and effort.
     #[serde(default)]
     pub choice: ModelChoice,
+    /// The patterns of the files that the gateway lets no push change.
+    #[serde(default)]
+    pub protected_paths: Vec<String>,
+    /// True if the gateway serves this sandbox its tools for the forge.
+    #[serde(default)]
+    pub has_forge_tools: bool,
+    /// The commit whose diff the server has.
+    pub diff_commit: Option<String>,
+    /// Set from the merge of the session's pull request until a turn has succeeded on the next branch.
+    pub merged: Option<Merged>,
+}
+
+/// The branch that a session has left, and the last of its commits that was merged.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Merged {
+    pub branch: BranchName,
+    pub commit: CommitId,
 }
 
 /// The part of an [`Assignment`] that only a job has.

@@ -1,4 +1,4 @@
-//! Types and text that Hangar exchanges with a forge (a git host such as GitHub or Gitea).
+//! Types and text that Hangar exchanges with a forge (a git host such as GitHub, GitLab or Gitea).
 
 use serde::{Deserialize, Serialize};
 
@@ -12,6 +12,7 @@ pub const MARK: &str = "<!-- hangar:";
 pub enum Forge {
     GitHub,
     Gitea,
+    GitLab,
     #[default]
     Plain,
 }
@@ -29,7 +30,7 @@ pub struct Trigger {
     pub title: String,
     pub body: String,
     pub deed: Deed,
-    /// On GitHub, the id of the review that the event belongs to. The gateway fetches the rest of that review.
+    /// The id of the review that the event belongs to, or on GitLab of its note. The gateway fetches the rest of that review.
     #[serde(default)]
     pub review: Option<u64>,
 }

@@ -35,6 +35,7 @@ id!(
     MessageId,
     PersonId,
     ProcessId,
+    PullRequestId,
     PushId,
     QuestionId,
     RoomId,

@@ -16,10 +16,13 @@ pub fn optional<T: std::str::FromStr<Err: ToString>>(
 
 /// Matches `text` against a glob. `*` matches any text, including slashes. `**/` matches zero or more directories.
 pub fn matches_pattern(text: &str, pattern: &str) -> bool {
+    regex::Regex::new(&glob_as_regex(pattern)).is_ok_and(|pattern| pattern.is_match(text))
+}
+
+pub(crate) fn glob_as_regex(pattern: &str) -> String {
     let pieces =
         pattern.split("**/").map(|piece| piece.split('*').map(regex::escape).collect::<Vec<_>>().join(".*"));
-    regex::Regex::new(&format!("(?s)^{}$", pieces.collect::<Vec<_>>().join("(?:.*/)?")))
-        .is_ok_and(|pattern| pattern.is_match(text))
+    format!("(?s)^{}$", pieces.collect::<Vec<_>>().join("(?:.*/)?"))
 }
 
 /// True if `text` is an emoji. Unicode also classes digits and `#` as emoji characters, for use in keycaps, so pure

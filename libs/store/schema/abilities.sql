@@ -14,6 +14,7 @@ BEGIN
     ('model-choice', (s.choice || d.options) ?| '{model, effort}'),
     ('attachments', d.attachments <> '{}'),
     ('undo', d.options ? 'undo'),
+    ('next-branch', NOT s.merged ?| '{is_pending, is_settled}'),
     ('project-settings', repo.all_project_settings AND s.companion_id IS NULL)
   ) rule(ability, is_needed) WHERE is_needed);
 END $$;
@@ -57,7 +58,8 @@ END $$;
 
 -- True if a dispatch would do something other than what was asked, were its options lost.
 CREATE OR REPLACE FUNCTION needs_options(d dispatches) RETURNS boolean LANGUAGE sql STABLE AS $$
-  SELECT needed_abilities(d, s, repository_of(s)) && '{plans, model-choice, attachments, undo}' FROM sessions s WHERE id = d.session_id
+  SELECT needed_abilities(d, s, repository_of(s)) && '{plans, model-choice, attachments, undo, next-branch}'
+  FROM sessions s WHERE id = d.session_id
 $$;
 
 -- Handles a claim through a server that is older than a dispatch's options. During an upgrade the dispatch waits for a

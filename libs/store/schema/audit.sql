@@ -34,6 +34,7 @@ BEGIN
     CASE WHEN coalesce(repo, s.repository) = s.repository THEN s.repository_identity
       ELSE (SELECT identity FROM repositories WHERE name = repo) END,
     substring(ref FROM '^refs/heads/(.*)'), s.id, sandbox, dispatch,
-    (SELECT email_of(person_id) FROM dispatches WHERE id = dispatch), ref, old_commit, new_commit, detail
+    (SELECT coalesce(follow_up->>'asked_by', email_of(person_id)) FROM dispatches WHERE id = dispatch),
+    ref, old_commit, new_commit, detail
   FROM sandboxes box JOIN sessions s ON s.id = box.session_id WHERE box.id = sandbox;
 END $$;

@@ -59,14 +59,18 @@ GRANT SELECT ON console_events TO hangar_app;
 CREATE OR REPLACE VIEW api_dispatches WITH (security_invoker) AS
   SELECT d.id, d.position, CASE WHEN NOT s.job THEN d.session_id END AS session_id, d.session_id AS holder,
     d.resource_name AS resource, p.email AS person, d.phase, d.cause,
-    d.cancel_requested, d.prompt, d.brief, d.reply, s.branch, d.commit, d.outside_change, d.usage, d.queued_at,
-    d.started_at, d.finished_at, s.repository, s.issue, s.pull_request,
+    d.cancel_requested, d.prompt, d.brief, d.reply, coalesce(d.branch, s.branch) AS branch, d.commit, d.outside_change,
+    d.usage, d.queued_at, d.started_at, d.finished_at, s.repository, s.issue,
+    coalesce(d.pull_request, s.pull_request) AS pull_request,
     EXISTS (SELECT FROM repositories WHERE name = s.repository AND direct) AS direct,
     coalesce(s.private_room, (SELECT id FROM rooms WHERE session_id = s.id)) AS room_id,
     d.options @> '{"interactive": true}' AS interactive, d.options @> '{"plan": true}' AS plan,
     d.options->>'model' AS model, d.options->>'effort' AS effort, d.question,
     (SELECT email FROM people WHERE id = d.cancelled_by) AS cancelled_by,
-    d.start_commit IS NOT NULL AND s.state = 'open' AS can_undo
+    d.start_commit IS NOT NULL AND s.state = 'open' AS can_undo,
+    (SELECT status FROM api_pull_requests WHERE s.job AND (repository_identity, url) = (s.repository_identity, s.pull_request)
+      LIMIT 1) AS pull_request_status,
+    d.follow_up->>'asked_by' AS asked_by, s.private_room IS NOT NULL AS private
   FROM dispatches d JOIN sessions s ON s.id = d.session_id LEFT JOIN people p ON p.id = d.person_id;
 GRANT SELECT ON api_dispatches TO hangar_app;
 
@@ -113,9 +117,9 @@ CALL expose('operator_register_dispatch(text, text, uuid, text, text, text)', 'h
 CREATE OR REPLACE FUNCTION operator_dispatch(uid text) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
   SELECT jsonb_build_object(
     'id', d.id, 'phase', d.phase, 'cause', d.cause, 'cancel_requested', d.cancel_requested, 'reply', d.reply,
-    'branch', s.branch, 'commit', d.commit, 'usage', d.usage, 'started_at', d.started_at,
-    'finished_at', d.finished_at, 'outside_change', d.outside_change, 'pull_request', s.pull_request,
-    'has_question', d.question IS NOT NULL,
+    'branch', coalesce(d.branch, s.branch), 'commit', d.commit, 'usage', d.usage, 'started_at', d.started_at,
+    'finished_at', d.finished_at, 'outside_change', d.outside_change,
+    'pull_request', coalesce(d.pull_request, s.pull_request), 'has_question', d.question IS NOT NULL,
     'direct', EXISTS (SELECT FROM repositories WHERE name = s.repository AND direct))
   FROM dispatches d JOIN sessions s ON s.id = d.session_id WHERE d.resource_uid = uid
 ); END $$;

@@ -10,59 +10,82 @@ LANGUAGE sql AS $$
   ON CONFLICT (session_id) WHERE work ? 'pull_request' DO UPDATE SET session_id = session RETURNING id;
 $$;
 
--- Queues the task that opens a session's pull request. A job from a private room has no room of its own, so `story` is
--- null for it, and nothing that was said in the private room reaches the forge.
+-- Returns what the gateway needs to call a Repository's forge.
+CREATE OR REPLACE FUNCTION on_forge(repo repositories) RETURNS jsonb LANGUAGE sql STABLE AS $$
+  SELECT jsonb_build_object('url', repo.url, 'credential', repo.credential, 'forge', repo.forge, 'issue_label', repo.issue_label)
+$$;
+
+CREATE OR REPLACE FUNCTION no_pull_requests(repo repositories) RETURNS jsonb LANGUAGE sql STABLE AS $$
+  SELECT cause('NoPullRequests', format('the Repository %s has no pull requests; set its forge to GitHub, GitLab or Gitea', repo.name))
+$$;
+
+-- Queues the task that opens a session's pull request.
 CREATE OR REPLACE FUNCTION ask_for_pull_request(s sessions, asker uuid, outcome text, checked jsonb) RETURNS uuid LANGUAGE sql AS $$
   UPDATE dispatches SET cause = cause('OpeningPullRequest', outcome || '; opening its pull request') WHERE id = s.id;
   SELECT add_forge_task(s.repository, s.repository_identity, s.id, 'pull_request', jsonb_build_object(
     'branch', s.branch, 'base', s.base_branch, 'asker', email_of(asker), 'outcome', outcome,
     'fallback_base', CASE WHEN s.base_source = 'inherited' THEN (repository_of(s)).default_branch END,
-    'page', CASE WHEN s.job THEN '/jobs/' || s.id ELSE '/rooms/' || room_of(s.id) END,
-    'story', (SELECT jsonb_build_object('title', name, 'issue', s.issue, 'check', checked,
-        'request', (SELECT prompt FROM dispatches WHERE session_id = s.id ORDER BY position LIMIT 1),
-        'summary', (SELECT reply FROM dispatches WHERE session_id = s.id AND reply <> '' AND phase <> 'Failed'
-          ORDER BY position DESC LIMIT 1))
-      FROM rooms WHERE session_id = s.id)));
+    'earlier', s.pull_number, 'page', page_of(s), 'story', story_of(s, checked)));
 $$;
 
-CREATE OR REPLACE FUNCTION app_ask_for_pull_request(session uuid) RETURNS jsonb LANGUAGE plpgsql AS $$
+-- `chosen` has the title, the body and the draft flag, as far as the person gave them.
+CREATE OR REPLACE FUNCTION app_ask_for_pull_request(session uuid, chosen jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
   s sessions := lock_session((SELECT id FROM sessions WHERE id = session AND NOT job AND sees_session(id)));
   repo repositories := repository_of(s);
-BEGIN
-  RETURN CASE
-    WHEN s.id IS NULL THEN refused(no_such('session'))
-    WHEN repo.name IS NULL THEN refused(repository_gone(s.repository))
-    WHEN repo.forge = 'Plain' THEN refused(cause('NoPullRequests',
-      format('the Repository %s has no pull requests; set its forge to GitHub or Gitea', repo.name)))
-    WHEN NOT EXISTS (SELECT FROM dispatches WHERE session_id = s.id AND commit IS NOT NULL) AND NOT EXISTS (
+  refusal CONSTANT jsonb := CASE
+    WHEN s.id IS NULL THEN no_such('session')
+    WHEN repo.name IS NULL THEN repository_gone(s.repository)
+    WHEN repo.forge = 'Plain' THEN no_pull_requests(repo)
+    WHEN NOT EXISTS (SELECT FROM dispatches WHERE session_id = s.id AND commit IS NOT NULL AND branch IS NULL) AND NOT EXISTS (
       SELECT FROM branch_tips WHERE repository_identity = repo.identity AND branch = s.branch AND commit IS NOT NULL)
-    THEN refused(cause('NothingPushed', format('nothing has been pushed to %s yet', s.branch)))
-    ELSE ok(to_jsonb(ask_for_pull_request(s, required_person(), NULL, NULL))) END;
+    THEN cause('NothingPushed', format('nothing has been pushed to %s yet', s.branch)) END;
+  task uuid;
+BEGIN
+  IF refusal IS NOT NULL THEN
+    RETURN refused(refusal);
+  END IF;
+  PERFORM read_soon((pull_request_of(s)).id);
+  task := ask_for_pull_request(s, required_person(), NULL, NULL);
+  UPDATE forge_tasks SET work = jsonb_set(work, '{pull_request, chosen}', chosen) WHERE id = task;
+  RETURN ok(to_jsonb(task));
 END $$;
-CALL expose('app_ask_for_pull_request', 'hangar_app');
+CALL expose('app_ask_for_pull_request(uuid, jsonb)', 'hangar_app');
+
+CREATE OR REPLACE FUNCTION app_ask_for_pull_request(session uuid) RETURNS jsonb LANGUAGE sql AS $$
+  SELECT app_ask_for_pull_request(session, '{}')
+$$;
+CALL expose('app_ask_for_pull_request(uuid)', 'hangar_app');
 
 CREATE OR REPLACE FUNCTION app_forge_task(task uuid) RETURNS jsonb LANGUAGE sql STABLE AS $$
   SELECT jsonb_build_object('ended', work IS NULL, 'trouble', trouble) FROM forge_tasks WHERE id = task AND sees_session(session_id)
 $$;
 CALL expose('app_forge_task', 'hangar_app');
 
--- Leases the oldest task that is due, and returns it. The lease is longer than the gateway's timeout for one attempt,
--- so that two gateways do not work on the same task. The requests on one issue or pull request run in the order in
--- which they arrived, and one that found its branch held waits until that hold has ended.
-CREATE OR REPLACE FUNCTION gateway_next_task() RETURNS jsonb LANGUAGE sql AS $$
+-- Leases the oldest task of these kinds that is due, and returns it. The lease is longer than the gateway's timeout for
+-- one attempt, so that two gateways do not work on the same task. The requests on one issue or pull request run in the
+-- order in which they arrived, and so do its edits. A request that found its branch held waits until that hold has ended.
+CREATE OR REPLACE FUNCTION gateway_next_task(kinds text[]) RETURNS jsonb LANGUAGE sql AS $$
   UPDATE forge_tasks t SET attempts = attempts + 1, due_at = now() + interval '2 minutes', waits_for = NULL
-  WHERE id = (SELECT id FROM forge_tasks due WHERE work IS NOT NULL AND due_at <= now()
+  WHERE id = (SELECT id FROM forge_tasks due WHERE work IS NOT NULL AND due_at <= now() AND work ?| kinds
       AND NOT EXISTS (SELECT FROM holds WHERE session_id = due.waits_for)
       AND NOT EXISTS (SELECT FROM forge_tasks earlier WHERE earlier.work IS NOT NULL
         AND earlier.repository_identity = due.repository_identity AND earlier.created_at < due.created_at
-        AND earlier.work->'trigger'->'number' = due.work->'trigger'->'number')
+        AND (earlier.work->'trigger'->'number' = due.work->'trigger'->'number'
+          OR earlier.work->'edit'->'number' = due.work->'edit'->'number'))
     ORDER BY created_at LIMIT 1 FOR UPDATE SKIP LOCKED)
-  RETURNING jsonb_build_object('id', id, 'attempt', attempts, 'work', work, 'repository', (
-    SELECT jsonb_build_object('url', url, 'credential', credential, 'forge', forge, 'issue_label', issue_label)
-    FROM repositories WHERE name = t.repository AND identity = t.repository_identity))
+  RETURNING jsonb_build_object('id', id, 'attempt', attempts, 'work', work,
+    'repository', (SELECT on_forge(r) FROM repositories r WHERE name = t.repository AND identity = t.repository_identity),
+    'written', (SELECT written FROM pull_requests
+      WHERE repository_identity = t.repository_identity AND number = (t.work->'edit'->'number')::bigint))
 $$;
-CALL expose('gateway_next_task', 'hangar_gateway');
+CALL expose('gateway_next_task(text[])', 'hangar_gateway');
+
+-- The first release's gateway knows only these kinds.
+CREATE OR REPLACE FUNCTION gateway_next_task() RETURNS jsonb LANGUAGE sql AS $$
+  SELECT gateway_next_task('{pull_request, comment, trigger}')
+$$;
+CALL expose('gateway_next_task()', 'hangar_gateway');
 
 -- Applies the result of an attempt to open a pull request: it tells a session's room, or updates or ends a job. `ended`
 -- is true if the task will not be retried.
@@ -73,6 +96,11 @@ DECLARE
   job_outcome text := t.work->'pull_request'->>'outcome';
   why text := outcome->>'trouble';
 BEGIN
+  -- The session may have moved on to its next branch since it asked.
+  IF t.work->'pull_request'->>'branch' <> s.branch THEN
+    RETURN;
+  END IF;
+  PERFORM record_pull_request(s, t.work->'pull_request', outcome) WHERE url IS NOT NULL;
   IF url IS DISTINCT FROM s.pull_request AND url IS NOT NULL THEN
     UPDATE sessions SET pull_request = url, pull_number = (outcome->'pull_request'->'number')::bigint WHERE id = s.id;
     PERFORM audit_session('pull_request.opened', s, on_roster(t.work->'pull_request'->>'asker'), outcome->'pull_request');
@@ -108,6 +136,7 @@ BEGIN
   UPDATE forge_tasks SET trouble = outcome->>'trouble', due_at = coalesce(retry_at, now()), work = CASE WHEN NOT ended THEN work END
   WHERE id = task;
   PERFORM note_pull_request(t, outcome, ended) WHERE t.work ? 'pull_request';
+  PERFORM note_edit(t, outcome) WHERE t.work ? 'edit' AND ended;
   INSERT INTO audit_log (action, repository, repository_identity, session_id, detail)
   SELECT 'forge.failed', t.repository, t.repository_identity, t.session_id, jsonb_build_object('task', kind, 'message', outcome->'trouble')
   FROM jsonb_object_keys(t.work) kind WHERE ended AND outcome->>'trouble' IS NOT NULL;

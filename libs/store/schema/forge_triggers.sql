@@ -6,7 +6,7 @@
 CREATE OR REPLACE FUNCTION app_note_trigger(signed_for text, path text, labels text[], asked jsonb) RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
   repo repositories := (SELECT r FROM repositories r WHERE credential = signed_for AND issue_label IS NOT NULL
-    AND forge <> 'Plain' AND right(identity, length(path) + 1) = '/' || lower(path) ORDER BY name LIMIT 1);
+    AND forge <> 'Plain' AND right(identity, length(path) + 1) = '/' || lower(path) ORDER BY length(identity), name LIMIT 1);
 BEGIN
   IF repo.name IS NULL THEN
     RETURN format('no Repository for %s has the credential %s, a forge, and issues', path, signed_for);
@@ -18,16 +18,23 @@ BEGIN
 END $$;
 CALL expose('app_note_trigger', 'hangar_app');
 
--- Queues a comment on the issue or pull request with this number.
-CREATE OR REPLACE FUNCTION comment_on(s sessions, number bigint, news text, summary text) RETURNS void LANGUAGE sql AS $$
+-- Queues a comment on the issue or pull request that triggered a job.
+CREATE OR REPLACE FUNCTION comment_on_trigger(s sessions, number bigint, on_pull boolean, news text, summary text) RETURNS void
+LANGUAGE sql AS $$
   SELECT add_forge_task(s.repository, s.repository_identity, NULL, 'comment', jsonb_build_object('number', number,
-    'news', news, 'summary', summary, 'page', (SELECT '/jobs/' || id FROM dispatches WHERE id = s.id)))
+    'on_pull', on_pull, 'news', news, 'summary', summary, 'page', (SELECT '/jobs/' || id FROM dispatches WHERE id = s.id)))
+$$;
+
+CREATE OR REPLACE FUNCTION comment_on_pull_request(s sessions, news text, summary text) RETURNS void LANGUAGE sql AS $$
+  SELECT add_forge_task(s.repository, s.repository_identity, NULL, 'comment', jsonb_build_object('number', s.pull_number,
+    'on_pull', true, 'news', news, 'summary', summary, 'page', page_of(s)))
 $$;
 
 -- Comments with a job's result on the issue or pull request that triggered it. Unless the job succeeded, the comment
 -- has the cause's reason and not its message: the issue may be public, and the message can quote any program's output.
 CREATE OR REPLACE FUNCTION report_to_forge(d dispatches) RETURNS void LANGUAGE sql AS $$
-  SELECT comment_on(s, number, format('%s: %s', d.phase, d.cause->>CASE d.phase WHEN 'Succeeded' THEN 'message' ELSE 'reason' END), d.reply)
+  SELECT comment_on_trigger(s, number, on_pull,
+    format('%s: %s', d.phase, d.cause->>CASE d.phase WHEN 'Succeeded' THEN 'message' ELSE 'reason' END), d.reply)
   FROM forge_triggers JOIN sessions s ON s.id = job_id WHERE job_id = d.id
 $$;
 
@@ -66,7 +73,8 @@ BEGIN
     s := draft_follow_up(s, issue_or_pull);
   END IF;
   refusal := coalesce(nullif(ruling->'refusal', 'null'), CASE
-    WHEN s.branch IS NULL THEN cause('NotAnIssuesBranch', 'Hangar follows up only on pull requests that it opened for an issue, until an admin takes them')
+    WHEN s.branch IS NULL THEN cause('NotAnIssuesBranch', 'without the Repository''s pullRequests.followReviews, Hangar '
+      'follows up only on pull requests that it opened for an issue, until an admin takes them')
     WHEN NOT (ruling->'on_pull')::boolean AND EXISTS (
       SELECT FROM sessions WHERE repository_identity = repo.identity AND issue = issue_or_pull AND state = 'open')
     THEN cause('AlreadyWorking', 'a job for this issue has not ended yet') END);
@@ -78,15 +86,16 @@ BEGIN
   END IF;
   refusal := coalesce(refusal, open_job(s, false, ruling->>'title', ruling->>'prompt', ruling->>'brief', gen_random_uuid()));
 
-  INSERT INTO forge_triggers (repository_identity, key, number, job_id)
-  VALUES (repo.identity, ruling->>'key', issue_or_pull, CASE WHEN refusal IS NULL THEN s.id END);
+  INSERT INTO forge_triggers (repository_identity, key, number, on_pull, job_id)
+  VALUES (repo.identity, ruling->>'key', issue_or_pull, (ruling->'on_pull')::boolean, CASE WHEN refusal IS NULL THEN s.id END);
   INSERT INTO audit_log (action, repository, repository_identity, branch, dispatch_id, detail)
   SELECT CASE WHEN refusal IS NULL THEN 'trigger.accepted' ELSE 'trigger.refused' END, repo.name, repo.identity,
     CASE WHEN refusal IS NULL THEN s.branch END, CASE WHEN refusal IS NULL THEN s.id END,
     jsonb_build_object('sender', ruling->'sender', 'number', issue_or_pull, 'key', ruling->'key') || coalesce(refusal, '{}');
   -- A sender without write access gets no reply. A label gets none either if the issue's job is already running, which
   -- happens when the label arrives together with a mention.
-  PERFORM comment_on(s, issue_or_pull, CASE WHEN refusal IS NULL THEN 'Working on it' ELSE 'Nothing ran: ' || (refusal->>'message') END, NULL)
+  PERFORM comment_on_trigger(s, issue_or_pull, (ruling->'on_pull')::boolean,
+    CASE WHEN refusal IS NULL THEN 'Working on it' ELSE 'Nothing ran: ' || (refusal->>'message') END, NULL)
   WHERE (ruling->'may_write')::boolean AND ((ruling->'is_comment')::boolean OR refusal->>'reason' IS DISTINCT FROM 'AlreadyWorking');
   RETURN true;
 END $$;

@@ -26,18 +26,24 @@ $$;
 
 -- Decides whether a sandbox may read a Repository in alsoRead, and records the read on the session. Returns a refusal,
 -- or null. The session's person needs access, and so does everyone who has had or steered a turn in it, because a process
--- or a file left by an earlier turn could leak what is read.
+-- or a file left by an earlier turn could leak what is read. Whoever asked on the forge counts as no person.
 CREATE OR REPLACE FUNCTION authorize_also_read(box sandboxes, key text) RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
   s sessions := lock_session(box.session_id);
   refusal jsonb := coalesce(no_access(s.person_id, ARRAY[key]), (
-    SELECT why FROM (SELECT person_id FROM dispatches WHERE session_id = s.id AND started_at IS NOT NULL
+    SELECT why FROM (SELECT CASE WHEN follow_up IS NULL THEN person_id END AS person_id FROM dispatches
+      WHERE session_id = s.id AND (started_at IS NOT NULL OR (follow_up IS NOT NULL AND finished_at IS NULL))
       UNION SELECT item.person_id FROM inbox item JOIN dispatches d ON d.id = dispatch_id WHERE session_id = s.id) asker,
       no_access(person_id, ARRAY[key]) why WHERE why IS NOT NULL LIMIT 1));
 BEGIN
   UPDATE sessions SET reads = reads || key WHERE id = s.id AND key <> ALL (reads) AND refusal IS NULL;
   RETURN refusal;
 END $$;
+
+-- Every Repository resource with this identity counts, so that a second one for the same repository lifts nothing.
+CREATE OR REPLACE FUNCTION protected_paths_of(repo text) RETURNS text[] LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
+  SELECT ARRAY(SELECT DISTINCT unnest(protected_paths) FROM repositories WHERE identity = repo)
+); END $$;
 
 CREATE OR REPLACE FUNCTION gateway_git_access(token bytea, repository text) RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
@@ -66,6 +72,9 @@ BEGIN
   END IF;
   RETURN ok(sandbox_context(box) || jsonb_build_object('scan', own.scan,
     'writable', asked.name = own.name AND (NOT s.job OR delivery_grant.dispatch_id IS NOT NULL),
+    'protected', (SELECT jsonb_build_object('paths', paths, 'branch', s.branch,
+        'bases', ARRAY[s.base_branch, own.default_branch])
+      FROM protected_paths_of(s.repository_identity) paths WHERE paths <> '{}'),
     'url', asked.url, 'credential', asked.credential));
 END $$;
 CALL expose('gateway_git_access', 'hangar_gateway');

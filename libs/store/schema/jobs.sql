@@ -126,6 +126,7 @@ BEGIN
   -- whoever continues it.
   INSERT INTO checkpoints (session_id, content)
   SELECT s.id, content FROM checkpoints WHERE session_id = ended.id AND coalesce(ended.person_id, person) = person;
+  PERFORM note_merge(s, p) FROM pull_request_of(ended) p WHERE p.standing->>'state' = 'merged';
   RETURN ok(to_jsonb(s.id));
 END $$;
 CALL expose('app_continue_job', 'hangar_app');

@@ -41,7 +41,8 @@ CREATE OR REPLACE VIEW api_messages WITH (security_invoker) AS
       GROUP BY emoji ORDER BY min(at)) AS reactions,
     ARRAY(SELECT jsonb_build_object('id', id, 'name', name, 'size', size, 'media_type', media_type)
       FROM attachments WHERE message_id = m.id ORDER BY position) AS attachments,
-    m.delivery
+    m.delivery,
+    (SELECT follow_up->>'asked_by' FROM dispatches WHERE id = m.dispatch_id AND message_id = m.id) AS asked_by
   FROM messages m;
 GRANT SELECT ON api_messages TO hangar_app;
 

@@ -18,7 +18,7 @@ BEGIN
   ), cleared_dispatches AS (
     -- A dispatch holds copies of messages, so its text is cleared too. It still records who asked, when, and at what
     -- cost.
-    UPDATE dispatches SET prompt = '', brief = '', reply = NULL
+    UPDATE dispatches SET prompt = '', brief = '', reply = NULL, proposal = NULL
     WHERE id IN (SELECT id FROM dispatches WHERE finished_at < old_message AND brief <> '' LIMIT batch) RETURNING 1
   ), deleted_console_events AS (
     DELETE FROM console_events WHERE (dispatch_id, number) IN (
@@ -29,6 +29,9 @@ BEGIN
   ), deleted_checkpoints AS (
     DELETE FROM checkpoints WHERE session_id IN (
       SELECT session_id FROM checkpoints JOIN sessions ON id = session_id WHERE closed_at < old_console LIMIT batch) RETURNING 1
+  ), deleted_diffs AS (
+    DELETE FROM diff_files WHERE (session_id, number) IN (
+      SELECT session_id, number FROM diff_files JOIN sessions ON id = session_id WHERE closed_at < old_console LIMIT batch) RETURNING 1
   ), deleted_room_events AS (
     DELETE FROM room_events WHERE (room_id, number) IN (SELECT room_id, number FROM room_events
       WHERE (kind = 'console' AND at < old_console) OR (kind <> 'console' AND at < old_message) LIMIT batch) RETURNING 1)
@@ -38,6 +41,7 @@ BEGIN
     'console_events', (SELECT count(*) FROM deleted_console_events),
     'setup_outputs', (SELECT count(*) FROM cleared_setup_output),
     'checkpoints', (SELECT count(*) FROM deleted_checkpoints),
+    'diff_files', (SELECT count(*) FROM deleted_diffs),
     'room_events', (SELECT count(*) FROM deleted_room_events)) INTO swept;
   INSERT INTO audit_log (action, detail) SELECT 'retention.swept', swept WHERE swept @? '$.* ? (@ > 0)';
   RETURN swept;
@@ -67,6 +71,9 @@ BEGIN
   PERFORM end_dispatches(id, ARRAY['Queued', 'Running'], 'Failed', why) FROM sessions WHERE state = 'open';
   PERFORM end_sandbox(id, why) FROM sandboxes WHERE ended_at IS NULL;
   DELETE FROM forge_tasks;
+  -- What has been said on a pull request since the backup may have been followed up already.
+  UPDATE pull_requests SET has_backlog = true;
+  UPDATE pull_request_events SET is_waiting = false WHERE is_waiting;
   DELETE FROM sign_ins;
   INSERT INTO audit_log (action) VALUES ('database.restored');
 END $$;

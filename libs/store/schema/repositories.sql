@@ -29,7 +29,8 @@ CALL expose('current_barred', 'hangar_app');
 
 CREATE POLICY access ON repositories FOR SELECT TO hangar_app
   USING (NOT ARRAY[access_key(name, identity)] && (SELECT current_barred()));
-GRANT SELECT (name, identity, default_branch, members_name_branches, forge, direct) ON repositories TO hangar_app;
+GRANT SELECT (name, identity, default_branch, members_name_branches, forge, direct, follow_reviews, fix_checks)
+  ON repositories TO hangar_app;
 
 CREATE OR REPLACE VIEW api_repositories WITH (security_invoker) AS
   SELECT name, default_branch, members_name_branches FROM repositories;
@@ -56,10 +57,12 @@ CALL expose('operator_put_access', 'hangar_operator');
 CREATE OR REPLACE FUNCTION operator_put_repository(repo jsonb) RETURNS void LANGUAGE sql AS $$
   INSERT INTO repositories AS r (name, identity, url, credential, default_branch, protected_branches,
     members_name_branches, also_read, setup, clone_filter, sparse_paths, forge, direct, check_script, check_tries,
-    issue_label, scan, dispatch_budget, daily_budget, all_project_settings)
+    issue_label, scan, dispatch_budget, daily_budget, all_project_settings, follow_reviews, fix_checks, forge_tools,
+    protected_paths)
   SELECT name, identity, url, credential, default_branch, protected_branches,
     members_name_branches, also_read, setup, clone_filter, sparse_paths, forge, direct, check_script, check_tries,
-    issue_label, scan, dispatch_budget, daily_budget, coalesce(all_project_settings, false)
+    issue_label, scan, dispatch_budget, daily_budget, coalesce(all_project_settings, false),
+    coalesce(follow_reviews, false), coalesce(fix_checks, 0), coalesce(forge_tools, false), coalesce(protected_paths, '{}')
   FROM jsonb_populate_record(NULL::repositories, repo)
   ON CONFLICT (name) DO UPDATE SET identity = excluded.identity, url = excluded.url,
     credential = excluded.credential, default_branch = excluded.default_branch,
@@ -68,7 +71,8 @@ CREATE OR REPLACE FUNCTION operator_put_repository(repo jsonb) RETURNS void LANG
     sparse_paths = excluded.sparse_paths, forge = excluded.forge, direct = excluded.direct,
     check_script = excluded.check_script, check_tries = excluded.check_tries, issue_label = excluded.issue_label,
     scan = excluded.scan, dispatch_budget = excluded.dispatch_budget, daily_budget = excluded.daily_budget,
-    all_project_settings = excluded.all_project_settings
+    all_project_settings = excluded.all_project_settings, follow_reviews = excluded.follow_reviews,
+    fix_checks = excluded.fix_checks, forge_tools = excluded.forge_tools, protected_paths = excluded.protected_paths
   WHERE r IS DISTINCT FROM excluded;
   SELECT operator_put_access(repo->>'name', repo->>'identity', repo->'access');
 $$;

@@ -109,7 +109,7 @@ BEGIN
   PERFORM emit(room_of(NEW.id), 'room');
   RETURN NULL;
 END $$;
-CREATE TRIGGER emit AFTER UPDATE OF state, reads, trouble, pull_request, changes, unpushed ON sessions
+CREATE TRIGGER emit AFTER UPDATE OF state, reads, trouble, pull_request, changes, unpushed, diff ON sessions
   FOR EACH ROW EXECUTE FUNCTION on_session();
 
 CREATE POLICY with_room ON room_events FOR SELECT TO hangar_app USING (EXISTS (SELECT FROM rooms r WHERE r.id = room_id));

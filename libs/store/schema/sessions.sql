@@ -8,7 +8,7 @@ CREATE OR REPLACE FUNCTION lock_session(session uuid) RETURNS sessions LANGUAGE 
 ); END $$;
 
 CREATE OR REPLACE FUNCTION is_suspension(why jsonb) RETURNS boolean LANGUAGE sql IMMUTABLE AS $$
-  SELECT why->>'reason' IN ('Suspended', 'IdleTimeout', 'SandboxOutdated')
+  SELECT why->>'reason' IN ('Suspended', 'IdleTimeout', 'SandboxOutdated', 'Merged')
 $$;
 GRANT EXECUTE ON FUNCTION is_suspension TO hangar_app;
 
@@ -108,7 +108,9 @@ BEGIN
       cause('BranchTaken', format('%s took the branch %s', email_of(s.person_id), s.branch)));
   END IF;
   SELECT pull_request, pull_number INTO s.pull_request, s.pull_number FROM sessions
-  WHERE repository_identity = repo.identity AND branch = s.branch AND pull_request IS NOT NULL ORDER BY created_at DESC LIMIT 1;
+  WHERE repository_identity = repo.identity AND branch = s.branch AND pull_request IS NOT NULL
+    AND (pull_request_of(sessions)).standing->>'state' IS DISTINCT FROM 'merged'
+  ORDER BY created_at DESC LIMIT 1;
   PERFORM insert_session(s);
   INSERT INTO rooms (name, session_id) SELECT coalesce(title, s.resource_name), s.id WHERE s.private_room IS NULL;
   INSERT INTO holds (repository_identity, branch, session_id) VALUES (repo.identity, s.branch, s.id);
@@ -176,7 +178,10 @@ CREATE OR REPLACE VIEW api_sessions WITH (security_invoker) AS
       WHEN box.cause->>'reason' <> 'Delivered' THEN 'Failed'
       WHEN EXISTS (SELECT FROM dispatches WHERE session_id = s.id AND phase = 'Running') THEN 'Working'
       ELSE 'Ready' END AS phase,
-    s.unpushed, s.choice->>'model' AS model, s.choice->>'effort' AS effort
+    s.unpushed, s.choice->>'model' AS model, s.choice->>'effort' AS effort,
+    (SELECT status FROM api_pull_requests WHERE (repository_identity, url) = (s.repository_identity, s.pull_request)
+      LIMIT 1) AS pull_request_status,
+    s.diff->>'commit' AS diff_commit
   FROM sessions s
   JOIN rooms room ON room.session_id = s.id
   LEFT JOIN people p ON p.id = s.person_id

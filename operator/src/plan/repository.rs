@@ -31,8 +31,18 @@ pub fn validate(repository: &Repository, credentials: &Credentials) -> Result<Re
             Reason::CredentialModeMismatch,
             format!("the credential {credential:?} {why}"),
         ));
-    } else if spec.issues.is_some() && spec.forge == Forge::Plain {
-        return Err(Cause::new(Reason::InvalidForge, "issues takes forge: GitHub or forge: Gitea"));
+    }
+    let pull_requests = spec.pull_requests.unwrap_or_default();
+    let needing_forge = [
+        ("issues", spec.issues.is_some()),
+        ("pullRequests", pull_requests != Default::default()),
+        ("forgeTools", spec.forge_tools),
+    ];
+    if let Some((field, _)) = needing_forge.iter().find(|(_, is_set)| *is_set && spec.forge == Forge::Plain) {
+        return Err(Cause::new(
+            Reason::InvalidForge,
+            format!("{field} takes forge: GitHub, GitLab or Gitea"),
+        ));
     }
     let script = |text: &Option<String>| {
         text.as_ref().filter(|text| !text.trim().is_empty()).map(|text| text.replace("\r\n", "\n"))
@@ -65,6 +75,14 @@ pub fn validate(repository: &Repository, credentials: &Credentials) -> Result<Re
         sparse_paths: spec.sparse_paths.iter().map(|text| folder(text)).collect::<Result<_, _>>()?,
         access: spec.access.as_ref().map(access_list),
         all_project_settings: spec.project_settings == ProjectSettings::All,
+        follow_reviews: pull_requests.follow_reviews,
+        fix_checks: pull_requests.fix_checks,
+        forge_tools: spec.forge_tools,
+        protected_paths: spec
+            .protected_paths
+            .iter()
+            .map(|text| protected_path(text))
+            .collect::<Result<_, _>>()?,
     })
 }
 
@@ -98,6 +116,23 @@ fn pattern(text: &str) -> Result<String, Cause> {
             format!("{text:?} in protectedBranches is not a branch's name with * or ? in it"),
         )),
     }
+}
+
+/// Normalizes a `protectedPaths` pattern. One in a syntax that Hangar lacks is rejected, because it would silently
+/// protect nothing.
+fn protected_path(text: &str) -> Result<String, Cause> {
+    let parts = Vec::from_iter(text.trim().split('/').filter(|part| !["", "."].contains(part)));
+    let pattern = parts.join("/");
+    if parts.is_empty()
+        || parts.contains(&"..")
+        || pattern.starts_with('!')
+        || pattern.contains(['{', '?', '\\'])
+    {
+        let message =
+            format!("{text:?} in protectedPaths is not a path in the repository; its only wildcard is *");
+        return Err(Cause::new(Reason::InvalidPattern, message));
+    }
+    Ok(pattern)
 }
 
 /// Normalizes a `sparsePaths` entry, which must be a plain folder inside the repository.
@@ -150,12 +185,14 @@ mod tests {
             "access": {"people": [" Member1@Example.com"], "groups": ["web "]},
             "setup": "make\r\nmake test\r\n",
             "sparsePaths": ["./web/", "/libs/ui/**"],
+            "protectedPaths": ["./.github/workflows/**", "/deploy/ ", "**/*.tf"],
         });
         let row = validate(&repository(typed), &install().credentials).unwrap();
         assert_eq!(row.url.as_str(), "https://git.example.com/acme/app.git");
         assert_eq!(row.protected_branches, ["release/*", "stable/*"]);
         assert_eq!(json!(row.access), json!({"people": ["member1@example.com"], "groups": ["web"]}));
         assert_eq!(row.sparse_paths, ["web", "libs/ui"]);
+        assert_eq!(row.protected_paths, [".github/workflows/**", "deploy", "**/*.tf"]);
         assert_eq!(row.setup.unwrap(), "make\nmake test\n");
     }
 
@@ -171,6 +208,9 @@ mod tests {
             (json!({"mode": "Direct"}), "CredentialModeMismatch"),
             (json!({"credential": "handed-out"}), "CredentialModeMismatch"),
             (json!({"issues": {"label": "agent"}}), "InvalidForge"),
+            (json!({"pullRequests": {"fixChecks": 1}}), "InvalidForge"),
+            (json!({"forgeTools": true}), "InvalidForge"),
+            (json!({"protectedPaths": ["*.{yml,yaml}"]}), "InvalidPattern"),
         ] {
             assert_eq!(validate(&repository(spec), &install().credentials).unwrap_err().reason, reason);
         }

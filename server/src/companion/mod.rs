@@ -18,6 +18,7 @@ use hangar_domain::companion::{
     LateSave, MAX_CHECKPOINT_BYTES, MAX_EVENT_BYTES, MAX_EVENTS_PER_BATCH, OutsideChange, Rotate, Sessions,
     Turn, Welcome,
 };
+use hangar_domain::diff::BranchDiff;
 use hangar_domain::ids::{DispatchId, SessionId};
 use hangar_domain::outcome::Cause;
 use hangar_domain::reason::Reason;
@@ -69,6 +70,7 @@ pub fn route_table() -> Vec<(&'static str, MethodRouter<Api>)> {
         ),
         ("/companion/v1/ping", post(async |_: Companion| Json(()))),
         ("/companion/v1/notice", post(notice)),
+        ("/companion/v1/diff", post(save_diff)),
         ("/companion/v1/hold-work", post(hold_work)),
         ("/companion/v1/fail", post(fail)),
         ("/companion/v1/claim", post(claim)),
@@ -236,6 +238,12 @@ fn invalid_checkpoint(_: BytesRejection) -> Problem {
 
 async fn notice(State(api): State<Api>, caller: Companion, Body(text): Body<String>) -> Reply<()> {
     Ok(Json(api.store.notice(&caller.token, &text).await?))
+}
+
+async fn save_diff(State(api): State<Api>, caller: Companion, Body(mut diff): Body<BranchDiff>) -> Reply<()> {
+    diff.fit();
+    crate::compute::run(|| diff.scrub()).await;
+    Ok(Json(api.store.save_diff(&caller.token, &diff).await?))
 }
 
 async fn late_save(

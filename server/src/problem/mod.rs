@@ -2,7 +2,7 @@
 
 mod status;
 
-use axum::extract::rejection::{JsonRejection, PathRejection, QueryRejection};
+use axum::extract::rejection::{BytesRejection, JsonRejection, PathRejection, QueryRejection};
 use axum::extract::{FromRequest, FromRequestParts};
 use axum::http::StatusCode;
 use axum::http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
@@ -108,7 +108,7 @@ macro_rules! from_rejection {
         }
     )*};
 }
-from_rejection!(JsonRejection, PathRejection, QueryRejection);
+from_rejection!(BytesRejection, JsonRejection, PathRejection, QueryRejection);
 
 /// Extracts a JSON request body, and rejects an invalid one with a [`Problem`].
 #[derive(FromRequest)]

@@ -16,6 +16,7 @@ pub fn of(reason: Reason) -> StatusCode {
         | BranchNamingNotAllowed
         | CrossSite
         | NeedsSignIn
+        | NeedsConsent
         | EmailNotVerified
         | SignInFailed => StatusCode::FORBIDDEN,
         NotFound | RepositoryNotFound | CompanionNotFound => StatusCode::NOT_FOUND,
@@ -52,6 +53,7 @@ pub fn of(reason: Reason) -> StatusCode {
         | Cancelled
         | JobNotEnded
         | NoPullRequests
+        | PullRequestClosed
         | NotClaimed
         | NotIsolated
         | NotWanted
@@ -165,6 +167,11 @@ pub fn of(reason: Reason) -> StatusCode {
         | NoWriteAccess
         | NotAnIssuesBranch
         | OpeningPullRequest
-        | PullRequestClosed => StatusCode::CONFLICT,
+        | FailsOnBase
+        | Merged
+        | PersonNeeded
+        | ProtectedPath
+        | RestrictedRead
+        | ToolRefused => StatusCode::CONFLICT,
     }
 }

@@ -3,6 +3,7 @@
 mod budget;
 mod diff;
 mod markdown;
+pub mod patch;
 mod tool;
 
 pub use budget::Budget;

@@ -19,6 +19,7 @@ mod monitoring;
 mod own_machine;
 mod pages;
 mod pools;
+mod pull_requests;
 mod resume;
 mod rooms;
 mod saving;

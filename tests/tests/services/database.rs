@@ -27,6 +27,9 @@ async fn populated() -> (World, Events) {
     let request = admin.say(&room, "@claude go").await;
     sandbox.answer(json!([{"kind": "text", "text": "hi"}]), "done").await;
     sandbox.shell.run("commit a; git push -q origin topic").await;
+    let file = json!({"path": "a", "status": "added", "added": 1, "removed": 0, "is_binary": false, "is_generated": false});
+    assert_eq!(sandbox.call("diff", json!({"files": [file]})).await.0, 200);
+    world.database.give_pull_request(sandbox.session).await;
     let tokens = r#"{"input": 1, "output": 1, "cache_read": 0, "cache_write": 0}"#;
     world.database.read(&format!("SELECT gateway_meter(id, 'model', '{tokens}', 1) FROM dispatches")).await;
     admin
@@ -62,6 +65,7 @@ async fn slow_the_server_reads_nothing_without_a_person_and_no_other_service_rea
         "repository_probes",
         "checkups",
         "inbox",
+        "pull_request_events",
     ];
     let admins_own = [
         "audit_log",

@@ -9,24 +9,15 @@ use hangar_tests::web::{Caller, text};
 use hangar_tests::{ADMIN, MEMBER1, assert_contains, eventually, eventually_equal, webhook};
 use serde_json::{Value, json};
 
-use crate::harness::World;
 use crate::harness::github::{GitHub, error};
-
-pub const SECRET: &str = "webhook-secret";
+use crate::harness::{SECRET, World};
 
 /// Starts an install whose `app` is on the GitHub double, where the user `writer` may push and `reader` may not. The
 /// caller is member 1.
 pub async fn on_github() -> (World, GitHub, Caller) {
-    let (mut world, (github, api)) = (World::new().await, GitHub::start().await);
-    let credentials =
-        json!({"acme": {"urlPrefix": world.backend.url, "apiUrl": format!("{api}/")}}).to_string();
-    let site = ("HANGAR_PUBLIC_URL", "https://hangar.example.com".into());
-    world.gateway = world.another_gateway(&[("HANGAR_CREDENTIALS", credentials), site]).await;
-    let secrets = world.secrets.path().join("webhooks");
-    std::fs::create_dir(&secrets).unwrap();
-    std::fs::write(secrets.join("acme"), format!("{SECRET}\r\n")).unwrap();
-    world.server =
-        world.another_server(&[("HANGAR_WEBHOOK_SECRETS_DIR", secrets.display().to_string())]).await;
+    let mut world = World::new().await;
+    let (github, api) = GitHub::start(&world.backend).await;
+    world.use_forge_api(Some(&api)).await;
     let row = RepositoryRow { forge: Forge::GitHub, issue_label: Some("Hangar".into()), ..world.app.clone() };
     world.operator.put_repository(&row).await.unwrap();
     github.records().permissions.extend([("writer".into(), "write"), ("reader".into(), "read")]);
@@ -64,9 +55,12 @@ pub async fn send_webhook(world: &World, kind: &str, sender: &str, mut event: Va
     receipt["ignored"].clone()
 }
 
-async fn wait_for_forge_tasks(world: &World) {
+pub async fn wait_for_forge_tasks(world: &World) {
     eventually_equal("0", async || {
-        world.database.read("SELECT count(*) FROM forge_tasks WHERE work IS NOT NULL").await
+        world
+            .database
+            .read("SELECT count(*) FROM forge_tasks WHERE work IS NOT NULL AND due_at < 'infinity'")
+            .await
     })
     .await;
 }

@@ -40,6 +40,7 @@ struct Fixture {
     session: String,
     dispatch: String,
     job: String,
+    pull_request: String,
     message: String,
     attachment: String,
     token: String,
@@ -56,6 +57,10 @@ async fn fixture(world: &World, actor: &str) -> Fixture {
         admin.post("/api/roster", json!({"email": email})).await;
     }
     let sandbox = world.joined(MEMBER1, "").await;
+    let changed = json!({"path": "a", "status": "added", "added": 1, "removed": 0, "is_binary": false,
+        "is_generated": false});
+    let seed = format!("INSERT INTO diff_files VALUES ('{}', 1, '{changed}', '')", sandbox.session);
+    world.database.read(&seed).await;
     let (private, shared) =
         (owner.room("private", &[GUEST, SPARE]).await, owner.room_of(sandbox.session).await);
     let issue = async || owner.create("/api/tokens", json!({"name": "ci"})).await;
@@ -82,6 +87,7 @@ async fn fixture(world: &World, actor: &str) -> Fixture {
         attachment: id(&file),
         caller,
         job,
+        pull_request: world.database.give_pull_request(sandbox.session).await,
         session: sandbox.session.to_string(),
         dispatch: text(&owner.say(&shared, "@claude go").await["dispatch_id"]).into(),
         message: id(&owner.say(&private, "hello").await),
@@ -118,6 +124,7 @@ async fn attempt(fixture: &Fixture, row: &str) -> u16 {
         "sessions" => &fixture.session,
         "dispatches" | "turns" => &fixture.dispatch,
         "jobs" => &fixture.job,
+        "pull-requests" => &fixture.pull_request,
         "messages" => &fixture.message,
         "attachments" => &fixture.attachment,
         "companions" => &fixture.companion,
@@ -132,6 +139,7 @@ async fn attempt(fixture: &Fixture, row: &str) -> u16 {
         ("{name}", "page.js"),
         ("{credential}", "acme"),
         ("/search", "/search?q=hello"),
+        ("/changes/file", "/changes/file?path=a"),
     ];
     let path = substitutions
         .iter()

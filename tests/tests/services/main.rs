@@ -34,6 +34,8 @@ mod ordinary_git;
 mod overload;
 mod pooler;
 mod probes;
+mod protected_paths;
+mod pull_requests;
 mod push_rules;
 mod races;
 mod released;

@@ -4,9 +4,9 @@ use hangar_tests::web::text;
 use hangar_tests::{assert_contains, eventually, eventually_equal, webhook};
 use serde_json::{Value, json};
 
-use crate::github::{SECRET, deliver_job, on_github, send_webhook};
-use crate::harness::World;
+use crate::github::{deliver_job, on_github, send_webhook};
 use crate::harness::openapi::published;
+use crate::harness::{SECRET, World};
 
 /// Posts a webhook without waiting for the gateway, and returns why it was ignored.
 async fn post(world: &World, kind: &str, event: &Value) -> Value {
@@ -38,9 +38,9 @@ async fn a_review_is_one_request_with_all_of_its_comments_and_follow_ups_keep_th
     ] {
         let line = json!({"id": id, "body": body, "path": "src/login.rs", "diff_hunk": "+fn x()",
             "user": {"login": author}, "pull_request_review_id": 3});
-        github.add("pulls/100/reviews/3/comments", line);
+        github.add("pulls/100/comments", line);
     }
-    let (pull, line) = (json!({"number": 100}), github.list("pulls/100/reviews/3/comments").remove(2));
+    let (pull, line) = (json!({"number": 100}), github.list("pulls/100/comments").remove(2));
     let commented = json!({"action": "created", "pull_request": pull, "comment": line});
     send_webhook(&world, "pull_request_review_comment", "writer", commented).await;
     let submitted = json!({"action": "submitted", "pull_request": pull, "review": review});

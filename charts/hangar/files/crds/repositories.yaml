@@ -136,8 +136,15 @@ spec:
                 enum:
                 - GitHub
                 - Gitea
+                - GitLab
                 - Plain
                 type: string
+              forgeTools:
+                default: false
+                description: >-
+                  Lets the agent read this repository's issues, pull requests, checks and logs.
+                  Strangers may have written them.
+                type: boolean
               issues:
                 description: >-
                   Lets people with write access to the repository start jobs from issues on the
@@ -180,6 +187,36 @@ spec:
                   type: string
                 maxItems: 256
                 type: array
+              protectedPaths:
+                default: []
+                description: |-
+                  Files and folders that no sandbox may add, change, rename or delete, such as `.github/workflows/*`. `*` also
+                  matches slashes, and matching ignores case. This does not bind `Direct` mode or people's own machines.
+                items:
+                  maxLength: 1024
+                  type: string
+                maxItems: 256
+                type: array
+              pullRequests:
+                description: >-
+                  Has the agent follow up on the reviews and the failed checks of its pull
+                  requests.
+                nullable: true
+                properties:
+                  fixChecks:
+                    default: 0
+                    description: How many times in a row the agent may try to mend failed checks.
+                    format: uint8
+                    maximum: 10.0
+                    minimum: 0.0
+                    type: integer
+                  followReviews:
+                    default: false
+                    description: >-
+                      Starts a turn or a job when someone with write access requests changes, or
+                      mentions @claude.
+                    type: boolean
+                type: object
               sandboxClass:
                 default: default
                 description: |-

@@ -135,3 +135,25 @@ async fn a_job_delivers_setups_file_only_if_committing_it_was_all_that_the_agent
         assert_eq!(checkout.left_out_of_tree(Some(&tree)).await.unwrap(), left_out);
     }
 }
+
+#[tokio::test]
+async fn a_change_to_a_protected_file_is_left_out_and_kept_and_the_rest_lands() {
+    let fixture = Fixture::new(&format!("mkdir protected; touch protected/a protected/b; git add .; {SEED}"));
+    let mut checkout = fixture.checkout().await.unwrap();
+    let saved = fixture
+        .turn(&mut checkout, "echo 1 >protected/a; git rm -q protected/b; touch protected/c new; git add .")
+        .await;
+    assert_eq!(
+        omissions(&saved),
+        ["protected/a Protected", "protected/b Protected", "protected/c Protected"]
+    );
+    assert_eq!(fixture.forge("git diff --name-only main topic"), "new");
+    assert_eq!(
+        checkout.protected_files_changed_by(&checkout.write_tree().await.unwrap()).await.unwrap().len(),
+        3
+    );
+
+    let work = checkout.snapshot(100_000).await.unwrap().work.unwrap();
+    fixture.new_sandbox().await.restore(&work).await.unwrap();
+    assert_eq!(fixture.sh("work", "cat protected/a; ls protected"), "1\na\nc");
+}

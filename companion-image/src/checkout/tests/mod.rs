@@ -1,8 +1,10 @@
 //! These tests run real git against a local bare repository, which stands in for the gateway.
 
+mod branch_diff;
 mod bundles;
 mod commits;
 mod joining;
+mod next_branch;
 mod submodules;
 
 use std::process::Command;
@@ -63,6 +65,7 @@ impl Fixture {
             "repository": {"name": "app", "url": "https://git.example.com/acme/app.git"}, "also_read": [],
             "session": hangar_domain::ids::SessionId::random(), "branch": "topic", "base_branch": "main",
             "base_is_default": true, "base_is_protected": true, "secret_paths": [],
+            "protected_paths": ["protected"],
             "settings": {"env": {}, "dispatch_timeout_seconds": 1, "isolation_waived": false},
         }))?;
         let gateway = Url::from_file_path(self.root.path()).unwrap();

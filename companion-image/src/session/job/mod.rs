@@ -120,6 +120,8 @@ impl SessionState<'_> {
             changes.take_if(|_| ending.is_err()).map(|changes| Unpushed { changes, ..Unpushed::default() });
         let (commit, check) = (commit.filter(|_| ending.is_ok()), job.order.check.clone());
         let (phase, cause) = ending.map_or_else(|stopped| stopped, |cause| (Ending::Succeeded, cause));
+        self.store_diff(commit.as_deref().or(self.checkout.start().filter(|_| !self.checkout.began_at_base)))
+            .await;
         if let Some(notice) = self.hand_back_files(turn.id).await {
             self.host.api.notify(&notice).await;
         }
@@ -208,7 +210,7 @@ impl SessionState<'_> {
         progress: &mut Progress,
     ) -> Result<String, Cause> {
         let (mut attempt, tries) = (0, job.order.tries);
-        let (mut was_told_of_secrets, mut follow_up) = (false, "After it was steered");
+        let (mut was_told, mut follow_up) = (false, "After it was steered");
         loop {
             (attempt, progress.tree) = (attempt + 1, None);
             let answer = self.ask(&next, turn, console).await?;
@@ -226,16 +228,12 @@ impl SessionState<'_> {
 
             let files = self.checkout.write_tree().await.map_err(checkout_lost)?;
             progress.tree = self.checkout.tree_with_changes(baseline, &files).await.map_err(checkout_lost)?;
-            if let Some(tree) = progress.tree.as_ref().filter(|_| !was_told_of_secrets)
-                && let findings @ [_, ..] =
-                    &self.checkout.secrets_added_by(tree).await.map_err(checkout_lost)?[..]
+            if let Some(tree) = &progress.tree
+                && let Some(obstacle) = self.obstacle(tree, was_told).await?
             {
-                let request = format!(
-                    "Your work cannot be pushed, because {:.1000}. Take each secret out, or generate it when it is needed.",
-                    findings.join(", ")
-                );
+                let request = format!("Your work cannot be pushed, because {obstacle}.");
                 console.note(format!("told the agent: {request}")).await;
-                (was_told_of_secrets, follow_up, attempt) = (true, "After a secret was found", attempt - 1);
+                (was_told, follow_up, attempt) = (true, "After its work was refused", attempt - 1);
                 next = Brief::from("Hangar", &request)?.text.into();
                 continue;
             }
@@ -266,6 +264,28 @@ impl SessionState<'_> {
             );
             (next, follow_up) = (Brief::from("Hangar", &request)?.text.into(), "After the check failed");
         }
+    }
+
+    /// Says why the gateway would refuse `tree`, and what to do about it. The agent gets one chance to mend that.
+    async fn obstacle(&self, tree: &str, was_told: bool) -> Result<Option<String>, Cause> {
+        let protected =
+            self.checkout.protected_files_changed_by(tree).await.map_err(checkout_lost)?.join(", ");
+        let protected = (!protected.is_empty())
+            .then(|| format!("it changes {protected:.1000}, which the Repository's protectedPaths forbids"));
+        if was_told {
+            return protected.map_or(Ok(None), |why| {
+                Err(Cause::new(Reason::ProtectedPath, format!("nothing was pushed, because {why}")))
+            });
+        }
+        let secrets = self.checkout.secrets_added_by(tree).await.map_err(checkout_lost)?.join(", ");
+        let obstacles = [
+            (!secrets.is_empty())
+                .then(|| format!("{secrets:.1000}. Take each secret out, or generate it when it is needed")),
+            protected.map(|why| {
+                format!("{why}. Undo that change, and say in your reply what a person must change there")
+            }),
+        ];
+        Ok(obstacles.into_iter().flatten().reduce(|first, second| format!("{first}. Also, {second}")))
     }
 
     /// Runs the check on `files`, and once more if it fails during an outage. Returns its output if it fails.

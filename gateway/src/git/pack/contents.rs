@@ -52,6 +52,11 @@ impl Contents {
         self.commits.keys().copied()
     }
 
+    /// Returns a commit's parents, or `None` if the commit is not in the pack.
+    pub fn parents(&self, commit: &ObjectId) -> Option<&[ObjectId]> {
+        Some(&self.commits.get(commit)?.parents)
+    }
+
     /// Returns `tips`, their ancestors in the pack, and those commits' direct parents outside the pack.
     pub fn ancestry(&self, tips: impl IntoIterator<Item = ObjectId>) -> HashSet<ObjectId> {
         let (mut seen, mut next) = (HashSet::new(), Vec::from_iter(tips));

@@ -1,6 +1,7 @@
 //! Scans a git pack while it streams to the forge, collecting its commits, its trees and any secrets. The scan stops
 //! before the pack's trailer.
 
+mod comparison;
 mod contents;
 mod delta;
 mod feed;
@@ -14,6 +15,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+pub use comparison::{Comparison, PathChanges};
 pub use contents::Contents;
 pub use feed::Feed;
 use flate2::bufread::ZlibDecoder;

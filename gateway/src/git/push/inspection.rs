@@ -1,4 +1,5 @@
-//! Checks the contents of a push: it must add no secret, and must not drop commits that the session did not push.
+//! Checks the contents of a push: it must add no secret, change no protected file, and drop no commit that the session
+//! did not push.
 
 use std::collections::{BTreeSet, HashSet};
 use std::time::Duration;
@@ -6,8 +7,12 @@ use std::time::Duration;
 use backon::{ExponentialBuilder, Retryable};
 use bytes::Bytes;
 use gix_hash::ObjectId;
+use hangar_domain::brief::clean_line;
 use hangar_domain::ids::PushId;
+use hangar_domain::scrub::scrub;
+use hangar_domain::text::tail;
 
+use super::protected::PathCheck;
 use crate::Gateway;
 use crate::git::Admitted;
 use crate::git::pack::{self, Contents, Feed, ScanError};
@@ -32,8 +37,8 @@ pub struct Inspection<'a> {
 }
 
 impl Inspection<'_> {
-    /// Refuses a pack that has a secret, was not fully scanned (unless the Repository allows that) or would drop
-    /// someone else's commits. Otherwise records the pack's new commits as the session's own.
+    /// Refuses a pack that has a secret, was not fully scanned (unless the Repository allows that), changes a
+    /// protected file or would drop someone else's commits. Otherwise records the pack's new commits as the session's own.
     pub async fn check(&self, mut pack: Contents) -> Result<(), Refusal> {
         let policy = &self.admitted.scan;
         let unscanned = match pack.scan_error.take() {
@@ -66,7 +71,7 @@ impl Inspection<'_> {
                 let named = findings
                     .iter()
                     .take(MAX_LISTED_FINDINGS)
-                    .map(|finding| hangar_domain::text::tail(finding, 200))
+                    .map(|finding| tail(finding, 200))
                     .collect::<Vec<_>>()
                     .join(", ");
                 let advice = "take it out of every new commit or, if it is no secret, add its path to the Repository's secretScan.allowPaths";
@@ -80,6 +85,7 @@ impl Inspection<'_> {
                 format!("the push is too large to scan for secrets, since {why}; {advice}"),
             ));
         }
+        self.check_paths(&pack, known.as_ref(), unscanned.as_deref()).await?;
         self.check_history(&pack).await?;
 
         let new: Vec<_> = commits
@@ -122,7 +128,7 @@ impl Inspection<'_> {
     }
 
     /// Scans a pack that the forge has sent.
-    async fn read_pack(&self, bytes: Bytes, hash: gix_hash::Kind) -> Result<Contents, Refusal> {
+    pub async fn read_pack(&self, bytes: Bytes, hash: gix_hash::Kind) -> Result<Contents, Refusal> {
         let limits = self.gateway.scan_limits.clone();
         let reading =
             tokio::task::spawn_blocking(move || pack::read(Feed::new(bytes, || None), hash, &limits));
@@ -139,6 +145,35 @@ impl Inspection<'_> {
             known.inspect_err(|error| tracing::warn!("cannot tell what is new in a push: {error}"))
         };
         query.retry(QUERY_RETRIES).await.ok()
+    }
+
+    /// Refuses a push that changes a protected file, or of which that cannot be told.
+    async fn check_paths(
+        &self,
+        pack: &Contents,
+        known: Option<&HashSet<ObjectId>>,
+        unscanned: Option<&str>,
+    ) -> Result<(), Refusal> {
+        let Some(protection) = &self.admitted.protected else { return Ok(()) };
+        let found = match (unscanned, known) {
+            (Some(why), _) => Err(Refusal::bad_gateway(format!("{why}; push fewer commits at once"))),
+            (_, None) => Err(Refusal::bad_gateway("the forge does not say which commits it has; try again")),
+            (None, Some(known)) => PathCheck::new(self, protection, pack, known).violations().await,
+        };
+        let why = match found {
+            Ok(paths) if paths.is_empty() => return Ok(()),
+            Ok(paths) => {
+                let name = |path: &String| tail(&clean_line(&scrub(path)), 200);
+                let named = Vec::from_iter(paths.iter().take(MAX_LISTED_FINDINGS).map(name)).join(", ");
+                format!(
+                    "this changes {named}, which the Repository's protectedPaths forbids; take that change out of every new commit, and leave it to a person"
+                )
+            }
+            Err(why) => {
+                format!("the push cannot be checked against the Repository's protectedPaths, since {why}")
+            }
+        };
+        Err(self.refuse(Guard::ProtectedPath, why))
     }
 
     /// Refuses a force push or a deletion that would make a commit unreachable, unless this session pushed that commit.
@@ -190,7 +225,7 @@ impl Inspection<'_> {
 
     /// Asks the forge for the commits that are reachable from `tip` but not from any of `others`.
     async fn commits_only_in(&self, tip: ObjectId, others: Vec<ObjectId>) -> Result<Vec<String>, Refusal> {
-        let pack = self.read_pack(self.admitted.forge.history(tip, &others).await?, tip.kind()).await?;
+        let pack = self.read_pack(self.admitted.forge.history(&[tip], &others).await?, tip.kind()).await?;
         Ok(pack.commits().map(|id| id.to_string()).collect())
     }
 

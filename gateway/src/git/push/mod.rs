@@ -5,6 +5,7 @@ mod delivery;
 mod incoming;
 mod inspection;
 mod judge;
+mod protected;
 mod pump;
 mod settle;
 

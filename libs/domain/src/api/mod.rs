@@ -16,6 +16,7 @@ use crate::forge::Forge;
 use crate::ids::{DispatchId, RoomId, SandboxId, SessionId};
 use crate::inbox::Question;
 use crate::outcome::{Cause, DispatchPhase, Usage};
+use crate::pull_request::PullRequestStatus;
 
 /// A git repository that is set up in Hangar, as a Repository resource.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -46,7 +47,11 @@ pub struct Session {
     pub forge: Forge,
     /// True in direct mode, where the sandbox holds the forge's token.
     pub direct: bool,
+    /// The URL of the branch's pull request. After a merge, the session has a new branch and this is null again.
     pub pull_request: Option<String>,
+    pub pull_request_status: Option<PullRequestStatus>,
+    /// The commit that the session's diff is about. Null if it has none.
+    pub diff_commit: Option<String>,
     /// Pending, Starting, Ready, Working, Suspended, Failed or Closed.
     pub phase: String,
     /// Why the session closed, what it is waiting for, or why its sandbox ended.
@@ -95,6 +100,12 @@ pub struct Dispatch {
     pub commit: Option<String>,
     /// The URL of the branch's pull request.
     pub pull_request: Option<String>,
+    /// For a job, how that pull request stands. A turn has null, since its session says that.
+    pub pull_request_status: Option<PullRequestStatus>,
+    /// For a follow-up on a pull request, who or what asked for it. It runs on the rights and the budget of `person`.
+    pub asked_by: Option<String>,
+    /// True for a job from a private room.
+    pub private: bool,
     /// What happened to the branch outside Hangar before this turn.
     pub outside_change: Option<Cause>,
     pub usage: Option<Usage>,

@@ -75,6 +75,8 @@ pub struct Message {
     pub author_kind: AuthorKind,
     /// The author's email address. Null unless a person wrote the message.
     pub author: Option<String>,
+    /// For a request that came from a pull request, who or what made it there.
+    pub asked_by: Option<String>,
     /// The message's text. It is Markdown, except that system messages are plain text.
     pub body: String,
     /// The dispatch that this message requested or reports on.

@@ -1,4 +1,4 @@
-//! Jobs, pull requests, and the triggers that arrive in a forge's webhooks.
+//! Jobs, and the triggers that arrive in a forge's webhooks.
 
 use hangar_domain::api::{Dispatch, Page, Paging};
 use hangar_domain::branch::BranchName;
@@ -63,13 +63,6 @@ impl Person {
     pub async fn continue_job(&self, job: &Dispatch, take_branch: bool) -> Result<Decision<SessionId>> {
         let query = query_scalar::<_, Json<_>>("SELECT app_continue_job($1, $2, $3)").bind(job.id.0);
         Ok(self.call(query.bind(take_branch).bind(title(&job.prompt))).await?.0)
-    }
-
-    pub async fn ask_for_pull_request(&self, session: SessionId) -> Result<Decision<TaskId>> {
-        Ok(self
-            .call(query_scalar::<_, Json<_>>("SELECT app_ask_for_pull_request($1)").bind(session.0))
-            .await?
-            .0)
     }
 
     pub async fn forge_task(&self, task: TaskId) -> Result<Option<TaskState>> {

@@ -2,6 +2,7 @@
 
 mod attachments;
 mod companion;
+mod diffs;
 mod inbox;
 mod jobs;
 mod live;
@@ -9,6 +10,7 @@ mod local_companions;
 mod messages;
 mod paging;
 mod person;
+mod pull_requests;
 mod records;
 mod rooms;
 mod roster;

@@ -1,7 +1,9 @@
 //! The gateway's queries, which run as the database role `hangar_gateway`.
 
 pub mod probes;
+pub mod pull_requests;
 mod tasks;
+pub mod tools;
 
 use hangar_domain::branch::BranchName;
 use hangar_domain::companion::SandboxSettings;
@@ -34,6 +36,16 @@ pub struct ScanPolicy {
     pub allow_too_large: bool,
 }
 
+/// The paths that a sandbox's pushes must leave alone.
+#[derive(Clone, Debug, Deserialize)]
+pub struct PathProtection {
+    pub paths: Vec<String>,
+    /// The session's own branch.
+    pub branch: BranchName,
+    /// The session's base, and the branch that stands in for it if it has been deleted.
+    pub bases: Vec<BranchName>,
+}
+
 #[derive(Debug, Deserialize)]
 pub struct ModelAccess {
     #[serde(flatten)]
@@ -54,6 +66,7 @@ pub struct GitAccess {
     pub at: AtWork,
     pub scan: ScanPolicy,
     pub writable: bool,
+    pub protected: Option<PathProtection>,
     #[serde(flatten)]
     pub forge: ForgeAddress,
 }

@@ -1,10 +1,11 @@
-//! The queue of calls that the gateway makes to a forge's API: opening pull requests, posting comments and checking
-//! webhooks' triggers.
+//! The queue of calls that the gateway makes to a forge's API: opening and editing pull requests, posting comments
+//! and checking webhooks' triggers.
 
 use hangar_domain::branch::BranchName;
 use hangar_domain::forge::{Forge, PullRequest, Trigger};
 use hangar_domain::ids::TaskId;
 use hangar_domain::outcome::Cause;
+use hangar_domain::pull_request::PullRequestChoice;
 use serde::{Deserialize, Serialize};
 use sqlx::types::Json;
 use sqlx::{query, query_scalar};
@@ -20,6 +21,9 @@ pub struct Task {
     /// `None` while the task's Repository does not exist.
     pub repository: Option<TaskRepository>,
     pub work: Work,
+    /// For an edit, what Hangar last wrote on the pull request.
+    #[serde(default)]
+    pub written: Option<Written>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -36,6 +40,35 @@ pub enum Work {
     PullRequest(Proposal),
     Comment(Comment),
     Trigger(Trigger),
+    Edit(Edit),
+    Answer(Answer),
+}
+
+impl Work {
+    /// A gateway leases only the kinds that it knows, so a newer one's tasks wait for it.
+    const KINDS: [&str; 5] = ["pull_request", "comment", "trigger", "edit", "answer"];
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Edit {
+    pub number: u64,
+    /// The material for a new title and description. `None` marks the pull request as ready for review.
+    pub proposal: Option<Proposal>,
+}
+
+/// The agent's answer to a thread on its pull request.
+#[derive(Debug, Deserialize)]
+pub struct Answer {
+    pub number: u64,
+    pub thread: String,
+    pub text: String,
+}
+
+/// A pull request's title and description as Hangar wrote them. A part that a person wrote is `None`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Written {
+    pub title: Option<String>,
+    pub body: Option<String>,
 }
 
 /// A pull request to open.
@@ -53,6 +86,11 @@ pub struct Proposal {
     pub page: String,
     /// `None` for a job from a private room, so that nothing said there reaches the forge.
     pub story: Option<Story>,
+    /// The number of the pull request that the branch had when this one was asked for.
+    #[serde(default)]
+    pub earlier: Option<u64>,
+    #[serde(default)]
+    pub chosen: PullRequestChoice,
 }
 
 /// The material for a pull request's title and description.
@@ -63,11 +101,29 @@ pub struct Story {
     pub request: Option<String>,
     pub summary: Option<String>,
     pub check: Option<String>,
+    /// False if `title` is only a generated name, or is about work that has been merged since.
+    #[serde(default)]
+    pub is_titled: bool,
+    /// The latest title and description that the agent wrote.
+    #[serde(default)]
+    pub proposal: Option<Written>,
+    /// The requests that changed the branch, oldest first.
+    #[serde(default)]
+    pub steps: Vec<StoryStep>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct StoryStep {
+    pub request: String,
+    pub summary: Option<String>,
 }
 
 #[derive(Debug, Deserialize)]
 pub struct Comment {
     pub number: u64,
+    /// True for a pull request, and false for an issue.
+    #[serde(default)]
+    pub on_pull: bool,
     pub news: String,
     pub summary: Option<String>,
     pub page: Option<String>,
@@ -93,6 +149,10 @@ pub struct Ruling {
 #[derive(Debug, Default, Serialize)]
 pub struct Attempt {
     pub pull_request: Option<PullRequest>,
+    /// True if this task created `pull_request`, and false if it found it.
+    pub is_new: bool,
+    pub is_draft: bool,
+    pub written: Option<Written>,
     pub trouble: Option<String>,
     pub retry_seconds: Option<u32>,
 }
@@ -105,7 +165,7 @@ impl GatewayStore {
 
     /// Leases the oldest task that is due to this gateway, for two minutes.
     pub async fn next_task(&self) -> Result<Option<Task>> {
-        let query = query_scalar::<_, Option<Json<_>>>("SELECT gateway_next_task()");
+        let query = query_scalar::<_, Option<Json<_>>>("SELECT gateway_next_task($1)").bind(Work::KINDS);
         Ok(query.fetch_one(&self.pool).await?.map(|task| task.0))
     }
 

@@ -35,6 +35,10 @@ pub struct RepositoryRow {
     pub daily_budget: Option<f64>,
     pub access: Option<AccessList>,
     pub all_project_settings: bool,
+    pub follow_reviews: bool,
+    pub fix_checks: u8,
+    pub forge_tools: bool,
+    pub protected_paths: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]

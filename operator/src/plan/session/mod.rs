@@ -146,7 +146,12 @@ fn without_sandbox(observed: &Observed<'_>, row: &SessionRow) -> SessionPlan {
     }
     if row.queued_seconds.is_none() {
         match ended.filter(|cause| cause.reason() != Reason::Suspended) {
-            Some(cause) if matches!(cause.reason(), Reason::IdleTimeout | Reason::SandboxOutdated) => {
+            Some(cause)
+                if matches!(
+                    cause.reason(),
+                    Reason::IdleTimeout | Reason::SandboxOutdated | Reason::Merged
+                ) =>
+            {
                 return report(observed, SessionPhase::Suspended, cause);
             }
             Some(cause) => return report(observed, SessionPhase::Failed, cause),

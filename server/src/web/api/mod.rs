@@ -6,6 +6,7 @@ mod dispatches;
 mod jobs;
 mod members;
 mod messages;
+mod pull_requests;
 mod records;
 mod replies;
 mod rooms;
@@ -53,7 +54,12 @@ fn router_and_spec() -> (Router<Web>, openapi::OpenApi) {
         .routes(routes!(sessions::list, sessions::open))
         .routes(routes!(sessions::read, sessions::close))
         .routes(routes!(dispatches::list, dispatches::queue))
-        .routes(routes!(sessions::pull_request))
+        .routes(routes!(sessions::diff))
+        .routes(routes!(pull_requests::open))
+        .routes(routes!(pull_requests::read))
+        .routes(routes!(pull_requests::mark_ready))
+        .routes(routes!(pull_requests::update_branch))
+        .routes(routes!(pull_requests::switch_on, pull_requests::switch_off))
         .routes(routes!(sessions::commands))
         .routes(routes!(jobs::list, jobs::submit))
         .routes(routes!(jobs::continue_as_session))

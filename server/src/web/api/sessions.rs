@@ -1,4 +1,4 @@
-//! Routes to open, read and close sessions, and to open their pull requests.
+//! Routes to open, read and close sessions.
 
 use std::time::Duration;
 
@@ -7,12 +7,13 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use hangar_domain::api::{Page, Paging, Repository, Session};
 use hangar_domain::command::Command;
+use hangar_domain::diff::BranchDiff;
 use hangar_domain::ids::SessionId;
 use hangar_domain::options::ModelChoice;
 use hangar_domain::outcome::Cause;
 use hangar_domain::reason::Reason;
 use hangar_domain::text::optional;
-use hangar_store::app::{Person, SessionRequest, TaskState};
+use hangar_store::app::{Person, SessionRequest};
 use serde::Deserialize;
 use tokio::time::{Instant, sleep};
 use utoipa::ToSchema;
@@ -132,30 +133,13 @@ pub async fn close(SignedIn(person): SignedIn, Path(id): Path<SessionId>) -> Res
     Ok(StatusCode::NO_CONTENT)
 }
 
-/// Open a draft pull request for a session's branch, unless it already has one.
+/// Read the diff of a session's whole branch against its base, with each file's patch.
 ///
-/// If the forge has not answered within 30 seconds, the status is 202, and the result is posted in the session's room
-/// later.
-#[utoipa::path(post, path = "/api/sessions/{id}/pull-request", operation_id = "open_pull_request", params(("id" = SessionId, Path)),
-    responses((status = 200, body = Session), (status = 202, body = Session)))]
-pub async fn pull_request(
-    State(web): State<Web>,
-    SignedIn(person): SignedIn,
-    Path(id): Path<SessionId>,
-) -> Result<(StatusCode, Json<Session>), Problem> {
-    web.count_dispatch(&person).await?;
-    let (task, started) = (person.ask_for_pull_request(id).await??, Instant::now());
-    let status = loop {
-        match person.forge_task(task).await?.ok_or_else(|| Problem::no_such("session"))? {
-            TaskState { ended: true, trouble: Some(why) } => {
-                return Err(Problem::new(Reason::PullRequestFailed, why));
-            }
-            TaskState { ended: true, .. } => break StatusCode::OK,
-            _ if started.elapsed() > FORGE_TIMEOUT => break StatusCode::ACCEPTED,
-            _ => sleep(Duration::from_millis(200)).await,
-        }
-    };
-    Ok((status, find(&person, id).await?))
+/// It is as of the last turn, and needs no sandbox.
+#[utoipa::path(get, path = "/api/sessions/{id}/diff", operation_id = "read_diff", params(("id" = SessionId, Path)),
+    responses((status = 200, body = BranchDiff)))]
+pub async fn diff(SignedIn(person): SignedIn, Path(id): Path<SessionId>) -> Reply<BranchDiff> {
+    person.diff(id, i32::MAX).await?.map(Json).ok_or_else(|| Problem::no_such("session"))
 }
 
 pub async fn find(person: &Person, id: SessionId) -> Reply<Session> {

@@ -3,6 +3,7 @@
 
 mod admin;
 mod assets;
+mod changes;
 mod console;
 mod jobs;
 mod lobby;
@@ -39,6 +40,8 @@ pub fn route_table() -> Vec<(&'static str, MethodRouter<Web>)> {
         ("/parts/overview", get(shell::overview)),
         ("/parts/rooms/{id}/history", get(room::history)),
         ("/parts/rooms/{id}/events", get(room::events)),
+        ("/parts/sessions/{id}/changes", get(changes::list)),
+        ("/parts/sessions/{id}/changes/file", get(changes::file)),
         ("/parts/turns/{id}", get(console::turn)),
     ]
 }

@@ -1,7 +1,10 @@
 //! Formatting helpers for templates.
 
-use hangar_domain::api::{AuditEntry, AuthorKind, Delivery, Message};
+use hangar_domain::api::{AuditEntry, AuthorKind, Delivery, Message, Session};
 use hangar_domain::outcome::{DispatchPhase, Usage};
+use hangar_domain::pull_request::{
+    CheckState, FollowUps, PullRequestState, PullRequestStatus, Standing, Verdict,
+};
 use jiff::Timestamp;
 
 const HUES: usize = 8;
@@ -22,7 +25,9 @@ pub fn initial(name: &str) -> String {
 
 pub fn author(message: &Message) -> &str {
     match message.author_kind {
-        AuthorKind::User => message.author.as_deref().unwrap_or("An automation"),
+        AuthorKind::User => {
+            message.asked_by.as_deref().or(message.author.as_deref()).unwrap_or("An automation")
+        }
         AuthorKind::Agent => "Claude",
         AuthorKind::System => "Hangar",
     }
@@ -39,6 +44,38 @@ pub fn short(commit: &str) -> String {
 /// Returns a pull request's number, as in `#12`. On every forge, the number is the last segment of the URL.
 pub fn pull_request(url: &str) -> String {
     format!("#{}", url.rsplit('/').next().unwrap_or_default())
+}
+
+/// Lists the short facts about a pull request, each with the CSS class that colours it.
+pub fn pull_request_facts(pull: &PullRequestStatus) -> Vec<(&'static str, &'static str)> {
+    let Standing { state, is_draft, has_conflicts, reviews, checks_state, .. } = &pull.standing;
+    let has_verdict = |verdict| reviews.iter().any(|review| review.verdict == verdict);
+    match state {
+        PullRequestState::Merged => return vec![("merged", "Merged")],
+        PullRequestState::Closed => return vec![("", "Closed")],
+        PullRequestState::Open => {}
+    }
+    let facts = [
+        (*is_draft, "", "Draft"),
+        (!is_draft, "", "Open"),
+        (*checks_state == Some(CheckState::Failed), "failed", "Checks failed"),
+        (*checks_state == Some(CheckState::Pending), "pending", "Checks running"),
+        (*checks_state == Some(CheckState::Passed), "passed", "Checks passed"),
+        (has_verdict(Verdict::ChangesRequested), "failed", "Changes requested"),
+        (has_verdict(Verdict::Approved) && !has_verdict(Verdict::ChangesRequested), "passed", "Approved"),
+        (*has_conflicts == Some(true), "failed", "Conflicts"),
+        (pull.trouble.is_some(), "pending", "May be out of date"),
+        (pull.follow_ups == FollowUps::NeedsConsent, "pending", "Follow-ups need consent"),
+    ];
+    facts.into_iter().filter(|(holds, ..)| *holds).map(|(_, class, text)| (class, text)).collect()
+}
+
+pub fn can_open_pull_request(session: &Session) -> bool {
+    session.pull_request_status.as_ref().is_none_or(|pull| pull.standing.state == PullRequestState::Closed)
+}
+
+pub fn is_open(pull: &PullRequestStatus) -> bool {
+    pull.standing.state == PullRequestState::Open
 }
 
 pub fn phase(phase: &DispatchPhase) -> &'static str {

@@ -67,6 +67,11 @@ impl Backend {
         self.root.path().join(format!("acme/{name}.git"))
     }
 
+    /// The commit that a branch of `app` points at.
+    pub fn tip(&self, branch: &str) -> Option<String> {
+        Some(std::fs::read_to_string(self.folder("app").join("refs/heads").join(branch)).ok()?.trim().into())
+    }
+
     /// Creates an empty repository, and returns its URL.
     pub async fn create_repository(&self, name: &str, object_format: &str) -> String {
         let arguments = ["init", "-q", "--bare", "-b", "main", "--object-format", object_format];

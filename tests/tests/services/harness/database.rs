@@ -112,6 +112,16 @@ impl Database {
         self.sql(role, &format!("{guard}; SET app.user_id = '{person}'; {statements}")).await
     }
 
+    /// Records a pull request for a session, with no forge behind it. Returns its id.
+    pub async fn give_pull_request(&self, session: impl std::fmt::Display) -> String {
+        self.read(&format!(
+            "INSERT INTO pull_requests (repository_identity, number, url, branch, session_id, has_backlog, due_at)
+             SELECT repository_identity, (SELECT count(*) FROM pull_requests), '', branch, id, false, NULL
+             FROM sessions WHERE id = '{session}' RETURNING id"
+        ))
+        .await
+    }
+
     /// Runs statements as the database's owner, who sees every row.
     pub async fn read(&self, query: &str) -> String {
         self.sql("hangar_owner", query).await.unwrap()

@@ -2,8 +2,10 @@
 //! and the test itself does the work of the operator and the companion.
 
 pub mod backend;
+pub mod conditional;
 pub mod database;
 pub mod github;
+pub mod gitlab;
 pub mod openapi;
 pub mod program;
 mod sandbox;
@@ -23,6 +25,9 @@ use tempfile::TempDir;
 
 /// The environment variable and value that turn on trusted login, which needs only an email address.
 pub const TRUSTED: (&str, &str) = ("HANGAR_TRUSTED_LOGIN", "anyone-can-sign-in-as-anyone");
+
+/// The webhook secret of the credential `acme`.
+pub const SECRET: &str = "webhook-secret";
 
 /// Which git server hosts the test's repository.
 #[derive(Clone, Copy, Debug)]
@@ -98,6 +103,10 @@ impl World {
             dispatch_budget: None,
             daily_budget: None,
             all_project_settings: false,
+            follow_reviews: false,
+            fix_checks: 0,
+            forge_tools: false,
+            protected_paths: Vec::new(),
         };
         let (server, gateway) =
             tokio::join!(start_server(&database), start_gateway(&database, &secrets, &url, &[]));
@@ -123,6 +132,22 @@ impl World {
     pub async fn another_server(&self, env: &[(&str, String)]) -> Program {
         let usual = [("HANGAR_DATABASE_URL", self.database.url("hangar_app")), (TRUSTED.0, TRUSTED.1.into())];
         Program::start("hangar-server", &[&usual, env].concat()).await
+    }
+
+    /// Restarts the services so that they take webhooks, and find the forge's API at `api` if that is given.
+    pub async fn use_forge_api(&mut self, api: Option<&str>) {
+        let prefix = self.app.url.as_str().rsplit_once('/').unwrap().0;
+        let credentials = json!({"acme": {"urlPrefix": prefix, "apiUrl": api.map(|api| format!("{api}/"))}});
+        let secrets = self.secrets.path().join("webhooks");
+        std::fs::create_dir_all(&secrets).unwrap();
+        std::fs::write(secrets.join("acme"), format!("{SECRET}\r\n")).unwrap();
+        let for_gateway = [
+            ("HANGAR_CREDENTIALS", credentials.to_string()),
+            ("HANGAR_PUBLIC_URL", "https://hangar.example.com".into()),
+        ];
+        let for_server = [("HANGAR_WEBHOOK_SECRETS_DIR", secrets.display().to_string())];
+        (self.gateway, self.server) =
+            tokio::join!(self.another_gateway(&for_gateway), self.another_server(&for_server));
     }
 
     /// Stores a Repository called `name`, with the settings of `app` and this access list.

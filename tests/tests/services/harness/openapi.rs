@@ -62,6 +62,9 @@ async fn exchange(request: Request, next: Next) -> Result<Response, String> {
     let described =
         operation["responses"].get(status.as_str()).ok_or(format!("{url} never answers {status}"))?;
     let content = &resolve(described)["content"]["application/json"];
+    if content.is_null() {
+        return Ok(response);
+    }
     let (mut parts, body) = response.into_parts();
     let written: Value = serde_json::from_slice(&to_bytes(body, usize::MAX).await.unwrap()).unwrap();
     declares_all(&content["schema"], &written)?;
@@ -116,7 +119,8 @@ fn completed(written: Value, example: &Value) -> Value {
         (Value::Object(fields), Value::Object(defaults)) => {
             let own =
                 fields.into_iter().map(|(name, field)| (name.clone(), completed(field, &example[name])));
-            defaults.clone().into_iter().chain(own).collect()
+            // The example of a comment is a reply, and a comment that is none lacks this field.
+            defaults.clone().into_iter().filter(|(name, _)| name != "in_reply_to_id").chain(own).collect()
         }
         (written, _) => written,
     }

@@ -1,17 +1,20 @@
 //! Receives webhooks from a forge. A signature proves only that the forge sent the webhook. The gateway later asks
-//! the forge whether the sender may start a job.
+//! the forge whether the sender may start a job, and what has happened on a pull request.
 
+mod gitlab;
 mod payload;
 
 use axum::Json;
 use axum::body::Body;
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
+use hangar_domain::commit::CommitId;
+use hangar_domain::forge::Trigger;
 use hangar_domain::reason::Reason;
 use hmac::{Hmac, KeyInit, Mac};
 use serde::Serialize;
 use serde_json::Value;
-use sha2::Sha256;
+use sha2::{Digest, Sha256};
 use utoipa::ToSchema;
 
 use crate::compute;
@@ -27,11 +30,24 @@ pub struct Receipt {
     ignored: Option<String>,
 }
 
-/// Receive a webhook from GitHub or Gitea.
+/// What a webhook says, whichever forge sent it.
+struct Webhook {
+    /// The repository's path, as in `acme/app`.
+    path: String,
+    /// The pull requests that it is about, by their numbers or by their head commit.
+    pulls: Vec<i64>,
+    head: Option<String>,
+    /// `Err` says why it asks for no job.
+    trigger: Result<Trigger, &'static str>,
+}
+
+/// Receive a webhook from GitHub, GitLab or Gitea.
 ///
-/// It must be signed with the webhook secret of the forge credential that the path names.
+/// It must be signed with the webhook secret of the forge credential that the path names. GitLab sends that secret
+/// itself, in `X-Gitlab-Token`.
 #[utoipa::path(post, path = "/api/webhooks/{credential}", operation_id = "receive_webhook", security(()),
-    params(("credential" = String, Path), ("X-Hub-Signature-256" = String, Header), ("X-GitHub-Event" = String, Header)),
+    params(("credential" = String, Path), ("X-Hub-Signature-256" = Option<String>, Header),
+        ("X-GitHub-Event" = Option<String>, Header), ("X-Gitlab-Token" = Option<String>, Header)),
     request_body = Object, responses((status = 202, body = Receipt)))]
 pub async fn receive(
     State(web): State<Web>,
@@ -49,18 +65,32 @@ pub async fn receive(
     // For a form-encoded webhook, Gitea signs only the `payload` field, while GitHub signs the whole body.
     let field = url::form_urlencoded::parse(&body).next().filter(|(name, _)| name == "payload");
     let json = field.as_ref().map_or(&*body, |(_, value)| value.as_bytes());
-    if ![&*body, json].iter().any(|signed| is_signed(signed, &secret, header("x-hub-signature-256"))) {
+    // Comparing digests takes the same time however much of a guess is right.
+    let is_gitlab = Sha256::digest(header("x-gitlab-token")) == Sha256::digest(&secret);
+    if !is_gitlab
+        && ![&*body, json].iter().any(|signed| is_signed(signed, &secret, header("x-hub-signature-256")))
+    {
         return Err(unsigned());
     }
     let event: Value = serde_json::from_slice(json)
         .map_err(|error| Problem::new(Reason::InvalidRequest, format!("the webhook is not JSON: {error}")))?;
-    let ignored = match compute::run(|| payload::parse(header("x-github-event"), &event)).await {
-        Ok(trigger) => {
-            let path = event["repository"]["full_name"].as_str().unwrap_or_default();
-            web.store.note_trigger(&credential, &crate::web::limits::normalise_name(path), &trigger).await?
-        }
-        Err(why) => Some(why.into()),
+    let Webhook { path, pulls, head, trigger } = compute::run(|| {
+        if is_gitlab { gitlab::read(&event) } else { payload::read(header("x-github-event"), &event) }
+    })
+    .await;
+    let path = crate::web::limits::normalise_name(&path);
+    let head = head.filter(|head| head.parse::<CommitId>().is_ok());
+    let decides_reviews = match pulls.is_empty() && head.is_none() {
+        true => None,
+        false => web.store.note_activity(&credential, &path, &pulls, head.as_deref()).await?,
     };
+    let ignored = match trigger {
+        Ok(trigger) if decides_reviews != Some(true) => {
+            web.store.note_trigger(&credential, &path, &trigger).await?
+        }
+        other => other.err().map(Into::into),
+    };
+    let ignored = ignored.filter(|_| decides_reviews.is_none());
     Ok((StatusCode::ACCEPTED, Json(Receipt { ignored })))
 }
 

@@ -1,27 +1,44 @@
-//! Parses GitHub and Gitea webhook payloads into requests for jobs.
+//! Parses GitHub and Gitea webhook payloads.
 
 use hangar_domain::forge::{Deed, MARK, Trigger, on_line};
 use hangar_domain::markdown::{mentions_agent, without_comments};
 use serde_json::Value;
 
-fn text(value: &Value) -> &str {
+use super::Webhook;
+
+pub fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
-/// Parses a webhook. `Err` says why it was ignored.
-pub fn parse(kind: &str, event: &Value) -> Result<Trigger, &'static str> {
+/// Returns what a reader sees of a post, if it asks the agent for something.
+pub fn request_in(post: &str) -> Result<String, &'static str> {
+    let visible = without_comments(post);
+    match () {
+        () if post.starts_with(MARK) => Err("Hangar wrote it"),
+        () if !mentions_agent(&visible) => Err("it does not mention @claude"),
+        () => Ok(visible),
+    }
+}
+
+pub fn read(kind: &str, event: &Value) -> Webhook {
+    let pull =
+        if event["issue"]["pull_request"].is_object() { &event["issue"] } else { &event["pull_request"] };
+    let heads = [&event["sha"], &event["check_run"]["head_sha"], &event["check_suite"]["head_sha"]];
+    Webhook {
+        path: text(&event["repository"]["full_name"]).into(),
+        pulls: pull["number"].as_i64().into_iter().collect(),
+        head: heads.into_iter().find_map(Value::as_str).map(Into::into),
+        trigger: parse(kind, event),
+    }
+}
+
+/// Finds the request for a job in a webhook. `Err` says why there is none.
+fn parse(kind: &str, event: &Value) -> Result<Trigger, &'static str> {
     // The signature does not cover the header that names the event, so the body's shape is checked too.
     let is_issue = event["issue"].is_object();
     let subject = &event[if is_issue { "issue" } else { "pull_request" }];
     let (comment, review) = (&event["comment"], &event["review"]);
-    let request_text = |post: &Value| {
-        let (whole, visible) = (text(&post["body"]), without_comments(text(&post["body"])));
-        match () {
-            () if whole.starts_with(MARK) => Err("Hangar wrote it"),
-            () if !mentions_agent(&visible) => Err("it does not mention @claude"),
-            () => Ok(visible),
-        }
-    };
+    let request_text = |post: &Value| request_in(text(&post["body"]));
     let labels = |labels: &[Value]| {
         Deed::Labelled(labels.iter().map(|label| text(&label["name"]).replace('\0', "")).collect())
     };

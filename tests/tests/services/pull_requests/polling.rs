@@ -1,0 +1,107 @@
+//! Tests how Hangar learns of a pull request's events, and how it spares the forge.
+
+use hangar_tests::{assert_contains, eventually};
+
+use super::*;
+use crate::github::send_webhook;
+
+#[tokio::test]
+async fn a_webhook_makes_a_reading_due_and_an_event_that_comes_both_ways_counts_once() {
+    let project = Project::on(Forge::GitHub).await;
+    project.change_settings(|row| row.issue_label = Some("hangar".into())).await;
+    let (sandbox, github) = (project.session_with_pull_request().await, project.github());
+    let next_reading =
+        "SELECT due_at BETWEEN now() + interval '20 s' AND now() + interval '30 s' FROM pull_requests";
+    assert_eq!(project.world.database.read(next_reading).await, "t");
+
+    project.host.comment("writer", "@claude rename it").await;
+    let comment = github.list("issues/100/comments").remove(0);
+    let event =
+        json!({"action": "created", "issue": {"number": 100, "pull_request": {}}, "comment": comment});
+    assert_eq!(send_webhook(&project.world, "issue_comment", "writer", event.clone()).await, Value::Null);
+    let queued = "SELECT count(*) FROM dispatches WHERE follow_up IS NOT NULL";
+    eventually_equal("1", async || project.world.database.read(queued).await).await;
+    work(&sandbox, "commit a", "Renamed it.").await;
+    send_webhook(&project.world, "issue_comment", "writer", event).await;
+    assert_eq!(project.waiting().await, "");
+    assert!(!project.host.hangars_posts().await.concat().contains("Nothing ran"));
+
+    let status = |sha: Value| send_webhook(&project.world, "status", "ci", json!({"sha": sha}));
+    assert_eq!(status(project.status(sandbox.session).await["head"].take()).await, Value::Null);
+    assert_eq!(status(json!("1".repeat(40))).await, "no such event starts a job");
+}
+
+#[tokio::test]
+async fn readings_are_conditional_leave_a_reserve_and_survive_a_missing_permission() {
+    let project = Project::on(Forge::GitHub).await;
+    let (session, github) = (project.session_with_pull_request().await.session, project.github());
+    let reads = async || {
+        github.traffic.lock().unwrap().reads.clear();
+        project.settle().await;
+        Vec::from_iter(github.traffic.lock().unwrap().reads.iter().map(|status| status.as_u16()))
+    };
+    assert_eq!(reads().await, [304; 6]);
+
+    github.records().forbidden.push("check-runs");
+    github.change_pull(100, json!({"mergeable": false}));
+    project.settle().await;
+    let status = project.status(session).await;
+    assert_contains(&status["trouble"], "its checks cannot be read");
+    assert_eq!(status["has_conflicts"], true);
+    assert_contains(project.said(session).await, "conflicts with its base");
+    let update =
+        project.member.create(&format!("{}/update-branch", project.path(session).await), Value::Null).await;
+    assert_contains(&update["prompt"], "merge `origin/main` into this branch");
+
+    let reset = (jiff::Timestamp::now().as_second() + 600).to_string();
+    let spent = [
+        ("x-ratelimit-limit", "5000".into()),
+        ("x-ratelimit-remaining", "900".into()),
+        ("x-ratelimit-reset", reset),
+    ];
+    github.traffic.lock().unwrap().headers.extend(spent);
+    project.settle().await;
+    assert_eq!(reads().await, [0; 0]);
+    assert_contains(&project.status(session).await["trouble"], "rate limit");
+    let ready = project.member.post(&format!("{}/ready", project.path(session).await), Value::Null).await;
+    assert!(
+        ready.0 == 200 && !project.host.pull().await.is_draft,
+        "what a person waits for uses the reserve"
+    );
+}
+
+#[tokio::test]
+async fn a_pull_request_that_hangar_did_not_open_is_followed_from_now_on_and_keeps_its_text() {
+    let project = Project::on(Forge::GitHub).await;
+    let (sandbox, github) = (project.session().await, project.github());
+    let side = |branch: &str| json!({"ref": branch, "label": format!("acme:{branch}"), "repo": {"id": 1}});
+    let url = "https://github.example.com/acme/app/pull/100";
+    github.add("pulls", json!({"number": 100, "state": "open", "title": "Mine", "body": "By hand", "html_url": url, "head": side("topic"), "base": side("main")}));
+    project.host.comment("writer", "@claude this is old").await;
+    project.open(&sandbox, json!({})).await;
+    project.host.comment("writer", "@claude this is new").await;
+    let brief = project.waiting().await;
+    assert!(brief.contains("is new") && !brief.contains("is old"), "{brief}");
+    work(&sandbox, "commit c", "Done.").await;
+    assert_eq!(project.waiting().await, "");
+    assert_eq!(project.host.pull().await.body, "By hand");
+
+    github.change_pull(100, json!({"state": "closed"}));
+    project.host.comment("writer", "@claude too late").await;
+    assert_eq!(project.waiting().await, "");
+    assert_contains(project.said(sandbox.session).await, "was closed without being merged");
+    project.open(&sandbox, json!({"title": " Second\r\ntry ", "body": "My words", "draft": false})).await;
+    let second =
+        eventually(async || github.list("pulls").get(1).cloned().ok_or("no second one".into())).await;
+    assert!(
+        second["title"] == "Second try"
+            && second["draft"] == false
+            && text(&second["body"]).contains("My words"),
+        "{second}"
+    );
+    let path = format!("/api/sessions/{}/pull-request", sandbox.session);
+    assert_eq!(
+        project.member.post(&path, json!({"title": "x".repeat(241)})).await.1["reason"],
+        "InvalidTitle"
+    );
+}
