@@ -90,8 +90,15 @@ async fn from_a_request_to_a_second_pull_request(has_webhook: bool) {
     page.sees(".pull", "Checks passed").await;
 
     stop_polling().await;
-    let line = json!({"path": "greet.sh", "new_position": 3, "body": "Shout it.\nrun: sed -i s/Hello/HELLO/ greet.sh; echo Shouted"});
-    post("pulls/1/reviews", json!({"event": "REQUEST_CHANGES", "comments": [line]})).await;
+    let line = json!({"path": "greet.sh", "new_position": 3, "body": "Shout it.\nrun: sed -i s/Hello/HELLO/ greet.sh"});
+    let pending =
+        post("pulls/1/reviews", json!({"event": "PENDING", "body": "Nearly.", "comments": [line]})).await;
+    let review = format!("pulls/1/reviews/{}", pending["id"]);
+    let comments =
+        gitea::api_as(&reviewer, Method::GET, &format!("{repository}/{review}/comments"), Value::Null).await;
+    let answer = json!({"thread": comments[0]["id"], "body": "Shouted"});
+    let summary = format!("Nearly.\ntool: mcp__hangar__answer_thread {answer}");
+    post(&review, json!({"event": "REQUEST_CHANGES", "body": summary})).await;
     turns_done(3).await;
     eventually(async || {
         let review = get("pulls/1/reviews").await[1]["id"].as_u64().ok_or("no answer")?;
