@@ -153,7 +153,7 @@ fn credential(
         return vec![Finding::failed(subject, refusal, &format!("create the Secret of credentials.{name}"))];
     }
     let (mut findings, mut allowed) = (Vec::new(), Vec::new());
-    for wanted in [Permission::Push, Permission::PullRequests, Permission::Issues] {
+    for wanted in [Permission::Push, Permission::PullRequests, Permission::Issues, Permission::UsersRights] {
         let answers = Vec::from_iter(users.iter().filter_map(|one| {
             one.permissions
                 .iter()

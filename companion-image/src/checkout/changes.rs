@@ -6,9 +6,9 @@ use hangar_domain::text::truncate;
 use super::{Checkout, tracking_ref};
 
 /// These options keep git settings that the agent made from running an external program or changing the diff's format.
-const PLAIN_DIFF: [&str; 5] = ["diff", "--no-ext-diff", "--no-textconv", "--no-color", "--no-renames"];
+const PLAIN_DIFF: [&str; 5] = ["--literal-pathspecs", "diff", "--no-ext-diff", "--no-textconv", "--no-color"];
 const MAX_PIECES: usize = 16;
-/// A diff with more changed lines than this is shown as a `--stat` summary, to save memory.
+/// To save memory, a diff with more changed lines than this is shown as a summary and the patches of its smallest files.
 const MAX_DIFF_LINES: u64 = 20_000;
 
 impl Checkout {
@@ -58,22 +58,39 @@ impl Checkout {
 
     async fn changes_between(&self, other: &str, tip: &str) -> anyhow::Result<Changes> {
         let fork = self.fork_point(other, tip).await?;
-        Ok(summarise(&self.diff(&["--numstat", "-z"], &fork, tip).await?))
+        let files =
+            parse_numstat(&self.diff(&["--find-renames", "--numstat", "-z", &fork, tip, "--"]).await?);
+        Ok(Changes {
+            total_files: files.len(),
+            added: files.iter().map(|file| file.added).sum(),
+            removed: files.iter().map(|file| file.removed).sum(),
+            files: files.into_iter().take(MAX_CHANGED_FILES).collect(),
+        })
     }
 
     /// Returns the diff since `start`, split between files into pieces that each fit in a console event. There are no
     /// pieces if nothing has changed.
     pub async fn patch_since(&self, start: &str) -> anyhow::Result<Vec<String>> {
         let tip = self.tip().await?;
-        let size = summarise(&self.diff(&["--numstat", "-z"], start, &tip).await?);
-        let format = if size.added + size.removed > MAX_DIFF_LINES { "--stat=160" } else { "--patch" };
-        Ok(split_patch(&self.diff(&[format], start, &tip).await?))
+        let diff = async |format: &[&str], paths: &[&str]| {
+            self.diff(&[&["--no-renames"], format, &[start, &tip, "--"], paths].concat()).await
+        };
+        let files = parse_numstat(&diff(&["--numstat", "-z"], &[]).await?);
+        if files.iter().map(changed_lines).sum::<u64>() <= MAX_DIFF_LINES {
+            return Ok(split_patch(&diff(&["--patch"], &[]).await?));
+        }
+        let mut shown = diff(&["--stat=160"], &[]).await?;
+        let smallest = smallest_files(&files);
+        if !smallest.is_empty() {
+            shown = format!("{shown}\n{}", diff(&["--patch"], &smallest).await?);
+        }
+        Ok(split_patch(&shown))
     }
 
-    async fn diff(&self, format: &[&str], since: &str, tip: &str) -> anyhow::Result<String> {
+    async fn diff(&self, arguments: &[&str]) -> anyhow::Result<String> {
         // Git treats a file over this threshold as binary, and so leaves its lines out of the diff.
         let large = ["-c", "core.bigFileThreshold=1m", "-c", "core.quotePath=false"];
-        self.git.run(&[&large[..], &PLAIN_DIFF, format, &[since, tip, "--"]].concat()).await
+        self.git.run(&[&large[..], &PLAIN_DIFF, arguments].concat()).await
     }
 }
 
@@ -93,19 +110,33 @@ fn split_patch(patch: &str) -> Vec<String> {
     pieces
 }
 
-fn summarise(numstat: &str) -> Changes {
-    let file = |entry: &str| {
-        let mut fields = entry.splitn(3, '\t');
-        let mut lines = || fields.next().map(|count| count.parse().unwrap_or_default());
-        Some(ChangedFile { added: lines()?, removed: lines()?, path: fields.next()?.to_owned() })
+fn changed_lines(file: &ChangedFile) -> u64 {
+    file.added + file.removed
+}
+
+/// Returns the paths of as many of the smallest files as fit in the limit on lines.
+fn smallest_files(files: &[ChangedFile]) -> Vec<&str> {
+    let mut by_size = Vec::from_iter(files);
+    by_size.sort_by_key(|file| changed_lines(file));
+    let mut lines = 0;
+    let fitting = by_size.into_iter().take(MAX_CHANGED_FILES).take_while(|file| {
+        lines += changed_lines(file);
+        lines <= MAX_DIFF_LINES
+    });
+    fitting.map(|file| &*file.path).collect()
+}
+
+/// A renamed file's entry has no path. Its old path and its new path follow as fields of their own.
+fn parse_numstat(numstat: &str) -> Vec<ChangedFile> {
+    let mut fields = numstat.split('\0');
+    let next_file = || {
+        let mut parts = fields.next()?.splitn(3, '\t');
+        let mut lines = || parts.next().map(|count| count.parse().unwrap_or_default());
+        let (added, removed) = (lines()?, lines()?);
+        let path = Some(parts.next()?).filter(|path| !path.is_empty()).or_else(|| fields.nth(1))?;
+        Some(ChangedFile { added, removed, path: path.to_owned() })
     };
-    let files: Vec<_> = numstat.split('\0').filter_map(file).collect();
-    Changes {
-        total_files: files.len(),
-        added: files.iter().map(|file| file.added).sum(),
-        removed: files.iter().map(|file| file.removed).sum(),
-        files: files.into_iter().take(MAX_CHANGED_FILES).collect(),
-    }
+    std::iter::from_fn(next_file).collect()
 }
 
 #[cfg(test)]

@@ -13,13 +13,21 @@ pub enum Permission {
     Push,
     PullRequests,
     Issues,
+    /// To ask whether a user may write. Only Gitea keeps that from a credential that may push.
+    UsersRights,
 }
 
 impl Permission {
     pub fn needed_for(repository: &CheckedRepository) -> Vec<Self> {
         let has_api = repository.on_forge.forge != Forge::Plain;
         let has_issues = has_api && repository.on_forge.issue_label.is_some();
-        let needs = [(Self::Push, true), (Self::PullRequests, has_api), (Self::Issues, has_issues)];
+        let asks_gitea = repository.follows_reviews && repository.on_forge.forge == Forge::Gitea;
+        let needs = [
+            (Self::Push, true),
+            (Self::PullRequests, has_api),
+            (Self::Issues, has_issues),
+            (Self::UsersRights, asks_gitea),
+        ];
         needs.into_iter().filter_map(|(permission, is_needed)| is_needed.then_some(permission)).collect()
     }
 
@@ -28,6 +36,7 @@ impl Permission {
             Self::Push => "push",
             Self::PullRequests => "open pull requests",
             Self::Issues => "answer issues",
+            Self::UsersRights => "read reviewers' rights",
         }
     }
 

@@ -136,6 +136,8 @@ pub struct Assignment {
 pub struct Merged {
     pub branch: BranchName,
     pub commit: CommitId,
+    /// The last commit that a sandbox pushed to the branch after that one.
+    pub late_commit: Option<CommitId>,
 }
 
 /// The part of an [`Assignment`] that only a job has.

@@ -73,13 +73,14 @@ pub struct Check {
     pub url: Option<String>,
 }
 
-/// `skipped` also stands for a check that was cancelled, or that may fail.
+/// `skipped` also stands for a check that failed and is allowed to.
 #[derive(Clone, Copy, Debug, Display, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum CheckState {
     Failed,
     Pending,
+    Cancelled,
     Passed,
     Skipped,
 }

@@ -11,7 +11,8 @@ ALTER TABLE repositories
 
 ALTER TABLE sessions
   -- The session's last pull request that was merged, as {number, branch, commit, base}. It also has `is_pending` until
-  -- the session has left that branch, and `is_settled` once a turn has succeeded on the next one.
+  -- the session has left that branch, `late_commit` if it pushed there after the merge, and `is_settled` once a turn
+  -- has succeeded on the next branch.
   ADD merged jsonb,
   -- The commit that the session's rows in diff_files are about, and how many files it changes.
   ADD diff jsonb;
@@ -40,6 +41,8 @@ CREATE TABLE pull_requests (
   standing jsonb NOT NULL DEFAULT '{"state": "open"}',
   -- True until the first reading of a pull request that has a past. Nothing in that past starts any work.
   has_backlog boolean NOT NULL,
+  -- True while the comments of that past are still unread, because the forge refused to list them.
+  has_old_comments boolean NOT NULL DEFAULT false,
   -- What its description says besides the story of the work, such as who asked for it.
   opening jsonb,
   -- The title and the description as Hangar last wrote them, by which it can tell a person's edits.
@@ -60,6 +63,7 @@ CREATE TABLE pull_requests (
 );
 CREATE INDEX ON pull_requests (due_at) WHERE due_at IS NOT NULL;
 CREATE INDEX ON pull_requests (repository_identity, url);
+CREATE INDEX ON pull_requests (repository_identity, branch);
 CALL secure('pull_requests');
 
 -- Each review, comment and check result that Hangar has seen, by the forge's id for it. Their texts stay on the forge.

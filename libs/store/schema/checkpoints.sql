@@ -76,7 +76,7 @@ $$;
 -- session fetched through alsoRead, so the new one gets the same restrictions.
 CREATE OR REPLACE FUNCTION inherit_work(s sessions) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
-  earlier sessions := (SELECT kept FROM with_kept_work(s.repository_identity, s.branch, s.person_id) kept
+  earlier sessions := (SELECT kept FROM with_kept_work(s.repository_identity, starting_branch(s), s.person_id) kept
     WHERE no_access(s.person_id, reads) IS NULL ORDER BY closed_at DESC LIMIT 1);
 BEGIN
   UPDATE checkpoints SET session_id = s.id WHERE session_id = earlier.id;
@@ -91,7 +91,7 @@ DECLARE
 BEGIN
   -- The sandbox is read again under the lock, since the session may have closed meanwhile.
   IF NOT s.job AND NOT EXISTS (SELECT FROM checkpoints WHERE session_id = s.id)
-    AND EXISTS (SELECT FROM with_kept_work(s.repository_identity, s.branch, s.person_id)) THEN
+    AND EXISTS (SELECT FROM with_kept_work(s.repository_identity, starting_branch(s), s.person_id)) THEN
     PERFORM inherit_work(s) FROM lock_sandbox(token) live WHERE live.id IS NOT NULL;
   END IF;
   RETURN (SELECT content FROM checkpoints WHERE session_id = s.id);

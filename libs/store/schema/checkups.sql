@@ -33,6 +33,7 @@ CALL expose('app_end_checkup', 'hangar_app');
 CREATE OR REPLACE FUNCTION gateway_take_checkup() RETURNS jsonb LANGUAGE sql AS $$
   SELECT jsonb_build_object('id', checkup, 'repositories', ARRAY(
     SELECT probe_subject(r) || jsonb_build_object('name', name, 'forge', forge, 'issue_label', issue_label,
+      'follows_reviews', follow_reviews,
       'is_read_by_others', EXISTS (SELECT FROM repositories reader WHERE r.name = ANY (reader.also_read)))
     FROM repositories r ORDER BY name))
   FROM take_checkup('gateway') checkup WHERE checkup IS NOT NULL

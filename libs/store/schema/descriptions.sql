@@ -18,7 +18,9 @@ CREATE OR REPLACE FUNCTION story_of(s sessions, checked jsonb) RETURNS jsonb LAN
     FROM work WHERE has_pushed AND commit IS NOT NULL AND follow_up IS NULL AND prompt <> '')
   SELECT jsonb_build_object('title', name, 'is_titled', name <> s.resource_name AND s.merged IS NULL,
     'issue', s.issue, 'check', checked,
-    'proposal', (SELECT proposal FROM work WHERE proposal IS NOT NULL ORDER BY position DESC LIMIT 1),
+    -- A turn that failed and pushed nothing describes work that the branch lacks.
+    'proposal', (SELECT proposal FROM work WHERE proposal IS NOT NULL
+      AND (phase = 'Succeeded' OR start_commit IS NOT NULL OR id = session_id) ORDER BY position DESC LIMIT 1),
     'steps', ARRAY(SELECT jsonb_build_object('request', request, 'summary', summary) FROM steps ORDER BY position LIMIT 100),
     -- The first release's gateway reads only these two.
     'request', (SELECT request FROM steps ORDER BY position LIMIT 1),

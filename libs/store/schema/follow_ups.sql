@@ -30,7 +30,7 @@ BEGIN
     OR EXISTS (SELECT FROM dispatches WHERE session_id = p.session_id AND finished_at IS NULL) THEN
     RETURN NULL;
   END IF;
-  RETURN jsonb_build_object('kind', oldest.kind,
+  RETURN jsonb_build_object('kind', oldest.kind, 'waiting_seconds', seconds_since(oldest.seen_at),
     'keys', ARRAY(SELECT key FROM pull_request_events WHERE pull_request_id = pull AND is_waiting
       AND (key = oldest.key OR (kind, oldest.kind) = ('check', 'check')) ORDER BY position),
     -- A job has no conversation, so it is told what the pull request is for.
@@ -67,6 +67,8 @@ BEGIN
     RETURN queue_dispatch(dispatch, s.id, person, prompt, brief, web_name(dispatch), NULL);
   END IF;
   next_job.private_room := s.private_room;
+  -- The branch may hold what the earlier job fetched through alsoRead.
+  next_job.reads := s.reads;
   next_job.issue := CASE WHEN person IS NULL THEN s.issue END;
   -- The branch table lets no one continue a branch that has no person. Its own pull request is the exception.
   RETURN open_job(next_job, person IS NOT NULL, title, prompt, brief, gen_random_uuid());
@@ -208,13 +210,21 @@ BEGIN
 END $$;
 CALL expose('app_switch_follow_ups', 'hangar_app');
 
+-- No person may continue the branch of a job that had none, so its update has none either, and names who asked.
 CREATE OR REPLACE FUNCTION app_update_branch(pull uuid, dispatch uuid, title text, prompt text, brief text) RETURNS jsonb
 LANGUAGE plpgsql AS $$
 DECLARE
-  refusal CONSTANT jsonb := lock_open_pull_request(pull);
+  refusal jsonb := lock_open_pull_request(pull);
+  s CONSTANT sessions := (SELECT mine FROM sessions mine JOIN pull_requests p ON p.session_id = mine.id WHERE p.id = pull);
+  asker CONSTANT uuid := required_person();
+  person CONSTANT uuid := CASE WHEN NOT s.job OR s.person_id IS NOT NULL THEN asker END;
 BEGIN
-  RETURN coalesce(refusal, (SELECT queue_on_branch(s, dispatch, required_person(), title, prompt, brief)
-    FROM sessions s WHERE id = (SELECT session_id FROM pull_requests WHERE id = pull)));
+  refusal := coalesce(refusal, queue_on_branch(s, dispatch, person, title, prompt, brief));
+  IF refusal IS NULL AND person IS NULL THEN
+    UPDATE dispatches SET follow_up = jsonb_build_object('kind', 'update', 'asked_by', email_of(asker)) WHERE id = dispatch;
+    PERFORM audit_session('follow_up.started', s, asker, jsonb_build_object('number', s.pull_number, 'job', dispatch));
+  END IF;
+  RETURN refusal;
 END $$;
 CALL expose('app_update_branch', 'hangar_app');
 

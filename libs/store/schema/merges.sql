@@ -8,6 +8,17 @@ CREATE OR REPLACE FUNCTION note_merge(s sessions, p pull_requests) RETURNS void 
   SELECT leave_merged_branch(s.id);
 $$;
 
+-- Returns the pull request that ended a branch which Hangar named. A person's own branch may live on after a merge.
+CREATE OR REPLACE FUNCTION merge_of(repo text, name text) RETURNS pull_requests LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
+  SELECT p FROM pull_requests p WHERE repository_identity = repo AND branch = name AND is_reserved(name)
+    AND standing->>'state' = 'merged' ORDER BY number DESC LIMIT 1
+); END $$;
+
+-- Returns the branch whose work a session starts from. After a merge that is the old one, until the work has come over.
+CREATE OR REPLACE FUNCTION starting_branch(s sessions) RETURNS text LANGUAGE sql IMMUTABLE AS $$
+  SELECT CASE WHEN NOT s.merged ? 'is_settled' THEN s.merged->>'branch' ELSE s.branch END
+$$;
+
 -- Moves a session to its next branch. It does nothing while that would cut a turn short or lose work, and the triggers
 -- below then try again.
 CREATE OR REPLACE FUNCTION leave_merged_branch(session uuid) RETURNS void LANGUAGE plpgsql AS $$
@@ -17,13 +28,16 @@ DECLARE
   next_branch CONSTANT text :=
     format('hangar/session/%s%s-after-%s', left(s.id::text, 8), right(s.id::text, 8), s.merged->>'number');
   base CONSTANT text := coalesce(s.merged->>'base', s.base_branch);
+  late_commit text;
   refusal jsonb;
 BEGIN
   IF s.merged->'is_pending' IS NULL OR s.state <> 'open' OR s.closing IS NOT NULL OR has_work_only_on_disk(s.id)
     OR EXISTS (SELECT FROM dispatches WHERE session_id = s.id AND phase = 'Running') THEN
     RETURN;
   END IF;
-  UPDATE sessions SET merged = merged - 'is_pending' WHERE id = s.id;
+  SELECT commit INTO late_commit FROM branch_tips WHERE repository_identity = s.repository_identity AND branch = s.branch
+    AND has_pushed_past(s.repository_identity, s.branch, s.merged->>'commit');
+  UPDATE sessions SET merged = merged - 'is_pending' || jsonb_build_object('late_commit', late_commit) WHERE id = s.id;
   refusal := coalesce(protection(s.repository_identity, next_branch), hold_refusal(s.repository_identity, next_branch, s.id));
   IF refusal IS NOT NULL THEN
     PERFORM audit_session('session.branch_refused', s, NULL, refusal), close_session(s.id, NULL, refusal);
@@ -42,7 +56,7 @@ BEGIN
   WHERE id = s.id;
   PERFORM audit_session('session.branch_changed', s, NULL, jsonb_build_object('next_branch', next_branch, 'base_branch', base));
   PERFORM tell(room_of(s.id), format('The next request starts from the fresh %s, on the branch %s.', base, next_branch)
-    || CASE WHEN s.unpushed IS NOT NULL OR has_pushed_past(s.repository_identity, s.branch, s.merged->>'commit')
+    || CASE WHEN s.unpushed IS NOT NULL OR late_commit IS NOT NULL
       THEN ' Some of this session''s work was not in the merge. That request brings it to the new branch.' ELSE '' END);
   PERFORM note_for_agent(s.id, format('pull request #%s was merged, so you are now on the new branch %s, which starts '
     'from the latest %s; its pull request needs a title and a description of its own', s.merged->>'number', next_branch, base));

@@ -49,6 +49,13 @@ BEGIN
   PERFORM pg_notify('hangar_forge', '') WHERE FOUND;
 END $$;
 
+-- Makes this session or job a pull request's latest. Consent that was given for other work does not cover a machine.
+CREATE OR REPLACE FUNCTION hand_over_pull_request(pull uuid, s sessions) RETURNS void LANGUAGE sql AS $$
+  UPDATE pull_requests SET session_id = s.id, allowed_by = CASE WHEN s.companion_id IS NULL THEN allowed_by END
+  WHERE id = pull AND session_id <> s.id;
+  SELECT read_soon(pull);
+$$;
+
 -- Starts or resumes the record of the pull request that a session has just got. `outcome` is that of the task that
 -- opened or found it.
 CREATE OR REPLACE FUNCTION record_pull_request(s sessions, proposal jsonb, outcome jsonb) RETURNS void LANGUAGE plpgsql AS $$
@@ -62,15 +69,14 @@ BEGIN
     proposal - '{story, chosen}'::text[] || jsonb_build_object('check', proposal->'story'->'check',
       'title', CASE WHEN s.job THEN proposal->'story'->'title' END),
     nullif(outcome->'written', 'null'), jsonb_build_object('state', 'open', 'is_draft', outcome @> '{"is_draft": true}'))
-  ON CONFLICT (repository_identity, number) DO UPDATE SET session_id = s.id, url = excluded.url
+  ON CONFLICT (repository_identity, number) DO UPDATE SET url = excluded.url
   RETURNING id INTO pull;
-  PERFORM read_soon(pull);
+  PERFORM hand_over_pull_request(pull, s);
 END $$;
 
 CREATE OR REPLACE FUNCTION on_branch_continued() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
-  UPDATE pull_requests SET session_id = NEW.id WHERE id = (pull_request_of(NEW)).id;
-  PERFORM read_soon((pull_request_of(NEW)).id);
+  PERFORM hand_over_pull_request((pull_request_of(NEW)).id, NEW);
   RETURN NULL;
 END $$;
 CREATE TRIGGER continued AFTER INSERT ON sessions FOR EACH ROW
@@ -138,8 +144,11 @@ BEGIN
   -- A comment may have been deleted since, and a check may be running again or be for an earlier commit.
   DELETE FROM pull_request_events e WHERE pull_request_id = p.id AND is_waiting
     AND NOT events @> jsonb_build_array(jsonb_build_object('key', e.key));
+  -- A review may have been withdrawn or dismissed while it waited.
+  UPDATE pull_request_events e SET is_waiting = false WHERE pull_request_id = p.id AND is_waiting
+    AND events @> jsonb_build_array(jsonb_build_object('key', e.key, 'asks', false));
   FOR fresh IN
-    SELECT seen.*, CASE
+    SELECT seen.*, p.has_backlog OR (p.has_old_comments AND kind = 'review') AS is_old, CASE
       WHEN NOT asks THEN NULL
       WHEN kind = 'review' AND NOT repo.follow_reviews THEN
         'For the agent to follow up on reviews, set pullRequests.followReviews on the Repository.'
@@ -152,9 +161,9 @@ BEGIN
     ORDER BY ordinality
   LOOP
     INSERT INTO pull_request_events (pull_request_id, key, kind, is_waiting)
-    VALUES (p.id, fresh.key, fresh.kind, fresh.asks AND fresh.why_not IS NULL AND NOT p.has_backlog)
+    VALUES (p.id, fresh.key, fresh.kind, fresh.asks AND fresh.why_not IS NULL AND NOT fresh.is_old)
     ON CONFLICT DO NOTHING;
-    CONTINUE WHEN p.has_backlog OR NOT FOUND;
+    CONTINUE WHEN fresh.is_old OR NOT FOUND;
     UPDATE pull_requests SET active_at = now() WHERE id = p.id;
     IF fresh.kind = 'check' AND fresh.asks THEN
       failed_checks := failed_checks || fresh.news;
@@ -172,7 +181,7 @@ BEGIN
   WHERE failed_checks IS NOT NULL;
 END $$;
 
--- Stores a reading, which is {standing, events, merged_by}. Returns the follow-up that can start now, or null.
+-- Stores a reading, which is {standing, events, has_comments, merged_by}. Returns the follow-up that can start now, or null.
 CREATE OR REPLACE FUNCTION gateway_note_reading(pull uuid, reading jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
   p pull_requests := lock_pull_request(pull);
@@ -187,8 +196,9 @@ BEGIN
     p.fix_tries := 0;
   END IF;
   UPDATE pull_requests SET standing = standing_now, fix_tries = p.fix_tries, has_backlog = false,
-    active_at = CASE WHEN has_backlog THEN active_at ELSE now() END
-  WHERE id = pull AND (has_backlog OR standing <> standing_now);
+    has_old_comments = (has_backlog OR has_old_comments) AND reading @> '{"has_comments": false}',
+    active_at = CASE WHEN has_backlog OR standing = standing_now THEN active_at ELSE now() END
+  WHERE id = pull AND (has_backlog OR has_old_comments OR standing <> standing_now);
   PERFORM note_events(p, reading->'events');
   PERFORM tell_of_pull_request(p, format('Pull request #%s %s.', p.number, news)) FROM (VALUES
     ('is ready for review', state = 'open' AND was @> '{"is_draft": true}' AND standing_now @> '{"is_draft": false}'),

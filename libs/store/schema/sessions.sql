@@ -71,6 +71,7 @@ DECLARE
   other_author jsonb;
   hold jsonb;
   base jsonb;
+  merged_pull pull_requests;
   refusal jsonb;
 BEGIN
   s.companion_id := companion_for(companion, s.person_id);
@@ -92,8 +93,11 @@ BEGIN
   IF s.base_source <> 'inherited' THEN
     base := base_branch_refusal(repo.identity, s.base_branch, s.person_id);
   END IF;
+  merged_pull := merge_of(repo.identity, s.branch);
   refusal := coalesce(
     asker_refusal(s, s.person_id),
+    CASE WHEN s.job AND merged_pull.id IS NOT NULL THEN cause('PullRequestClosed', format('pull request #%s has been merged, '
+      'and another from %s would repeat its work; start a job with no branch', merged_pull.number, s.branch)) END,
     CASE WHEN s.took_branch AND NOT is_admin(s.person_id) THEN
       cause('NotAnAdmin', 'only an admin may take a branch; ask one to, or choose another branch') END,
     CASE WHEN named THEN non_overridable_refusal(repo, s.branch, s.person_id, s.id) ELSE protection(repo.identity, s.branch) END,
@@ -121,6 +125,7 @@ BEGIN
   PERFORM audit_session('session.opened', s, s.person_id,
     jsonb_strip_nulls(jsonb_build_object('base_branch', s.base_branch, 'companion', companion,
       'job', nullif(s.job, false), 'issue', s.issue, 'direct', nullif(repo.direct, false))));
+  PERFORM note_merge(s, merged_pull) WHERE merged_pull.id IS NOT NULL;
   RETURN NULL;
 END $$;
 
@@ -156,7 +161,7 @@ CREATE OR REPLACE FUNCTION awaits_push(s sessions) RETURNS boolean LANGUAGE plpg
     WHERE repository_identity = s.repository_identity AND branch = s.branch AND session_id <> s.id
       AND outcome = 'pending' AND (forwarded OR leased_until > now()))
     OR EXISTS (SELECT FROM sandboxes box JOIN sessions e ON e.id = box.session_id WHERE saves_until > now()
-      AND (e.repository_identity, e.branch, e.person_id) = (s.repository_identity, s.branch, s.person_id))
+      AND (e.repository_identity, e.branch, e.person_id) = (s.repository_identity, starting_branch(s), s.person_id))
 ); END $$;
 
 CREATE POLICY access ON sessions FOR SELECT TO hangar_app USING (NOT reads && (SELECT current_barred()));

@@ -31,6 +31,7 @@ pub struct CheckedRepository {
     pub default_branch: BranchName,
     /// True if another Repository has this one in its `alsoRead`.
     pub is_read_by_others: bool,
+    pub follows_reviews: bool,
     #[serde(flatten)]
     pub on_forge: TaskRepository,
 }

@@ -213,3 +213,25 @@ async fn only_the_machines_owner_turns_on_a_repositorys_hooks_and_nothing_moves_
         companion.wait().await.unwrap();
     }
 }
+
+#[tokio::test]
+async fn after_a_squash_the_worktree_moves_to_the_fresh_base_and_keeps_what_was_not_committed() {
+    let (scene, owner, name) = (Scene::new().await, caller(MEMBER1).await, unique("laptop"));
+    let repository = scene.repository("true", json!({"forge": "Gitea"})).await;
+    let token = owner.create("/api/companions", json!({"name": name})).await["token"].take();
+    let laptop = Laptop::new(&repository).await;
+    let _companion = laptop.start(text(&token));
+    let session =
+        scene.apply("Session", json!({"repository": repository, "person": MEMBER1, "companion": name})).await;
+    scene.turn(&session, "echo 1 >merged; git add .; git commit -qm one; echo 2 >merged").await;
+    let path = format!("/api/sessions/{}/pull-request", scene.id("session", &session).await);
+    assert_eq!(owner.post(&path, json!({"draft": false})).await.0, 200);
+    laptop.run("cd .local/state/hangar/*/*-*[0-9a-f]/ && echo mine >by-hand").await;
+
+    gitea::squash(&format!("repos/acme/{repository}"), "hangar", 1).await;
+    scene.until("session", &session, |status| text(&status["branch"]).ends_with("-after-1")).await;
+    let status = scene.turn(&session, "cat merged by-hand; touch second").await;
+    assert_eq!(status["reply"], "2\nmine");
+    let changed = "git diff --name-only origin/main...HEAD | grep -v by-hand";
+    assert_eq!(scene.in_gitea(&repository, text(&status["branch"]), changed).await, "second");
+}

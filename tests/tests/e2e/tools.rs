@@ -8,7 +8,8 @@ use serde_json::{Value, json};
 /// If a new version of the CLI has another tool, add it here or to `DISALLOWED_TOOLS` in the companion. Allow it only if
 /// it starts no turn by itself and leaves the agent's edits in the checkout.
 const ALLOWED: &str = "Agent AskUserQuestion Bash DeferredToolPlaceholder Edit ExitPlanMode ListAgents NotebookEdit Read \
-    ReportFindings SendMessage Skill TaskStop TodoWrite ToolSearch WebFetch WebSearch Write";
+    ReportFindings SendMessage Skill TaskStop TodoWrite ToolSearch WebFetch WebSearch Write \
+    mcp__hangar__answer_thread mcp__hangar__describe_pull_request";
 
 #[tokio::test]
 async fn the_agent_has_only_the_tools_that_hangar_can_honour() {

@@ -77,12 +77,20 @@ async fn a_wrong_model_url_and_a_missing_webhook_secret_fail() {
 #[tokio::test]
 async fn gitea_tells_a_token_that_may_answer_issues_from_one_that_may_not() {
     let world = World::on(Forge::Gitea).await;
-    let row = RepositoryRow { forge: Api::Gitea, issue_label: Some("hangar".into()), ..world.app.clone() };
+    let row = RepositoryRow {
+        forge: Api::Gitea,
+        issue_label: Some("hangar".into()),
+        follow_reviews: true,
+        ..world.app.clone()
+    };
     world.operator.put_repository(&row).await.unwrap();
     // Gitea takes a moment after the first push to stop calling the repository empty.
     eventually(async || {
         let lines = checkup(&world, "gateway").await;
-        lines.contains("it may push, open pull requests, answer issues").then_some(()).ok_or(lines)
+        lines
+            .contains("it may push, open pull requests, answer issues, read reviewers' rights")
+            .then_some(())
+            .ok_or(lines)
     })
     .await;
     world.set_secret(&std::fs::read_to_string(format!("{}/direct-token", setting("STACK_STATE"))).unwrap());

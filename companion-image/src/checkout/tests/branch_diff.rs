@@ -24,6 +24,10 @@ async fn a_huge_file_hides_no_small_edit_and_each_kind_of_change_is_named() {
         "new é renamed +0 Some(0) false",
     ];
     assert_eq!(Vec::from_iter(diff.files.iter().map(describe)), expected);
+    let summary = checkout.changes_of("topic").await.unwrap();
+    assert!(summary.files.iter().map(|file| &file.path).eq(diff.files.iter().map(|file| &file.path)));
+    let in_console = checkout.patch_since("origin/main").await.unwrap().concat();
+    assert!(in_console.contains("+five") && in_console.contains("| 25000") && !in_console.contains("+24999"));
 
     fixture
         .turn(&mut checkout, "for n in $(seq 14); do yes $n-some-words-of-text | head -n 85000 >huge$n; done")

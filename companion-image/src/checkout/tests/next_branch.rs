@@ -15,7 +15,7 @@ fn merged(how: &str, later: &str) -> (Fixture, Merged) {
              git checkout -q old; {later}; git push -q origin main old"
         ),
     );
-    (fixture, Merged { branch: "old".parse().unwrap(), commit: commit.parse().unwrap() })
+    (fixture, Merged { branch: "old".parse().unwrap(), commit: commit.parse().unwrap(), late_commit: None })
 }
 
 #[tokio::test]
@@ -24,7 +24,7 @@ async fn only_what_the_merge_lacked_comes_along_and_only_once() {
         for (later, changed) in [("true", ""), ("touch late; git add .; git commit -qm late", "late")] {
             let (fixture, merged) = merged(how, later);
             let mut checkout = fixture.checkout().await.unwrap();
-            assert_eq!(checkout.leave_merged_work(&merged).await.unwrap().is_some(), changed == "late");
+            assert_eq!(checkout.leave_merged_work(&merged).await.unwrap().is_empty(), changed.is_empty());
             checkout.leave_merged_work(&merged).await.unwrap();
             fixture.turn(&mut checkout, "touch new").await;
             let listed =
@@ -57,7 +57,7 @@ async fn a_checkpoint_of_the_old_branch_does_not_bring_the_merged_commits_back()
 async fn late_work_that_conflicts_is_kept_aside_and_named() {
     let (fixture, merged) = merged("--squash", "echo ours >other; git add .; git commit -qm late");
     let mut checkout = fixture.checkout().await.unwrap();
-    let notice = checkout.leave_merged_work(&merged).await.unwrap().unwrap();
+    let notice = checkout.leave_merged_work(&merged).await.unwrap().concat();
     let kept = notice.split_once("local branch ").unwrap().1.split(',').next().unwrap();
     assert_eq!(
         fixture.sh(
@@ -66,4 +66,37 @@ async fn late_work_that_conflicts_is_kept_aside_and_named() {
         ),
         "topic\ntheirs\nours"
     );
+}
+
+#[tokio::test]
+async fn a_late_commit_on_a_deleted_branch_is_fetched_or_else_named() {
+    for is_pruned in [false, true] {
+        let (fixture, mut merged) = merged("--squash", "touch late; git add .; git commit -qm late");
+        let late =
+            fixture.forge("git rev-parse old; git update-ref refs/pull/1/head old~; git branch -qD old");
+        merged.late_commit = Some(late.parse().unwrap());
+        let pruning = if is_pruned { "git prune" } else { "true" };
+        fixture.forge(pruning);
+        let mut checkout = fixture.checkout().await.unwrap();
+        checkout.fetch_merged(&merged).await;
+        let notice = checkout.leave_merged_work(&merged).await.unwrap().concat();
+        assert_eq!(
+            notice.contains(&format!("{late} was pushed after the merge, and is NOT on topic")),
+            is_pruned
+        );
+        assert_eq!(
+            fixture.sh("work", "git diff --name-only origin/main"),
+            if is_pruned { "" } else { "late" }
+        );
+    }
+}
+
+#[tokio::test]
+async fn uncommitted_changes_that_conflict_are_stashed_and_stop_no_save() {
+    let (fixture, merged) = merged("--squash", "git checkout -q main; echo 3 >file; git commit -qam later");
+    let mut checkout = fixture.checkout().await.unwrap();
+    fixture.sh("work", "git reset -q --hard origin/old; echo mine >file");
+    assert!(checkout.leave_merged_work(&merged).await.unwrap().concat().contains("in git's stash"));
+    assert!(fixture.turn(&mut checkout, "touch new").await.off_branch.is_none());
+    assert_eq!(fixture.sh("work", "cat file; git show stash:file"), "3\nmine");
 }

@@ -6,7 +6,7 @@ mod requests;
 
 use hangar_domain::pull_request::PullRequestState;
 use hangar_domain::scrub::scrub;
-use hangar_store::gateway::pull_requests::{DuePullRequest, EventKind};
+use hangar_store::gateway::pull_requests::{DuePullRequest, EventKind, Reading};
 
 use super::failure::{Failure, Kind, Outcome};
 use super::forges::{CheckRun, Feedback, Pull, Subject};
@@ -62,6 +62,7 @@ async fn follow(gateway: &Gateway, due: &DuePullRequest) -> Outcome<Option<Strin
     }
     let feedback =
         unless_refused(remote.api.feedback(Subject::Pull(due.number)).await, "comments", &mut trouble)?;
+    let has_comments = trouble.is_none();
     let checks = match pull.state {
         PullRequestState::Open => unless_refused(remote.api.checks_of(&pull).await, "checks", &mut trouble)?,
         _ => Vec::new(),
@@ -71,12 +72,14 @@ async fn follow(gateway: &Gateway, due: &DuePullRequest) -> Outcome<Option<Strin
         snapshot.feedback.iter().filter(|one| one.verdict.is_some()).map(|one| &*one.author).collect();
     let writers = unless_refused(remote.writers(reviewers).await, "reviewers' rights", &mut trouble)?;
 
-    let mut next = gateway.store.note_reading(due.id, &reading::build(&snapshot, &writers)).await?;
+    let reading = Reading { has_comments, ..reading::build(&snapshot, &writers) };
+    let mut next = gateway.store.note_reading(due.id, &reading).await?;
     while let Some(asked) = next {
         let follow_up = match asked.kind {
-            EventKind::Review => requests::for_review(remote, &snapshot, &asked).await?,
+            EventKind::Review => Some(requests::for_review(remote, &snapshot, &asked).await?),
             EventKind::Check => requests::for_checks(remote, &snapshot, &asked).await?,
         };
+        let Some(follow_up) = follow_up else { break };
         next = gateway.store.decide_follow_up(due.id, &asked, &follow_up).await?;
     }
     Ok(trouble)

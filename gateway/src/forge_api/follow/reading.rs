@@ -57,7 +57,7 @@ pub fn build(Snapshot { pull, feedback, checks }: &Snapshot, writers: &HashSet<&
         checks_state,
         checks: listed,
     };
-    Reading { standing, events, merged_by: pull.merged_by.as_deref().map(name) }
+    Reading { standing, events, has_comments: true, merged_by: pull.merged_by.as_deref().map(name) }
 }
 
 /// Builds the event for the first of `from_here`, unless it is Hangar's own or says nothing.

@@ -39,6 +39,16 @@ struct Review {
     updated_at: Timestamp,
 }
 
+impl Review {
+    fn verdict(&self) -> Option<Verdict> {
+        match &*self.state {
+            "APPROVED" => Some(Verdict::Approved),
+            "REQUEST_CHANGES" => Some(Verdict::ChangesRequested),
+            _ => None,
+        }
+    }
+}
+
 #[derive(Deserialize)]
 struct LineComment {
     id: u64,
@@ -83,7 +93,7 @@ fn with_threads(reviews: &[(Review, Vec<LineComment>)]) -> Vec<Feedback> {
         all.filter(|other| place(other) == place(line)).map(|other| other.id).min().map(|id| id.to_string())
     };
     let mut all = Vec::new();
-    for (review, lines) in reviews {
+    for (index, (review, lines)) in reviews.iter().enumerate() {
         let (key, author) = (format!("review:{}", review.id), login(&review.user));
         let mut posts = vec![Post { key: key.clone(), body: review.body.clone(), ..Post::default() }];
         let mut replies = Vec::new();
@@ -103,12 +113,11 @@ fn with_threads(reviews: &[(Review, Vec<LineComment>)]) -> Vec<Feedback> {
                 replies.push(Feedback::comment(post, login(&line.user), false, line.created_at));
             }
         }
-        let verdict = match &*review.state {
-            _ if review.dismissed => None,
-            "APPROVED" => Some(Verdict::Approved),
-            "REQUEST_CHANGES" => Some(Verdict::ChangesRequested),
-            _ => None,
-        };
+        // Gitea also calls a review dismissed once its author has given another verdict, which takes nothing back.
+        let is_superseded = reviews[index + 1..]
+            .iter()
+            .any(|(later, _)| login(&later.user) == author && later.verdict().is_some() && !later.dismissed);
+        let verdict = review.verdict().filter(|_| !review.dismissed || is_superseded);
         all.push(Feedback { key, author, is_bot: false, at: review.submitted_at, verdict, posts });
         all.extend(replies);
     }
@@ -116,6 +125,14 @@ fn with_threads(reviews: &[(Review, Vec<LineComment>)]) -> Vec<Feedback> {
 }
 
 impl Gitea<'_> {
+    /// Gitea gives the branch's tip as a pull request's head, even if that was pushed after the merge.
+    async fn merged_head(&self, number: u64) -> Outcome<Option<String>> {
+        let name = format!("refs/pull/{number}/head");
+        let refs: Vec<Value> = self.at.pulls().get(&format!("git/{name}")).await?;
+        let head = refs.iter().find(|found| found["ref"] == name);
+        Ok(head.and_then(|head| head["object"]["sha"].as_str()).map(Into::into))
+    }
+
     async fn user_with(&self, email: &str) -> Outcome<Option<String>> {
         let found: Vec<Value> =
             self.at.site().list_within(&format!("users/search?q={}", escaped(email)), "/data", 1).await?;
@@ -130,7 +147,9 @@ impl ForgeApi for Gitea<'_> {
     async fn pull(&self, number: u64) -> Outcome<Pull> {
         let (client, path) = (self.at.pulls(), format!("pulls/{number}"));
         let pull = pull_from(client.get(&path).await?);
-        if pull.has_conflicts != Some(true) {
+        if pull.state == PullRequestState::Merged {
+            return Ok(Pull { head: self.merged_head(number).await?.unwrap_or(pull.head), ..pull });
+        } else if pull.has_conflicts != Some(true) {
             return Ok(pull);
         }
         tokio::time::sleep(MERGE_CHECK_TIME).await;
@@ -286,7 +305,7 @@ impl ForgeApi for Gitea<'_> {
         let role = match permission {
             Permission::Push => "push",
             Permission::PullRequests => return Ok(()),
-            Permission::Issues => "admin",
+            Permission::Issues | Permission::UsersRights => "admin",
         };
         if self.at.client(Purpose::Fetch).get::<Value>("").await?["permissions"][role] != true {
             return Err(Failure::transient(format!("its user lacks the right to {role}")));
@@ -297,6 +316,7 @@ impl ForgeApi for Gitea<'_> {
     fn permission_name(&self, permission: Permission) -> &'static str {
         match permission {
             Permission::Push | Permission::PullRequests => "write:repository, and write access for its user",
+            Permission::UsersRights => "admin rights on the repository for its user",
             Permission::Issues => "write:issue, and admin rights on the repository for its user",
         }
     }

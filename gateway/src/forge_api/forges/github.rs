@@ -201,7 +201,8 @@ impl ForgeApi for GitHub<'_> {
         let statuses: Vec<Status> =
             client.list_within(&format!("{path}/status"), "/statuses", MAX_PAGES).await?;
         let state = |word: &str| match word {
-            "pending" => CheckState::Pending,
+            "pending" | "action_required" => CheckState::Pending,
+            "cancelled" | "stale" => CheckState::Cancelled,
             "success" => CheckState::Passed,
             "failure" | "error" | "timed_out" | "startup_failure" => CheckState::Failed,
             _ => CheckState::Skipped,
@@ -265,6 +266,7 @@ impl ForgeApi for GitHub<'_> {
             Permission::Push => "Contents: write",
             Permission::PullRequests => "Pull requests: write",
             Permission::Issues => "Issues: write",
+            Permission::UsersRights => "Metadata: read",
         }
     }
 }

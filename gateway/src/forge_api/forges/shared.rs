@@ -175,7 +175,7 @@ pub async fn may_write(at: &Endpoint<'_>, user: &str) -> Outcome<bool> {
 /// reject as invalid.
 pub async fn try_write(at: &Endpoint<'_>, permission: Permission, branch: &str) -> Outcome<()> {
     let answer = match permission {
-        Permission::Push => return Ok(()),
+        Permission::Push | Permission::UsersRights => return Ok(()),
         Permission::PullRequests => {
             at.pulls().post::<IgnoredAny>("pulls", json!({"title": "", "head": branch, "base": branch})).await
         }

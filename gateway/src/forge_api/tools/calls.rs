@@ -1,5 +1,7 @@
 //! The tools themselves. None takes a repository's name, and none that writes takes a pull request's number.
 
+use std::collections::HashSet;
+
 use axum::http::StatusCode;
 use hangar_domain::brief::{Remark, clean_heading, quote_as_data};
 use hangar_domain::markdown::without_comments;
@@ -194,7 +196,12 @@ async fn conversation(
 ) -> Outcome<Vec<Remark>> {
     let all = remote.api.feedback(subject).await?;
     let latest = &all[all.len().saturating_sub(MAX_COMMENTS)..];
-    let writers = remote.writers(latest.iter().map(|one| &*one.author).chain([opener]).collect()).await?;
+    let writers = match remote.writers(latest.iter().map(|one| &*one.author).chain([opener]).collect()).await
+    {
+        // If the credential may not ask, everyone counts as a stranger.
+        Err(failure) if failure.is_refusal() => HashSet::new(),
+        outcome => outcome?,
+    };
     let who = |user: &str| {
         format!("{user} ({} write access)", if writers.contains(user) { "with" } else { "without" })
     };

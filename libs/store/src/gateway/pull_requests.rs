@@ -26,6 +26,8 @@ pub struct Reading {
     pub standing: Standing,
     /// Every event that the forge lists, oldest first. The database knows which of them are new.
     pub events: Vec<Event>,
+    /// False if the forge refused to list the comments and the reviews.
+    pub has_comments: bool,
     pub merged_by: Option<String>,
 }
 
@@ -56,6 +58,9 @@ pub struct DueFollowUp {
     /// For a job's pull request, the request that it began with.
     #[serde(skip_serializing)]
     pub purpose: Option<String>,
+    /// How long ago Hangar saw the first of the events.
+    #[serde(skip_serializing)]
+    pub waiting_seconds: u64,
 }
 
 /// What the gateway found out about a due follow-up: the request for the agent, or the reason why there is none.

@@ -60,6 +60,7 @@ pub fn pull_request_facts(pull: &PullRequestStatus) -> Vec<(&'static str, &'stat
         (!is_draft, "", "Open"),
         (*checks_state == Some(CheckState::Failed), "failed", "Checks failed"),
         (*checks_state == Some(CheckState::Pending), "pending", "Checks running"),
+        (*checks_state == Some(CheckState::Cancelled), "", "Checks cancelled"),
         (*checks_state == Some(CheckState::Passed), "passed", "Checks passed"),
         (has_verdict(Verdict::ChangesRequested), "failed", "Changes requested"),
         (has_verdict(Verdict::Approved) && !has_verdict(Verdict::ChangesRequested), "passed", "Approved"),

@@ -33,6 +33,8 @@ pub struct Records {
     /// The collections, such as `pulls`, to which the token may not add. It may not read `check-runs` either, if that
     /// is listed.
     pub forbidden: Vec<&'static str>,
+    /// The ends of the paths that the token may not read.
+    pub unreadable: Vec<&'static str>,
     /// True for a repository whose plan has no draft pull requests.
     pub lacks_drafts: bool,
     /// The branches that have been deleted.
@@ -110,6 +112,8 @@ async fn handle(
     github.records().requests.push(Instant::now());
     if headers["authorization"] != format!("Bearer {TOKEN}") || !headers.contains_key("user-agent") {
         return error(401, "Bad credentials");
+    } else if method == Method::GET && github.records().unreadable.iter().any(|end| path.ends_with(end)) {
+        return error(403, "Resource not accessible by personal access token");
     } else if let Some(answer) = singular(&github, &method, &path, &headers, &body) {
         return answer;
     } else if method == Method::GET {
@@ -158,9 +162,6 @@ fn singular(
             github.add(&format!("pulls/{number}/reviews"), review);
             github.add(&format!("pulls/{number}/comments"), reply.clone());
             (StatusCode::CREATED, Json(reply)).into_response()
-        }
-        ["commits", _, "check-runs"] if github.records().forbidden.contains(&"check-runs") => {
-            error(403, "Resource not accessible by personal access token")
         }
         ["actions", "jobs", job, "logs"] => {
             let storage = format!("http://{}/storage/{job}", headers["host"].to_str().unwrap());

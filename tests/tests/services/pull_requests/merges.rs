@@ -64,3 +64,39 @@ async fn a_merge_cancels_a_follow_up_job_and_a_session_that_continues_the_job_st
         "{session}"
     );
 }
+
+#[tokio::test]
+async fn slow_on_gitea_a_push_between_the_merge_and_the_next_reading_is_not_taken_for_merged() {
+    let project = Project::on(Forge::Gitea).await;
+    let (sandbox, Host::Gitea(repository)) = (project.session().await, &project.host) else { unreachable!() };
+    project.open(&sandbox, json!({"draft": false})).await;
+    let (world, pull) = (&project.world, format!("{repository}/pulls/1"));
+    let merged = world.tip("topic").await.unwrap();
+    eventually_equal("true", async || {
+        gitea::api(Method::GET, &pull, Value::Null).await["mergeable"].to_string()
+    })
+    .await;
+    gitea::api(Method::POST, &format!("{pull}/merge"), json!({"Do": "squash"})).await;
+    project.ask(&sandbox, "Add c").await;
+    let late = work(&sandbox, "commit c", "Added c.").await;
+    project.settle().await;
+    assert_contains(project.said(sandbox.session).await, "was not in the merge");
+    let stored = "SELECT concat_ws(' ', merged->>'commit', merged->>'late_commit') FROM sessions";
+    assert_eq!(world.database.read(stored).await, format!("{merged} {late}"));
+}
+
+#[tokio::test]
+async fn new_work_on_a_merged_branch_of_hangars_starts_afresh_or_is_refused() {
+    let project = Project::on(Forge::GitHub).await;
+    let Project { world, member, host, .. } = &project;
+    let branch = member.ended(&submit_and_deliver_job(world, member).await).await["branch"].take();
+    host.merge("writer").await;
+    project.settle().await;
+    let (_, job) =
+        member.post("/api/jobs", json!({"repository": "app", "prompt": "More", "branch": branch})).await;
+    assert_eq!(job["reason"], "PullRequestClosed", "{job}");
+    let session = member.create("/api/sessions", json!({"repository": "app", "branch": branch})).await;
+    assert!(text(&session["branch"]).ends_with("-after-100"), "{session}");
+    let kept_work_is_on = "SELECT starting_branch(s) FROM sessions s WHERE NOT job";
+    assert_eq!(world.database.read(kept_work_is_on).await, branch);
+}

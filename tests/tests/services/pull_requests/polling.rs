@@ -42,7 +42,7 @@ async fn readings_are_conditional_leave_a_reserve_and_survive_a_missing_permissi
     };
     assert_eq!(reads().await, [304; 6]);
 
-    github.records().forbidden.push("check-runs");
+    github.records().unreadable.push("check-runs");
     github.change_pull(100, json!({"mergeable": false}));
     project.settle().await;
     let status = project.status(session).await;
@@ -78,7 +78,11 @@ async fn a_pull_request_that_hangar_did_not_open_is_followed_from_now_on_and_kee
     let url = "https://github.example.com/acme/app/pull/100";
     github.add("pulls", json!({"number": 100, "state": "open", "title": "Mine", "body": "By hand", "html_url": url, "head": side("topic"), "base": side("main")}));
     project.host.comment("writer", "@claude this is old").await;
+    github.records().unreadable.push("issues/100/comments");
     project.open(&sandbox, json!({})).await;
+    assert_contains(&project.status(sandbox.session).await["trouble"], "its comments cannot be read");
+    github.records().unreadable.clear();
+    project.settle().await;
     project.host.comment("writer", "@claude this is new").await;
     let brief = project.waiting().await;
     assert!(brief.contains("is new") && !brief.contains("is old"), "{brief}");
@@ -104,4 +108,45 @@ async fn a_pull_request_that_hangar_did_not_open_is_followed_from_now_on_and_kee
         project.member.post(&path, json!({"title": "x".repeat(241)})).await.1["reason"],
         "InvalidTitle"
     );
+}
+
+#[tokio::test]
+async fn a_cancelled_check_has_not_passed_and_a_failed_one_waits_for_its_run_on_the_base() {
+    let project = Project::on(Forge::GitHub).await;
+    let (session, Project { host, world, .. }) =
+        (project.session_with_pull_request().await.session, &project);
+    let (head, base) = (world.tip("topic").await.unwrap(), world.tip("main").await.unwrap());
+    let report = |commit: &str, name: &str, conclusion: Option<&str>| {
+        project
+            .github()
+            .add(&format!("commits/{commit}/check-runs"), json!({"name": name, "conclusion": conclusion}))
+    };
+    host.check(&head, "lint", true, "").await;
+    report(&head, "deploy", Some("cancelled"));
+    project.settle().await;
+    assert_eq!(project.status(session).await["checks_state"], "cancelled");
+
+    report(&base, "test", None);
+    host.check(&head, "test", false, "broken").await;
+    assert_eq!(project.waiting().await, "");
+    project.github().records().lists.remove(&format!("commits/{base}/check-runs"));
+    host.check(&base, "test", true, "").await;
+    assert_contains(project.waiting().await, "broken");
+}
+
+#[tokio::test]
+async fn a_description_of_work_that_was_not_pushed_is_not_published() {
+    let project = Project::on(Forge::GitHub).await;
+    let sandbox = project.session_with_pull_request().await;
+    project.ask(&sandbox, "Add c").await;
+    let (_, turn) = sandbox.call("claim", Value::Null).await;
+    project
+        .use_tool(&sandbox, "describe_pull_request", json!({"title": "Add three", "body": "Three."}))
+        .await
+        .unwrap();
+    let report = json!({"phase": "Failed", "cause": {"reason": "NotOnBranch", "message": ""},
+        "commit": project.world.tip("topic").await});
+    assert_eq!(sandbox.call(&format!("dispatches/{}/finish", text(&turn["id"])), report).await.0, 200);
+    project.settle().await;
+    assert_eq!(project.host.pull().await.title, "Add two files");
 }

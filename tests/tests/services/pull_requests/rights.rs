@@ -3,7 +3,7 @@
 use hangar_tests::{ADMIN, MEMBER2, assert_contains};
 
 use super::*;
-use crate::github::{deliver_job, submit_and_deliver_job};
+use crate::github::{deliver_job, send_webhook, submit_and_deliver_job};
 
 impl Project {
     /// Has the writer mention the agent, and returns why no follow-up started.
@@ -147,4 +147,66 @@ async fn on_someones_own_machine_only_its_owner_allows_follow_ups() {
     assert_eq!(switch(member, &project.path(session).await, Method::PUT).await, "NeedsConsent");
     assert_eq!(switch(&owner, &project.path(session).await, Method::PUT).await, "on");
     assert_contains(project.waiting().await, "@claude go");
+
+    member.delete(&format!("/api/sessions/{session}")).await;
+    owner.create("/api/companions", json!({"name": "desktop", "allowed": [MEMBER1]})).await;
+    let next = json!({"repository": "app", "companion": "desktop", "branch": "topic"});
+    assert_eq!(
+        member.create("/api/sessions", next).await["pull_request_status"]["follow_ups"],
+        "needs_consent"
+    );
+}
+
+#[tokio::test]
+async fn the_update_of_an_issues_job_has_no_person_names_who_asked_and_keeps_its_restrictions() {
+    let project = Project::on(Forge::GitHub).await;
+    let Project { world, member, .. } = &project;
+    project.change_settings(|row| row.issue_label = Some("hangar".into())).await;
+    let issue = json!({"number": 5, "title": "Login fails", "body": "@claude mend it"});
+    send_webhook(world, "issues", "writer", json!({"action": "opened", "issue": issue})).await;
+    let first = member.items("/api/jobs").await.remove(0);
+    deliver_job(world, &first).await;
+    let pull = member.ended(&first).await["pull_request_status"]["id"].take();
+    world.database.read("UPDATE sessions SET reads = reads || 'library'::text").await;
+    let update =
+        member.create(&format!("/api/pull-requests/{}/update-branch", text(&pull)), Value::Null).await;
+    assert_eq!(
+        json!([update["branch"], update["person"], update["asked_by"]]),
+        json!([first["branch"], null, MEMBER1])
+    );
+    assert_eq!(world.database.read("SELECT count(*) FROM sessions WHERE 'library' = ANY (reads)").await, "2");
+}
+
+#[tokio::test]
+async fn slow_on_gitea_a_second_review_takes_nothing_back_and_an_approval_does() {
+    let project = Project::on(Forge::Gitea).await;
+    let Project { host: host @ Host::Gitea(repository), writer, .. } = &project else { unreachable!() };
+    let sandbox = project.session_with_pull_request().await;
+    host.request_changes(writer, "First.", &[]).await;
+    host.request_changes(writer, "Second.", &[]).await;
+    assert_contains(project.waiting().await, "First.");
+    gitea::api_as(
+        writer,
+        Method::POST,
+        &format!("{repository}/pulls/1/reviews"),
+        json!({"event": "APPROVED"}),
+    )
+    .await;
+    project.settle().await;
+    work(&sandbox, "commit a", "Done.").await;
+    assert_eq!(project.waiting().await, "");
+}
+
+#[tokio::test]
+async fn a_review_whose_authors_rights_cannot_be_read_is_refused_and_holds_nothing_up() {
+    let project = Project::on(Forge::GitHub).await;
+    let session = project.session_with_pull_request().await.session;
+    project.github().records().unreadable.push("permission");
+    assert_eq!(project.refusal().await, "NoWriteAccess");
+    assert_contains(
+        project.said(session).await,
+        "the credential may not ask whether writer has write access",
+    );
+    project.host.check(&project.world.tip("topic").await.unwrap(), "test", false, "broken").await;
+    assert_contains(project.waiting().await, "broken");
 }

@@ -233,6 +233,7 @@ impl ForgeApi for GitLab<'_> {
             let state = match &*status {
                 "success" => CheckState::Passed,
                 "failed" if !allow_failure => CheckState::Failed,
+                "canceled" if !allow_failure => CheckState::Cancelled,
                 "failed" | "canceled" | "skipped" | "manual" => CheckState::Skipped,
                 _ => CheckState::Pending,
             };
