@@ -34,6 +34,18 @@ roster:
 # - `direct`: if true, sandboxes are given the credential, and only Repositories in direct mode may use it.
 credentials: {}
 
+# Credentials that the gateway adds to sandboxes' HTTPS requests, by name, such as `npm: {host: npm.example.com,
+# secretName: npm-token, repositories: [web]}`. The agent never sees them. The Secrets must be in the release's
+# namespace, and are read on each use. Each entry has these fields, with defaults in parentheses:
+# - `host`: the one host that gets the credential, with `:PORT` unless that is 443. It must not be a forge's or the
+# model API's.
+# - `repositories`: the names of the Repositories whose sandboxes may use it.
+# - `methods` (`[GET, HEAD]`), `pathPrefixes` (`[/]`): the requests that get it.
+# - `secretName`, `secretKey` (`token`): the Secret and key that hold it.
+# - `header` (`Authorization: Bearer`): the header that carries it, and after a colon any scheme to put before it.
+# - `username`: if set, the secret is sent as this user's password, with basic authentication.
+hostCredentials: {}
+
 model:
   # The URL of the model API, or of your own gateway in front of it. A path in the URL is kept as a prefix.
   url: https://api.anthropic.com

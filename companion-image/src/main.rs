@@ -6,6 +6,7 @@ mod checkout;
 mod checkpoint;
 mod claude;
 mod config;
+mod environment;
 mod files;
 mod local;
 mod process;

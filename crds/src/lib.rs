@@ -16,7 +16,9 @@ pub use repository::{
     Access, Budget, CustomBranches, Forge, Issues, Mode, ProjectSettings, PullRequests, Repository,
     RepositorySpec, SecretScan, TooLarge,
 };
-pub use sandbox_class::{EnvVar, McpServer, Resources, SandboxClass, SandboxClassSpec};
+pub use sandbox_class::{
+    EnvVar, McpServer, Resources, SandboxClass, SandboxClassSpec, SecretKey, Service, ValueSource,
+};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 pub use session::{Session, SessionSpec, SessionStatus};

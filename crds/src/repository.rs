@@ -71,9 +71,14 @@ pub struct RepositorySpec {
     #[serde(default = "default_class")]
     #[schemars(length(max = 253), regex(pattern = NAME))]
     pub sandbox_class: String,
-    /// A bash command that runs in each new sandbox, after the checkout and before the agent.
+    /// A bash command that runs in each new sandbox, after the checkout and before the agent. What it exports holds for
+    /// the agent and for `check`. `auto` installs by the lock files that it finds. If `setup`, `start` or `check` is
+    /// absent, it is taken from `.hangar.yaml` on the default branch.
     #[schemars(length(max = 65536))]
     pub setup: Option<String>,
+    /// A bash command that runs after `setup`, and starts in the background whatever must be running.
+    #[schemars(length(max = 65536))]
+    pub start: Option<String>,
     /// How much of the repository's own Claude Code set-up a sandbox uses. `Instructions` loads CLAUDE.md, rules,
     /// skills, commands and subagents. `All` also runs the hooks and the servers in `.mcp.json`, and applies
     /// `.claude/settings.json`.

@@ -6,7 +6,7 @@ use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{ConfigurationStatus, DURATION};
+use crate::{ConfigurationStatus, DURATION, NAME};
 
 /// How sandboxes are run. An omitted field takes its value from the chart's `sandbox.defaults`. Changes apply only to
 /// new sandboxes.
@@ -53,10 +53,15 @@ pub struct SandboxClassSpec {
     /// Node taints that the sandbox tolerates.
     pub tolerations: Option<Vec<Toleration>>,
     /// Environment variables for the Repository's `setup` command and the agent, in addition to those in the chart's
-    /// `sandbox.defaults`. The values are literal, and the agent can read them.
+    /// `sandbox.defaults`. The agent can read them.
     #[serde(default)]
     #[schemars(length(max = 256))]
     pub env: Vec<EnvVar>,
+    /// Containers that run beside the agent, such as a database for its tests. They add to those in the chart's
+    /// `sandbox.defaults`. They share the sandbox's network, and no file or process with it.
+    #[serde(default)]
+    #[schemars(length(max = 16))]
+    pub services: Vec<Service>,
     /// The model that the Claude Code CLI requests. If absent, the CLI uses its own default.
     pub model: Option<String>,
     /// Text that is added to the agent's system prompt, such as the team's conventions.
@@ -129,6 +134,55 @@ pub struct EnvVar {
     #[serde(default)]
     #[schemars(length(max = 65536))]
     pub value: String,
+    /// Takes the value from a Secret instead. Hangar hides the agent's such values in what it shows and posts.
+    #[serde(rename = "valueFrom")]
+    pub value_from: Option<ValueSource>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ValueSource {
+    /// A key of a Secret in the sandbox namespace.
+    pub secret_key_ref: SecretKey,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct SecretKey {
+    /// The Secret's name. It must not be one of Hangar's image pull Secrets, or end in a dash and eight hex digits.
+    #[schemars(length(max = 253), regex(pattern = NAME))]
+    pub name: String,
+    /// The key under which the Secret holds the value.
+    #[schemars(length(max = 253), regex(pattern = r"^[-._a-zA-Z0-9]+$"))]
+    pub key: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Service {
+    /// The name that messages and the agent know it by.
+    #[schemars(length(max = 50), regex(pattern = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"))]
+    pub name: String,
+    /// The container's image.
+    #[schemars(length(min = 1))]
+    pub image: String,
+    /// The TCP port on which it listens, on `localhost`. `setup` waits until this port is open.
+    #[schemars(range(min = 1))]
+    pub port: u16,
+    /// Replaces the image's entry point.
+    #[serde(default)]
+    pub command: Vec<String>,
+    /// Replaces the image's arguments.
+    #[serde(default)]
+    pub args: Vec<String>,
+    /// Environment variables for the service alone.
+    #[serde(default)]
+    #[schemars(length(max = 256))]
+    pub env: Vec<EnvVar>,
+    /// The id of the user and of the group that it runs as, which must not be root's. The default is the agent's.
+    #[schemars(range(min = 1))]
+    pub run_as_user: Option<u32>,
+    /// Its CPU, memory and disk requests and limits.
+    pub resources: Option<Resources>,
 }
 
 /// Has the fields of a server in `.mcp.json`. The agent can read all of them, so none may hold a secret.

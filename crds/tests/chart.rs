@@ -1,6 +1,8 @@
 use std::fs;
 use std::path::Path;
 
+use hangar_domain::project_file::ProjectFile;
+
 #[test]
 fn the_charts_definitions_are_current() {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../charts/hangar/files/crds");
@@ -15,6 +17,7 @@ fn the_charts_definitions_are_current() {
 fn the_reference_pages_are_current() {
     let read =
         |path| fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path)).unwrap();
+    assert!(read("docs/reference/hangar.schema.json") == ProjectFile::json_schema(), "run `make crds`");
     assert!(read("docs/reference/resources.md") == hangar_crds::reference::resources(), "run `make crds`");
     assert!(
         read("docs/reference/values.md")

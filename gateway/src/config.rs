@@ -9,6 +9,8 @@ use hangar_domain::spending::{Budgets, Prices};
 use ipnet::IpNet;
 use url::Url;
 
+use crate::egress::host_credentials::HostCredentials;
+
 /// A sandbox's only way out: git, model and egress proxies that hold the credentials.
 #[derive(Clone, clap::Parser)]
 #[command(version)]
@@ -36,6 +38,12 @@ pub struct Config {
     /// needs no restart.
     #[arg(long, env = "HANGAR_CREDENTIALS_DIR", default_value = "/etc/hangar/credentials")]
     pub credentials_dir: PathBuf,
+    /// JSON: each host credential's name, and the requests that get it.
+    #[arg(long, env = "HANGAR_HOST_CREDENTIALS", default_value = "{}", value_parser = json::<HostCredentials>)]
+    pub host_credentials: HostCredentials,
+    /// The directory with a file NAME/secret for each host credential. The files are read on each use.
+    #[arg(long, env = "HANGAR_HOST_CREDENTIALS_DIR", default_value = "/etc/hangar/hosts")]
+    pub host_credentials_dir: PathBuf,
     /// The base URL of the model API.
     #[arg(long, env = "HANGAR_MODEL_URL", default_value = "https://api.anthropic.com")]
     pub model_url: Url,
@@ -98,7 +106,7 @@ fn network(text: &str) -> Result<IpNet, ipnet::AddrParseError> {
 }
 
 /// Parses `NAME` or `NAME: SCHEME`.
-fn auth_header(text: &str) -> Result<(HeaderName, String), axum::http::header::InvalidHeaderName> {
+pub fn auth_header(text: &str) -> Result<(HeaderName, String), axum::http::header::InvalidHeaderName> {
     let (name, scheme) = text.split_once(':').unwrap_or((text, ""));
     Ok((name.trim().parse()?, scheme.trim().into()))
 }

@@ -56,9 +56,11 @@ struct Gateway {
 }
 
 pub async fn run(config: Config) -> anyhow::Result<()> {
+    let guarded = config.credentials.hosts().chain(config.model_url.host_str().map(Into::into));
+    config.host_credentials.check(&Vec::from_iter(guarded))?;
     let service = Service::start(config.ops_listen).await?;
     let gateway = Arc::new(Gateway {
-        http: http_client(&config)?,
+        http: http_client(&config)?.build()?,
         store: GatewayStore::connect_with(&config.database_url, config.database_connections).await?,
         slots: slots::Slots::new(config.max_requests_per_sandbox),
         egress: egress::EgressState::new(&config),
@@ -78,6 +80,7 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
         .merge(model::routes())
         .route("/mcp", post(forge_api::serve_mcp))
         .route("/direct/login", get(egress::direct_login))
+        .route("/host-credentials", get(egress::host_credentials::describe))
         .fallback(|| async {
             Refusal::new(StatusCode::NOT_FOUND, "only git's smart HTTP and the model API pass here")
         })
@@ -103,7 +106,7 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn http_client(config: &Config) -> anyhow::Result<reqwest::Client> {
+fn http_client(config: &Config) -> anyhow::Result<reqwest::ClientBuilder> {
     let mut builder = reqwest::Client::builder()
         // Following a redirect would send a credential to a URL that nobody configured.
         .redirect(reqwest::redirect::Policy::none())
@@ -120,5 +123,5 @@ fn http_client(config: &Config) -> anyhow::Result<reqwest::Client> {
         anyhow::ensure!(!certificates.is_empty(), "{} holds no PEM certificate", path.display());
         builder = builder.tls_certs_merge(certificates);
     }
-    Ok(builder.build()?)
+    Ok(builder)
 }

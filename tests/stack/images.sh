@@ -50,6 +50,8 @@ product_images() {
   image hangar-companion "$tree/companion-image/Dockerfile" "$claude=claude" "$built/hangar-companion=hangar-companion"
 }
 
+toolbox_image() { image hangar-toolbox "$ROOT/toolbox-image/Dockerfile" "$CACHE/toolbox.tar=tools.tar"; }
+
 # These stand in for the two images that a cluster would pull.
 stack_images() {
   image pause "$STACK/images/pause.Dockerfile" "$DEBIAN/bin/busybox=busybox"

@@ -26,6 +26,9 @@ spec:
             - {name: ops, containerPort: 9090}
           {{- include "hangar.service" (list . "gateway" "gateway-url") | nindent 10 }}
             - {name: HANGAR_CREDENTIALS, value: {{ include "hangar.json" (default dict .Values.credentials) }}}
+            {{- with .Values.hostCredentials }}
+            - {name: HANGAR_HOST_CREDENTIALS, value: {{ include "hangar.json" . }}}
+            {{- end }}
             - {name: HANGAR_MODEL_URL, value: {{ quote .Values.model.url }}}
             - {name: HANGAR_MODEL_AUTH_HEADER, value: {{ quote .Values.model.authHeader }}}
             - {name: HANGAR_MODEL_PRICES, value: {{ include "hangar.json" (default dict .Values.model.prices) }}}
@@ -70,6 +73,20 @@ spec:
                   name: {{ quote $credential.secretName }}
                   optional: true
                   items: [{key: {{ $credential.secretKey | default "token" | quote }}, path: credentials/{{ $name }}/secret}]
+              {{- end }}
+              {{- $guarded := list .Values.model.url }}
+              {{- range .Values.credentials }}{{ $guarded = append $guarded .urlPrefix }}{{ end }}
+              {{- range $name, $credential := .Values.hostCredentials }}
+              {{- $host := (urlParse (printf "https://%s" (trimPrefix "https://" (lower (trim $credential.host))))).hostname }}
+              {{- range $guarded }}
+              {{- if hasSuffix (printf ".%s" (urlParse (lower (trim .))).hostname) (printf ".%s" $host) }}
+              {{- fail (printf "hostCredentials.%s names %s, which belongs to a forge or to the model API" $name $host) }}
+              {{- end }}
+              {{- end }}
+              - secret:
+                  name: {{ quote $credential.secretName }}
+                  optional: true
+                  items: [{key: {{ $credential.secretKey | default "token" | quote }}, path: hosts/{{ $name }}/secret}]
               {{- end }}
               {{- with .Values.model.secretName }}
               - secret:

@@ -20,6 +20,7 @@ use hangar_domain::companion::{
 };
 use hangar_domain::diff::BranchDiff;
 use hangar_domain::ids::{DispatchId, SessionId};
+use hangar_domain::mask::Mask;
 use hangar_domain::outcome::Cause;
 use hangar_domain::reason::Reason;
 use hangar_domain::token::CompanionToken;
@@ -45,6 +46,8 @@ pub struct Api {
     token: CompanionToken,
     /// When a call last had to be repeated because the server or its database did not answer.
     last_outage: Rc<Cell<Option<Instant>>>,
+    /// Applies to all the JSON that is sent, and so to consoles, replies, diffs and messages.
+    pub mask: Mask,
 }
 
 /// The body of an error response from the server.
@@ -61,6 +64,7 @@ impl Api {
             base: format!("{}/companion/v1", url.as_str().trim_end_matches('/')),
             token: token.clone(),
             last_outage: Rc::default(),
+            mask: Mask::default(),
         })
     }
 
@@ -193,7 +197,9 @@ impl Api {
     }
 
     async fn call<T: DeserializeOwned>(&self, path: &str, body: &impl Serialize) -> Result<T, Cause> {
-        parse(&self.send(|| self.post(path).json(body)).await?)
+        let mut body = serde_json::json!(body);
+        self.mask.apply(&mut body);
+        parse(&self.send(|| self.post(path).json(&body)).await?)
     }
 
     async fn send(&self, request: impl Fn() -> RequestBuilder) -> Result<Bytes, Cause> {

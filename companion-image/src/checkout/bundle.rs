@@ -120,7 +120,7 @@ impl Checkout {
                 parent = snapshot.or(Some(head));
             }
         }
-        add_to_index(git, selection.files_with_secrets().chain(selection.protected_files())).await?;
+        add_to_index(git, selection.files_with_secrets().chain(selection.held_back())).await?;
         refs.extend(commit_on(parent).await?.map(|files| (FILES.into(), files)));
         let unfit = selection.left_out.iter().find(|file| file.why == Why::NoRoom);
         Ok(unfit

@@ -11,6 +11,7 @@ const MAX_PATH_BYTES: usize = 100;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Why {
     Secret,
+    KnownSecret,
     Protected,
     TooLarge,
     NoRoom,
@@ -36,13 +37,16 @@ impl Why {
 
     /// True if a checkpoint carries such a change to the next sandbox.
     pub fn is_checkpointed(self) -> bool {
-        matches!(self, Self::Secret | Self::Protected | Self::Stash)
+        matches!(self, Self::Secret | Self::KnownSecret | Self::Protected | Self::Stash)
     }
 
     fn explanation(self) -> &'static str {
         match self {
             Self::Secret => {
                 "a new file that seems to hold a secret; remove the secret, or add the path to the Repository's secretScan.allowPaths"
+            }
+            Self::KnownSecret => {
+                "it holds the value of one of the sandbox's secrets; read that from its variable instead"
             }
             Self::Protected => "the Repository's protectedPaths leaves this change to a person",
             Self::TooLarge => "a new file of over 100 MiB; track it with Git LFS, or commit it explicitly",

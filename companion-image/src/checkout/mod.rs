@@ -10,10 +10,12 @@ mod changes;
 mod delivery;
 mod disk;
 mod git;
+mod known_secrets;
 pub mod left_out;
 mod lfs;
 mod listing;
 mod next_branch;
+mod project_file;
 mod protected;
 mod revert;
 mod route;
@@ -43,6 +45,7 @@ use git::Git;
 use hangar_domain::branch::BranchName;
 use hangar_domain::companion::Assignment;
 use hangar_domain::email::Email;
+use hangar_domain::mask::Mask;
 pub use revert::Mark;
 pub use route::Route;
 #[cfg(test)]
@@ -112,6 +115,8 @@ pub struct Checkout {
     known_submodules: Submodules,
     uploaded_lfs_files: RefCell<HashSet<String>>,
     pub disk_limit: Option<DiskLimit>,
+    /// The values of the sandbox's secrets, which Hangar's own commits leave out.
+    pub mask: Mask,
     /// The submodules that could not be checked out.
     pub missing_submodules: Vec<PathBuf>,
     /// True if this companion created the checkout, and has restored no earlier work in it.
@@ -235,6 +240,7 @@ impl Checkout {
             known_submodules: Submodules::new(),
             uploaded_lfs_files: RefCell::default(),
             disk_limit: None,
+            mask: Mask::default(),
             missing_submodules: Vec::new(),
             is_fresh: false,
         }

@@ -42,17 +42,21 @@ impl Selection {
         self.left_out.iter().filter(|file| file.why == Why::Secret).map(|file| &*file.path)
     }
 
-    pub fn protected_files(&self) -> impl Iterator<Item = &Path> {
-        self.left_out.iter().filter(|file| file.why == Why::Protected).map(|file| &*file.path)
+    /// The files that a commit must leave as they were, even if the agent has staged them.
+    pub fn held_back(&self) -> impl Iterator<Item = &Path> {
+        self.left_out
+            .iter()
+            .filter(|file| matches!(file.why, Why::Protected | Why::KnownSecret))
+            .map(|file| &*file.path)
     }
 
     /// Applies the selection to the index that `git` uses.
     pub async fn stage(&mut self, git: &Git) -> anyhow::Result<()> {
-        let protected = nul_terminated(self.protected_files());
-        if !protected.is_empty() {
+        let held_back = nul_terminated(self.held_back());
+        if !held_back.is_empty() {
             let unstage =
                 ["--literal-pathspecs", "reset", "--quiet", "--pathspec-from-file=-", "--pathspec-file-nul"];
-            git.pipe(&unstage, &protected).await?;
+            git.pipe(&unstage, &held_back).await?;
         }
         let unwanted =
             nul_terminated(self.removed.iter().map(|path| &**path).chain(self.files_with_secrets()));
@@ -94,6 +98,8 @@ impl Checkout {
         if purpose != Purpose::Job && !self.git_dir_has("MERGE_HEAD") {
             let forbidden = self.take_protected(&mut changes).await?;
             selection.left_out.extend(forbidden.into_iter().map(|path| Why::Protected.of(path)));
+            let leaking = self.take_with_known_secrets(&mut changes).await;
+            selection.left_out.extend(leaking.into_iter().map(|path| Why::KnownSecret.of(path)));
         }
         for folder in self.generated_folders(&changes, &moved).await? {
             changes.retain(|change| change.state != State::Untracked || !change.path.starts_with(&folder));

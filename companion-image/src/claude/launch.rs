@@ -85,6 +85,12 @@ pub struct Prepared {
     pub notice: Option<String>,
 }
 
+fn for_cli(process_env: ProcessEnv, cli: &Cli) -> ProcessEnv {
+    // On a person's own machine, this variable would also turn off the provider in their own settings.
+    let pinned = cli.is_sandbox.then_some(("CLAUDE_CODE_PROVIDER_MANAGED_BY_HOST", "1"));
+    process_env.with(ENVIRONMENT).with(pinned)
+}
+
 impl Launcher {
     pub fn new(cli: Cli, process_env: ProcessEnv, assignment: &Assignment, files: &Files) -> Self {
         let delivery = if assignment.job.is_some() {
@@ -104,12 +110,14 @@ impl Launcher {
         if let Some(more) = &assignment.settings.instructions {
             instructions += &format!("\nThe team that runs Hangar adds these instructions.\n\n{more}\n");
         }
-        // On a person's own machine, this variable would also turn off the provider in their own settings.
-        let pinned = cli.is_sandbox.then_some(("CLAUDE_CODE_PROVIDER_MANAGED_BY_HOST", "1"));
-        let process_env = process_env.with(ENVIRONMENT).with(pinned);
+        let process_env = for_cli(process_env, &cli);
         let mut servers = assignment.settings.mcp_servers.clone();
         servers.extend(cli.forge_tools.clone().map(|server| (forge::SERVER_NAME.into(), server)));
         Self { cli, process_env, instructions, mcp_servers: json!({"mcpServers": servers}) }
+    }
+
+    pub fn use_environment(&mut self, process_env: ProcessEnv) {
+        self.process_env = for_cli(process_env, &self.cli);
     }
 
     pub fn is_sandbox(&self) -> bool {

@@ -115,6 +115,11 @@ impl Agent {
         }
     }
 
+    /// Sets the environment in which the CLI is started from now on.
+    pub fn use_environment(&mut self, process_env: ProcessEnv) {
+        self.launcher.use_environment(process_env);
+    }
+
     pub async fn ask(
         &mut self,
         request: &Request,

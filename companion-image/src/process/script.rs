@@ -1,5 +1,6 @@
 //! Runs a Repository's `setup` or `check` script, and prepares its output for the console.
 
+use std::ffi::OsStr;
 use std::io;
 use std::process::ExitStatus;
 use std::sync::LazyLock;
@@ -18,8 +19,22 @@ static TERMINAL_CODES: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"\x1b\[[0-9;?]*[A-Za-z]|(?m:^.*\r)").expect("a valid pattern"));
 
 pub async fn execute(process_env: &ProcessEnv, script: &str, log: &Log) -> io::Result<ExitStatus> {
+    execute_with(process_env, script, &[], log).await
+}
+
+/// `arguments` become the script's `$0`, `$1` and so on.
+pub async fn execute_with(
+    process_env: &ProcessEnv,
+    script: &str,
+    arguments: &[&OsStr],
+    log: &Log,
+) -> io::Result<ExitStatus> {
     let mut command = process_env.command("bash");
-    command.args(["-e", "-o", "pipefail", "-c", script]).stdout(log.sink()?).stderr(log.sink()?);
+    command
+        .args(["-e", "-o", "pipefail", "-c", script])
+        .args(arguments)
+        .stdout(log.sink()?)
+        .stderr(log.sink()?);
     let (mut child, _guard) = spawn(&mut command)?;
     child.wait().await
 }

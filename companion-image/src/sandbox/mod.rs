@@ -2,13 +2,18 @@
 //! and joins before it clones or runs anything from the repository.
 
 pub mod isolation;
+mod secrets;
+mod services;
 mod tls;
+mod trust;
 pub mod user_files;
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use hangar_domain::companion::{Assignment, CLAIM_WAIT_SECONDS};
+use hangar_domain::mask::{self, Mask};
 use hangar_domain::outcome::Cause;
 use hangar_domain::reason::Reason;
 use tokio::time::timeout;
@@ -30,7 +35,9 @@ pub async fn run(config: &Config, gateway: &Gateway<'_>, stopping: CancellationT
     let program = std::env::current_exe()?.with_file_name("claude");
     let route = Route { gateway: tls::url_for_tools(gateway).await?, token: config.token.agent_token() };
     let api = Api::new(sandbox_client(), &config.url, &config.token)?;
-    let Some(api) = stopping.run_until_cancelled(api.rotate()).await else { return Ok(()) };
+    let Some(mut api) = stopping.run_until_cancelled(api.rotate()).await else { return Ok(()) };
+    let secrets = secrets::variables();
+    api.mask = Mask::new(secrets.values().map(String::as_str));
     let host = Host {
         api,
         processes: ProcessSet::whole_sandbox(),
@@ -42,7 +49,7 @@ pub async fn run(config: &Config, gateway: &Gateway<'_>, stopping: CancellationT
     let prepare = async {
         let assignment = await_assignment(&host.api, &program, gateway).await?;
         tracing::Span::current().record("session", tracing::field::display(assignment.session));
-        let mut process_env = sandbox_env(config, &route, &assignment);
+        let mut process_env = sandbox_env(config, &route, &assignment, &secrets);
         if assignment.direct {
             let login = route
                 .forge_login()
@@ -51,17 +58,27 @@ pub async fn run(config: &Config, gateway: &Gateway<'_>, stopping: CancellationT
             process_env = process_env.with([("FORGE_TOKEN", &*login.password)]);
         }
         let checkout = Checkout::create(&process_env, &route, &assignment).await.map(|mut checkout| {
-            checkout.disk_limit = disk_limit(config, &program);
+            (checkout.disk_limit, checkout.mask) = (disk_limit(config, &program), host.api.mask.clone());
             checkout
         });
+        let mut hosts = Vec::from_iter(assignment.settings.allow_hosts.iter().map(ToString::to_string));
+        if checkout.is_ok() {
+            match trust::extend(&route, &mut process_env).await {
+                Ok(with_credentials) => hosts.extend(with_credentials),
+                Err(error) => tracing::warn!("cannot trust the hosts that have a credential: {error:#}"),
+            }
+            services::await_ports(&assignment.settings).await?;
+        }
+        let headers =
+            serde_json::json!({"x-api-key": route.token.expose(), mask::HEADER: host.api.mask.to_header()});
         let cli = Cli {
             program,
             is_sandbox: true,
             all_project_settings: assignment.all_project_settings,
-            location_prompt: location_prompt(&assignment),
-            forge_tools: assignment.has_forge_tools.then(|| {
-                serde_json::json!({"type": "http", "url": route.url_for("mcp"), "headers": {"x-api-key": route.token.expose()}})
-            }),
+            location_prompt: location_prompt(&assignment, &hosts.join(", ")),
+            forge_tools: assignment.has_forge_tools.then(
+                || serde_json::json!({"type": "http", "url": route.url_for("mcp"), "headers": headers}),
+            ),
         };
         SessionRunner::prepare(&host, cli, process_env, &assignment, checkout).await
     };
@@ -111,28 +128,35 @@ async fn check_image(cli: &Path) -> Result<(), Cause> {
 }
 
 /// The part of the system prompt that tells the agent where it runs and which hosts it can reach.
-fn location_prompt(assignment: &Assignment) -> String {
-    let hosts =
-        assignment.settings.allow_hosts.iter().map(|host| host.as_str()).collect::<Vec<_>>().join(", ");
+fn location_prompt(assignment: &Assignment, hosts: &str) -> String {
     let others = if hosts.is_empty() {
         "no other host, so no package registry".into()
     } else {
         format!("by the proxy that is set, only {hosts}")
     };
+    let services = assignment.settings.service_ports.iter();
+    let services = String::from_iter(
+        services.map(|(name, port)| format!(" The service {name} runs at localhost:{port}.")),
+    );
     format!(
-        "You are in a sandbox. Its network reaches git, through `origin`, and {others}. Between turns the sandbox may be replaced, and only your work in the checkout carries over, without the ignored files."
+        "You are in a sandbox. Its network reaches git, through `origin`, and {others}.{services} Between turns the sandbox may be replaced, and only your work in the checkout carries over, without the ignored files."
     )
 }
 
 /// Builds the environment of the sandbox's processes: the image's variables, the SandboxClass's, and those that point
 /// tools at the gateway. It holds the agent's token and never the companion's.
-fn sandbox_env(config: &Config, route: &Route, assignment: &Assignment) -> ProcessEnv {
+fn sandbox_env(
+    config: &Config,
+    route: &Route,
+    assignment: &Assignment,
+    secrets: &BTreeMap<String, String>,
+) -> ProcessEnv {
     let mut process_env = ProcessEnv::inherited(workspace(config).join(&assignment.repository.name));
     process_env.env.retain(|name, _| !name.as_encoded_bytes().starts_with(b"KUBERNETES_"));
     process_env.env.entry("LANG".into()).or_insert("C.UTF-8".into());
     process_env
         .with([("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1")])
-        .with(assignment.settings.env.iter().map(|(name, value)| (&**name, &**value)))
+        .with(assignment.settings.env.iter().chain(secrets).map(|(name, value)| (&**name, &**value)))
         .with(route.proxy_variables().iter().map(|(name, value)| (*name, &**value)))
         .with([("ANTHROPIC_BASE_URL", &*route.url_for("model")), ("ANTHROPIC_API_KEY", route.token.expose())])
 }

@@ -7,7 +7,6 @@ mod plan;
 mod report;
 mod resume;
 mod save;
-mod setup;
 mod state;
 mod turn;
 
@@ -19,6 +18,7 @@ use backon::{ConstantBuilder, Retryable};
 use checkpoints::Checkpoints;
 use hangar_domain::companion::{Assignment, Turn};
 use hangar_domain::outcome::Cause;
+use hangar_domain::project_file::ProjectFile;
 use hangar_domain::reason::Reason;
 pub use host::Host;
 use job::Job;
@@ -28,6 +28,8 @@ use tokio::time::{Instant, sleep};
 use crate::api::console::Console;
 use crate::checkout::Checkout;
 use crate::claude::{Agent, Cli};
+use crate::environment::Environment;
+use crate::environment::run::run_script;
 use crate::files::Files;
 use crate::process::ProcessEnv;
 
@@ -71,7 +73,7 @@ impl<'a> SessionRunner<'a> {
     pub async fn prepare(
         host: &'a Host,
         cli: Cli,
-        process_env: ProcessEnv,
+        mut process_env: ProcessEnv,
         assignment: &Assignment,
         checkout: anyhow::Result<Checkout>,
     ) -> Result<Self, Cause> {
@@ -81,10 +83,17 @@ impl<'a> SessionRunner<'a> {
             async { if host.is_ephemeral { Some(host.api.load_checkpoint().await) } else { None } },
         );
         base?;
-        let job = Job::of(assignment, &process_env);
+        // On a person's own machine, only its owner can let a repository's own scripts run.
+        let file = match &assignment.default_branch {
+            Some(branch) if cli.is_sandbox || cli.all_project_settings => {
+                checkout.project_file(branch).await?
+            }
+            _ => ProjectFile::default(),
+        };
+        let environment = Environment::new(assignment, file);
         let agent = Agent::new(cli, process_env.clone(), assignment, Files::new(&host.api, &process_env));
         let mut state = SessionState {
-            checkpoints: Checkpoints::new(host, job.is_none().then(|| agent.conversation.clone())),
+            checkpoints: Checkpoints::new(host, assignment.job.is_none().then(|| agent.conversation.clone())),
             host,
             checkout,
             agent,
@@ -124,12 +133,16 @@ impl<'a> SessionRunner<'a> {
             true => Ok(HashSet::new()),
             false => state.checkout.uncommitted_paths().await,
         };
-        if let Some(script) = &assignment.setup {
+        // The checkout keeps the environment that it has, so the repository has no say in which git Hangar runs.
+        process_env = process_env.with(environment.variables.iter().map(|(name, value)| (&**name, &**value)));
+        for script in &environment.scripts {
             let seconds = assignment.settings.setup_timeout_seconds;
-            state.pending_events.extend(setup::run(&host.api, &process_env, script, seconds).await?);
+            state.pending_events.extend(run_script(&host.api, &mut process_env, script, seconds).await?);
             state.agent_processes = host.processes.excluding_running();
             state.turn_processes = state.agent_processes.clone();
         }
+        state.agent.use_environment(process_env.clone());
+        let job = Job::of(assignment, environment, process_env);
         if host.is_ephemeral && job.is_none() {
             state.agent.prestart().await;
         }

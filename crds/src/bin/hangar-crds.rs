@@ -5,6 +5,7 @@ use std::fs;
 use std::path::PathBuf;
 
 use hangar_crds::reference;
+use hangar_domain::project_file::ProjectFile;
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let mut paths = std::env::args_os().skip(1).map(PathBuf::from);
@@ -13,6 +14,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         fs::write(folder.join(name), yaml)?;
     }
     if let Some((values, pages)) = paths.next().zip(paths.next()) {
+        fs::write(pages.join("hangar.schema.json"), ProjectFile::json_schema())?;
         fs::write(pages.join("resources.md"), reference::resources())?;
         fs::write(pages.join("values.md"), reference::values(&fs::read_to_string(values)?))?;
     }

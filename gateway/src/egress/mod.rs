@@ -1,5 +1,6 @@
 //! An HTTP and CONNECT proxy, for a SandboxClass's allowed hosts and for the forge in direct mode.
 
+pub mod host_credentials;
 mod relay;
 mod rules;
 
@@ -21,6 +22,7 @@ use hangar_domain::token::{AgentToken, TokenHash};
 use hangar_store::gateway::{Egress, ForgeAddress};
 use hyper_util::client::proxy::matcher::Matcher;
 use rules::{BlockReason, Target};
+use tokio::sync::OnceCell;
 use url::Url;
 
 use crate::agent::Agent;
@@ -36,6 +38,9 @@ pub struct EgressState {
     /// Connection slots, separate from the slots for git and model requests so that a package install cannot starve
     /// those.
     slots: Slots,
+    /// The requests in progress inside the tunnels to hosts that have a credential.
+    requests: Slots,
+    authority: OnceCell<host_credentials::Authority>,
     outbound_proxy: Matcher,
     forge_hosts: Vec<String>,
     /// Every address that `forge_hosts` have ever resolved to. Addresses are never removed, because a later lookup may
@@ -47,6 +52,8 @@ impl EgressState {
     pub fn new(config: &Config) -> Self {
         Self {
             slots: Slots::new(config.max_connections_per_sandbox),
+            requests: Slots::new(config.max_connections_per_sandbox),
+            authority: OnceCell::new(),
             outbound_proxy: Matcher::from_env(),
             forge_hosts: BTreeSet::from_iter(config.credentials.hosts()).into_iter().collect(),
             forge_addresses: Mutex::default(),
@@ -86,20 +93,35 @@ async fn proxy(gateway: Arc<Gateway>, request: Request) -> Result<Response, Refu
     let (url, target) = url
         .zip(target)
         .ok_or_else(|| Refusal::new(StatusCode::BAD_REQUEST, "ask for an http:// address, or use CONNECT"))?;
-    let addresses = match admit(&gateway, &egress, &target).await {
+    let has_credential = is_tunnel
+        && gateway
+            .config
+            .host_credentials
+            .of(egress.repository.as_deref())
+            .any(|(_, one)| one.host == target);
+    let admitted = match has_credential {
+        true => checked_addresses(&gateway, &target).await,
+        false => admit(&gateway, &egress, &target).await,
+    };
+    let addresses = match admitted {
         Ok(addresses) => addresses,
         Err(reason) => return Err(refuse(&gateway, &token, &target, reason).await),
     };
     tracing::info!(host = %target, "connecting");
     let route =
         relay::Route { outbound_proxy: relay::outbound_proxy(&gateway, &url), url, target, addresses, slot };
-    if is_tunnel { route.tunnel(gateway, token, request).await } else { route.forward(request).await }
+    if has_credential {
+        host_credentials::open(gateway, token, route, request).await
+    } else if is_tunnel {
+        route.tunnel(gateway, token, request).await
+    } else {
+        route.forward(request).await
+    }
 }
 
 /// Checks that the sandbox may reach `target`, and returns the addresses to connect to. The caller must use these
 /// addresses, because a second DNS lookup could return others that were never checked.
 async fn admit(gateway: &Gateway, egress: &Egress, target: &Target) -> Result<Vec<SocketAddr>, BlockReason> {
-    let Gateway { config, egress: state, .. } = gateway;
     if direct_mode_forge(gateway, egress).is_some_and(|(forge, credential)| {
         let forge_endpoints = [forge.url.to_string(), github_api_url(credential, &forge.url)];
         let forge_endpoints = forge_endpoints.iter().filter_map(|url| Target::of(&url.parse().ok()?));
@@ -111,7 +133,12 @@ async fn admit(gateway: &Gateway, egress: &Egress, target: &Target) -> Result<Ve
         return Ok(resolve(&target.host, target.port).await);
     }
     // Check the name before resolving it, because a DNS query alone can leak data.
-    rules::check_name(target, &egress.allow_hosts, &state.forge_hosts)?;
+    rules::check_name(target, &egress.allow_hosts, &gateway.egress.forge_hosts)?;
+    checked_addresses(gateway, target).await
+}
+
+async fn checked_addresses(gateway: &Gateway, target: &Target) -> Result<Vec<SocketAddr>, BlockReason> {
+    let Gateway { config, egress: state, .. } = gateway;
     let forges = futures::future::join_all(state.forge_hosts.iter().map(|host| resolve(host, 0)));
     let (addresses, forges) = tokio::join!(resolve(&target.host, target.port), forges);
     let mut known = state.forge_addresses.lock().unwrap_or_else(PoisonError::into_inner);

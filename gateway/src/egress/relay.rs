@@ -98,7 +98,7 @@ impl Route {
         Ok(stream)
     }
 
-    pub async fn forward(self, request: Request) -> Result<Response, Refusal> {
+    pub async fn forward(self, mut request: Request) -> Result<Response, Refusal> {
         self.check_resolved()?;
         let unreachable = |error| Refusal::unreachable(&self.target.host, error);
         let client = reqwest::Client::builder()
@@ -107,25 +107,11 @@ impl Route {
             .connect_timeout(CONNECT_TIMEOUT)
             .read_timeout(UPSTREAM_READ_TIMEOUT)
             .resolve_to_addrs(self.url.host_str().unwrap_or_default(), &self.addresses);
-        let (parts, body) = request.into_parts();
-        let mut request = client
-            .build()
-            .map_err(unreachable)?
-            .request(parts.method, self.url)
-            .headers(end_to_end(parts.headers));
-        if !body.is_end_stream() {
-            request = request.body(reqwest::Body::wrap_stream(body.into_data_stream()));
-        }
-        let upstream = request.send().await.map_err(unreachable)?;
-        Ok((
-            upstream.status(),
-            end_to_end(upstream.headers().clone()),
-            self.slot.stream(upstream.bytes_stream()),
-        )
-            .into_response())
+        *request.headers_mut() = end_to_end(request.headers().clone());
+        send(&client.build().map_err(unreachable)?, self.url, request, self.slot).await
     }
 
-    fn check_resolved(&self) -> Result<(), Refusal> {
+    pub fn check_resolved(&self) -> Result<(), Refusal> {
         if self.addresses.is_empty() && self.outbound_proxy.is_none() {
             return Err(Refusal::bad_gateway(format!("the gateway cannot resolve {}", self.target.host)));
         }
@@ -133,8 +119,25 @@ impl Route {
     }
 }
 
+/// Sends a request with its headers as they are, and streams both bodies.
+pub async fn send(
+    client: &reqwest::Client,
+    url: Url,
+    request: Request,
+    slot: Slot,
+) -> Result<Response, Refusal> {
+    let (host, (parts, body)) = (url.host_str().unwrap_or_default().to_owned(), request.into_parts());
+    let mut request = client.request(parts.method, url).headers(parts.headers);
+    if !body.is_end_stream() {
+        request = request.body(reqwest::Body::wrap_stream(body.into_data_stream()));
+    }
+    let upstream = request.send().await.map_err(|error| Refusal::unreachable(&host, error))?;
+    let (status, headers) = (upstream.status(), end_to_end(upstream.headers().clone()));
+    Ok((status, headers, slot.stream(upstream.bytes_stream())).into_response())
+}
+
 /// Removes the hop-by-hop headers.
-fn end_to_end(mut headers: HeaderMap) -> HeaderMap {
+pub fn end_to_end(mut headers: HeaderMap) -> HeaderMap {
     for name in HOP_BY_HOP {
         headers.remove(name);
     }

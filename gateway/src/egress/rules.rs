@@ -59,13 +59,17 @@ pub enum BlockReason {
     Private,
     #[error("lies in gateway.egress.denyNetworks")]
     Denied,
+    #[error("has a credential in the chart's hostCredentials, but not for this method or path")]
+    NotCovered,
+}
+
+/// True if `host` is `domain` or one of its subdomains.
+pub fn is_within(host: &str, domain: &str) -> bool {
+    format!(".{host}").ends_with(&format!(".{}", domain.trim_end_matches('.')))
 }
 
 pub fn check_name(target: &Target, allowed: &[HostPattern], forges: &[String]) -> Result<(), BlockReason> {
-    if forges
-        .iter()
-        .any(|forge| format!(".{}", target.host).ends_with(&format!(".{}", forge.trim_end_matches('.'))))
-    {
+    if forges.iter().any(|forge| is_within(&target.host, forge)) {
         return Err(BlockReason::Forge);
     }
     allowed

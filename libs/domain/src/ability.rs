@@ -29,6 +29,8 @@ pub enum Ability {
     ProjectSettings,
     /// Moves a session to its next branch, after its pull request was merged.
     NextBranch,
+    /// Runs a Repository's `start`, and knows `setup: auto`.
+    Environments,
 }
 
 impl Ability {

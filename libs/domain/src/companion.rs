@@ -28,6 +28,8 @@ pub const MAX_EVENT_BYTES: usize = 64 * 1024;
 pub const MAX_REPLY_BYTES: usize = 256 * 1024;
 pub const MAX_EVENTS_PER_BATCH: usize = 32;
 pub const MAX_CHANGED_FILES: usize = 300;
+/// In a sandbox's pod, this comes before the name of each variable that is taken from a Secret.
+pub const SECRET_ENV_PREFIX: &str = "HANGAR_SECRET_";
 const MAX_NOTICES: usize = 10;
 /// The size limit for a checkpoint, after compression.
 pub const MAX_CHECKPOINT_BYTES: usize = 32 * 1024 * 1024;
@@ -99,7 +101,10 @@ pub struct Assignment {
     /// True if no sandbox may push to the base branch.
     #[serde(default)]
     pub base_is_protected: bool,
+    /// The branch from which `.hangar.yaml` is read.
+    pub default_branch: Option<BranchName>,
     pub setup: Option<String>,
+    pub start: Option<String>,
     pub clone_filter: Option<String>,
     #[serde(default)]
     pub sparse_paths: Vec<String>,
@@ -140,6 +145,14 @@ pub struct Merged {
     pub late_commit: Option<CommitId>,
 }
 
+/// The hosts to whose requests the gateway adds a credential.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Interception {
+    pub hosts: Vec<String>,
+    /// The certificate, in PEM, of the authority with which the gateway ends TLS for them.
+    pub authority: String,
+}
+
 /// The part of an [`Assignment`] that only a job has.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct JobOrder {
@@ -174,6 +187,10 @@ pub struct Remote {
 pub struct SandboxSettings {
     pub model: Option<String>,
     pub env: BTreeMap<String, String>,
+    /// The names of the variables that come from Secrets. Only the pod has their values.
+    pub secret_env: Vec<String>,
+    /// The port of each service, by its name.
+    pub service_ports: BTreeMap<String, u16>,
     pub dispatch_timeout_seconds: u64,
     pub setup_timeout_seconds: u64,
     pub idle_timeout_seconds: u64,

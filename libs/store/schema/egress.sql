@@ -4,11 +4,19 @@
 CREATE OR REPLACE FUNCTION gateway_egress(token bytea) RETURNS jsonb LANGUAGE sql STABLE AS $$
   SELECT CASE WHEN box.id IS NULL THEN refused(revoked()) ELSE ok(sandbox_context(box) || jsonb_build_object(
     'allow_hosts', coalesce(box.settings->'allow_hosts', '[]'),
+    'repository', (SELECT (repository_of(s)).name FROM sessions s WHERE s.id = box.session_id),
     'direct', (SELECT jsonb_build_object('url', url, 'credential', credential) FROM sessions s, repository_of(s)
       WHERE s.id = box.session_id AND direct))) END
   FROM agents_sandbox(token) box
 $$;
 CALL expose('gateway_egress', 'hangar_gateway');
+
+-- Returns the key of the gateways' certificate authority. The first one that a gateway offers stays.
+CREATE OR REPLACE FUNCTION gateway_authority_key(offered text) RETURNS text LANGUAGE sql AS $$
+  INSERT INTO gateway_authority (private_key) VALUES (offered) ON CONFLICT DO NOTHING;
+  SELECT private_key FROM gateway_authority;
+$$;
+CALL expose('gateway_authority_key', 'hangar_gateway');
 
 -- Audits a refused connection, and shows the notice in the running turn's console, or in the room if no turn is
 -- running. Each distinct notice is reported once per turn, up to 20 notices.

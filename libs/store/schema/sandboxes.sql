@@ -75,6 +75,33 @@ CREATE OR REPLACE FUNCTION operator_suspend(sandbox uuid, why jsonb) RETURNS voi
 $$;
 CALL expose('operator_suspend', 'hangar_operator');
 
+-- Has the operator replace a session's sandbox, so that a changed set-up applies. Whoever may ask for a turn may do that.
+CREATE OR REPLACE FUNCTION app_restart_sandbox(session uuid) RETURNS jsonb LANGUAGE plpgsql AS $$
+DECLARE
+  person CONSTANT uuid := lock_current_person();
+  s CONSTANT sessions := lock_session((SELECT id FROM sessions WHERE id = session AND NOT job AND sees_session(id)));
+  why CONSTANT jsonb := cause('Restarted', format('%s restarted the sandbox', email_of(person)));
+  refusal CONSTANT jsonb := CASE
+    WHEN s.id IS NULL THEN no_such('session')
+    WHEN s.state <> 'open' OR s.closing IS NOT NULL THEN cause('SessionClosed', 'the session has been closed')
+    WHEN EXISTS (SELECT FROM dispatches WHERE session_id = s.id AND phase = 'Running') THEN
+      cause('SandboxBusy', 'a turn is running; wait for it, or cancel it')
+    WHEN has_work_only_on_disk(s.id) THEN
+      cause('SandboxBusy', 'the sandbox has work that fits neither a push nor a checkpoint, which would be lost')
+    ELSE asker_refusal(s, person) END;
+BEGIN
+  IF refusal IS NOT NULL THEN
+    RETURN refusal;
+  END IF;
+  PERFORM end_sandbox(id, why) FROM sandboxes WHERE session_id = s.id AND ended_at IS NULL;
+  -- The operator goes by the last sandbox's cause, and starts no new one by itself after a failure.
+  UPDATE sandboxes SET cause = why WHERE id = (SELECT id FROM sandboxes WHERE session_id = s.id ORDER BY created_at DESC LIMIT 1);
+  PERFORM announce_session(s.id), audit_session('session.restarted', s, person, '{}');
+  PERFORM tell(room_of(s.id), format('%s restarted the sandbox.', email_of(person)));
+  RETURN NULL;
+END $$;
+CALL expose('app_restart_sandbox', 'hangar_app');
+
 -- Returns the sandbox for a valid agent's token, or null. The token is valid once its sandbox has passed the isolation
 -- check (or had it waived) and has a session, until the sandbox ends.
 CREATE OR REPLACE FUNCTION agents_sandbox(token bytea) RETURNS sandboxes LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (

@@ -8,7 +8,7 @@ CREATE OR REPLACE FUNCTION lock_session(session uuid) RETURNS sessions LANGUAGE 
 ); END $$;
 
 CREATE OR REPLACE FUNCTION is_suspension(why jsonb) RETURNS boolean LANGUAGE sql IMMUTABLE AS $$
-  SELECT why->>'reason' IN ('Suspended', 'IdleTimeout', 'SandboxOutdated', 'Merged')
+  SELECT why->>'reason' IN ('Suspended', 'IdleTimeout', 'SandboxOutdated', 'Merged', 'Restarted')
 $$;
 GRANT EXECUTE ON FUNCTION is_suspension TO hangar_app;
 

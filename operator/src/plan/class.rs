@@ -8,11 +8,8 @@ use jiff::SignedDuration;
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
-use super::mcp;
+use super::{env, mcp, services};
 use crate::config::Install;
-
-/// Environment variables that a SandboxClass may not set, because Hangar sets them itself.
-const RESERVED_ENV: [&str; 4] = ["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_BASE_URL", "HOME"];
 
 /// A valid SandboxClass with the chart's defaults applied.
 #[derive(Clone, Debug, PartialEq)]
@@ -45,15 +42,10 @@ pub fn resolve(class: &SandboxClassSpec, install: &Install) -> Result<ResolvedCl
     let text = |own: Option<String>, default: Option<String>| {
         [own, default].into_iter().flatten().map(|text| text.trim().to_owned()).find(|text| !text.is_empty())
     };
-    let env: Vec<_> = defaults.env.into_iter().chain(class.env).map(|var| (var.name, var.value)).collect();
-    if let Some((name, _)) =
-        env.iter().find(|(name, _)| name.starts_with("HANGAR_") || RESERVED_ENV.contains(&&**name))
-    {
-        return Err(Cause::new(
-            Reason::ReservedEnv,
-            format!("env may not set {name}, which Hangar sets itself"),
-        ));
-    }
+    let variables = env::resolve(defaults.env.into_iter().chain(class.env), install)?;
+    let (secrets, literals): (Vec<_>, Vec<_>) =
+        variables.into_iter().partition(|variable| variable.value_from.is_some());
+    let services = services::resolve(defaults.services.into_iter().chain(class.services), install)?;
     let seconds = |field: &str, own, default, least: u64| {
         let typed = text(own, default).unwrap_or_default();
         let length = typed.parse().ok().map(|length: SignedDuration| length.unsigned_abs().as_secs());
@@ -76,7 +68,9 @@ pub fn resolve(class: &SandboxClassSpec, install: &Install) -> Result<ResolvedCl
             .map_err(|error| Cause::new(Reason::InvalidHost, error))?,
         public_url: install.public_url.clone(),
         model: text(class.model, defaults.model),
-        env: env.into_iter().collect(),
+        env: literals.into_iter().map(|variable| (variable.name, variable.value)).collect(),
+        secret_env: secrets.iter().map(|variable| variable.name.clone()).collect(),
+        service_ports: services.iter().map(|service| (service.name.clone(), service.port)).collect(),
         dispatch_timeout_seconds: seconds(
             "dispatchTimeout",
             class.dispatch_timeout,
@@ -107,6 +101,8 @@ pub fn resolve(class: &SandboxClassSpec, install: &Install) -> Result<ResolvedCl
         runtime_class_name: text(class.runtime_class_name, defaults.runtime_class_name),
         node_selector: class.node_selector.or(defaults.node_selector),
         tolerations: class.tolerations.or(defaults.tolerations),
+        env: secrets,
+        services,
         ..Default::default()
     };
     let hash_input = json!([

@@ -3,6 +3,7 @@
 pub mod class;
 pub mod conditions;
 pub mod dispatch;
+mod env;
 #[cfg(test)]
 mod fixtures;
 pub mod job;
@@ -13,6 +14,7 @@ pub mod pod_health;
 pub mod pool;
 pub mod reachability;
 pub mod repository;
+mod services;
 pub mod session;
 
 use std::time::Duration;

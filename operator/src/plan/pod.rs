@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use hangar_crds::{Dispatch, SandboxClass, SandboxClassSpec, Session};
+use hangar_crds::{Dispatch, Resources, SandboxClass, SandboxClassSpec, Service, Session};
+use hangar_domain::companion::SECRET_ENV_PREFIX;
 use hangar_domain::ids::SandboxId;
 use hangar_domain::outcome::Cause;
 use hangar_domain::reason::Reason;
@@ -14,6 +15,7 @@ use kube::api::ObjectMeta;
 use kube::{Resource, ResourceExt};
 use serde_json::{Value, json};
 
+use super::{env, services};
 use crate::config::Install;
 
 /// Selects sandbox pods. The chart's NetworkPolicy lets pods with this label reach the gateway and the server's
@@ -207,7 +209,17 @@ fn containers(&Launch { class, install, .. }: &Launch<'_>, pod_name: &str) -> Co
         ));
     }
 
-    let env = json!([
+    let sidecar = |service: &Service| {
+        let Resources { requests, limits } = service.resources.clone().unwrap_or_default();
+        services::container(
+            service,
+            json!({"requests": quantities(requests), "limits": quantities(limits)}),
+            install,
+        )
+    };
+    init.extend(class.services.iter().map(sidecar));
+
+    let own = json!([
         {"name": "HOME", "value": HOME},
         {"name": "HANGAR_URL", "value": install.companion_url},
         {"name": "HANGAR_GATEWAY_URL", "value": install.gateway_url},
@@ -217,6 +229,9 @@ fn containers(&Launch { class, install, .. }: &Launch<'_>, pod_name: &str) -> Co
         {"name": "HANGAR_DISK_BYTES", "valueFrom": {"resourceFieldRef": {"resource": "limits.ephemeral-storage"}}},
         {"name": "HANGAR_COMPANION_TOKEN", "valueFrom": {"secretKeyRef": {"name": pod_name, "key": "token"}}},
     ]);
+    let secrets = class.env.iter().filter(|variable| variable.value_from.is_some());
+    let secrets = secrets.map(|variable| env::in_container(SECRET_ENV_PREFIX, variable));
+    let env = Value::from_iter(own.as_array().into_iter().flatten().cloned().chain(secrets));
     let folders = vec![writable("workspace", "/workspace"), writable("home", HOME), writable("tmp", "/tmp")];
     // Whatever entry point the image has, the companion must be PID 1.
     let sandbox =
@@ -233,17 +248,19 @@ pub fn into_probe(mut pod: Pod) -> Pod {
     pod
 }
 
-fn resources(class: &SandboxClassSpec, install: &Install) -> Value {
+fn quantities(amounts: impl IntoIterator<Item = (String, IntOrString)>) -> BTreeMap<String, String> {
     let text = |amount| match amount {
         IntOrString::Int(number) => number.to_string(),
         IntOrString::String(text) => text,
     };
-    let quantities = |amounts: BTreeMap<String, IntOrString>| {
-        let disk = class.disk_size.clone().map(|size| (DISK.to_owned(), size));
-        BTreeMap::from_iter(amounts.into_iter().map(|(name, amount)| (name, text(amount))).chain(disk))
-    };
-    let resources = class.resources.clone().unwrap_or_default();
-    let (mut requests, limits) = (quantities(resources.requests), quantities(resources.limits));
+    amounts.into_iter().map(|(name, amount)| (name, text(amount))).collect()
+}
+
+fn resources(class: &SandboxClassSpec, install: &Install) -> Value {
+    let disk = class.disk_size.clone().map(|size| (DISK.to_owned(), IntOrString::String(size)));
+    let Resources { requests, limits } = class.resources.clone().unwrap_or_default();
+    let [mut requests, limits] =
+        [requests, limits].map(|amounts| quantities(amounts.into_iter().chain(disk.clone())));
     if let Some(size) = install.disk_request.clone().filter(|_| !limits.contains_key(DISK)) {
         requests.entry(DISK.into()).or_insert(size);
     }

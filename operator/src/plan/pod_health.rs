@@ -4,15 +4,27 @@ use hangar_domain::outcome::Cause;
 use hangar_domain::reason::Reason;
 use hangar_domain::text::tail;
 use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::api::core::v1::{ContainerState, Pod};
+use k8s_openapi::api::core::v1::{ContainerState, ContainerStatus, Pod};
 
-/// Returns the state of the first init container that has not succeeded, or else that of the sandbox container.
+use super::services;
+
+/// Returns the state of the first init container that has not succeeded, or else that of the sandbox container. A
+/// service counts only while it waits for its first start.
 fn container_state(pod: &Pod) -> Option<&ContainerState> {
     let status = pod.status.as_ref()?;
     let succeeded =
         |state: &&ContainerState| state.terminated.as_ref().is_some_and(|exit| exit.exit_code == 0);
-    let mut init_states =
-        status.init_container_statuses.iter().flatten().filter_map(|found| found.state.as_ref());
+    let holds_up_start = |found: &&ContainerStatus| {
+        let has_run = found.last_state.as_ref().is_some_and(|last| last.terminated.is_some());
+        services::name_of(found).is_none()
+            || (!has_run && found.state.as_ref().is_some_and(|state| state.waiting.is_some()))
+    };
+    let mut init_states = status
+        .init_container_statuses
+        .iter()
+        .flatten()
+        .filter(holds_up_start)
+        .filter_map(|found| found.state.as_ref());
     init_states
         .find(|state| !succeeded(state))
         .or_else(|| status.container_statuses.as_ref()?.first()?.state.as_ref())

@@ -71,6 +71,7 @@ pub fn validate(repository: &Repository, credentials: &Credentials) -> Result<Re
         members_name_branches: spec.custom_branches == CustomBranches::Members,
         also_read: spec.also_read.iter().map(|name| name.trim().to_lowercase()).collect(),
         setup: script(&spec.setup),
+        start_script: script(&spec.start),
         clone_filter: spec.clone_filter.as_ref().map(|filter| filter.to_lowercase()),
         sparse_paths: spec.sparse_paths.iter().map(|text| folder(text)).collect::<Result<_, _>>()?,
         access: spec.access.as_ref().map(access_list),

@@ -40,6 +40,7 @@ pub fn of(reason: Reason) -> StatusCode {
         | NoPlan
         | NoQuestion
         | NothingToUndo
+        | SandboxBusy
         | NameTaken
         | SessionRoom
         | TooManyCompanions
@@ -128,6 +129,10 @@ pub fn of(reason: Reason) -> StatusCode {
         | PodDeleted
         | PodRefused
         | QuotaExceeded
+        | InvalidProjectFile
+        | InvalidService
+        | Restarted
+        | ServiceFailed
         | SandboxOutdated
         | SecretRefused
         | ServiceNotFound

@@ -7,6 +7,7 @@ mod branch_table;
 mod cancel;
 mod chart;
 mod checkouts;
+mod environments;
 mod failures;
 mod guards;
 mod identity;

@@ -15,7 +15,7 @@ use crate::harness::backend::TOKEN;
 use crate::harness::program::{Program, fresh_address};
 use crate::harness::{Sandbox, World};
 
-async fn sandbox_allowing(world: &World, hosts: &[&str]) -> Sandbox {
+pub async fn sandbox_allowing(world: &World, hosts: &[&str]) -> Sandbox {
     let settings = SandboxSettings {
         allow_hosts: hosts.iter().map(|host| host.parse().unwrap()).collect(),
         ..Default::default()
@@ -26,7 +26,7 @@ async fn sandbox_allowing(world: &World, hosts: &[&str]) -> Sandbox {
 }
 
 /// Runs curl in the sandbox with the gateway as its proxy, and returns the output whether or not curl succeeds.
-async fn curl(sandbox: &Sandbox, gateway: &Program, arguments: &str) -> String {
+pub async fn curl(sandbox: &Sandbox, gateway: &Program, arguments: &str) -> String {
     let proxy = format!("http://sandbox:{}@{}:8080", sandbox.token.agent_token().expose(), gateway.address);
     sandbox.shell.run(&format!("curl -sS -x {proxy} {arguments} 2>&1 || true")).await
 }

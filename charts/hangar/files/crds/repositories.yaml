@@ -250,9 +250,10 @@ spec:
                     type: string
                 type: object
               setup:
-                description: >-
-                  A bash command that runs in each new sandbox, after the checkout and before the
-                  agent.
+                description: |-
+                  A bash command that runs in each new sandbox, after the checkout and before the agent. What it exports holds for
+                  the agent and for `check`. `auto` installs by the lock files that it finds. If `setup`, `start` or `check` is
+                  absent, it is taken from `.hangar.yaml` on the default branch.
                 maxLength: 65536
                 nullable: true
                 type: string
@@ -266,6 +267,13 @@ spec:
                   type: string
                 maxItems: 256
                 type: array
+              start:
+                description: >-
+                  A bash command that runs after `setup`, and starts in the background whatever
+                  must be running.
+                maxLength: 65536
+                nullable: true
+                type: string
               url:
                 description: >-
                   The HTTPS or HTTP URL to clone from. It must not contain a user name or a

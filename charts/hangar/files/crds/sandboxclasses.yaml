@@ -91,7 +91,7 @@ spec:
                 default: []
                 description: |-
                   Environment variables for the Repository's `setup` command and the agent, in addition to those in the chart's
-                  `sandbox.defaults`. The values are literal, and the agent can read them.
+                  `sandbox.defaults`. The agent can read them.
                 items:
                   properties:
                     name:
@@ -106,6 +106,34 @@ spec:
                       description: The variable's literal value. `$(NAME)` is not expanded.
                       maxLength: 65536
                       type: string
+                    valueFrom:
+                      description: >-
+                        Takes the value from a Secret instead. Hangar hides the agent's such values in
+                        what it shows and posts.
+                      nullable: true
+                      properties:
+                        secretKeyRef:
+                          description: A key of a Secret in the sandbox namespace.
+                          properties:
+                            key:
+                              description: The key under which the Secret holds the value.
+                              maxLength: 253
+                              pattern: ^[-._a-zA-Z0-9]+$
+                              type: string
+                            name:
+                              description: >-
+                                The Secret's name. It must not be one of Hangar's image pull Secrets, or end in
+                                a dash and eight hex digits.
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                              type: string
+                          required:
+                          - key
+                          - name
+                          type: object
+                      required:
+                      - secretKeyRef
+                      type: object
                   required:
                   - name
                   type: object
@@ -234,6 +262,132 @@ spec:
                   gVisor or Kata.
                 nullable: true
                 type: string
+              services:
+                default: []
+                description: |-
+                  Containers that run beside the agent, such as a database for its tests. They add to those in the chart's
+                  `sandbox.defaults`. They share the sandbox's network, and no file or process with it.
+                items:
+                  properties:
+                    args:
+                      default: []
+                      description: Replaces the image's arguments.
+                      items:
+                        type: string
+                      type: array
+                    command:
+                      default: []
+                      description: Replaces the image's entry point.
+                      items:
+                        type: string
+                      type: array
+                    env:
+                      default: []
+                      description: Environment variables for the service alone.
+                      items:
+                        properties:
+                          name:
+                            description: |-
+                              The variable's name. Hangar refuses names that it sets itself: `HOME`, those that start with `HANGAR_`, and
+                              those that point the Claude Code CLI at the gateway.
+                            maxLength: 256
+                            pattern: ^[A-Za-z_][A-Za-z0-9_]*$
+                            type: string
+                          value:
+                            default: ""
+                            description: The variable's literal value. `$(NAME)` is not expanded.
+                            maxLength: 65536
+                            type: string
+                          valueFrom:
+                            description: >-
+                              Takes the value from a Secret instead. Hangar hides the agent's such values in
+                              what it shows and posts.
+                            nullable: true
+                            properties:
+                              secretKeyRef:
+                                description: A key of a Secret in the sandbox namespace.
+                                properties:
+                                  key:
+                                    description: The key under which the Secret holds the value.
+                                    maxLength: 253
+                                    pattern: ^[-._a-zA-Z0-9]+$
+                                    type: string
+                                  name:
+                                    description: >-
+                                      The Secret's name. It must not be one of Hangar's image pull Secrets, or end in
+                                      a dash and eight hex digits.
+                                    maxLength: 253
+                                    pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                    type: string
+                                required:
+                                - key
+                                - name
+                                type: object
+                            required:
+                            - secretKeyRef
+                            type: object
+                        required:
+                        - name
+                        type: object
+                      maxItems: 256
+                      type: array
+                    image:
+                      description: The container's image.
+                      minLength: 1
+                      type: string
+                    name:
+                      description: The name that messages and the agent know it by.
+                      maxLength: 50
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      type: string
+                    port:
+                      description: >-
+                        The TCP port on which it listens, on `localhost`. `setup` waits until this port
+                        is open.
+                      format: uint16
+                      maximum: 65535.0
+                      minimum: 1.0
+                      type: integer
+                    resources:
+                      description: Its CPU, memory and disk requests and limits.
+                      nullable: true
+                      properties:
+                        limits:
+                          additionalProperties:
+                            description: >-
+                              IntOrString is a type that can hold an int32 or a string.  When used in JSON or
+                              YAML marshalling and unmarshalling, it produces or consumes the inner type. 
+                              This allows you to have, for example, a JSON field that can accept a name or number.
+                            x-kubernetes-int-or-string: true
+                          default: {}
+                          description: The resource limits that the sandbox may not exceed.
+                          type: object
+                        requests:
+                          additionalProperties:
+                            description: >-
+                              IntOrString is a type that can hold an int32 or a string.  When used in JSON or
+                              YAML marshalling and unmarshalling, it produces or consumes the inner type. 
+                              This allows you to have, for example, a JSON field that can accept a name or number.
+                            x-kubernetes-int-or-string: true
+                          default: {}
+                          description: The resources that the scheduler reserves for the sandbox, as for any container.
+                          type: object
+                      type: object
+                    runAsUser:
+                      description: >-
+                        The id of the user and of the group that it runs as, which must not be root's.
+                        The default is the agent's.
+                      format: uint32
+                      minimum: 1.0
+                      nullable: true
+                      type: integer
+                  required:
+                  - image
+                  - name
+                  - port
+                  type: object
+                maxItems: 16
+                type: array
               setupTimeout:
                 description: How long a Repository's `setup` command may run.
                 maxLength: 32

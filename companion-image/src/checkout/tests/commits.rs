@@ -157,3 +157,16 @@ async fn a_change_to_a_protected_file_is_left_out_and_kept_and_the_rest_lands() 
     fixture.new_sandbox().await.restore(&work).await.unwrap();
     assert_eq!(fixture.sh("work", "cat protected/a; ls protected"), "1\na\nc");
 }
+
+#[tokio::test]
+async fn a_file_that_gains_a_known_secret_is_left_out_and_one_that_had_it_is_not() {
+    let fixture = Fixture::new(&format!("echo open-sesame >had; touch edited staged; git add .; {SEED}"));
+    let mut checkout = fixture.checkout().await.unwrap();
+    checkout.mask = hangar_domain::mask::Mask::new(["open-sesame"]);
+    let script = "echo open-sesame | tee -a had edited staged >new; touch fine; git add staged";
+    let saved = fixture.turn(&mut checkout, script).await;
+    assert_eq!(omissions(&saved), ["edited KnownSecret", "new KnownSecret", "staged KnownSecret"]);
+    assert_eq!(fixture.forge("git diff --name-only main topic | xargs"), "fine had");
+    let tree = checkout.write_tree().await.unwrap();
+    assert_eq!(checkout.known_secrets_added_by(&tree).await.unwrap(), ["edited", "new", "staged"]);
+}

@@ -72,8 +72,9 @@ impl SessionState<'_> {
         console.note(&note).await;
         let Some(check) = &job.order.check else { return Ok(Some((note, tree))) };
         // The delivery ended whatever `setup` had left running. Not every `setup` can run twice, so the check decides.
-        if let Some(setup) = &job.setup {
-            run_script(job, "Setup", &format!("setup-after-merge-{round}"), setup, console).await?;
+        for script in &job.scripts {
+            let id = format!("{}-after-merge-{round}", script.name.to_lowercase());
+            run_script(job, script.name, &id, script.source(), console).await?;
         }
         let files = checked_files.insert(self.checkout.write_tree().await.map_err(checkout_lost)?);
         if let Some(output) =

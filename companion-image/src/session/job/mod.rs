@@ -16,6 +16,7 @@ use super::state::{LAST_SAVE_TIMEOUT, REVIEW_TIMEOUT, SessionState};
 use crate::api::console::Console;
 use crate::checkout::left_out::{self, Why};
 use crate::claude::Request;
+use crate::environment::{Environment, Script};
 use crate::process::script::{execute, output_tail, tool_call_event};
 use crate::process::{Log, ProcessEnv, QUOTED_BYTES};
 
@@ -23,7 +24,7 @@ pub struct Job {
     order: JobOrder,
     process_env: ProcessEnv,
     public_url: Option<Url>,
-    setup: Option<String>,
+    scripts: Vec<Script>,
 }
 
 /// Partial results, kept after a cancel or a timeout.
@@ -45,11 +46,11 @@ fn checkout_lost(error: anyhow::Error) -> Cause {
 }
 
 impl Job {
-    pub fn of(assignment: &Assignment, process_env: &ProcessEnv) -> Option<Self> {
+    pub fn of(assignment: &Assignment, environment: Environment, process_env: ProcessEnv) -> Option<Self> {
         Some(Self {
-            order: assignment.job.clone()?,
-            process_env: process_env.clone(),
-            setup: assignment.setup.clone(),
+            order: JobOrder { check: environment.check, ..assignment.job.clone()? },
+            process_env,
+            scripts: environment.scripts,
             public_url: assignment.settings.public_url.clone(),
         })
     }
@@ -272,15 +273,23 @@ impl SessionState<'_> {
             self.checkout.protected_files_changed_by(tree).await.map_err(checkout_lost)?.join(", ");
         let protected = (!protected.is_empty())
             .then(|| format!("it changes {protected:.1000}, which the Repository's protectedPaths forbids"));
+        let leaking = self.checkout.known_secrets_added_by(tree).await.map_err(checkout_lost)?.join(", ");
+        let leaking = (!leaking.is_empty())
+            .then(|| format!("it puts the value of one of the sandbox's secrets in {leaking:.1000}"));
         if was_told {
-            return protected.map_or(Ok(None), |why| {
-                Err(Cause::new(Reason::ProtectedPath, format!("nothing was pushed, because {why}")))
-            });
+            let lasting = [(Reason::ProtectedPath, protected), (Reason::NotOnBranch, leaking)];
+            return lasting
+                .into_iter()
+                .find_map(|(reason, why)| Some((reason, why?)))
+                .map_or(Ok(None), |(reason, why)| {
+                    Err(Cause::new(reason, format!("nothing was pushed, because {why}")))
+                });
         }
         let secrets = self.checkout.secrets_added_by(tree).await.map_err(checkout_lost)?.join(", ");
         let obstacles = [
             (!secrets.is_empty())
                 .then(|| format!("{secrets:.1000}. Take each secret out, or generate it when it is needed")),
+            leaking.map(|why| format!("{why}. Read it from its variable instead")),
             protected.map(|why| {
                 format!("{why}. Undo that change, and say in your reply what a person must change there")
             }),

@@ -8,8 +8,9 @@ use std::sync::Arc;
 use axum::Json;
 use axum::body::{Body, to_bytes};
 use axum::extract::State;
-use axum::http::StatusCode;
+use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
+use hangar_domain::mask::{self, Mask};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -35,12 +36,13 @@ struct Message {
 pub async fn serve_mcp(
     State(gateway): State<Arc<Gateway>>,
     Agent(token): Agent,
+    headers: HeaderMap,
     body: Body,
 ) -> Result<Response, Refusal> {
     let access = gateway.store.tool_access(&token).await??;
     let _slot = gateway.slots.take(&access.at)?;
     let too_large = |_| Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, "a message is limited to 256 KiB");
-    let Message { id, method, params } =
+    let Message { id, method, mut params } =
         serde_json::from_slice(&to_bytes(body, MAX_MESSAGE_BYTES).await.map_err(too_large)?).map_err(
             |error| Refusal::new(StatusCode::BAD_REQUEST, format!("this is no JSON-RPC message: {error}")),
         )?;
@@ -56,6 +58,9 @@ pub async fn serve_mcp(
         "ping" => ("result", json!({})),
         "tools/list" => ("result", json!({"tools": calls::list(access.may_read)})),
         "tools/call" => {
+            if let Some((secrets, arguments)) = headers.get(mask::HEADER).zip(params.get_mut("arguments")) {
+                Mask::from_header(secrets.as_bytes()).apply(arguments);
+            }
             let outcome = within_lease(calls::run(&gateway, &token, &access, &params)).await;
             let (is_error, text) =
                 (outcome.is_err(), outcome.unwrap_or_else(|Failure { message, .. }| message));

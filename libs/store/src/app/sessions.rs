@@ -83,6 +83,10 @@ impl Person {
         Ok(into_decision(self.call(query_scalar("SELECT app_close_session($1)").bind(session.0)).await?))
     }
 
+    pub async fn restart_sandbox(&self, session: SessionId) -> Result<Decision<()>> {
+        Ok(into_decision(self.call(query_scalar("SELECT app_restart_sandbox($1)").bind(session.0)).await?))
+    }
+
     pub async fn queue_dispatch(&self, session: SessionId, brief: &Brief) -> Result<Decision<DispatchId>> {
         self.queue_dispatch_with(session, brief, &DispatchOptions::default()).await
     }

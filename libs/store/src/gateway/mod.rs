@@ -139,6 +139,8 @@ pub struct Egress {
     #[serde(flatten)]
     pub at: AtWork,
     pub allow_hosts: Vec<HostPattern>,
+    /// The name of the sandbox's Repository, while that exists.
+    pub repository: Option<String>,
     /// The sandbox's repository, if that is in direct mode.
     pub direct: Option<ForgeAddress>,
 }
@@ -214,6 +216,11 @@ impl GatewayStore {
     pub async fn egress(&self, token: &TokenHash) -> Result<Decision<Egress>> {
         let query = query_scalar::<_, Json<_>>("SELECT gateway_egress($1)").bind(token.as_bytes());
         Ok(query.fetch_one(&self.pool).await?.0)
+    }
+
+    /// Returns the key of the gateways' certificate authority, which is `offered` if there is none yet.
+    pub async fn authority_key(&self, offered: &str) -> Result<String> {
+        Ok(query_scalar("SELECT gateway_authority_key($1)").bind(offered).fetch_one(&self.pool).await?)
     }
 
     /// Audits a refused connection, and shows `notice` in the running turn's console or else in the room.

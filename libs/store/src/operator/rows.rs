@@ -39,6 +39,7 @@ pub struct RepositoryRow {
     pub fix_checks: u8,
     pub forge_tools: bool,
     pub protected_paths: Vec<String>,
+    pub start_script: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]

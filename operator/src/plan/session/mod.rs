@@ -145,7 +145,7 @@ fn without_sandbox(observed: &Observed<'_>, row: &SessionRow) -> SessionPlan {
         return report_trouble(observed, SessionPhase::Pending, &offline(companion));
     }
     if row.queued_seconds.is_none() {
-        match ended.filter(|cause| cause.reason() != Reason::Suspended) {
+        match ended.filter(|cause| !matches!(cause.reason(), Reason::Suspended | Reason::Restarted)) {
             Some(cause)
                 if matches!(
                     cause.reason(),

@@ -11,7 +11,7 @@ use kube::ResourceExt;
 
 use super::status::{report, report_trouble};
 use super::{Observed, SessionPlan, Step, offline, suspended};
-use crate::plan::{Plan, pod, pod_health};
+use crate::plan::{Plan, pod, pod_health, services};
 
 /// How long a companion may take to claim a turn, or to save and report a turn that is past its deadline. A companion
 /// on a developer's machine may also be offline for this long before its sandbox is ended.
@@ -70,7 +70,9 @@ fn starting(observed: &Observed<'_>, sandbox: &SandboxRow, pod: Option<&Pod>) ->
     // The companion enforces the setup timeout itself. This limit catches a companion that has stopped responding.
     let for_setup = if sandbox.in_setup { sandbox.settings.setup_timeout_seconds } else { 0 };
     let limit = observed.install.start_timeout + SignedDuration::from_secs(for_setup.cast_signed());
-    if sandbox.age_seconds >= limit.unsigned_abs().as_secs() && !observed.is_after_outage {
+    if let Some(cause) = pod.filter(|_| !sandbox.in_setup).and_then(services::failure) {
+        return Plan::Do(Step::EndSandbox(sandbox.id, cause));
+    } else if sandbox.age_seconds >= limit.unsigned_abs().as_secs() && !observed.is_after_outage {
         return Plan::Do(Step::EndSandbox(sandbox.id, pod_health::start_timeout_cause(pod, limit)));
     } else if let Some(start_blocker) = pod.and_then(pod_health::start_blocker) {
         return report_trouble(observed, SessionPhase::Starting, &start_blocker);
@@ -78,6 +80,7 @@ fn starting(observed: &Observed<'_>, sandbox: &SandboxRow, pod: Option<&Pod>) ->
     let doing = match sandbox.isolation {
         None => "starting its pod",
         Some(_) if sandbox.in_setup => "running the Repository's setup",
+        Some(_) if !sandbox.settings.service_ports.is_empty() => "cloning, and waiting for its services",
         Some(_) => "cloning",
     };
     report(observed, SessionPhase::Starting, &Cause::new(Reason::Starting, format!("the sandbox is {doing}")))

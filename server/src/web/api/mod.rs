@@ -55,6 +55,7 @@ fn router_and_spec() -> (Router<Web>, openapi::OpenApi) {
         .routes(routes!(sessions::read, sessions::close))
         .routes(routes!(dispatches::list, dispatches::queue))
         .routes(routes!(sessions::diff))
+        .routes(routes!(sessions::restart))
         .routes(routes!(pull_requests::open))
         .routes(routes!(pull_requests::read))
         .routes(routes!(pull_requests::mark_ready))

@@ -133,6 +133,21 @@ pub async fn close(SignedIn(person): SignedIn, Path(id): Path<SessionId>) -> Res
     Ok(StatusCode::NO_CONTENT)
 }
 
+/// Replace a session's sandbox, so that a changed set-up applies.
+///
+/// The conversation and the work are kept, as when a session is suspended. It is refused while a turn runs.
+#[utoipa::path(post, path = "/api/sessions/{id}/restart", operation_id = "restart_sandbox", params(("id" = SessionId, Path)),
+    responses((status = 204)))]
+pub async fn restart(
+    State(web): State<Web>,
+    SignedIn(person): SignedIn,
+    Path(id): Path<SessionId>,
+) -> Result<StatusCode, Problem> {
+    web.count_dispatch(&person).await?;
+    person.restart_sandbox(id).await??;
+    Ok(StatusCode::NO_CONTENT)
+}
+
 /// Read the diff of a session's whole branch against its base, with each file's patch.
 ///
 /// It is as of the last turn, and needs no sandbox.

@@ -107,6 +107,7 @@ impl World {
             fix_checks: 0,
             forge_tools: false,
             protected_paths: Vec::new(),
+            start_script: None,
         };
         let (server, gateway) =
             tokio::join!(start_server(&database), start_gateway(&database, &secrets, &url, &[]));

@@ -1,4 +1,4 @@
-//! Runs the Repository's `setup` script, and streams its output to the server.
+//! Runs the `setup` and `start` scripts, and streams their output to the server.
 
 use std::time::{Duration, Instant};
 
@@ -8,18 +8,20 @@ use hangar_domain::reason::Reason;
 use hangar_domain::text::tail;
 use tokio::time::{sleep, timeout};
 
+use super::Script;
+use super::exports::execute;
 use crate::api::Api;
-use crate::process::script::{execute, output_tail, tool_call_event};
+use crate::process::script::{output_tail, tool_call_event};
 use crate::process::{Log, ProcessEnv, QUOTED_BYTES};
 
 const SHOW_EVERY: Duration = Duration::from_millis(500);
 
 /// Runs the script, and once more if it fails during an outage. Returns the events that show it and its output at the
 /// top of the first turn's console.
-pub async fn run(
+pub async fn run_script(
     api: &Api,
-    process_env: &ProcessEnv,
-    script: &str,
+    process_env: &mut ProcessEnv,
+    script: &Script,
     seconds: u64,
 ) -> Result<[ConsoleEvent; 2], Cause> {
     let started = Instant::now();
@@ -33,16 +35,17 @@ pub async fn run(
 
 async fn run_once(
     api: &Api,
-    process_env: &ProcessEnv,
-    script: &str,
+    process_env: &mut ProcessEnv,
+    script: &Script,
     seconds: u64,
 ) -> Result<[ConsoleEvent; 2], Cause> {
+    let name = script.name.to_lowercase();
     let unstarted =
-        |error| Cause::new(Reason::SetupFailed, format!("the Repository's setup could not start: {error}"));
+        |error| Cause::new(Reason::SetupFailed, format!("the Repository's {name} could not start: {error}"));
     let log = Log::create().map_err(unstarted)?;
     api.show_setup("").await?;
     let ending = tokio::select! {
-        ending = timeout(Duration::from_secs(seconds), execute(process_env, script, &log)) => ending.ok().transpose().map_err(unstarted)?,
+        ending = timeout(Duration::from_secs(seconds), execute(process_env, script.source(), &log)) => ending.ok().transpose().map_err(unstarted)?,
         cause = show(api, &log) => return Err(cause),
     };
     let output = output_tail(&log);
@@ -51,15 +54,15 @@ async fn run_once(
     match ending {
         None => Err(Cause::new(
             Reason::SetupTimeout,
-            format!("the Repository's setup passed its setupTimeout of {seconds} seconds: {quoted}"),
+            format!("the Repository's {name} passed its setupTimeout of {seconds} seconds: {quoted}"),
         )),
         Some(status) if !status.success() => Err(Cause::new(
             Reason::SetupFailed,
-            format!("the Repository's setup failed ({status}): {quoted}"),
+            format!("the Repository's {name} failed ({status}): {quoted}"),
         )),
         Some(_) => Ok([
-            tool_call_event("setup", "Setup", script),
-            ConsoleEvent::ToolResult { id: "setup".into(), output, is_error: false },
+            tool_call_event(&name, script.name, &script.written),
+            ConsoleEvent::ToolResult { id: name, output, is_error: false },
         ]),
     }
 }
