@@ -171,7 +171,10 @@ server:
   # The URL at which people reach the server, such as `https://hangar.example.com`. Required for sign-in, for
   # `server.ingress` and `server.httpRoute`, and for links from resources and pull requests.
   publicUrl: ""
-  # An Ingress for the host of `publicUrl`.
+  # The domain whose subdomains serve previews of sandboxes' ports, such as `hangar-previews.example`. Setting it turns
+  # them on. `*.DOMAIN` must lead to the server, as `publicUrl` does.
+  previewDomain: ""
+  # An Ingress for the host of `publicUrl`, and for previews.
   ingress:
     enabled: false
     className: ""
@@ -179,6 +182,8 @@ server:
     # The name of the Secret with the Ingress's TLS certificate. If empty, the ingress controller uses its default
     # certificate.
     tlsSecretName: ""
+    # The name of the Secret with the certificate for `*.` and `server.previewDomain`. Defaults to `tlsSecretName`.
+    previewTlsSecretName: ""
   # A Gateway API route for the host of `publicUrl`.
   httpRoute:
     # The Gateways to attach the route to. Setting this creates the route. Name a listener that has TLS:

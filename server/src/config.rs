@@ -1,6 +1,6 @@
 //! The server's flags and environment variables.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 
 use clap::value_parser;
@@ -37,6 +37,12 @@ pub struct Config {
     /// The URL at which people reach the server, such as https://hangar.example.com.
     #[arg(long, env = "HANGAR_PUBLIC_URL", value_parser = origin)]
     pub(crate) public_url: Option<Url>,
+    /// The domain whose subdomains serve previews, such as previews.example.com. Setting it turns them on.
+    #[arg(long, env = "HANGAR_PREVIEW_DOMAIN", requires = "public_url")]
+    pub(crate) preview_domain: Option<String>,
+    /// The address at which sandboxes reach this very replica, for previews [default: that of --companion-listen]
+    #[arg(long, env = "HANGAR_POD_IP")]
+    pub(crate) pod_ip: Option<IpAddr>,
     /// The directory of webhook secrets, each in a file named after its forge credential. A file is read on each use.
     #[arg(long, env = "HANGAR_WEBHOOK_SECRETS_DIR", default_value = "/etc/hangar/webhooks")]
     pub(crate) webhook_secrets_dir: PathBuf,

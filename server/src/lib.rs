@@ -10,6 +10,8 @@ mod companion;
 #[forbid(clippy::disallowed_types)]
 mod compute;
 #[forbid(clippy::disallowed_types)]
+mod previews;
+#[forbid(clippy::disallowed_types)]
 mod problem;
 #[forbid(clippy::disallowed_types)]
 mod render;
@@ -47,7 +49,9 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
         async move { store.follow(|hint| wakeups.wake(hint)).await }
     });
     let attachment_quota_bytes = u64::from(config.attachment_quota_mib) << 20;
+    let previews = previews::Previews::configured(&config, &store, &service)?;
     let state = web::Web {
+        previews: previews.clone(),
         attachment_quota_bytes,
         store,
         wakeups: wakeups.clone(),
@@ -67,6 +71,7 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
         wakeups,
         service: service.clone(),
         on_web_port: false,
+        previews,
         attachment_quota_bytes,
     };
     let web = service.serve(listen(config.listen).await?, web::routes(state, api.clone()));

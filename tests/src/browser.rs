@@ -31,7 +31,12 @@ impl Browser {
             --disable-background-networking --disable-component-update --disable-dev-shm-usage \
             --remote-debugging-pipe \
             --unsafely-treat-insecure-origin-as-secure=";
-        let flags: Vec<_> = format!("{flags}{base}").split_whitespace().map(String::from).collect();
+        let mut flags: Vec<_> = format!("{flags}{base}").split_whitespace().map(String::from).collect();
+        // This stands in for the DNS record that leads previews to the server.
+        flags.push(format!(
+            "--host-resolver-rules=MAP *.previews.localhost {}",
+            base.trim_start_matches("http://")
+        ));
         let wanted = json!({
             "goog:chromeOptions": {"binary": "/usr/lib/chromium/chromium", "args": flags},
             "goog:loggingPrefs": {"browser": "SEVERE"},
@@ -164,10 +169,15 @@ impl Browser {
         assert_eq!(self.evaluate(fits).await, true, "{name} scrolls sideways");
     }
 
+    /// Closes the browser, whatever its pages have logged.
+    pub async fn quit(self) {
+        reqwest::Client::new().delete(&self.session).send().await.unwrap();
+    }
+
     /// Closes the browser, and asserts that no script failed and that the content security policy blocked nothing.
     pub async fn close(self) {
         let log = self.send("se/log", json!({"type": "browser"})).await.unwrap();
-        reqwest::Client::new().delete(&self.session).send().await.unwrap();
+        self.quit().await;
         let errors: Vec<_> =
             log.as_array().unwrap().iter().filter(|entry| entry["source"] != "network").collect();
         assert!(errors.is_empty(), "{errors:#?}");

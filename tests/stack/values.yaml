@@ -5,14 +5,7 @@ roster:
 credentials:
   acme: {urlPrefix: "http://10.250.0.1:3000/", secretName: forge-token, webhookSecretName: forge-token}
   direct: {urlPrefix: "http://10.250.0.1:3000/", secretName: forge-token, secretKey: direct, direct: true}
-hostCredentials:
-  registry:
-    host: packages.hangar.svc:8443
-    secretName: registry-token
-    repositories: [private-packages]
-    pathPrefixes: [/npm, /simple]
 gateway:
-  caConfigMap: registry-authority
   egress: {allowNetworks: [10.250.0.2]}
   # The soak waits for every lost push to be settled.
   settleAfterSeconds: 60

@@ -180,3 +180,8 @@ env:
   - {name: HANGAR_DATABASE_CONNECTIONS, value: {{ int . | quote }}}
   {{- end }}
 {{- end -}}
+
+{{/* server.previewDomain as a plain name, or nothing. */}}
+{{- define "hangar.previewDomain" -}}
+{{ default "" .Values.server.previewDomain | trim | lower | trimPrefix "*" | trimAll "." }}
+{{- end -}}

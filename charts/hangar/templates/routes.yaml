@@ -5,6 +5,8 @@
 {{- fail "server.ingress and server.httpRoute need an https address in server.publicUrl" }}
 {{- end }}
 {{- $host := (urlParse $url).hostname }}
+{{- $hosts := list $host }}
+{{- with include "hangar.previewDomain" . }}{{ $hosts = append $hosts (printf "*.%s" .) }}{{ end }}
 {{- $service := printf "%s-server" (include "hangar.name" .) }}
 {{- with $server.ingress }}
 {{- if .enabled }}
@@ -25,13 +27,21 @@ spec:
       {{- with .tlsSecretName }}
       secretName: {{ quote . }}
       {{- end }}
+    {{- range rest $hosts }}
+    - hosts: [{{ quote . }}]
+      {{- with default $server.ingress.tlsSecretName $server.ingress.previewTlsSecretName }}
+      secretName: {{ quote . }}
+      {{- end }}
+    {{- end }}
   rules:
-    - host: {{ quote $host }}
+    {{- range $hosts }}
+    - host: {{ quote . }}
       http:
         paths:
           - path: /
             pathType: Prefix
             backend: {service: {name: {{ $service }}, port: {name: web}}}
+    {{- end }}
 {{- end }}
 {{- end }}
 {{- with $server.httpRoute.parentRefs }}
@@ -45,7 +55,7 @@ metadata:
   {{- end }}
 spec:
   parentRefs: {{ toJson . }}
-  hostnames: [{{ quote $host }}]
+  hostnames: {{ toJson $hosts }}
   rules:
     - backendRefs: [{name: {{ $service }}, port: 8080}]
       # Turns the timeout off, because a room's event stream stays open indefinitely.

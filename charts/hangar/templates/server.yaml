@@ -58,6 +58,14 @@ spec:
             {{- with $publicUrl }}
             - {name: HANGAR_PUBLIC_URL, value: {{ quote . }}}
             {{- end }}
+            {{- with include "hangar.previewDomain" . }}
+            {{- $_ := required "server.previewDomain needs server.publicUrl" $publicUrl }}
+            {{- if hasSuffix (printf ".%s" .) (urlParse (lower $publicUrl)).hostname }}
+            {{- fail "server.publicUrl must not be in server.previewDomain, where the agent's pages are served" }}
+            {{- end }}
+            - {name: HANGAR_PREVIEW_DOMAIN, value: {{ quote . }}}
+            - {name: HANGAR_POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+            {{- end }}
             {{- if $oidc.issuer }}
             {{- $_ := required "server.oidc needs server.publicUrl, for its redirect URI" $publicUrl }}
             - {name: HANGAR_OIDC_ISSUER, value: {{ quote $oidc.issuer }}}

@@ -3,6 +3,7 @@
 pub mod console;
 mod files;
 pub mod inbox;
+mod previews;
 #[cfg(test)]
 mod tests;
 

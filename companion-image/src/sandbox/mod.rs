@@ -2,6 +2,7 @@
 //! and joins before it clones or runs anything from the repository.
 
 pub mod isolation;
+mod previews;
 mod secrets;
 mod services;
 mod tls;
@@ -16,6 +17,7 @@ use hangar_domain::companion::{Assignment, CLAIM_WAIT_SECONDS};
 use hangar_domain::mask::{self, Mask};
 use hangar_domain::outcome::Cause;
 use hangar_domain::reason::Reason;
+use tokio::sync::oneshot;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
@@ -46,9 +48,19 @@ pub async fn run(config: &Config, gateway: &Gateway<'_>, stopping: CancellationT
         stopping,
         stop_cause: Cause::new(Reason::PodDeleted, "the sandbox's pod was deleted or evicted"),
     };
+    let (joined, assigned) = oneshot::channel();
+    let serve_previews = async {
+        match assigned.await {
+            Ok(Assignment { has_previews: true, settings, .. }) => {
+                previews::serve(&host.api, &settings).await
+            }
+            _ => std::future::pending().await,
+        }
+    };
     let prepare = async {
         let assignment = await_assignment(&host.api, &program, gateway).await?;
         tracing::Span::current().record("session", tracing::field::display(assignment.session));
+        joined.send(assignment.clone()).ok();
         let mut process_env = sandbox_env(config, &route, &assignment, &secrets);
         if assignment.direct {
             let login = route
@@ -82,9 +94,11 @@ pub async fn run(config: &Config, gateway: &Gateway<'_>, stopping: CancellationT
         };
         SessionRunner::prepare(&host, cli, process_env, &assignment, checkout).await
     };
-    let cause = session::serve(&host, prepare)
-        .instrument(tracing::info_span!("sandbox", session = tracing::field::Empty))
-        .await;
+    let span = tracing::info_span!("sandbox", session = tracing::field::Empty);
+    let cause = tokio::select! {
+        cause = session::serve(&host, prepare).instrument(span) => cause,
+        never = serve_previews => match never {},
+    };
     // If the pod was told to stop, the operator reports the cause, since it knows why.
     if !host.stopping.is_cancelled() {
         host.api.fail(&cause).await;
@@ -138,8 +152,12 @@ fn location_prompt(assignment: &Assignment, hosts: &str) -> String {
     let services = String::from_iter(
         services.map(|(name, port)| format!(" The service {name} runs at localhost:{port}.")),
     );
+    let previews = match assignment.has_previews {
+        true => " People can open any web server that you leave running here, from a link in the room.",
+        false => "",
+    };
     format!(
-        "You are in a sandbox. Its network reaches git, through `origin`, and {others}.{services} Between turns the sandbox may be replaced, and only your work in the checkout carries over, without the ignored files."
+        "You are in a sandbox. Its network reaches git, through `origin`, and {others}.{services}{previews} Between turns the sandbox may be replaced, and only your work in the checkout carries over, without the ignored files."
     )
 }
 

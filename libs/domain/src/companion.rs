@@ -130,6 +130,9 @@ pub struct Assignment {
     /// True if the gateway serves this sandbox its tools for the forge.
     #[serde(default)]
     pub has_forge_tools: bool,
+    /// True if people may open this sandbox's ports in a browser.
+    #[serde(default)]
+    pub has_previews: bool,
     /// The commit whose diff the server has.
     pub diff_commit: Option<String>,
     /// Set from the merge of the session's pull request until a turn has succeeded on the next branch.

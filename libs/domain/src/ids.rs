@@ -29,6 +29,7 @@ macro_rules! id {
 
 id!(
     AttachmentId,
+    CallId,
     CheckupId,
     CompanionId,
     DispatchId,

@@ -23,6 +23,7 @@ pub mod markdown;
 pub mod mask;
 pub mod options;
 pub mod outcome;
+pub mod preview;
 pub mod project_file;
 pub mod protected_paths;
 pub mod pull_request;

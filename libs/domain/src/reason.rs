@@ -57,6 +57,7 @@ pub enum Reason {
     InboxFull,
     NameTaken,
     NoPlan,
+    NoPreview,
     NoQuestion,
     NothingToUndo,
     RateLimited,

@@ -14,7 +14,7 @@ const LOOSE_KINDS: [&str; 3] = ["a model API key", "an Authorization header", "a
 /// Each kind of secret, with a pattern that captures the secret in exactly one group. A secret must be a single word,
 /// and a match may depend only on the text before it on the same line. That lets a stream be scrubbed word by word.
 const PATTERNS: &[(&str, &str)] = &[
-    ("a Hangar token", r"(hg[acdps]_[0-9a-f]{32,})"),
+    ("a Hangar token", r"(hg[acdpsv]_[0-9a-f]{32,})"),
     ("a model API key", r"(sk-(?:ant|proj|svcacct)-[\w-]{16,})"),
     ("a model API key", r"(?:\b|\\n)(sk-[A-Za-z0-9]{32,})"),
     ("a GitHub token", r"(gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{22,})"),

@@ -65,6 +65,17 @@ token! {
     GrantToken
 }
 
+token! {
+    /// Lets a browser into one preview: first as a ticket in a link, and then as a pass in a cookie.
+    PreviewToken
+}
+
+impl PreviewToken {
+    pub fn generate() -> Self {
+        Self(random("hgv_"))
+    }
+}
+
 impl GrantToken {
     pub fn generate() -> Self {
         Self(random("hgd_"))

@@ -3,7 +3,7 @@
 CREATE POLICY with_session ON sandboxes FOR SELECT TO hangar_app
   USING (EXISTS (SELECT FROM sessions s WHERE s.id = session_id));
 -- The grant leaves out the token hashes, because the companion's functions accept a hash as proof of identity.
-GRANT SELECT (session_id, created_at, ready_at, setup_output, cause) ON sandboxes TO hangar_app;
+GRANT SELECT (session_id, created_at, ready_at, setup_output, cause, ports) ON sandboxes TO hangar_app;
 
 CREATE OR REPLACE VIEW api_setups WITH (security_invoker) AS
   SELECT id AS session_id,

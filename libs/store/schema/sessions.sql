@@ -186,12 +186,13 @@ CREATE OR REPLACE VIEW api_sessions WITH (security_invoker) AS
     s.unpushed, s.choice->>'model' AS model, s.choice->>'effort' AS effort,
     (SELECT status FROM api_pull_requests WHERE (repository_identity, url) = (s.repository_identity, s.pull_request)
       LIMIT 1) AS pull_request_status,
-    s.diff->>'commit' AS diff_commit
+    s.diff->>'commit' AS diff_commit,
+    coalesce(CASE WHEN box.cause IS NULL AND box.ready_at IS NOT NULL THEN box.ports END, '{}') AS preview_ports
   FROM sessions s
   JOIN rooms room ON room.session_id = s.id
   LEFT JOIN people p ON p.id = s.person_id
   LEFT JOIN repositories repo ON repo.name = s.repository
-  LEFT JOIN LATERAL (SELECT created_at, ready_at, cause FROM sandboxes WHERE session_id = s.id
+  LEFT JOIN LATERAL (SELECT created_at, ready_at, cause, ports FROM sandboxes WHERE session_id = s.id
     ORDER BY created_at DESC LIMIT 1) box ON true;
 GRANT SELECT ON api_sessions TO hangar_app;
 

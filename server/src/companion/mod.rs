@@ -1,6 +1,7 @@
 //! The API that companions call. Every call is safe to repeat, because companions retry.
 
 mod conversation;
+mod previews;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -31,6 +32,7 @@ use hangar_store::app::AppStore;
 use serde::Deserialize;
 use tokio::time::{Instant, sleep_until};
 
+use crate::previews::Previews;
 use crate::problem::{Body, Path, Problem, Reply};
 use crate::wakeups::Wakeups;
 
@@ -48,6 +50,7 @@ pub struct Api {
     /// tokens are rejected there.
     pub on_web_port: bool,
     pub attachment_quota_bytes: u64,
+    pub previews: Option<Arc<Previews>>,
 }
 
 pub fn route_table() -> Vec<(&'static str, MethodRouter<Api>)> {
@@ -84,6 +87,9 @@ pub fn route_table() -> Vec<(&'static str, MethodRouter<Api>)> {
         ("/companion/v1/dispatches/{id}/files", post(conversation::put_file)),
         ("/companion/v1/attachments/{id}", post(conversation::get_file)),
         ("/companion/v1/commands", post(conversation::list_commands)),
+        ("/companion/v1/previews/ports", post(previews::list_ports)),
+        ("/companion/v1/previews/calls", post(previews::take_calls)),
+        ("/companion/v1/previews/calls/{id}", post(previews::answer_call)),
     ]
 }
 
@@ -198,7 +204,11 @@ async fn join(
         return Err(Problem::new(Reason::InvalidRequest, message));
     }
     let fetch = || async { Ok(api.store.join_declaring(&caller.token, &request).await??) };
-    api.long_poll(&caller, fetch, Option::is_some).await
+    let Json(assignment) = api.long_poll(&caller, fetch, Option::is_some).await?;
+    let has_previews = api.previews.is_some() && !api.on_web_port;
+    Ok(Json(
+        assignment.map(|found| Assignment { has_previews: has_previews && found.job.is_none(), ..found }),
+    ))
 }
 
 /// Any well-formed name is accepted, since the companion may be newer than this server.

@@ -38,6 +38,7 @@ pub fn of(reason: Reason) -> StatusCode {
         | IdTaken
         | InboxFull
         | NoPlan
+        | NoPreview
         | NoQuestion
         | NothingToUndo
         | SandboxBusy

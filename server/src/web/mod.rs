@@ -27,6 +27,7 @@ use tower_http::csrf::CsrfLayer;
 
 use crate::companion;
 use crate::config::Rates;
+use crate::previews::{self, Previews};
 use crate::problem::{MAX_BODY_BYTES, Problem};
 use crate::wakeups::Wakeups;
 
@@ -43,6 +44,7 @@ pub struct Web {
     pub reads: Arc<fair_share::Reads>,
     pub service: Service,
     pub provider: Option<Arc<Provider>>,
+    pub previews: Option<Arc<Previews>>,
     pub trusted_login: bool,
     pub behind_tls: bool,
     pub rates: Rates,
@@ -53,7 +55,8 @@ pub struct Web {
 pub fn routes(web: Web, companions: companion::Api) -> Router {
     let cross_site =
         |_| Problem::new(Reason::CrossSite, "another site may not send this request").into_response();
-    pages::route_table()
+    let previews = web.previews.clone();
+    let hangar = pages::route_table()
         .into_iter()
         .fold(api::routes(), |router, (path, page)| router.route(path, page))
         .fallback(async || Problem::new(Reason::NotFound, "there is nothing at this address"))
@@ -66,7 +69,8 @@ pub fn routes(web: Web, companions: companion::Api) -> Router {
         .layer(CsrfLayer::new().with_rejection_response(cross_site))
         .with_state(web)
         .merge(companion::routes(companion::Api { on_web_port: true, ..companions }))
-        .layer(map_response(add_security_headers))
+        .layer(map_response(add_security_headers));
+    hangar.layer(from_fn_with_state(previews, previews::intercept))
 }
 
 /// Lists every route of the web port as `METHOD PATH`, from the same tables that build its router.

@@ -103,6 +103,14 @@ async fn two_renders_are_identical_and_an_external_database_replaces_the_bundled
         ("--set-string sandbox.runAgentsWithoutNetworkIsolation=false", "want boolean"),
         ("--set roster.admins=admin@example.com", "want array"),
         ("--set image.registry=", "image.registry"),
+        (
+            "--set server.previewDomain=example.com,server.publicUrl=https://a.example.com",
+            "must not be in server.previewDomain",
+        ),
+        (
+            "--set 'hostCredentials.a.host=10.250.0.1:1,hostCredentials.a.secretName=a,hostCredentials.a.repositories={a}'",
+            "belongs to a forge",
+        ),
     ] {
         assert_contains(scene.shell.fail(&format!("{render} {setting}")).await, words);
     }
@@ -135,6 +143,16 @@ async fn kubernetes_accepts_the_rendered_routes_and_disruption_budgets() {
         r#"{"port":5353,"protocol":"UDP"}"#,
     ] {
         assert_contains(&taken, part);
+    }
+    let previews = "--set server.previewDomain=Previews.example -s templates/routes.yaml";
+    let ingress = scene
+        .shell
+        .run(&format!("{render} {previews} | kubectl create --dry-run=server -o json -f - | tr -d ' \\n'"))
+        .await;
+    for part in
+        [r#"{"hosts":["*.previews.example"],"secretName":"web"}"#, r#"{"host":"*.previews.example","http""#]
+    {
+        assert_contains(&ingress, part);
     }
     let route = scene
         .shell

@@ -20,6 +20,7 @@ mod monitoring;
 mod own_machine;
 mod pages;
 mod pools;
+mod previews;
 mod pull_requests;
 mod resume;
 mod rooms;

@@ -137,6 +137,7 @@ async fn attempt(fixture: &Fixture, row: &str) -> u16 {
         ("{email}", SPARE),
         ("{emoji}", "👍"),
         ("{name}", "page.js"),
+        ("{port}", "5173"),
         ("{credential}", "acme"),
         ("/search", "/search?q=hello"),
         ("/changes/file", "/changes/file?path=a"),

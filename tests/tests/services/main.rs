@@ -34,6 +34,7 @@ mod oidc;
 mod ordinary_git;
 mod overload;
 mod pooler;
+mod previews;
 mod probes;
 mod protected_paths;
 mod pull_requests;

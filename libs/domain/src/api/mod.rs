@@ -52,6 +52,8 @@ pub struct Session {
     pub pull_request_status: Option<PullRequestStatus>,
     /// The commit that the session's diff is about. Null if it has none.
     pub diff_commit: Option<String>,
+    /// The ports of its sandbox on which something listens. It is empty if previews are off.
+    pub preview_ports: Vec<u16>,
     /// Pending, Starting, Ready, Working, Suspended, Failed or Closed.
     pub phase: String,
     /// Why the session closed, what it is waiting for, or why its sandbox ended.

@@ -61,6 +61,7 @@ const TOPICS: &[(&str, &str)] = topics![
     "merges",
     "forge_tools",
     "diffs",
+    "previews",
     "egress",
     "spending",
     "resources",

@@ -1,5 +1,5 @@
 //! HTML pages, and the fragments that scripts fetch to update them. They only read: every change goes through the
-//! API.
+//! API. The one exception is the link to a preview, which stores a ticket.
 
 mod admin;
 mod assets;
@@ -7,6 +7,7 @@ mod changes;
 mod console;
 mod jobs;
 mod lobby;
+mod previews;
 mod room;
 mod shell;
 mod usage;
@@ -33,6 +34,7 @@ pub fn route_table() -> Vec<(&'static str, MethodRouter<Web>)> {
         ("/tokens", get(lobby::tokens)),
         ("/rooms/{id}", get(room::page)),
         ("/rooms/{id}/members", get(room::members)),
+        ("/sessions/{id}/previews/{port}", get(previews::open)),
         ("/usage", get(usage::page)),
         ("/branches", get(admin::branches)),
         ("/admin/roster", get(admin::roster)),

@@ -1,0 +1,10 @@
+# The values that only the stack's own install has. The tests' second installs share values.yaml with it, and not these.
+hostCredentials:
+  registry:
+    host: packages.hangar.svc:8443
+    secretName: registry-token
+    repositories: [private-packages]
+    pathPrefixes: [/npm, /simple]
+gateway: {caConfigMap: registry-authority}
+# Browsers take every name under localhost for the machine itself.
+server: {previewDomain: previews.localhost}
