@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use hangar_domain::companion::{ConsoleEvent, EventBatch, EventReceipt, MAX_EVENTS_PER_BATCH};
 use hangar_domain::ids::DispatchId;
+use hangar_domain::mask::Mask;
 use hangar_domain::outcome::Cause;
 use hangar_domain::reason::Reason;
 use tokio::sync::mpsc;
@@ -27,6 +28,7 @@ const BACKLOG: usize = 256;
 pub struct Console {
     events: mpsc::Sender<ConsoleEvent>,
     pub inbox: Inbox,
+    pub mask: Mask,
     pub cancelled: CancellationToken,
     /// Cancelled, together with `cancelled`, if the server has ended the turn or the whole session.
     pub revoked: CancellationToken,
@@ -41,7 +43,7 @@ impl Console {
         let cancelled = revoked.child_token();
         let (inbox, writer) = Inbox::open(api, dispatch);
         let sending = send_all(api, dispatch, queue, writer, cancelled.clone(), revoked.clone());
-        (Self { events, inbox, cancelled, revoked }, sending)
+        (Self { events, inbox, mask: api.mask.clone(), cancelled, revoked }, sending)
     }
 
     pub async fn note(&self, text: impl Into<String>) {

@@ -11,15 +11,16 @@ use super::{Checkout, tracking_ref};
 impl Checkout {
     /// Call this before anything from the repository has run, since that could move the branch's tracking ref.
     pub async fn project_file(&self, default_branch: &BranchName) -> Result<ProjectFile, Cause> {
-        let unreadable =
-            |error| Cause::new(Reason::CloneFailed, format!("{} cannot be read: {error:#}", NAMES[0]));
+        let unreadable = |error| {
+            Cause::new(Reason::CloneFailed, format!("the file {} cannot be read: {error:#}", NAMES[0]))
+        };
         let Some((name, text)) = self.project_files_text(default_branch).await.map_err(unreadable)? else {
             return Ok(ProjectFile::default());
         };
         ProjectFile::parse(&text).map_err(|mistake| {
             Cause::new(
                 Reason::InvalidProjectFile,
-                format!("{name} on {default_branch} has a mistake: {mistake:.1500}"),
+                format!("the file {name} on {default_branch} has a mistake: {mistake:.1500}"),
             )
         })
     }

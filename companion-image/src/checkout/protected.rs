@@ -23,10 +23,14 @@ impl Checkout {
     ) -> anyhow::Result<BTreeSet<PathBuf>> {
         let Some(protected) = self.protected_paths() else { return Ok(BTreeSet::new()) };
         let is_protected = |path: &Path| protected.covers(&path.to_string_lossy());
-        let listing = self.git.pipe(&["diff", "--cached", "--name-only", "--no-renames", "-z"], &[]).await?;
-        let staged = listing.split(|byte| *byte == 0).filter(|path| !path.is_empty()).map(to_path);
+        let staged = self.staged_paths().await?.into_iter();
         let unstaged = changes.extract_if(.., |change| is_protected(&change.path)).map(|change| change.path);
         Ok(staged.filter(|path| is_protected(path)).chain(unstaged).collect())
+    }
+
+    pub(super) async fn staged_paths(&self) -> anyhow::Result<Vec<PathBuf>> {
+        let listing = self.git.pipe(&["diff", "--cached", "--name-only", "--no-renames", "-z"], &[]).await?;
+        Ok(listing.split(|byte| *byte == 0).filter(|path| !path.is_empty()).map(to_path).collect())
     }
 
     /// Lists the protected files in which `tree` differs both from the commit at which the checkout started, and from

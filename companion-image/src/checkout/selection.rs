@@ -98,12 +98,14 @@ impl Checkout {
         if purpose != Purpose::Job && !self.git_dir_has("MERGE_HEAD") {
             let forbidden = self.take_protected(&mut changes).await?;
             selection.left_out.extend(forbidden.into_iter().map(|path| Why::Protected.of(path)));
-            let leaking = self.take_with_known_secrets(&mut changes).await;
-            selection.left_out.extend(leaking.into_iter().map(|path| Why::KnownSecret.of(path)));
         }
         for folder in self.generated_folders(&changes, &moved).await? {
             changes.retain(|change| change.state != State::Untracked || !change.path.starts_with(&folder));
             selection.left_out.push(Why::BuildOutput.of(folder));
+        }
+        if purpose != Purpose::Job {
+            let leaking = self.take_with_known_secrets(&mut changes).await?;
+            selection.left_out.extend(leaking.into_iter().map(|path| Why::KnownSecret.of(path)));
         }
         let unchanged = self.with_indexed_bytes(&changes).await;
         let mut files = Vec::new();

@@ -138,7 +138,7 @@ impl Exchange<'_> {
     }
 
     async fn show(&mut self, line: &Value) {
-        let events = output::events(line);
+        let events = output::masked_events(line, &self.console.mask);
         self.state.outage.take_if(|_| !events.is_empty());
         let events =
             events.into_iter().filter_map(|event| output::scrub_deltas(event, &mut self.state.stream));

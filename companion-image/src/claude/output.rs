@@ -1,6 +1,7 @@
 //! Parses the CLI's `stream-json` output. Unknown lines and blocks are ignored.
 
 use hangar_domain::companion::{ConsoleEvent, MAX_EVENT_BYTES, MAX_REPLY_BYTES};
+use hangar_domain::mask::Mask;
 use hangar_domain::outcome::Usage;
 use hangar_domain::scrub;
 use hangar_domain::text::truncate;
@@ -38,7 +39,7 @@ pub fn retry(line: &Value) -> Retry {
 }
 
 /// Returns what the console shows of a line. Of a subagent's work, that is its tool calls and their results.
-pub fn events(line: &Value) -> Vec<ConsoleEvent> {
+fn events(line: &Value) -> Vec<ConsoleEvent> {
     let (delta, parent) = (&line["event"]["delta"], line["parent_tool_use_id"].as_str());
     match line["type"].as_str() {
         Some(author @ ("assistant" | "user")) => {
@@ -53,6 +54,19 @@ pub fn events(line: &Value) -> Vec<ConsoleEvent> {
         }
         _ => Vec::new(),
     }
+}
+
+/// Hides secrets before a long text is cut, which could leave half of one. Text is streamed word by word, so it is not
+/// streamed at all if a secret has several words.
+pub fn masked_events(line: &Value, mask: &Mask) -> Vec<ConsoleEvent> {
+    if mask.is_empty() {
+        return events(line);
+    }
+    let mut line = line.clone();
+    mask.apply(&mut line);
+    let mut shown = events(&line);
+    shown.retain(|event| !(mask.spans_words() && matches!(event, ConsoleEvent::TextDelta { .. })));
+    shown
 }
 
 /// Scrubs streamed text, holding back anything that may be the start of a secret. The server scrubs each event, but
@@ -162,6 +176,14 @@ mod tests {
         );
         assert_eq!(events(r#"{"type":"new"}"#), json!([]));
         assert_eq!(events("not JSON"), json!([]));
+    }
+
+    #[test]
+    fn text_is_streamed_unless_a_secret_could_be_split() {
+        let delta =
+            json!({"type": "stream_event", "event": {"delta": {"type": "text_delta", "text": "open "}}});
+        let count = |secret| masked_events(&delta, &Mask::new([secret])).len();
+        assert_eq!([count("open-sesame"), count("open sesame")], [1, 0]);
     }
 
     #[test]

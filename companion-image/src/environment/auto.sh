@@ -19,6 +19,10 @@ provide() {
   links=$(git rev-parse --absolute-git-dir)/hangar-tools
   mkdir -p "$links"
   export PATH=$links:$PATH COREPACK_ENABLE_DOWNLOAD_PROMPT=0 COREPACK_ENABLE_AUTO_PIN=0
+  # Neither Corepack nor Yarn 2 reads the usual proxy variables by itself.
+  if [ -n "${HTTPS_PROXY:-}" ]; then
+    export NODE_USE_ENV_PROXY=1 YARN_HTTP_PROXY=$HTTPS_PROXY YARN_HTTPS_PROXY=$HTTPS_PROXY
+  fi
   run corepack enable --install-directory "$links" "$1"
 }
 

@@ -77,7 +77,12 @@ pub async fn run(config: &Config, gateway: &Gateway<'_>, stopping: CancellationT
         if checkout.is_ok() {
             match trust::extend(&route, &mut process_env).await {
                 Ok(with_credentials) => hosts.extend(with_credentials),
-                Err(error) => tracing::warn!("cannot trust the hosts that have a credential: {error:#}"),
+                Err(error) => {
+                    let notice = format!(
+                        "hosts that have a credential will give certificate errors until the sandbox is restarted: {error:#}"
+                    );
+                    host.api.notify(&notice).await;
+                }
             }
             services::await_ports(&assignment.settings).await?;
         }

@@ -31,9 +31,18 @@ impl Mask {
         self.0.is_empty()
     }
 
-    /// True if `after` has a secret that `before` lacks.
-    pub fn is_added(&self, before: &str, after: &str) -> bool {
-        self.0.iter().any(|secret| after.contains(secret) && !before.contains(secret))
+    pub fn is_in(&self, text: &str) -> bool {
+        self.0.iter().any(|secret| text.contains(secret))
+    }
+
+    /// Returns the mask for those secrets that are not in `text`.
+    pub fn without(&self, text: &str) -> Self {
+        Self(self.0.iter().filter(|secret| !text.contains(*secret)).cloned().collect())
+    }
+
+    /// True if a secret has several words, and so could be split between two pieces of streamed text.
+    pub fn spans_words(&self) -> bool {
+        self.0.iter().any(|secret| secret.contains(char::is_whitespace))
     }
 
     /// Hides the secrets in every text of a JSON value.
@@ -80,6 +89,6 @@ mod tests {
         Mask::from_header(mask.to_header().as_bytes()).apply(&mut events);
         let hidden = json!({"input": r#"{"command":"echo [redacted]"}"#, "output": "1 [redacted]\n2 [redacted]\nshort", "count": 1});
         assert_eq!(events, json!([hidden]));
-        assert!(mask.is_added("", "a first line") && !mask.is_added("first line", "a first line"));
+        assert!(mask.is_in("a first line") && !mask.without("first line").is_in("a first line"));
     }
 }

@@ -66,7 +66,11 @@ fn is_reserved(name: &str) -> bool {
 impl ProjectFile {
     /// The error names the line of the mistake.
     pub fn parse(text: &str) -> Result<Self, String> {
-        let file: Option<Self> = serde_saphyr::from_str(text).map_err(|error| error.to_string())?;
+        // The parser's message goes on with a picture of the line, which a chat would garble.
+        let first_line =
+            |error: String| error.lines().next().unwrap_or_default().trim_start_matches("error: ").to_owned();
+        let file: Option<Self> =
+            serde_saphyr::from_str(text).map_err(|error| first_line(error.to_string()))?;
         Ok(file.unwrap_or_default())
     }
 

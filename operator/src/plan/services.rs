@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use hangar_crds::Service;
 use hangar_domain::outcome::Cause;
 use hangar_domain::reason::Reason;
+use hangar_domain::scrub::scrub;
 use hangar_domain::text::tail;
 use k8s_openapi::api::core::v1::{ContainerStatus, Pod};
 use serde_json::{Value, json};
@@ -64,8 +65,38 @@ pub fn failure(pod: &Pod) -> Option<Cause> {
         let exit = [&container.state, &container.last_state]
             .into_iter()
             .find_map(|state| state.as_ref()?.terminated.as_ref())?;
-        let log = tail(exit.message.as_deref().unwrap_or_default().trim(), 2048);
+        // Only the pod has the values of a service's secrets, so its log could show them.
+        let log = match has_secrets(pod, &container.name) {
+            true => "it has a secret, so its log is not shown; run its image by itself to see why".into(),
+            false => tail(scrub(exit.message.as_deref().unwrap_or_default()).trim(), 2048),
+        };
         let message = format!("the service {name} exited with code {}: {log}", exit.exit_code);
         Some(Cause::new(Reason::ServiceFailed, message.trim_end_matches([':', ' '])))
     })
+}
+
+fn has_secrets(pod: &Pod, name: &str) -> bool {
+    let containers = pod.spec.iter().flat_map(|spec| spec.init_containers.iter().flatten());
+    let mut variables =
+        containers.filter(|found| found.name == name).flat_map(|found| found.env.iter().flatten());
+    variables.any(|variable| variable.value_from.is_some())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_failed_services_log_is_shown_unless_it_has_a_secret() {
+        let message = |variable: Value| {
+            let exited = json!({"name": "service-db", "image": "", "imageID": "", "ready": false, "restartCount": 1,
+                "lastState": {"terminated": {"exitCode": 1, "message": "open-sesame is wrong"}}});
+            let spec =
+                json!({"containers": [], "initContainers": [{"name": "service-db", "env": [variable]}]});
+            let pod = json!({"spec": spec, "status": {"initContainerStatuses": [exited]}});
+            failure(&serde_json::from_value(pod).unwrap()).unwrap().message
+        };
+        assert_eq!(message(json!({"name": "A"})), "the service db exited with code 1: open-sesame is wrong");
+        assert!(message(json!({"name": "A", "valueFrom": {}})).contains("its log is not shown"));
+    }
 }

@@ -101,6 +101,9 @@ impl Previews {
             || request.method() == Method::CONNECT
         {
             return Err(Problem::new(Reason::CrossSite, "another page may not send this request"));
+        } else if request.headers().contains_key("service-worker") {
+            // A service worker would see the ticket of each later visit.
+            return Err(Problem::new(Reason::NoPreview, "a preview may not install a service worker"));
         } else if request.uri().path() == ENTRANCE {
             return self.enter(preview, request.uri().query().unwrap_or_default()).await;
         }

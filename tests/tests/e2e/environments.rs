@@ -168,6 +168,24 @@ async fn a_secret_reaches_the_agent_and_not_the_room_the_branch_or_the_pull_requ
     let pull = gitea::api(Method::GET, &format!("repos/acme/{repository}/pulls/1"), Value::Null).await;
     assert_contains(&pull["body"], "It is [redacted].");
 
+    let job = member
+        .create("/api/jobs", json!({"repository": repository, "prompt": "run: echo $KEY >leak; touch fine"}))
+        .await;
+    assert_contains(&member.ended(&job).await["cause"]["message"], "one of the sandbox's secrets in leak");
+    let continued = member.create(&format!("/api/jobs/{}/session", text(&job["id"])), json!({})).await;
+    let turn = member
+        .create(
+            &format!("/api/sessions/{}/dispatches", text(&continued["id"])),
+            json!({"prompt": "run: cat leak"}),
+        )
+        .await;
+    assert_eq!(member.ended(&turn).await["reply"], "[redacted]");
+    assert_eq!(
+        scene.in_gitea(&repository, text(&continued["branch"]), "git diff --name-only origin/main").await,
+        "fine"
+    );
+    member.delete(&format!("/api/sessions/{}", text(&continued["id"]))).await;
+
     let stealing = scene.apply("SandboxClass", variable(&scene.pod(&session).await)).await;
     scene
         .until("sandboxclass", &stealing, |status| condition(status, "Ready")["reason"] == "ReservedEnv")

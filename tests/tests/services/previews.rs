@@ -105,6 +105,7 @@ async fn slow_a_pass_is_for_one_preview_at_any_replica_and_ends_with_its_persons
         read(visit(&second, &page).header("origin", "http://other.previews.example")).await,
         "another page may not",
     );
+    assert_contains(read(visit(&second, &page).header("service-worker", "script")).await, "may not install");
     let using = async {
         let seen = read(visit(&second, &page.join("/api/me").unwrap())).await;
         assert!(seen.starts_with("echo") && seen.contains("localhost") && !seen.contains("hangar"), "{seen}");

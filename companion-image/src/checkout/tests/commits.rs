@@ -159,14 +159,24 @@ async fn a_change_to_a_protected_file_is_left_out_and_kept_and_the_rest_lands() 
 }
 
 #[tokio::test]
-async fn a_file_that_gains_a_known_secret_is_left_out_and_one_that_had_it_is_not() {
-    let fixture = Fixture::new(&format!("echo open-sesame >had; touch edited staged; git add .; {SEED}"));
+async fn a_file_with_a_known_secret_is_left_out_even_in_a_merge_unless_the_repository_had_that_text() {
+    let seed = "echo postgres >old; touch edited staged; git add .; echo edited >.gitignore; git add .";
+    let fixture = Fixture::new(&format!("{seed}; {SEED}"));
     let mut checkout = fixture.checkout().await.unwrap();
-    checkout.mask = hangar_domain::mask::Mask::new(["open-sesame"]);
-    let script = "echo open-sesame | tee -a had edited staged >new; touch fine; git add staged";
+    checkout.mask = hangar_domain::mask::Mask::new(["open-sesame", "postgres"]);
+    fixture.sh("work", "echo open-sesame >from-setup");
+    checkout.set_baseline(&HashSet::new()).await.unwrap();
+    let script = "echo open-sesame | tee edited staged >new; mv old renamed; git add staged";
     let saved = fixture.turn(&mut checkout, script).await;
     assert_eq!(omissions(&saved), ["edited KnownSecret", "new KnownSecret", "staged KnownSecret"]);
-    assert_eq!(fixture.forge("git diff --name-only main topic | xargs"), "fine had");
-    let tree = checkout.write_tree().await.unwrap();
-    assert_eq!(checkout.known_secrets_added_by(&tree).await.unwrap(), ["edited", "new", "staged"]);
+    assert_eq!(fixture.files_on("topic"), ".gitignore edited renamed staged");
+    fixture.sh("work", "rm from-setup");
+    assert_eq!(
+        checkout.known_secrets_in(&checkout.write_tree().await.unwrap()).await,
+        ["edited", "new", "staged"]
+    );
+
+    let saved = fixture.turn(&mut checkout, "touch fine; git rev-parse origin/main >.git/MERGE_HEAD").await;
+    let side_branch = saved.off_branch.unwrap().saved_as.unwrap();
+    assert_eq!(fixture.forge(&format!("git diff --name-only topic {side_branch}")), "fine");
 }

@@ -101,7 +101,13 @@ impl SessionState<'_> {
                 async { self.checkout.tree_with_changes(baseline, &self.checkout.write_tree().await?).await };
             progress.tree = timeout(LAST_SAVE_TIMEOUT, read).await.ok().and_then(Result::ok).flatten();
         }
-        let Progress { reply, usage, tree, checked_files, .. } = progress;
+        let Progress { reply, usage, mut tree, checked_files, .. } = progress;
+        // A session that continues the job would push its commit, so work with a secret is kept as uncommitted files.
+        if let Some(failed) = tree.as_ref().filter(|_| outcome.is_err())
+            && !self.checkout.known_secrets_in(failed).await.is_empty()
+        {
+            tree = None;
+        }
         let (mut commit, mut changes) = (None, None);
         let ending = match &tree {
             Some(tree) => {
@@ -273,7 +279,7 @@ impl SessionState<'_> {
             self.checkout.protected_files_changed_by(tree).await.map_err(checkout_lost)?.join(", ");
         let protected = (!protected.is_empty())
             .then(|| format!("it changes {protected:.1000}, which the Repository's protectedPaths forbids"));
-        let leaking = self.checkout.known_secrets_added_by(tree).await.map_err(checkout_lost)?.join(", ");
+        let leaking = self.checkout.known_secrets_in(tree).await.join(", ");
         let leaking = (!leaking.is_empty())
             .then(|| format!("it puts the value of one of the sandbox's secrets in {leaking:.1000}"));
         if was_told {

@@ -68,7 +68,9 @@ pub fn plan(
 
 fn starting(observed: &Observed<'_>, sandbox: &SandboxRow, pod: Option<&Pod>) -> SessionPlan {
     // The companion enforces the setup timeout itself. This limit catches a companion that has stopped responding.
-    let for_setup = if sandbox.in_setup { sandbox.settings.setup_timeout_seconds } else { 0 };
+    // The wait for the services, `setup` and `start` each have that much time.
+    let waits = u64::from(sandbox.isolation.is_some() && !sandbox.settings.service_ports.is_empty());
+    let for_setup = (waits + 2 * u64::from(sandbox.in_setup)) * sandbox.settings.setup_timeout_seconds;
     let limit = observed.install.start_timeout + SignedDuration::from_secs(for_setup.cast_signed());
     if let Some(cause) = pod.filter(|_| !sandbox.in_setup).and_then(services::failure) {
         return Plan::Do(Step::EndSandbox(sandbox.id, cause));
