@@ -32,6 +32,7 @@ roster:
 # - `webhookSecretName`, `webhookSecretKey` (`secret`): the Secret and key that hold the webhook secret. Setting them
 # turns on `/api/webhooks/NAME`.
 # - `direct`: if true, sandboxes are given the credential, and only Repositories in direct mode may use it.
+# - `selfService`: if true, admins may add any repository under `urlPrefix` on the web.
 credentials: {}
 
 # Credentials that the gateway adds to sandboxes' HTTPS requests, by name, such as `npm: {host: npm.example.com,
@@ -121,7 +122,7 @@ sandbox:
   # `ephemeral-storage` in its `resources`. Leave it empty to request none.
   diskRequest: 4Gi
   # Defaults for the fields that a SandboxClass omits. Any field of its spec except `warm` can be set here. `image`
-  # defaults to the hangar-companion image.
+  # defaults to the hangar-companion image. `selfService` here applies only to the built-in class `default`.
   defaults:
     dispatchTimeout: 60m
     setupTimeout: 10m
@@ -258,6 +259,23 @@ gateway:
     denyNetworks: []
     # How many connections to allowed hosts one sandbox may have open at once, per gateway replica.
     maxConnectionsPerSandbox: 256
+  # The setup cache. Without a bucket, each replica keeps its own on its node's disk, and loses it when it restarts.
+  cache:
+    # For how many hours a cache is used before it is built again.
+    maxAgeHours: 168
+    # The most that one clone, or what one `setup` wrote, may take when compressed.
+    maxArchiveMiB: 2048
+    # The most that all caches may take together. The least recently used ones are deleted first.
+    maxTotalMiB: 8192
+    bucket:
+      # The name of an S3 bucket, optionally followed by a slash and a prefix. Give each install its own.
+      name: ""
+      # The URL of an S3-compatible server. The default is Amazon's.
+      endpoint: ""
+      # The bucket's region.
+      region: us-east-1
+      # The name of a Secret with the keys `accessKeyId` and `secretAccessKey`. It is read on each use.
+      secretName: ""
   # The maximum size of one push, and of one Git LFS object.
   maxPushMiB: 2048
   # A push that unpacks to more than this size counts as too large to scan for secrets.

@@ -2,6 +2,7 @@
 #![allow(clippy::disallowed_types, reason = "running programs is its job")]
 
 mod api;
+mod cache;
 mod checkout;
 mod checkpoint;
 mod claude;

@@ -13,7 +13,7 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::CustomResourceExt;
 pub use repository::{
-    Access, Budget, CustomBranches, Forge, Issues, Mode, ProjectSettings, PullRequests, Repository,
+    Access, Budget, Cache, CustomBranches, Forge, Issues, Mode, ProjectSettings, PullRequests, Repository,
     RepositorySpec, SecretScan, TooLarge,
 };
 pub use sandbox_class::{

@@ -79,6 +79,9 @@ pub struct RepositorySpec {
     /// A bash command that runs after `setup`, and starts in the background whatever must be running.
     #[schemars(length(max = 65536))]
     pub start: Option<String>,
+    /// With `cache: {}`, a new sandbox restores the clone and what `setup` wrote, and skips `setup`. `.hangar.yaml` can
+    /// also turn that on.
+    pub cache: Option<Cache>,
     /// How much of the repository's own Claude Code set-up a sandbox uses. `Instructions` loads CLAUDE.md, rules,
     /// skills, commands and subagents. `All` also runs the hooks and the servers in `.mcp.json`, and applies
     /// `.claude/settings.json`.
@@ -128,6 +131,16 @@ fn main() -> String {
 
 fn default_class() -> String {
     crate::SandboxClass::DEFAULT.into()
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Cache {
+    /// The files and folders on which the result of `setup` depends. `*` also matches slashes, and a name with no slash
+    /// matches in any folder. The default is the list in `.hangar.yaml`, or else the lock files.
+    #[serde(default)]
+    #[schemars(length(max = 256), inner(length(max = 1024)))]
+    pub key_files: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

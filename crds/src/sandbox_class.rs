@@ -108,6 +108,10 @@ pub struct SandboxClassSpec {
     #[serde(default)]
     #[schemars(length(max = 256))]
     pub allow_provider_tools: Vec<String>,
+    /// Lets admins choose this class for the repositories that they add on the web. Those then get its hosts, its
+    /// secrets and its services. A class does not take this field from the chart's `sandbox.defaults`.
+    #[serde(default)]
+    pub self_service: bool,
 }
 
 impl SandboxClass {

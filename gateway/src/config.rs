@@ -9,6 +9,7 @@ use hangar_domain::spending::{Budgets, Prices};
 use ipnet::IpNet;
 use url::Url;
 
+use crate::cache::CacheConfig;
 use crate::egress::host_credentials::HostCredentials;
 
 /// A sandbox's only way out: git, model and egress proxies that hold the credentials.
@@ -98,6 +99,8 @@ pub struct Config {
     /// How often to read a pull request from its forge while it is active. A quiet one is read up to 30 times less often.
     #[arg(long, env = "HANGAR_POLL_SECONDS", default_value_t = 30, value_parser = clap::value_parser!(u64).range(1..=86400))]
     pub poll_seconds: u64,
+    #[command(flatten)]
+    pub cache: CacheConfig,
 }
 
 /// Parses a network in CIDR notation, or a single IP address.

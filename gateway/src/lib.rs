@@ -1,6 +1,7 @@
 //! Hangar's gateway. It holds the forge and model credentials, and has no Kubernetes access.
 
 mod agent;
+mod cache;
 mod checkup;
 mod config;
 mod credentials;
@@ -10,6 +11,7 @@ mod git;
 mod metrics;
 mod model;
 mod refusal;
+mod self_service;
 mod slots;
 mod tls;
 
@@ -46,6 +48,7 @@ struct Gateway {
     /// Limits the memory that model request bodies take. One permit stands for one MiB.
     model_memory: Arc<Semaphore>,
     egress: egress::EgressState,
+    caches: cache::Caches,
     rate_limits: forge_api::RateLimits,
     /// Limits how many refused pushes are read at once. A refused push holds no request slot, but the gateway must
     /// still read its body, or git does not print the reason.
@@ -64,6 +67,7 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
         store: GatewayStore::connect_with(&config.database_url, config.database_connections).await?,
         slots: slots::Slots::new(config.max_requests_per_sandbox),
         egress: egress::EgressState::new(&config),
+        caches: cache::Caches::new(&config)?,
         rate_limits: Default::default(),
         metrics: metrics::GatewayMetrics::new(&service.metrics),
         scan_limits: git::ScanLimits::new(config.max_scan_mib, config.max_scan_seconds),
@@ -78,6 +82,7 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
         .route("/ping", get(StatusCode::NO_CONTENT))
         .merge(git::routes())
         .merge(model::routes())
+        .merge(cache::routes())
         .route("/mcp", post(forge_api::serve_mcp))
         .route("/direct/login", get(egress::direct_login))
         .route("/host-credentials", get(egress::host_credentials::describe))
@@ -94,6 +99,8 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
     let listener = listen(gateway.config.listen).await?;
     tokio::spawn(git::settle_abandoned_pushes(gateway.clone()));
     tokio::spawn(git::probe_repositories(gateway.clone()));
+    tokio::spawn(self_service::inspect_repositories(gateway.clone()));
+    tokio::spawn(cache::keep_sweeping(gateway.clone()));
     tokio::spawn(checkup::answer_checkups(gateway.clone()));
     tokio::spawn(service.shutdown.clone().run_until_cancelled_owned(forge_api::work(gateway.clone())));
     service.set_ready();

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
+use axum::BoxError;
 use axum::body::Body;
 use axum::http::StatusCode;
 use bytes::Bytes;
@@ -48,7 +49,10 @@ impl Slots {
 
 impl Slot {
     /// Builds a response body that holds the slot until its last byte is sent.
-    pub fn stream(self, chunks: impl Stream<Item = reqwest::Result<Bytes>> + Send + 'static) -> Body {
+    pub fn stream<E: Into<BoxError>>(
+        self,
+        chunks: impl Stream<Item = Result<Bytes, E>> + Send + 'static,
+    ) -> Body {
         Body::from_stream(chunks.inspect(move |_| {
             let _held = &self;
         }))

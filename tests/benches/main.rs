@@ -3,6 +3,7 @@
 #![allow(clippy::disallowed_types, reason = "benchmarks run real programs")]
 #![allow(clippy::unwrap_used, reason = "in a harness, a panic is how a run fails")]
 
+mod cache;
 mod database;
 #[allow(dead_code, unused_imports, reason = "the tests use the rest")]
 #[path = "../tests/services/harness/mod.rs"]
@@ -19,6 +20,9 @@ async fn main() {
         (|part| only.is_empty() || only.split(',').any(|name| name == part), &mut report::Report::default());
     if wanted("sessions") {
         sessions::run(report).await;
+    }
+    if wanted("cache") {
+        cache::run(report).await;
     }
     if wanted("git") {
         proxies::git(report).await;

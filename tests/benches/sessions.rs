@@ -20,12 +20,12 @@ const CANARY_WAIT: Duration = Duration::from_millis(360);
 
 /// Times how long a prompt takes to reach the model. The fields are a unique marker to put in the prompt, the start
 /// time, and the earliest time at which to ask the model whether the marker has arrived.
-struct Stopwatch(String, SystemTime, Instant);
+pub struct Stopwatch(String, SystemTime, Instant);
 
 impl Stopwatch {
     /// Sleeps for `pause_ms`, so that the previous sample's pod can shut down, and then starts timing. The model is not
     /// polled for the first `quiet_ms`, since polling would take processor time from the measured work.
-    async fn start(pause_ms: u64, quiet_ms: u64) -> Self {
+    pub async fn start(pause_ms: u64, quiet_ms: u64) -> Self {
         sleep(Duration::from_millis(pause_ms)).await;
         Self(unique("mark"), SystemTime::now(), Instant::now() + Duration::from_millis(quiet_ms))
     }
@@ -104,7 +104,7 @@ async fn in_a_bare_pod(repository: &str, image: &str, resources: &Value) -> Dura
     watch.stop().await + CANARY_WAIT
 }
 
-async fn turn(member: &Caller, session: &str, watch: Stopwatch) -> Duration {
+pub async fn turn(member: &Caller, session: &str, watch: Stopwatch) -> Duration {
     let dispatch =
         member.create(&format!("/api/sessions/{session}/dispatches"), json!({"prompt": watch.0})).await;
     let took = watch.stop().await;
@@ -120,6 +120,13 @@ async fn new_session(member: &Caller, repository: &str, quiet_ms: u64) -> Durati
     took
 }
 
+/// Waits for the class's one warm sandbox.
+pub async fn await_full_pool(scene: &Scene, class: &str) {
+    let warm = "SELECT count(*) FROM sandboxes WHERE session_id IS NULL AND ended_at IS NULL AND isolation IS NOT NULL";
+    eventually_equal("1", async || scene.sql(warm).await).await;
+    scene.until("sandboxclass", class, |status| condition(status, "Warm")["status"] == "True").await;
+}
+
 pub async fn run(report: &mut Report) {
     let (scene, member) = (Scene::new().await, caller(MEMBER1).await);
     // The chart's default. The stack's own is far smaller, so that its tests fit on one node.
@@ -127,12 +134,8 @@ pub async fn run(report: &mut Report) {
     let class = scene.apply("SandboxClass", json!({"warm": 1, "resources": resources})).await;
     let seed = format!("git -c 'safe.directory=*' -C {} archive HEAD | tar x; commit a", in_checkout(""));
     let repository = scene.repository(&seed, json!({"sandboxClass": class})).await;
-    let filled = async || {
-        eventually_equal("1", async || scene.sql("SELECT count(*) FROM sandboxes WHERE session_id IS NULL AND ended_at IS NULL AND isolation IS NOT NULL").await).await;
-        scene.until("sandboxclass", &class, |status| condition(status, "Warm")["status"] == "True").await
-    };
     let both = in_turn(ROUNDS, async |ours| {
-        filled().await;
+        await_full_pool(&scene, &class).await;
         if ours { new_session(&member, &repository, 1000).await } else { with_no_pod(&repository).await }
     });
     report.compare("New session on a warm pool", both.await, 1.25);
@@ -142,7 +145,7 @@ pub async fn run(report: &mut Report) {
     let session = scene.id("session", &name).await;
     let both = in_turn(ROUNDS, async |ours| {
         scene.phase("session", &name, "Suspended").await;
-        filled().await;
+        await_full_pool(&scene, &class).await;
         if ours {
             turn(&member, &session, Stopwatch::start(2000, 1000).await).await
         } else {

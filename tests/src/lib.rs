@@ -6,6 +6,7 @@
 pub mod browser;
 pub mod events;
 pub mod gitea;
+pub mod mirror;
 pub mod released;
 mod resources;
 pub mod scene;

@@ -16,6 +16,7 @@ BROWSER_ROOT=$CACHE/browser
 WEB_LINT=$CACHE/web-lint
 SQL_LINT_ROOT=$CACHE/sql-lint
 export GITHUB_DESCRIPTIONS=$CACHE/github
+export MIRRORED_PACKAGES=$CACHE/packages
 
 NODE_IP=10.250.0.1
 # The tests' own servers listen here, because the gateway never treats the forge's address as an allowed host.

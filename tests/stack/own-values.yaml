@@ -5,6 +5,8 @@ hostCredentials:
     secretName: registry-token
     repositories: [private-packages]
     pathPrefixes: [/npm, /simple]
+credentials:
+  acme: {selfService: true}
 gateway: {caConfigMap: registry-authority}
 # Browsers take every name under localhost for the machine itself.
 server: {previewDomain: previews.localhost}

@@ -47,7 +47,8 @@ labels:
 {{- end -}}
 
 {{- define "hangar.mounts" -}}
-volumeMounts: [{name: secrets, mountPath: /etc/hangar, readOnly: true}]
+volumeMounts:
+  - {name: secrets, mountPath: /etc/hangar, readOnly: true}
 {{- end -}}
 
 {{/* The projected volume that is mounted at /etc/hangar. The caller may append more sources. */}}
@@ -161,6 +162,9 @@ image: {{ include "hangar.image" (list $root $component) }}
 {{ include "hangar.container" $root }}
 resources: {{ toJson (get $root.Values $component).resources }}
 {{ include "hangar.mounts" $root }}
+{{- if eq $component "gateway" }}
+  - {name: caches, mountPath: /var/cache/hangar}
+{{- end }}
 {{- if ne $component "operator" }}
 # Delays shutdown, because new connections keep arriving until the pod is removed from the Service.
 lifecycle: {preStop: {sleep: {seconds: 3}}}

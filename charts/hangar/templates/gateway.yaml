@@ -1,5 +1,7 @@
 {{- $me := list . "gateway" }}
 {{- $gateway := .Values.gateway }}
+{{- $cache := default dict $gateway.cache }}
+{{- $bucket := default dict $cache.bucket }}
 apiVersion: v1
 kind: Service
 metadata:
@@ -40,6 +42,17 @@ spec:
             - {name: HANGAR_MAX_REQUESTS_PER_SANDBOX, value: {{ int $gateway.maxRequestsPerSandbox | quote }}}
             - {name: HANGAR_SETTLE_AFTER_SECONDS, value: {{ int $gateway.settleAfterSeconds | quote }}}
             - {name: HANGAR_MAX_CONNECTIONS_PER_SANDBOX, value: {{ int $gateway.egress.maxConnectionsPerSandbox | quote }}}
+            - {name: HANGAR_CACHE_DIR, value: /var/cache/hangar}
+            - {name: HANGAR_CACHE_MAX_AGE_HOURS, value: {{ int (default 168 $cache.maxAgeHours) | quote }}}
+            - {name: HANGAR_CACHE_MAX_ARCHIVE_MIB, value: {{ int (default 2048 $cache.maxArchiveMiB) | quote }}}
+            - {name: HANGAR_CACHE_MAX_TOTAL_MIB, value: {{ int (default 8192 $cache.maxTotalMiB) | quote }}}
+            {{- if $bucket.name }}
+            - {name: HANGAR_CACHE_BUCKET, value: {{ quote $bucket.name }}}
+            - {name: HANGAR_CACHE_REGION, value: {{ default "us-east-1" $bucket.region | quote }}}
+            {{- with trim (default "" $bucket.endpoint) }}
+            - {name: HANGAR_CACHE_ENDPOINT, value: {{ quote . }}}
+            {{- end }}
+            {{- end }}
             {{- with $gateway.egress.allowNetworks }}
             - {name: HANGAR_ALLOW_NETWORKS, value: {{ join "," . | quote }}}
             {{- end }}
@@ -62,6 +75,9 @@ spec:
               {{- range $name, $credential := .Values.credentials }}
               {{- if not (regexMatch "^[A-Za-z0-9][-_A-Za-z0-9]{0,62}$" $name) }}
               {{- fail (printf "credentials.%s: a name takes letters, digits, - and _" $name) }}
+              {{- end }}
+              {{- if and $credential.direct $credential.selfService }}
+              {{- fail (printf "credentials.%s is given to sandboxes, so it cannot be marked selfService" $name) }}
               {{- end }}
               {{- range $otherName, $other := $.Values.credentials }}
               {{- if and $credential.direct (not $other.direct) (eq $other.secretName $credential.secretName)
@@ -104,3 +120,13 @@ spec:
                   name: {{ quote . }}
                   items: [{key: ca.crt, path: ca.crt}]
               {{- end }}
+              {{- if $bucket.name }}
+              - secret:
+                  name: {{ required "gateway.cache.bucket needs a secretName" $bucket.secretName | quote }}
+                  optional: true
+                  items:
+                    - {key: accessKeyId, path: cache/accessKeyId}
+                    - {key: secretAccessKey, path: cache/secretAccessKey}
+              {{- end }}
+        # The gateway keeps this within gateway.cache.maxTotalMiB itself. A sizeLimit would evict the pod instead.
+        - {name: caches, emptyDir: {}}

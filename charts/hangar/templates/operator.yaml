@@ -22,6 +22,10 @@ rules:
   - apiGroups: [hangar.dev]
     resources: [people]
     verbs: [impersonate]
+  # The operator keeps a Repository for each one that an admin adds on the web.
+  - apiGroups: [hangar.dev]
+    resources: [repositories]
+    verbs: [create, patch, delete]
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, list, watch, create, patch, delete]

@@ -49,7 +49,7 @@ impl Checkout {
     }
 
     /// A Secret can also hold an ordinary word, such as a user's name. What the repository already has is no secret.
-    async fn secrets_not_on_forge(&self) -> Mask {
+    pub async fn secrets_not_on_forge(&self) -> Mask {
         let mut published = Vec::new();
         for commit in [self.start().map(Into::into), self.forge_tip().await, Some(self.base_tip().await)]
             .into_iter()

@@ -5,6 +5,7 @@ mod branch_diff;
 mod branches;
 mod build_output;
 mod bundle;
+mod cached;
 mod catch_up;
 mod changes;
 mod delivery;
@@ -39,6 +40,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use backon::{ExponentialBuilder, Retryable};
 use baseline::Baseline;
+pub use cached::{GitSetting, TreeEntry};
 pub use delivery::{DeliveryError, DeliveryRepo};
 pub use disk::DiskLimit;
 use git::Git;
@@ -121,6 +123,8 @@ pub struct Checkout {
     pub missing_submodules: Vec<PathBuf>,
     /// True if this companion created the checkout, and has restored no earlier work in it.
     pub is_fresh: bool,
+    /// True if the cache had a clone that could not be unpacked.
+    pub cached_clone_is_damaged: bool,
 }
 
 /// True if git's message says that a push was refused for a reason that another try would not change.
@@ -146,11 +150,13 @@ fn tracking_ref(branch: &BranchName) -> String {
 }
 
 impl Checkout {
-    /// Clones the repository in a sandbox, and checks out the session's branch.
+    /// Clones the repository in a sandbox, and checks out the session's branch. `cached` is an older clone, whose
+    /// objects then need not be fetched.
     pub async fn create(
         process_env: &ProcessEnv,
         route: &Route,
         assignment: &Assignment,
+        cached: Option<&Path>,
     ) -> anyhow::Result<Self> {
         std::fs::create_dir_all(&process_env.folder)?;
         let git =
@@ -166,11 +172,13 @@ impl Checkout {
         // `origin` keeps the forge's own URL, since relative submodule URLs resolve against it. An `insteadOf` setting
         // sends the requests to the gateway, except in direct mode.
         let source = ["--", assignment.repository.url.as_str(), "."];
-        clone(&git, &[&["clone", "--quiet", "--no-checkout"], options.as_slice(), &source].concat()).await?;
+        clone(&git, cached, &[&["--quiet", "--no-checkout"], options.as_slice(), &source].concat()).await?;
         set_sparse_paths(&git, assignment).await?;
 
         let names = [tracking_ref(branch), tracking_ref(base)];
         let (continued, base_tip) = tokio::join!(git.resolve_ref(&names[0]), git.resolve_ref(&names[1]));
+        // Whoever may push to the forge could create a builder's branch, and so choose what everyone's cache holds.
+        let continued = continued.filter(|_| assignment.agentless().is_none());
         let (began_at_base, start) = (continued.is_none(), continued.or(base_tip));
         match &start {
             Some(commit) => {
@@ -243,6 +251,7 @@ impl Checkout {
             mask: Mask::default(),
             missing_submodules: Vec::new(),
             is_fresh: false,
+            cached_clone_is_damaged: false,
         }
     }
 
@@ -331,7 +340,14 @@ impl Checkout {
     }
 }
 
-async fn clone(git: &Git, arguments: &[&str]) -> anyhow::Result<()> {
+async fn clone(git: &Git, cached: Option<&Path>, arguments: &[&str]) -> anyhow::Result<()> {
+    if let Some(cached) = cached {
+        match cached::clone_with(git, cached, arguments).await {
+            Ok(()) => return Ok(()),
+            Err(error) => tracing::warn!("the cached clone was of no use: {error:#}"),
+        }
+    }
+    let arguments = &[&["clone"], arguments].concat();
     let is_transient =
         |error: &anyhow::Error| TRANSIENT_ERRORS.iter().any(|words| error.to_string().contains(words));
     (|| git.run(arguments)).retry(CLONE_RETRIES).when(is_transient).await.map(drop)

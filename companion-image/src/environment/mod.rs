@@ -31,9 +31,12 @@ impl Script {
 
 #[derive(Debug, PartialEq)]
 pub struct Environment {
-    pub scripts: Vec<Script>,
+    pub setup: Option<Script>,
+    pub start: Option<Script>,
     pub check: Option<String>,
     pub variables: BTreeMap<String, String>,
+    /// `None` if the cache is off. An empty list stands for the lock files.
+    pub cache_key_files: Option<Vec<String>>,
 }
 
 impl Environment {
@@ -42,17 +45,18 @@ impl Environment {
         let choose = |own: Option<&String>, from_file: Option<String>| {
             own.cloned().or(from_file.filter(|script| !script.trim().is_empty()))
         };
-        let scripts = [
-            ("Setup", choose(assignment.setup.as_ref(), file.setup)),
-            ("Start", choose(assignment.start.as_ref(), file.start)),
-        ];
+        let setup = choose(assignment.setup.as_ref(), file.setup).or(assignment.default_setup.clone());
+        let key_files = [assignment.cache_key_files.clone(), file.cache.map(|cache| cache.key_files)];
         let settings = &assignment.settings;
         let variables = file.env.into_iter().flatten().map(|(name, value)| (name.0, value));
         Self {
-            scripts: scripts
+            setup: setup.map(|written| Script { name: "Setup", written }),
+            start: choose(assignment.start.as_ref(), file.start)
+                .map(|written| Script { name: "Start", written }),
+            cache_key_files: key_files
                 .into_iter()
-                .filter_map(|(name, text)| Some(Script { name, written: text? }))
-                .collect(),
+                .flatten()
+                .reduce(|own, theirs| if own.is_empty() { theirs } else { own }),
             check: choose(assignment.job.as_ref().and_then(|job| job.check.as_ref()), file.check),
             variables: variables
                 .filter(|(name, _)| !settings.env.contains_key(name) && !settings.secret_env.contains(name))
@@ -72,13 +76,17 @@ mod tests {
         let assignment = serde_json::from_value(json!({
             "repository": {"name": "app", "url": "https://git.example.com/acme/app.git"}, "also_read": [],
             "session": hangar_domain::ids::SessionId::random(), "branch": "topic", "base_branch": "main",
-            "start": "theirs", "job": {"check": "strict", "tries": 1, "is_private": false, "request": ""},
+            "cache_key_files": [], "default_setup": "last", "start": "theirs",
+            "job": {"check": "strict", "tries": 1, "is_private": false, "request": ""},
             "settings": {"env": {"A": "class"}, "secret_env": ["B"]},
         }));
-        let file =
-            ProjectFile::parse("{setup: auto, start: mine, check: lax, env: {A: 1, B: 2, C: 3}}").unwrap();
-        let Environment { scripts, check, variables } = Environment::new(&assignment.unwrap(), file);
-        assert!(scripts[0].source().contains("npm ci") && scripts[1].source() == "theirs");
-        assert_eq!(json!([check, variables]), json!(["strict", {"C": "3"}]));
+        let file = ProjectFile::parse(
+            "{setup: auto, start: mine, check: lax, cache: {keyFiles: [a]}, env: {A: 1, B: 2, C: 3}}",
+        )
+        .unwrap();
+        let Environment { setup, start, check, variables, cache_key_files } =
+            Environment::new(&assignment.unwrap(), file);
+        assert!(setup.unwrap().source().contains("npm ci") && start.unwrap().source() == "theirs");
+        assert_eq!(json!([check, variables, cache_key_files]), json!(["strict", {"C": "3"}, ["a"]]));
     }
 }

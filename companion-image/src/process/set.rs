@@ -63,6 +63,13 @@ impl ProcessSet {
         signal_all(if self.spared.is_empty() { Signal::KILL } else { Signal::CONT });
     }
 
+    /// Returns the name of one member that is running.
+    pub fn any_name(&self) -> Option<String> {
+        let system = self.list_processes();
+        let running = self.members(&system).find(|process| process.status() != ProcessStatus::Zombie)?;
+        Some(running.name().to_string_lossy().into_owned())
+    }
+
     fn is_whole_sandbox(&self) -> bool {
         self.marker.is_none() && getpid().is_init()
     }

@@ -17,6 +17,7 @@ use hangar_domain::companion::{Assignment, CLAIM_WAIT_SECONDS};
 use hangar_domain::mask::{self, Mask};
 use hangar_domain::outcome::Cause;
 use hangar_domain::reason::Reason;
+use tempfile::TempDir;
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -24,6 +25,7 @@ use tracing::Instrument;
 
 use self::isolation::Gateway;
 use crate::api::{Api, sandbox_client};
+use crate::cache::{self, Miss};
 use crate::checkout::{Checkout, DiskLimit, Route};
 use crate::claude::Cli;
 use crate::config::Config;
@@ -69,7 +71,7 @@ pub async fn run(config: &Config, gateway: &Gateway<'_>, stopping: CancellationT
                 .map_err(|error| Cause::new(Reason::CloneFailed, format!("{error:#}")))?;
             process_env = process_env.with([("FORGE_TOKEN", &*login.password)]);
         }
-        let checkout = Checkout::create(&process_env, &route, &assignment).await.map(|mut checkout| {
+        let checkout = clone(config, &process_env, &route, &assignment).await.map(|mut checkout| {
             (checkout.disk_limit, checkout.mask) = (disk_limit(config, &program), host.api.mask.clone());
             checkout
         });
@@ -124,6 +126,22 @@ async fn await_assignment(api: &Api, cli: &Path, gateway: &Gateway<'_>) -> Resul
         }
         isolated = isolation::is_enforced(gateway).await?;
     }
+}
+
+async fn clone(
+    config: &Config,
+    process_env: &ProcessEnv,
+    route: &Route,
+    assignment: &Assignment,
+) -> anyhow::Result<Checkout> {
+    let cached = cache::clone::fetch(route, assignment, &workspace(config)).await;
+    if let Err(miss @ (Miss::Unavailable(_) | Miss::Damaged(_))) = &cached {
+        tracing::warn!("the cached clone was not used: {miss}");
+    }
+    let mut checkout =
+        Checkout::create(process_env, route, assignment, cached.as_ref().ok().map(TempDir::path)).await?;
+    checkout.cached_clone_is_damaged = matches!(cached, Err(Miss::Damaged(_)));
+    Ok(checkout)
 }
 
 /// The pod's limit covers its writable folders. In a team's own image it also covers the volume with the CLI.

@@ -7,6 +7,7 @@ mod plan;
 mod report;
 mod resume;
 mod save;
+mod set_up;
 mod state;
 mod turn;
 
@@ -29,7 +30,6 @@ use crate::api::console::Console;
 use crate::checkout::Checkout;
 use crate::claude::{Agent, Cli};
 use crate::environment::Environment;
-use crate::environment::run::run_script;
 use crate::files::Files;
 use crate::process::ProcessEnv;
 
@@ -135,14 +135,13 @@ impl<'a> SessionRunner<'a> {
         };
         // The checkout keeps the environment that it has, so the repository has no say in which git Hangar runs.
         process_env = process_env.with(environment.variables.iter().map(|(name, value)| (&**name, &**value)));
-        for script in &environment.scripts {
-            let seconds = assignment.settings.setup_timeout_seconds;
-            state.pending_events.extend(run_script(&host.api, &mut process_env, script, seconds).await?);
-            state.agent_processes = host.processes.excluding_running();
-            state.turn_processes = state.agent_processes.clone();
-        }
+        let builder =
+            state.set_up(assignment, &environment, agents_changes.as_ref().ok(), &mut process_env).await?;
         state.agent.use_environment(process_env.clone());
-        let job = Job::of(assignment, environment, process_env);
+        let job = Job::of(assignment, environment, process_env, builder);
+        if job.as_ref().is_some_and(Job::is_agentless) {
+            return Ok(Self { state, job });
+        }
         if host.is_ephemeral && job.is_none() {
             state.agent.prestart().await;
         }
@@ -201,6 +200,7 @@ impl<'a> SessionRunner<'a> {
                 console.show(event).await;
             }
             match self.job.take() {
+                Some(job) if job.is_agentless() => Ok(self.state.run_agentless(&job, &console).await),
                 Some(job) => Ok(self.state.run_job(&job, turn, &console).await),
                 None if turn.options.is_plan() => self.state.run_plan(turn, &console).await,
                 None => self.state.run_turn(turn, &console).await,

@@ -22,6 +22,7 @@ use std::time::Duration;
 
 use failure::{Failure, Outcome};
 use forges::ForgeApi;
+pub use forges::detect;
 use hangar_domain::branch::BranchName;
 use hangar_store::gateway::TaskRepository;
 pub use rate_limits::RateLimits;

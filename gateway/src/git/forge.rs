@@ -114,13 +114,27 @@ impl Forge {
     pub async fn visit_advertised_refs(
         &self,
         service: &str,
-        mut visit: impl FnMut(&[u8], ObjectId),
+        visit: impl FnMut(&[u8], ObjectId),
     ) -> Result<(), Refusal> {
+        self.read_advertisement(service, visit).await.map(drop)
+    }
+
+    /// An empty repository names no branch, and `main` is assumed.
+    pub async fn default_branch(&self) -> Result<BranchName, Refusal> {
+        let head = self.read_advertisement(UPLOAD_PACK, |_, _| {}).await?.head;
+        BranchName::exact(head.as_deref().unwrap_or("main")).map_err(Refusal::bad_gateway)
+    }
+
+    async fn read_advertisement(
+        &self,
+        service: &str,
+        mut visit: impl FnMut(&[u8], ObjectId),
+    ) -> Result<RefReader, Refusal> {
         let (mut response, mut reader) =
             (self.send(self.advertisement(service)).await?, RefReader::default());
         while let Some(chunk) = response.chunk().await.map_err(unreachable)? {
             if reader.read(&chunk, &mut visit).map_err(|_| unreadable_refs())? {
-                return Ok(());
+                return Ok(reader);
             }
         }
         Err(unreadable_refs())

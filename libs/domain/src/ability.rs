@@ -31,6 +31,8 @@ pub enum Ability {
     NextBranch,
     /// Runs a Repository's `start`, and knows `setup: auto`.
     Environments,
+    /// Runs a builder of the setup cache, or a trial.
+    AgentlessJobs,
 }
 
 impl Ability {

@@ -105,6 +105,13 @@ pub struct Assignment {
     pub default_branch: Option<BranchName>,
     pub setup: Option<String>,
     pub start: Option<String>,
+    /// The `setup` to run if neither the Repository nor `.hangar.yaml` has one.
+    pub default_setup: Option<String>,
+    /// Set if the Repository turns the cache on. An empty list stands for the lock files.
+    pub cache_key_files: Option<Vec<String>>,
+    /// True if it is worth asking the gateway for a cached clone.
+    #[serde(default)]
+    pub has_cached_clone: bool,
     pub clone_filter: Option<String>,
     #[serde(default)]
     pub sparse_paths: Vec<String>,
@@ -165,6 +172,23 @@ pub struct JobOrder {
     pub is_private: bool,
     /// The start of the request, from which the commit subject is made.
     pub request: String,
+    pub agentless: Option<Agentless>,
+}
+
+impl Assignment {
+    pub fn agentless(&self) -> Option<Agentless> {
+        self.job.as_ref()?.agentless
+    }
+}
+
+/// A job in which no agent runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Agentless {
+    /// Runs `setup`, and stores the setup cache.
+    Builder,
+    /// Runs `setup`, `start` and `check`.
+    Trial,
 }
 
 /// A request for a delivery grant: permission to push a job's branch once, with a token that the companion generated
@@ -188,6 +212,8 @@ pub struct Remote {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct SandboxSettings {
+    /// The name of the sandbox's image.
+    pub image: Option<String>,
     pub model: Option<String>,
     pub env: BTreeMap<String, String>,
     /// The names of the variables that come from Secrets. Only the pod has their values.

@@ -20,6 +20,9 @@ pub struct Credential {
     /// True if the credential is only for Repositories in direct mode, whose sandboxes receive it.
     #[serde(default)]
     pub direct: bool,
+    /// True if admins may add repositories under this credential on the web.
+    #[serde(default)]
+    pub self_service: bool,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -50,6 +53,12 @@ pub enum CredentialError {
 impl Credentials {
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.0.keys().map(String::as_str)
+    }
+
+    /// The credentials under which admins may add repositories on the web, each with its URL prefix.
+    pub fn for_self_service(&self) -> BTreeMap<String, RepositoryUrl> {
+        let offered = self.0.iter().filter(|(_, credential)| credential.self_service && !credential.direct);
+        offered.map(|(name, credential)| (name.clone(), credential.url_prefix.clone())).collect()
     }
 
     /// Every host that a credential may be sent to.

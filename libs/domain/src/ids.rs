@@ -28,6 +28,7 @@ macro_rules! id {
 }
 
 id!(
+    ArchiveId,
     AttachmentId,
     CallId,
     CheckupId,

@@ -24,6 +24,16 @@ pub struct ProjectFile {
     /// Environment variables for the scripts and the agent. Those of the SandboxClass take precedence.
     #[schemars(with = "Option<BTreeMap<String, Scalar>>")]
     pub env: Option<BTreeMap<VariableName, String>>,
+    /// With `cache: {}`, a new sandbox restores the clone and what `setup` wrote, and skips `setup`.
+    pub cache: Option<Cache>,
+}
+
+#[derive(Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Cache {
+    /// The files and folders on which the result of `setup` depends. The default is the lock files.
+    #[serde(default)]
+    pub key_files: Vec<String>,
 }
 
 /// A variable's value. A number or a boolean is taken as it is written.

@@ -56,6 +56,7 @@ pub enum Reason {
     IdTaken,
     InboxFull,
     NameTaken,
+    NoAgent,
     NoPlan,
     NoPreview,
     NoQuestion,
@@ -80,8 +81,10 @@ pub enum Reason {
     EmptyRepository,
     Filled,
     Filling,
+    NotSelfService,
     Reachable,
     RepositoryChanged,
+    RepositoryInUse,
     RepositoryNotFound,
     RepositoryNotReady,
     ReservedEnv,
@@ -89,6 +92,7 @@ pub enum Reason {
     SandboxClassNotFound,
     SandboxClassNotReady,
     Unreachable,
+    UrlTaken,
     Valid,
 
     // Who may use a branch.
@@ -102,6 +106,7 @@ pub enum Reason {
     BranchTaken,
 
     // Requests that the gateway refuses.
+    CacheRefused,
     GrantExpired,
     GrantForOtherCommit,
     GrantForOtherRef,
@@ -204,6 +209,8 @@ pub enum Reason {
     // Jobs, pull requests and issues.
     AlreadyWorking,
     BranchMoved,
+    CacheBuilt,
+    CacheDiscarded,
     CheckFailed,
     Delivered,
     FailsOnBase,
@@ -223,6 +230,7 @@ pub enum Reason {
     PullRequestFailed,
     RestrictedRead,
     ToolRefused,
+    TrialPassed,
 
     /// A reason that this build does not know, from a newer database or companion.
     Unknown,

@@ -15,7 +15,8 @@ BEGIN
     ('attachments', d.attachments <> '{}'),
     ('undo', d.options ? 'undo'),
     ('next-branch', NOT s.merged ?| '{is_pending, is_settled}'),
-    ('environments', repo.start_script IS NOT NULL OR btrim(repo.setup, E' \n') = 'auto'),
+    ('environments', repo.start_script IS NOT NULL OR repo.self_service OR btrim(repo.setup, E' \n') = 'auto'),
+    ('agentless-jobs', s.agentless IS NOT NULL),
     ('project-settings', repo.all_project_settings AND s.companion_id IS NULL)
   ) rule(ability, is_needed) WHERE is_needed);
 END $$;

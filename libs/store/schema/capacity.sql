@@ -46,7 +46,9 @@ DECLARE
 BEGIN
   PERFORM lock_repository('the waiting line');
   INSERT INTO waiting_line (session_id, since)
-  SELECT s.id, CASE WHEN NOT EXISTS (SELECT FROM sandboxes WHERE session_id = s.id) THEN s.created_at
+  -- No one waits for a builder, so it lets everyone else go first.
+  SELECT s.id, CASE WHEN s.agentless = 'builder' THEN s.created_at + interval '1 day'
+    WHEN NOT EXISTS (SELECT FROM sandboxes WHERE session_id = s.id) THEN s.created_at
     ELSE (SELECT coalesce(min(queued_at), now()) FROM dispatches WHERE session_id = s.id AND finished_at IS NULL) END
   WHERE s.state = 'open' ON CONFLICT (session_id) DO UPDATE SET asked_at = now();
 
@@ -102,13 +104,14 @@ $$;
 CALL expose('operator_end_warm', 'hangar_operator');
 
 -- Gives the session a warm sandbox that has passed its isolation check and whose configuration has this digest. Returns
--- false if there is none, or if the session has closed or already has a sandbox.
+-- false if there is none, or if the session has closed or already has a sandbox. A builder leaves the pool to people.
 CREATE OR REPLACE FUNCTION operator_take_warm(session uuid, class text, digest text) RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
   s sessions := lock_session(session);
 BEGIN
   UPDATE sandboxes SET session_id = s.id, created_at = clock_timestamp()
-  WHERE s.state = 'open' AND NOT EXISTS (SELECT FROM sandboxes WHERE session_id = s.id AND ended_at IS NULL)
+  WHERE s.state = 'open' AND s.agentless IS DISTINCT FROM 'builder'
+    AND NOT EXISTS (SELECT FROM sandboxes WHERE session_id = s.id AND ended_at IS NULL)
     AND id = (SELECT id FROM sandboxes WHERE pool = class AND recipe = digest AND session_id IS NULL
       AND ended_at IS NULL AND isolation IS NOT NULL ORDER BY created_at LIMIT 1 FOR NO KEY UPDATE SKIP LOCKED);
   RETURN FOUND;

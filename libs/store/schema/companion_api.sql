@@ -70,13 +70,15 @@ BEGIN
     'branch', s.branch, 'base_branch', s.base_branch, 'base_is_default', s.base_branch = repo.default_branch,
     'base_is_protected', protection(s.repository_identity, s.base_branch) IS NOT NULL,
     'default_branch', repo.default_branch, 'setup', repo.setup, 'start', repo.start_script,
+    'default_setup', CASE WHEN repo.self_service THEN 'auto' END, 'cache_key_files', repo.cache_key_files,
+    'has_cached_clone', s.agentless IS NULL AND EXISTS (SELECT FROM usable_archives(repo) WHERE part = 'clone'),
     'settings', box.settings, 'choice', s.choice, 'all_project_settings', repo.all_project_settings,
     'secret_paths', CASE WHEN NOT repo.direct AND box.pod_name IS NOT NULL THEN repo.scan->'allow_paths' END,
     'protected_paths', CASE WHEN NOT repo.direct AND box.pod_name IS NOT NULL THEN protected_paths_of(repo.identity) ELSE '{}' END,
     'has_forge_tools', repo.forge <> 'Plain' AND box.pod_name IS NOT NULL, 'diff_commit', s.diff->'commit',
     'merged', CASE WHEN NOT s.merged ?| '{is_pending, is_settled}' THEN s.merged END,
     'direct', repo.direct AND box.pod_name IS NOT NULL,
-    'job', (SELECT jsonb_build_object('check', repo.check_script, 'tries', repo.check_tries,
+    'job', (SELECT jsonb_build_object('check', repo.check_script, 'tries', repo.check_tries, 'agentless', s.agentless,
       'is_private', s.private_room IS NOT NULL, 'request', left(prompt, 1000)) FROM dispatches WHERE id = s.id AND s.job)));
 END $$;
 CALL expose('companion_join(bytea, boolean)', 'hangar_app');

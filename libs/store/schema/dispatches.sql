@@ -70,7 +70,7 @@ CREATE OR REPLACE VIEW api_dispatches WITH (security_invoker) AS
     d.start_commit IS NOT NULL AND s.state = 'open' AS can_undo,
     (SELECT status FROM api_pull_requests WHERE s.job AND (repository_identity, url) = (s.repository_identity, s.pull_request)
       LIMIT 1) AS pull_request_status,
-    d.follow_up->>'asked_by' AS asked_by, s.private_room IS NOT NULL AS private
+    d.follow_up->>'asked_by' AS asked_by, s.private_room IS NOT NULL AS private, s.agentless
   FROM dispatches d JOIN sessions s ON s.id = d.session_id LEFT JOIN people p ON p.id = d.person_id;
 GRANT SELECT ON api_dispatches TO hangar_app;
 

@@ -4,7 +4,8 @@
 CREATE OR REPLACE FUNCTION gateway_egress(token bytea) RETURNS jsonb LANGUAGE sql STABLE AS $$
   SELECT CASE WHEN box.id IS NULL THEN refused(revoked()) ELSE ok(sandbox_context(box) || jsonb_build_object(
     'allow_hosts', coalesce(box.settings->'allow_hosts', '[]'),
-    'repository', (SELECT (repository_of(s)).name FROM sessions s WHERE s.id = box.session_id),
+    -- Host credentials go by this name, which whoever adds a repository on the web can choose.
+    'repository', (SELECT name FROM sessions s, repository_of(s) WHERE s.id = box.session_id AND NOT self_service),
     'direct', (SELECT jsonb_build_object('url', url, 'credential', credential) FROM sessions s, repository_of(s)
       WHERE s.id = box.session_id AND direct))) END
   FROM agents_sandbox(token) box

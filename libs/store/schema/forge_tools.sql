@@ -9,6 +9,7 @@ DECLARE
 BEGIN
   RETURN CASE
     WHEN box.id IS NULL THEN refused(revoked())
+    WHEN s.agentless IS NOT NULL THEN refused(no_agent())
     WHEN repo.name IS NULL THEN refused(repository_gone(s.repository))
     WHEN repo.forge = 'Plain' THEN refused(no_pull_requests(repo))
     ELSE ok(sandbox_context(box) || jsonb_build_object('repository', on_forge(repo), 'may_read', repo.forge_tools,

@@ -24,17 +24,23 @@ CREATE OR REPLACE FUNCTION grant_refusal(g delivery_grants, command jsonb) RETUR
   END)
 $$;
 
--- Decides whether a sandbox may read a Repository in alsoRead, and records the read on the session. Returns a refusal,
--- or null. The session's person needs access, and so does everyone who has had or steered a turn in it, because a process
--- or a file left by an earlier turn could leak what is read. Whoever asked on the forge counts as no person.
-CREATE OR REPLACE FUNCTION authorize_also_read(box sandboxes, key text) RETURNS jsonb LANGUAGE plpgsql AS $$
-DECLARE
-  s sessions := lock_session(box.session_id);
-  refusal jsonb := coalesce(no_access(s.person_id, ARRAY[key]), (
+-- Returns why a session may not read a Repository in alsoRead, or null if it may. The session's person needs access, and
+-- so does everyone who has had or steered a turn in it, because a process or a file left by an earlier turn could leak
+-- what is read. Whoever asked on the forge counts as no person.
+CREATE OR REPLACE FUNCTION also_read_refusal(s sessions, key text) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
+  SELECT coalesce(no_access(s.person_id, ARRAY[key]), (
     SELECT why FROM (SELECT CASE WHEN follow_up IS NULL THEN person_id END AS person_id FROM dispatches
       WHERE session_id = s.id AND (started_at IS NOT NULL OR (follow_up IS NOT NULL AND finished_at IS NULL))
       UNION SELECT item.person_id FROM inbox item JOIN dispatches d ON d.id = dispatch_id WHERE session_id = s.id) asker,
-      no_access(person_id, ARRAY[key]) why WHERE why IS NOT NULL LIMIT 1));
+      no_access(person_id, ARRAY[key]) why WHERE why IS NOT NULL LIMIT 1))
+); END $$;
+
+-- Decides whether a sandbox may read a Repository in alsoRead, and records the read on the session. Returns a refusal,
+-- or null. A builder may read them all, since the decision is made for each reader of its cache.
+CREATE OR REPLACE FUNCTION authorize_also_read(box sandboxes, key text) RETURNS jsonb LANGUAGE plpgsql AS $$
+DECLARE
+  s sessions := lock_session(box.session_id);
+  refusal jsonb := CASE WHEN s.agentless IS DISTINCT FROM 'builder' THEN also_read_refusal(s, key) END;
 BEGIN
   UPDATE sessions SET reads = reads || key WHERE id = s.id AND key <> ALL (reads) AND refusal IS NULL;
   RETURN refusal;

@@ -12,6 +12,7 @@ DECLARE
 BEGIN
   RETURN CASE
     WHEN NOT sees_dispatch(dispatch) THEN no_such('dispatch')
+    WHEN s.agentless IS NOT NULL THEN no_agent()
     WHEN s.job AND s.person_id IS DISTINCT FROM person THEN
       cause('NotTheJobsPerson', 'only the person who asked for a job may steer or answer it')
     WHEN s.job AND s.state <> 'open' THEN cause('SessionClosed', 'the job has ended; continue it as a session')

@@ -62,6 +62,8 @@ DECLARE
 BEGIN
   IF turn.phase IS DISTINCT FROM 'Running' OR NOT s.job THEN
     RETURN not_claimed();
+  ELSIF s.agentless IS NOT NULL THEN
+    RETURN no_agent();
   ELSIF turn.cancel_requested THEN
     RETURN cause('Cancelled', 'cancelled before it pushed its work');
   END IF;
@@ -99,6 +101,8 @@ DECLARE
 BEGIN
   IF ended.id IS NULL THEN
     RETURN refused(no_such('job'));
+  ELSIF ended.agentless IS NOT NULL THEN
+    RETURN refused(no_agent());
   ELSIF ended.state = 'open' THEN
     RETURN refused(cause('JobNotEnded', 'the job has not ended; wait for it, or cancel it'));
   ELSIF (ended.person_id = person OR take) IS NOT TRUE THEN

@@ -56,9 +56,11 @@ CREATE OR REPLACE FUNCTION operator_gauges() RETURNS jsonb LANGUAGE sql STABLE A
     'failed', count(*) FILTER (WHERE phase = 'Failed'),
     'occupied', (SELECT count(*) FROM occupants()),
     'warm', (SELECT count(*) FROM sandboxes WHERE session_id IS NULL AND ended_at IS NULL),
-    'longest_wait_seconds', (SELECT coalesce(seconds_since(min(since)), 0) FROM waiting_line),
+    'longest_wait_seconds', (SELECT greatest(seconds_since(min(since)), 0) FROM waiting_line),
     'oldest_push_seconds', (SELECT coalesce(seconds_since(min(started_at)), 0) FROM ref_updates WHERE outcome = 'pending'))
-  FROM dispatches WHERE finished_at IS NULL OR finished_at > now() - interval '15 minutes'
+  -- A trial that fails says nothing about the install's health.
+  FROM dispatches d WHERE finished_at IS NULL OR (finished_at > now() - interval '15 minutes'
+    AND NOT EXISTS (SELECT FROM sessions s WHERE s.id = d.session_id AND agentless IS NOT NULL))
 $$;
 CALL expose('operator_gauges', 'hangar_operator');
 

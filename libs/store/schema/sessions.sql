@@ -47,16 +47,17 @@ CREATE OR REPLACE FUNCTION insert_session(s sessions) RETURNS void LANGUAGE plpg
 BEGIN
   INSERT INTO sessions (id, resource_name, resource_uid, repository, repository_identity, reads, person_id, branch,
     base_branch, took_branch, job, private_room, issue, pull_request, pull_number, companion_id, state, cause,
-    created_at, base_source)
+    created_at, base_source, agentless)
   VALUES (s.id, s.resource_name, s.resource_uid, s.repository, s.repository_identity, s.reads, s.person_id, s.branch,
     s.base_branch, s.took_branch, s.job, s.private_room, s.issue, s.pull_request, s.pull_number, s.companion_id,
-    s.state, s.cause, s.created_at, s.base_source);
+    s.state, s.cause, s.created_at, s.base_source, s.agentless);
 END $$;
 
 -- Returns why a person may not request work in a session, or null if they may.
 CREATE OR REPLACE FUNCTION asker_refusal(s sessions, person uuid) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
   -- A job for an issue skips the access list, because the forge has confirmed that whoever asked has write access.
-  SELECT coalesce(CASE WHEN s.issue IS NULL THEN no_access(person, s.reads) END, (
+  -- So does a builder, because the list is applied to whoever reads its cache.
+  SELECT coalesce(CASE WHEN s.issue IS NULL AND s.agentless IS DISTINCT FROM 'builder' THEN no_access(person, s.reads) END, (
     SELECT coalesce(no_access(c.person_id, s.reads), CASE WHEN NOT may_use_companion(c, person) THEN cause('CompanionNotShared',
       format('this session runs on %s, a machine of %s, who has not allowed %s to use it', c.name, email_of(c.person_id),
         coalesce(email_of(person), 'work with no person'))) END)

@@ -36,6 +36,8 @@ DECLARE
 BEGIN
   IF box.id IS NULL THEN
     RETURN refused(revoked());
+  ELSIF s.agentless IS NOT NULL THEN
+    RETURN refused(no_agent());
   ELSIF turn.id IS NULL THEN
     RETURN refused(cause('NoDispatch', 'a sandbox may use the model only while a dispatch runs in it'));
   ELSIF repo.name IS NULL THEN

@@ -12,6 +12,7 @@ const PING_TIMEOUT: Duration = Duration::from_secs(5);
 pub(crate) const SESSIONS: &str = "hangar_session";
 pub(crate) const DISPATCHES: &str = "hangar_dispatch";
 pub(crate) const POOLS: &str = "hangar_pool";
+pub(crate) const REPOSITORIES: &str = "hangar_repository";
 pub(crate) const WORK: &str = "hangar_work";
 pub(crate) const STREAMS: &str = "hangar_stream";
 pub(crate) const FORGE: &str = "hangar_forge";
@@ -24,6 +25,8 @@ pub enum Hint<'a> {
     Dispatch(&'a str),
     /// A sandbox started or ended, so a pool may have room.
     Pools,
+    /// An admin has added, changed or removed a repository on the web.
+    Repositories,
     /// A companion may have news. The id is that of a local companion, a session or a sandbox.
     Work(&'a str),
     /// Event streams may have news. The id is that of a room or a person.
@@ -60,6 +63,7 @@ async fn listen(pool: &PgPool, channels: &[&str], on_hint: &impl Fn(Hint<'_>)) -
             SESSIONS => Hint::Session(notification.payload()),
             DISPATCHES => Hint::Dispatch(notification.payload()),
             POOLS => Hint::Pools,
+            REPOSITORIES => Hint::Repositories,
             STREAMS => Hint::Stream(notification.payload()),
             _ => Hint::Work(notification.payload()),
         });

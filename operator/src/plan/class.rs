@@ -60,7 +60,9 @@ pub fn resolve(class: &SandboxClassSpec, install: &Install) -> Result<ResolvedCl
     let names = |own: Vec<String>, default: Vec<String>| {
         Vec::from_iter(if own.is_empty() { default } else { own }.iter().map(|name| name.trim().to_owned()))
     };
+    let image = text(class.image, defaults.image);
     let settings = SandboxSettings {
+        image: image.clone(),
         allow_models: names(class.allow_models, defaults.allow_models),
         allow_provider_tools: names(class.allow_provider_tools, defaults.allow_provider_tools),
         allow_hosts: hosts
@@ -95,7 +97,7 @@ pub fn resolve(class: &SandboxClassSpec, install: &Install) -> Result<ResolvedCl
         isolation_waived: install.isolation_waived,
     };
     let spec = SandboxClassSpec {
-        image: text(class.image, defaults.image),
+        image,
         resources: class.resources.or(defaults.resources),
         disk_size: text(class.disk_size, defaults.disk_size),
         runtime_class_name: text(class.runtime_class_name, defaults.runtime_class_name),

@@ -1,9 +1,9 @@
 //! Validates a Repository and converts it to its database row.
 
 use hangar_crds::{Access, CustomBranches, Forge, Mode, ProjectSettings, Repository, SecretScan, TooLarge};
-use hangar_domain::branch::HEADS;
 use hangar_domain::credential::{CredentialError, Credentials};
 use hangar_domain::outcome::Cause;
+use hangar_domain::patterns::{protected_branch, protected_path};
 use hangar_domain::reason::Reason;
 use hangar_store::gateway::ScanPolicy;
 use hangar_store::operator::{AccessList, RepositoryRow};
@@ -66,12 +66,14 @@ pub fn validate(repository: &Repository, credentials: &Credentials) -> Result<Re
         protected_branches: spec
             .protected_branches
             .iter()
-            .map(|text| pattern(text))
+            .map(|text| protected_branch(text))
             .collect::<Result<_, _>>()?,
         members_name_branches: spec.custom_branches == CustomBranches::Members,
         also_read: spec.also_read.iter().map(|name| name.trim().to_lowercase()).collect(),
         setup: script(&spec.setup),
         start_script: script(&spec.start),
+        cache_key_files: spec.cache.as_ref().map(|cache| cache.key_files.clone()),
+        self_service: super::self_service::is_from_web(repository),
         clone_filter: spec.clone_filter.as_ref().map(|filter| filter.to_lowercase()),
         sparse_paths: spec.sparse_paths.iter().map(|text| folder(text)).collect::<Result<_, _>>()?,
         access: spec.access.as_ref().map(access_list),
@@ -102,38 +104,6 @@ pub fn access_list(access: &Access) -> AccessList {
         people: access.people.iter().filter_map(|address| address.parse().ok()).collect(),
         groups: access.groups.iter().map(|group| group.trim().to_owned()).collect(),
     }
-}
-
-/// Normalizes a `protectedBranches` pattern. A pattern that cannot match any branch is rejected, because it would
-/// silently protect nothing.
-fn pattern(text: &str) -> Result<String, Cause> {
-    let text = text.trim();
-    let text = text.strip_prefix(HEADS).unwrap_or(text);
-    let pattern = if text.ends_with('/') { format!("{text}*") } else { text.to_owned() };
-    match hangar_domain::branch::BranchName::exact(&pattern.replace(['*', '?'], "x")) {
-        Ok(_) if !pattern.contains(['{', '}']) => Ok(pattern),
-        _ => Err(Cause::new(
-            Reason::InvalidPattern,
-            format!("{text:?} in protectedBranches is not a branch's name with * or ? in it"),
-        )),
-    }
-}
-
-/// Normalizes a `protectedPaths` pattern. One in a syntax that Hangar lacks is rejected, because it would silently
-/// protect nothing.
-fn protected_path(text: &str) -> Result<String, Cause> {
-    let parts = Vec::from_iter(text.trim().split('/').filter(|part| !["", "."].contains(part)));
-    let pattern = parts.join("/");
-    if parts.is_empty()
-        || parts.contains(&"..")
-        || pattern.starts_with('!')
-        || pattern.contains(['{', '?', '\\'])
-    {
-        let message =
-            format!("{text:?} in protectedPaths is not a path in the repository; its only wildcard is *");
-        return Err(Cause::new(Reason::InvalidPattern, message));
-    }
-    Ok(pattern)
 }
 
 /// Normalizes a `sparsePaths` entry, which must be a plain folder inside the repository.

@@ -13,13 +13,17 @@ use super::{Error, Operator, RETRY, STEPS_PER_PASS, sweep};
 use crate::plan::conditions::configuration_status;
 use crate::plan::pod::PodOwner;
 use crate::plan::pool::{Observed, Step, plan};
-use crate::plan::{LONG_RECHECK, Plan, reachability, repository};
+use crate::plan::{LONG_RECHECK, Plan, reachability, repository, self_service};
 
 pub async fn reconcile_repository(object: Arc<Repository>, operator: Arc<Operator>) -> Result<Action, Error> {
     if object.metadata.deletion_timestamp.is_some() {
         return Ok(Action::await_change());
     }
-    let validated = repository::validate(&object, &operator.install.credentials);
+    let mut validated = repository::validate(&object, &operator.install.credentials);
+    if self_service::is_from_web(&object) {
+        let (offer, all) = (super::self_service::offer(&operator), operator.repositories.store().state());
+        validated = self_service::check(&object, &offer, &all).and(validated);
+    }
     match &validated {
         Ok(row) => operator.store.put_repository(row).await?,
         Err(_) => {
@@ -29,6 +33,10 @@ pub async fn reconcile_repository(object: Arc<Repository>, operator: Arc<Operato
             }
             operator.store.drop_repository(&object.name_any()).await?;
         }
+    }
+    if let Some(revision) = self_service::revision(&object) {
+        let (name, uid, trouble) = (object.name_any(), object.uid(), validated.as_ref().err());
+        operator.store.settle_web_repository(&name, uid.as_deref(), revision, trouble).await?;
     }
     let found = operator.store.probe_repository(&object.name_any()).await?;
     let recheck = if validated.is_ok() { reachability::recheck(found.as_ref()) } else { LONG_RECHECK };

@@ -11,6 +11,7 @@ mod mirror;
 mod outages;
 mod pods;
 mod publish;
+mod self_service;
 mod session;
 mod sweep;
 mod triggers;
@@ -64,6 +65,7 @@ struct Operator {
     secrets: Api<Secret>,
     sweep_due: Notify,
     mirror_due: Notify,
+    self_service_due: Notify,
 }
 
 pub async fn controllers(config: Config) -> anyhow::Result<()> {
@@ -99,6 +101,7 @@ async fn operate(
         secrets: Api::namespaced(client, namespace),
         sweep_due: Notify::new(),
         mirror_due: Notify::new(),
+        self_service_due: Notify::new(),
         repositories,
         classes,
         sessions,
@@ -150,6 +153,7 @@ async fn operate(
             never = repeat("measuring", &never_due, || install_gauges.refresh(operator)) => never,
             never = repeat("sweep", &operator.sweep_due, || sweep::once(operator)) => never,
             never = repeat("mirroring", &operator.mirror_due, || mirror::once(operator)) => never,
+            never = repeat("self-service", &operator.self_service_due, || self_service::once(operator)) => never,
             _ = controllers => {}
         }
     };

@@ -11,6 +11,7 @@ use kube::ResourceExt;
 use super::Operator;
 use super::cache::{Cache, Watched};
 use crate::plan::dispatch::is_finished;
+use crate::plan::self_service::{have_same_url, is_from_web};
 
 fn is_pending(session: &Session) -> bool {
     session.status.as_ref().is_none_or(|status| status.phase == SessionPhase::Pending)
@@ -29,6 +30,8 @@ pub fn session_index_keys(dispatch: &Dispatch) -> Vec<String> {
 impl Operator {
     pub fn repository_changed(&self, repository: &Repository) {
         self.reconcile_or_sweep(&self.repositories, repository);
+        self.repositories.enqueue_matching(|other| is_from_web(other) && have_same_url(other, repository));
+        self.self_service_due.notify_one();
         self.dispatches.enqueue_matching(is_waiting_job);
         self.sessions.enqueue_matching(|session| {
             is_pending(session) && session.spec.repository == repository.name_any()
@@ -37,6 +40,10 @@ impl Operator {
 
     pub fn class_changed(&self, class: &SandboxClass) {
         self.reconcile_or_sweep(&self.classes, class);
+        self.repositories.enqueue_matching(|repository| {
+            is_from_web(repository) && repository.spec.sandbox_class == class.name_any()
+        });
+        self.self_service_due.notify_one();
         self.dispatches.enqueue_matching(is_waiting_job);
         self.sessions.enqueue_matching(is_pending);
     }
@@ -68,6 +75,7 @@ impl Operator {
             Hint::Session(name) => self.sessions.enqueue(name),
             Hint::Dispatch(name) => self.dispatches.enqueue(name),
             Hint::Pools => self.classes.enqueue_matching(|_| true),
+            Hint::Repositories => self.self_service_due.notify_one(),
             Hint::Work(_) | Hint::Stream(_) => {}
             Hint::Anything => {
                 self.repositories.enqueue_matching(|_| true);

@@ -12,6 +12,7 @@ pub fn of(reason: Reason) -> StatusCode {
         | NotAnOwner
         | NotTheJobsPerson
         | NoAccess
+        | NotSelfService
         | CompanionNotShared
         | BranchNamingNotAllowed
         | CrossSite
@@ -29,7 +30,7 @@ pub fn of(reason: Reason) -> StatusCode {
         }
         RateLimited => StatusCode::TOO_MANY_REQUESTS,
         InternalError | PageFailed => StatusCode::INTERNAL_SERVER_ERROR,
-        ProviderUnavailable | PullRequestFailed => StatusCode::BAD_GATEWAY,
+        ProviderUnavailable | PullRequestFailed | Unreachable => StatusCode::BAD_GATEWAY,
         DatabaseUnavailable => StatusCode::SERVICE_UNAVAILABLE,
         AdminByGroup
         | LastAdmin
@@ -37,6 +38,9 @@ pub fn of(reason: Reason) -> StatusCode {
         | AttachmentQuota
         | IdTaken
         | InboxFull
+        | NoAgent
+        | RepositoryInUse
+        | UrlTaken
         | NoPlan
         | NoPreview
         | NoQuestion
@@ -68,6 +72,9 @@ pub fn of(reason: Reason) -> StatusCode {
         // These describe the state of a resource, or are the gateway's. No route of the server answers with them.
         BudgetSpent
         | AtCapacity
+        | CacheBuilt
+        | CacheDiscarded
+        | CacheRefused
         | PlanOnly
         | UndoFailed
         | WaitingForAnswer
@@ -75,7 +82,6 @@ pub fn of(reason: Reason) -> StatusCode {
         | EmptyRepository
         | NotOnBranch
         | Reachable
-        | Unreachable
         | CredentialModeMismatch
         | CredentialNotFound
         | CredentialOutOfScope
@@ -178,6 +184,7 @@ pub fn of(reason: Reason) -> StatusCode {
         | PersonNeeded
         | ProtectedPath
         | RestrictedRead
+        | TrialPassed
         | ToolRefused => StatusCode::CONFLICT,
     }
 }

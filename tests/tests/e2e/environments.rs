@@ -1,12 +1,12 @@
 //! Tests how a repository gets its tools, its dependencies, its secrets and its services.
 
-use axum::Router;
-use axum::extract::Request;
+use axum::extract::{Request, State};
 use axum::http::StatusCode;
+use axum::middleware::{Next, from_fn_with_state};
 use axum::response::IntoResponse;
 use hangar_tests::scene::{Scene, browser, caller, condition};
 use hangar_tests::web::text;
-use hangar_tests::{MEMBER1, assert_contains, gitea, setting, unique};
+use hangar_tests::{MEMBER1, assert_contains, gitea, mirror, setting, unique};
 use reqwest::Method;
 use serde_json::{Value, json};
 use tokio::process::{Child, Command};
@@ -20,32 +20,26 @@ const PACKAGES: &str = r#"mkdir -p served/npm served/simple/shouter package whee
     cd wheel; echo 'word = "HELLO"' >shouter.py; touch shouter-1.0.dist-info/RECORD
     printf 'Metadata-Version: 2.1\nName: shouter\nVersion: 1.0\n' >shouter-1.0.dist-info/METADATA
     printf 'Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n' >shouter-1.0.dist-info/WHEEL
-    git init -q; git add .; git archive -o ../served/simple/shouter/$WHEEL --format zip $(git write-tree)
-    echo "<a href=\"$WHEEL\">$WHEEL</a>" >../served/simple/shouter/index.html"#;
+    git init -q; git add .; git archive -o ../served/simple/shouter/$WHEEL --format zip $(git write-tree)"#;
 
 /// Serves one npm package and one wheel over TLS, to requests that have the stack's token for them.
 async fn private_registry(scene: &Scene) -> (String, Child) {
     scene.shell.run(&format!("WHEEL={WHEEL}; {PACKAGES}")).await;
     let (state, folder) = (setting("STACK_STATE"), scene.shell.folder().join("served"));
     let token = std::fs::read_to_string(format!("{state}/registry-token")).unwrap();
-    let serve = async move |request: Request| {
-        let file = folder.join(&request.uri().path()[1..]);
-        let kind = if file.is_dir() { "text/html" } else { "application/octet-stream" };
-        match std::fs::read(if file.is_dir() { file.join("index.html") } else { file }) {
-            _ if request
-                .headers()
-                .get("authorization")
-                .is_none_or(|sent| *sent != format!("Bearer {}", token.trim())) =>
-            {
-                StatusCode::UNAUTHORIZED.into_response()
-            }
-            Ok(content) => ([("content-type", kind)], content).into_response(),
-            Err(_) => StatusCode::NOT_FOUND.into_response(),
-        }
+    let expected = format!("Bearer {}", token.trim());
+    let guard = async |State(expected): State<String>, request: Request, next: Next| match request
+        .headers()
+        .get("authorization")
+        .is_some_and(|sent| *sent == expected)
+    {
+        true => next.run(request).await,
+        false => StatusCode::UNAUTHORIZED.into_response(),
     };
+    let routes = mirror::routes(folder).layer(from_fn_with_state(expected, guard));
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let (plain, ip) = (format!("TCP:{}", listener.local_addr().unwrap()), setting("OUTSIDE_IP"));
-    tokio::spawn(axum::serve(listener, Router::new().fallback(serve)).into_future());
+    tokio::spawn(axum::serve(listener, routes).into_future());
     let tls = format!(
         "OPENSSL-LISTEN:8443,bind={ip},reuseaddr,fork,verify=0,cert={state}/registry.crt,key={state}/registry.key"
     );

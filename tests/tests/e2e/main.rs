@@ -4,6 +4,7 @@
 
 mod agent;
 mod branch_table;
+mod caches;
 mod cancel;
 mod chart;
 mod checkouts;
@@ -25,6 +26,7 @@ mod pull_requests;
 mod resume;
 mod rooms;
 mod saving;
+mod self_service;
 mod toolchain;
 mod tools;
 mod turns;

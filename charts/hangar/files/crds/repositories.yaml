@@ -88,6 +88,23 @@ spec:
                     nullable: true
                     type: number
                 type: object
+              cache:
+                description: |-
+                  With `cache: {}`, a new sandbox restores the clone and what `setup` wrote, and skips `setup`. `.hangar.yaml` can
+                  also turn that on.
+                nullable: true
+                properties:
+                  keyFiles:
+                    default: []
+                    description: |-
+                      The files and folders on which the result of `setup` depends. `*` also matches slashes, and a name with no slash
+                      matches in any folder. The default is the list in `.hangar.yaml`, or else the lock files.
+                    items:
+                      maxLength: 1024
+                      type: string
+                    maxItems: 256
+                    type: array
+                type: object
               check:
                 description: A bash command that must succeed for a job to succeed. Sessions do not run it.
                 maxLength: 65536

@@ -262,6 +262,12 @@ spec:
                   gVisor or Kata.
                 nullable: true
                 type: string
+              selfService:
+                default: false
+                description: |-
+                  Lets admins choose this class for the repositories that they add on the web. Those then get its hosts, its
+                  secrets and its services. A class does not take this field from the chart's `sandbox.defaults`.
+                type: boolean
               services:
                 default: []
                 description: |-

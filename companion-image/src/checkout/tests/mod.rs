@@ -61,16 +61,20 @@ impl Fixture {
     }
 
     async fn checkout(&self) -> anyhow::Result<Checkout> {
+        self.checkout_with(None, json!(null)).await
+    }
+
+    async fn checkout_with(&self, cached: Option<&Path>, job: serde_json::Value) -> anyhow::Result<Checkout> {
         let assignment = serde_json::from_value(json!({
             "repository": {"name": "app", "url": "https://git.example.com/acme/app.git"}, "also_read": [],
             "session": hangar_domain::ids::SessionId::random(), "branch": "topic", "base_branch": "main",
             "base_is_default": true, "base_is_protected": true, "secret_paths": [],
-            "protected_paths": ["protected"],
+            "protected_paths": ["protected"], "job": job,
             "settings": {"env": {}, "dispatch_timeout_seconds": 1, "isolation_waived": false},
         }))?;
         let gateway = Url::from_file_path(self.root.path()).unwrap();
         let route = Route { gateway, token: "token".into() };
-        let mut checkout = Checkout::create(&self.process_env("work"), &route, &assignment).await?;
+        let mut checkout = Checkout::create(&self.process_env("work"), &route, &assignment, cached).await?;
         checkout.begin_turn().await;
         Ok(checkout)
     }
@@ -278,4 +282,35 @@ async fn a_jobs_work_is_the_agents_changes_and_not_those_of_setup_or_the_check()
         fixture.sh("work", &format!("git diff --no-renames --name-status origin/main {tree}")),
         "D\tgone\nA\t\"gone/\\377\\tx\""
     );
+}
+
+#[tokio::test]
+async fn a_cached_clone_gives_its_objects_and_none_of_its_refs_and_a_broken_one_is_ignored() {
+    let fixture = Fixture::new(SEED);
+    fixture.sh(
+        ".",
+        "git clone -q --bare --no-local git/app.git cached; git -C cached branch stale; mkdir broken",
+    );
+    let marker = fixture.sh("cached", "echo marker | git hash-object -w --stdin");
+    fixture.colleague("echo new >new");
+    for (cached, expected) in [("cached", "new\nmarker"), ("broken", "new")] {
+        fixture.sh(".", "rm -rf work .gitconfig");
+        fixture.checkout_with(Some(&fixture.root.path().join(cached)), json!(null)).await.unwrap();
+        let look = format!(
+            "rm -r ../{cached}; git fsck --no-dangling; git branch -a --list '*stale'; cat new; git cat-file -p {marker} || true"
+        );
+        assert_eq!(fixture.sh("work", &look), expected);
+    }
+}
+
+#[tokio::test]
+async fn a_builder_starts_from_the_default_branch_even_if_someone_has_pushed_its_own() {
+    let fixture = Fixture::new(SEED);
+    fixture.colleague("touch planted");
+    for (agentless, files) in [(json!(null), "planted"), (json!("builder"), "")] {
+        fixture.sh(".", "rm -rf work .gitconfig");
+        let job = json!({"tries": 1, "is_private": false, "request": "", "agentless": agentless});
+        fixture.checkout_with(None, job).await.unwrap();
+        assert_eq!(fixture.sh("work", "ls"), files);
+    }
 }

@@ -1,5 +1,6 @@
 //! Runs a job: the agent works until the Repository's check passes, and then its work is committed and pushed.
 
+mod agentless;
 mod delivery;
 
 use delivery::Work;
@@ -14,6 +15,7 @@ use url::Url;
 
 use super::state::{LAST_SAVE_TIMEOUT, REVIEW_TIMEOUT, SessionState};
 use crate::api::console::Console;
+use crate::cache::Builder;
 use crate::checkout::left_out::{self, Why};
 use crate::claude::Request;
 use crate::environment::{Environment, Script};
@@ -25,6 +27,7 @@ pub struct Job {
     process_env: ProcessEnv,
     public_url: Option<Url>,
     scripts: Vec<Script>,
+    builder: Option<Builder>,
 }
 
 /// Partial results, kept after a cancel or a timeout.
@@ -46,11 +49,17 @@ fn checkout_lost(error: anyhow::Error) -> Cause {
 }
 
 impl Job {
-    pub fn of(assignment: &Assignment, environment: Environment, process_env: ProcessEnv) -> Option<Self> {
+    pub fn of(
+        assignment: &Assignment,
+        environment: Environment,
+        process_env: ProcessEnv,
+        builder: Option<Builder>,
+    ) -> Option<Self> {
         Some(Self {
             order: JobOrder { check: environment.check, ..assignment.job.clone()? },
             process_env,
-            scripts: environment.scripts,
+            scripts: environment.setup.into_iter().chain(environment.start).collect(),
+            builder,
             public_url: assignment.settings.public_url.clone(),
         })
     }

@@ -9,10 +9,11 @@ mod types;
 use async_trait::async_trait;
 use hangar_domain::forge::Forge;
 use hangar_store::gateway::{ForgeAddress, TaskRepository};
+use serde_json::Value;
 pub use types::*;
 
 use super::client::{Client, Paging};
-use super::failure::{Failure, Outcome};
+use super::failure::{Failure, Kind, Outcome};
 use super::permissions::Permission;
 use crate::Gateway;
 use crate::credentials::{Purpose, github_api_url};
@@ -104,7 +105,45 @@ impl Endpoint<'_> {
 }
 
 pub fn open<'a>(gateway: &'a Gateway, repository: &'a TaskRepository) -> Outcome<Box<dyn ForgeApi + 'a>> {
-    let address = &repository.address;
+    let (at, owner) = locate(gateway, &repository.address, repository.forge)?;
+    Ok(match repository.forge {
+        Forge::GitHub => Box::new(github::GitHub { at, owner: owner.into() }),
+        Forge::GitLab => Box::new(gitlab::GitLab { at }),
+        _ => Box::new(gitea::Gitea { at }),
+    })
+}
+
+/// Finds the kind of a forge by asking each kind's API for the repository, and looking for a field that only it has.
+pub async fn detect(gateway: &Gateway, address: &ForgeAddress) -> Outcome<Forge> {
+    let mut found = Ok(Forge::Plain);
+    for (forge, field) in [
+        (Forge::GitHub, "node_id"),
+        (Forge::Gitea, "has_pull_requests"),
+        (Forge::GitLab, "path_with_namespace"),
+    ] {
+        let Ok((at, _)) = locate(gateway, address, forge) else { continue };
+        // GitHub's API is always on HTTPS, which a server for plain HTTP cannot answer.
+        if forge == Forge::GitHub && at.root.split(':').next() != address.url.as_str().split(':').next() {
+            continue;
+        }
+        match at.client(Purpose::Fetch).get::<Value>("").await {
+            Ok(repository) if repository.get(field).is_some() => return Ok(forge),
+            // A forge that is merely down must not pass for one without pull requests.
+            Err(failure) if matches!(failure.kind, Kind::Transient | Kind::RateLimited { .. }) => {
+                found = Err(failure)
+            }
+            _ => {}
+        }
+    }
+    found
+}
+
+/// Returns where a repository is in this kind of forge's API, and its owner.
+fn locate<'a>(
+    gateway: &'a Gateway,
+    address: &'a ForgeAddress,
+    forge: Forge,
+) -> Outcome<(Endpoint<'a>, &'a str)> {
     let credential = gateway
         .config
         .credentials
@@ -112,32 +151,18 @@ pub fn open<'a>(gateway: &'a Gateway, repository: &'a TaskRepository) -> Outcome
         .map_err(Failure::likely_permanent)?;
     let given = credential.api().map(|api| api.as_str().trim_end_matches('/').to_owned());
     let url = address.url.as_str().strip_suffix(".git").unwrap_or(address.url.as_str());
-    let endpoint = |root: String, path: String, paging| Endpoint {
-        gateway,
-        address,
-        repository: format!("{root}/{path}"),
-        root,
-        paging,
-    };
     let (name, owner, site) = match url.rsplitn(3, '/').collect::<Vec<_>>()[..] {
         [name, owner, site] if site.contains("://") => (name, owner, site),
         _ => return Err(Failure::likely_permanent(format!("{url} does not end in OWNER/REPOSITORY"))),
     };
     let path = format!("repos/{owner}/{name}");
-    Ok(match repository.forge {
-        Forge::GitHub => {
-            let at = endpoint(github_api_url(credential, &address.url), path, Paging::Linked);
-            Box::new(github::GitHub { at, owner: owner.into() })
-        }
-        Forge::Gitea => Box::new(gitea::Gitea {
-            at: endpoint(given.unwrap_or(format!("{site}/api/v1")), path, Paging::Loose),
-        }),
-        Forge::GitLab => {
-            let (root, path) = gitlab::locate(url, given);
-            Box::new(gitlab::GitLab { at: endpoint(root, path, Paging::Linked) })
-        }
+    let ((root, path), paging) = match forge {
+        Forge::GitHub => ((github_api_url(credential, &address.url), path), Paging::Linked),
+        Forge::Gitea => ((given.unwrap_or(format!("{site}/api/v1")), path), Paging::Loose),
+        Forge::GitLab => (gitlab::locate(url, given), Paging::Linked),
         Forge::Plain => {
             return Err(Failure::likely_permanent("the Repository's forge is Plain, which has no API"));
         }
-    })
+    };
+    Ok((Endpoint { gateway, address, repository: format!("{root}/{path}"), root, paging }, owner))
 }

@@ -40,6 +40,8 @@ pub fn narrow_capabilities(buffer: &mut BytesMut, out: &mut Vec<u8>) -> Result<b
 pub struct RefReader {
     buffer: BytesMut,
     in_refs: bool,
+    /// The branch that the forge's HEAD names. Only the advertisement for a fetch has it.
+    pub head: Option<String>,
 }
 
 impl RefReader {
@@ -53,7 +55,12 @@ impl RefReader {
                 // The first flush ends the line that names the service.
                 Packet::Flush => self.in_refs = true,
                 Packet::Data(line) => {
-                    let text = split_once(&line, 0).map_or(chomp(&line), |(text, _)| text);
+                    let (text, capabilities) = split_once(&line, 0).unwrap_or((chomp(&line), b""));
+                    if let Some(branch) = packet::capabilities(capabilities).find_map(|(name, value)| {
+                        value.strip_prefix(b"HEAD:refs/heads/").filter(|_| name == b"symref")
+                    }) {
+                        self.head = Some(String::from_utf8_lossy(branch).into_owned());
+                    }
                     if let Some((Ok(id), name)) =
                         split_once(text, b' ').map(|(id, name)| (ObjectId::from_hex(id), name))
                     {

@@ -1,17 +1,19 @@
 //! The web API's request and response types. Their doc comments become its OpenAPI description.
 
 mod people;
+mod repositories;
 mod rooms;
 mod usage;
 
 use jiff::Timestamp;
 pub use people::*;
+pub use repositories::*;
 pub use rooms::*;
 use serde::{Deserialize, Serialize};
 pub use usage::*;
 use utoipa::{IntoParams, ToSchema};
 
-use crate::companion::{Changes, ConsoleEvent, Unpushed};
+use crate::companion::{Agentless, Changes, ConsoleEvent, Unpushed};
 use crate::forge::Forge;
 use crate::ids::{DispatchId, RoomId, SandboxId, SessionId};
 use crate::inbox::Question;
@@ -108,6 +110,8 @@ pub struct Dispatch {
     pub asked_by: Option<String>,
     /// True for a job from a private room.
     pub private: bool,
+    /// Set for a job that only runs the repository's scripts.
+    pub agentless: Option<Agentless>,
     /// What happened to the branch outside Hangar before this turn.
     pub outside_change: Option<Cause>,
     pub usage: Option<Usage>,

@@ -13,6 +13,7 @@ mod person;
 mod previews;
 mod pull_requests;
 mod records;
+mod repositories;
 mod rooms;
 mod roster;
 mod sessions;

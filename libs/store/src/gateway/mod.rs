@@ -1,5 +1,7 @@
 //! The gateway's queries, which run as the database role `hangar_gateway`.
 
+pub mod caches;
+pub mod inspections;
 pub mod probes;
 pub mod pull_requests;
 mod tasks;

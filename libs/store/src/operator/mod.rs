@@ -2,6 +2,7 @@
 
 mod rows;
 mod sandboxes;
+mod self_service;
 
 use hangar_domain::branch::BranchName;
 use hangar_domain::email::Email;
@@ -9,6 +10,7 @@ use hangar_domain::ids::{DispatchId, SessionId};
 use hangar_domain::outcome::Cause;
 use hangar_domain::repository::RepositoryUrl;
 pub use rows::*;
+pub use self_service::WebRepository;
 use sqlx::types::Json;
 use sqlx::{PgPool, query, query_scalar};
 
@@ -30,9 +32,10 @@ impl OperatorStore {
         Ok(Self { pool: connect::pool(url, connections).await? })
     }
 
-    /// Listens forever for notifications that a session, a dispatch or a warm pool has changed.
+    /// Listens forever for notifications that a session, a dispatch, a warm pool or a repository has changed.
     pub async fn follow(&self, on_hint: impl Fn(Hint<'_>)) -> ! {
-        hints::follow(&self.pool, &[hints::SESSIONS, hints::DISPATCHES, hints::POOLS], on_hint).await
+        let channels = [hints::SESSIONS, hints::DISPATCHES, hints::POOLS, hints::REPOSITORIES];
+        hints::follow(&self.pool, &channels, on_hint).await
     }
 
     pub async fn inventory(&self) -> Result<Inventory> {

@@ -40,6 +40,9 @@ pub struct RepositoryRow {
     pub forge_tools: bool,
     pub protected_paths: Vec<String>,
     pub start_script: Option<String>,
+    /// `None` if the Repository does not turn the cache on.
+    pub cache_key_files: Option<Vec<String>>,
+    pub self_service: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]

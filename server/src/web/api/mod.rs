@@ -9,6 +9,7 @@ mod messages;
 mod pull_requests;
 mod records;
 mod replies;
+pub mod repositories;
 mod rooms;
 mod roster;
 mod sessions;
@@ -50,7 +51,9 @@ fn router_and_spec() -> (Router<Web>, openapi::OpenApi) {
         .routes(routes!(companions::share, companions::revoke))
         .routes(routes!(roster::list, roster::set))
         .routes(routes!(roster::remove))
-        .routes(routes!(sessions::repositories))
+        .routes(routes!(sessions::repositories, repositories::add))
+        .routes(routes!(repositories::read, repositories::change, repositories::remove))
+        .routes(routes!(repositories::start_trial))
         .routes(routes!(sessions::list, sessions::open))
         .routes(routes!(sessions::read, sessions::close))
         .routes(routes!(dispatches::list, dispatches::queue))

@@ -6,7 +6,7 @@ use hangar_domain::api::{Dispatch, Identity, Paging, Repository};
 use hangar_domain::brief::title;
 use hangar_domain::ids::DispatchId;
 
-use super::lobby::MAX_CHOICES;
+use super::lobby::{Chosen, MAX_CHOICES};
 use super::shell::{PageResult, Shell};
 use super::view;
 use crate::problem::{Path, Problem, Query};
@@ -35,12 +35,19 @@ pub async fn list(shell: Shell, SignedIn(person): SignedIn, Query(paging): Query
 #[template(path = "jobs/new.html")]
 struct Form {
     repositories: Vec<Repository>,
+    chosen: Chosen,
     is_admin: bool,
 }
 
-pub async fn form(shell: Shell, SignedIn(person): SignedIn) -> PageResult {
+pub async fn form(shell: Shell, SignedIn(person): SignedIn, Query(chosen): Query<Chosen>) -> PageResult {
     let repositories = person.repositories(&Paging::first(MAX_CHOICES)).await??.items;
-    shell.render_page(&person, "New job", Form { repositories, is_admin: person.identity().is_admin() }).await
+    shell
+        .render_page(
+            &person,
+            "New job",
+            Form { repositories, chosen, is_admin: person.identity().is_admin() },
+        )
+        .await
 }
 
 /// Redirects to a job's room. Pull requests and commits link to this URL, so that they do not reveal the room to

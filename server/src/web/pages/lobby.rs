@@ -31,17 +31,29 @@ pub async fn home(shell: Shell, SignedIn(person): SignedIn, Query(paging): Query
 struct NewSession {
     repositories: Vec<Repository>,
     companions: Vec<Companion>,
+    chosen: Chosen,
     is_admin: bool,
 }
 
-pub async fn new_session(shell: Shell, SignedIn(person): SignedIn) -> PageResult {
+/// The repository that a link to a form selects.
+#[derive(serde::Deserialize)]
+pub struct Chosen {
+    #[serde(default)]
+    pub repository: String,
+}
+
+pub async fn new_session(
+    shell: Shell,
+    SignedIn(person): SignedIn,
+    Query(chosen): Query<Chosen>,
+) -> PageResult {
     let repositories = person.repositories(&Paging::first(MAX_CHOICES)).await??.items;
     let companions = person.companions(&Paging::first(MAX_CHOICES)).await??.items;
     shell
         .render_page(
             &person,
             "New session",
-            NewSession { repositories, companions, is_admin: person.identity().is_admin() },
+            NewSession { repositories, companions, chosen, is_admin: person.identity().is_admin() },
         )
         .await
 }

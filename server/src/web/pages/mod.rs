@@ -8,6 +8,7 @@ mod console;
 mod jobs;
 mod lobby;
 mod previews;
+mod repositories;
 mod room;
 mod shell;
 mod usage;
@@ -27,6 +28,7 @@ pub fn route_table() -> Vec<(&'static str, MethodRouter<Web>)> {
         ("/new/session", get(lobby::new_session)),
         ("/new/room", get(lobby::new_room)),
         ("/new/job", get(jobs::form)),
+        ("/new/repository", get(repositories::form)),
         ("/jobs", get(jobs::list)),
         ("/jobs/{id}", get(jobs::redirect_to_room)),
         ("/search", get(lobby::search)),
@@ -37,9 +39,12 @@ pub fn route_table() -> Vec<(&'static str, MethodRouter<Web>)> {
         ("/sessions/{id}/previews/{port}", get(previews::open)),
         ("/usage", get(usage::page)),
         ("/branches", get(admin::branches)),
+        ("/admin/repositories", get(repositories::list)),
+        ("/admin/repositories/{repository}", get(repositories::page)),
         ("/admin/roster", get(admin::roster)),
         ("/admin/audit", get(admin::audit)),
         ("/parts/overview", get(shell::overview)),
+        ("/parts/repositories/{repository}", get(repositories::status)),
         ("/parts/rooms/{id}/history", get(room::history)),
         ("/parts/rooms/{id}/events", get(room::events)),
         ("/parts/sessions/{id}/changes", get(changes::list)),

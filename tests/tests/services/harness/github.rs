@@ -59,6 +59,7 @@ impl GitHub {
         let github = Self { records: Arc::default(), backend: backend.clone(), traffic: Arc::default() };
         let routes = Router::new()
             .route("/api/v3/repos/acme/app/{*path}", any(handle))
+            .route("/api/v3/repos/acme/app", get(Json(json!({"node_id": "R_1"}))))
             .layer(from_fn(enforce))
             .route("/api/graphql", post(mark_ready))
             .route("/storage/{job}", get(stored_log))

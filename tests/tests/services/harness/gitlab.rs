@@ -22,9 +22,10 @@ const USERS: [(&str, u8); 4] = [("hangar", 30), ("writer", 30), ("reader", 20), 
 const PUBLIC_EMAIL: &str = hangar_tests::MEMBER1;
 
 /// `P` is the project's path in the API, and `*` is any one segment.
-pub const ROUTES: [&str; 17] = [
+pub const ROUTES: [&str; 18] = [
     "GET users",
     "GET users/*",
+    "GET P",
     "GET P/members/all/*",
     "GET P/merge_requests",
     "POST P/merge_requests",
@@ -187,6 +188,7 @@ async fn handle(
             return Json(Value::from_iter(wanted.map(user).filter(|user| !user["id"].is_null()))).into_response();
         }
         ["users", id] => return found(user_at(id).map(|(name, _)| json!({"username": name, "public_email": (*name == "writer").then_some(PUBLIC_EMAIL)}))),
+        ["P"] => return found(Some(json!({"id": 7, "path_with_namespace": PROJECT}))),
         ["members", "all", id] => return found(user_at(id).filter(|(_, level)| *level > 0).map(|(_, level)| json!({"access_level": level}))),
         ["merge_requests"] if method == Method::POST => return gitlab.create(sent),
         ["merge_requests", iid] => return found(gitlab.change(iid.parse().unwrap(), &sent)),

@@ -108,6 +108,8 @@ impl World {
             forge_tools: false,
             protected_paths: Vec::new(),
             start_script: None,
+            cache_key_files: None,
+            self_service: false,
         };
         let (server, gateway) =
             tokio::join!(start_server(&database), start_gateway(&database, &secrets, &url, &[]));

@@ -24,6 +24,7 @@ async fn slow_python_gitlab_works_with_the_double_and_uses_every_route_that_it_h
     for (command, expected) in [
         ("user list --username writer".into(), "writer"),
         ("user get --id 1".into(), MEMBER1),
+        (format!("project get --id {PROJECT}"), "path_with_namespace"),
         (format!("project-member-all get {project} --id 1"), "30"),
         (
             format!(
