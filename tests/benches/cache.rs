@@ -59,6 +59,7 @@ fn write_project(scene: &Scene, mirror: &str) {
 /// Times zstd and tar on the disk that sandboxes have.
 async fn bare_unpack(scene: &Scene) -> Duration {
     let folder = format!("{}/unpacked", setting("STACK_STATE"));
+    scene.shell.run("sync").await;
     tokio::time::sleep(Duration::from_millis(PAUSE_MS)).await;
     let took = timed(
         scene
@@ -103,6 +104,8 @@ pub async fn run(report: &mut Report) {
 
     let resume = async |name: &str| {
         await_full_pool(&scene, &class).await;
+        // Otherwise the kernel would write the last sample's files during this one.
+        scene.shell.run("sync").await;
         let took =
             turn(&member, &scene.id("session", name).await, Stopwatch::start(PAUSE_MS, 1000).await).await;
         scene.phase("session", name, "Suspended").await;

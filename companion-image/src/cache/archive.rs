@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::fs::{self, DirBuilder, File};
-use std::io::{self, BufReader, ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, symlink};
 use std::path::{Component, Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
@@ -11,6 +11,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tar::{EntryType, Header};
 
+use super::decompress::Decompressed;
 use crate::process::open_regular_file;
 
 const NOTE: &str = "note.json";
@@ -62,10 +63,10 @@ fn append<'a>(
 
 /// Unpacks into `base`, and returns the note. Nothing is overwritten, and nothing is written outside `roots` or through
 /// a symbolic link. If the archive is damaged, whatever was unpacked is removed again.
-pub fn unpack<N: DeserializeOwned>(input: impl Read, base: &Path, roots: &[PathBuf]) -> io::Result<N> {
+pub fn unpack<N: DeserializeOwned>(input: impl Read + Send, base: &Path, roots: &[PathBuf]) -> io::Result<N> {
     let mut unpacker =
         Unpacker { base, roots, folders: HashSet::new(), created: Vec::new(), buffer: Vec::new() };
-    let note = unpacker.unpack(input);
+    let note = std::thread::scope(|scope| unpacker.unpack(Decompressed::start(scope, input)?));
     if note.is_err() {
         for path in unpacker.created.iter().rev() {
             fs::remove_file(path).or_else(|_| fs::remove_dir(path)).ok();
@@ -85,8 +86,7 @@ struct Unpacker<'a> {
 
 impl Unpacker<'_> {
     fn unpack<N: DeserializeOwned>(&mut self, input: impl Read) -> io::Result<N> {
-        let mut archive =
-            tar::Archive::new(BufReader::with_capacity(BUFFER_BYTES, zstd::Decoder::new(input)?));
+        let mut archive = tar::Archive::new(input);
         let mut entries = archive.entries()?;
         let note = entries.next().ok_or(ErrorKind::UnexpectedEof)??;
         let note = serde_json::from_reader(note.take(MAX_NOTE_BYTES))?;

@@ -3,6 +3,7 @@
 mod archive;
 mod builder;
 pub mod clone;
+mod decompress;
 mod files;
 mod key;
 mod note;

@@ -12,7 +12,7 @@ use super::*;
 use crate::checkout::TreeEntry;
 
 const WRITTEN: &str = "mkdir -p root/modules/locked; cd root/modules; echo one >tool; chmod 755 tool; ln tool same; \
-    touch -d @1000000000 tool; ln -s /elsewhere link; head -c 300000 /dev/urandom >locked/large; chmod 555 locked";
+    touch -d @1000000000 tool; ln -s /elsewhere link; head -c 1500000 /dev/urandom >locked/large; chmod 555 locked";
 
 fn sh(folder: &Path, script: &str) -> String {
     let output = Command::new("sh").args(["-ec", script]).current_dir(folder).output().unwrap();
@@ -47,7 +47,7 @@ fn files_keep_their_modes_times_and_links() {
     let target = folder_with("true");
     assert_eq!(unpack(&packed(WRITTEN), &target).unwrap(), "the note");
     let look = "cd root/modules; stat -c '%a %Y %h' same; cat tool; readlink link; wc -c <locked/large";
-    assert_eq!(sh(target.path(), look), "755 1000000000 2\none\n/elsewhere\n300000");
+    assert_eq!(sh(target.path(), look), "755 1000000000 2\none\n/elsewhere\n1500000");
 }
 
 #[test]
