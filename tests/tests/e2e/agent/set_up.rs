@@ -72,7 +72,8 @@ async fn with_all_the_hooks_servers_and_settings_apply_but_the_model_stays_behin
 
 #[tokio::test]
 async fn a_class_adds_instructions_and_a_real_mcp_server_and_bounds_the_models_that_people_choose() {
-    let scene = Scene::new().await;
+    // Beside other tests' sandboxes, Node can take longer to start than the 30 seconds that the CLI gives a server.
+    let scene = Scene::alone().await;
     let class = json!({
         "image": "localhost/node:stack",
         "instructions": "CLASS-NOTE",
