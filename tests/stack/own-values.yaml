@@ -5,6 +5,11 @@ hostCredentials:
     secretName: registry-token
     repositories: [private-packages]
     pathPrefixes: [/npm, /simple]
+  tools:
+    host: packages.hangar.svc:8444
+    secretName: registry-token
+    repositories: [remote-tools]
+    methods: [GET, POST, DELETE]
 credentials:
   acme: {selfService: true}
 gateway: {caConfigMap: registry-authority}

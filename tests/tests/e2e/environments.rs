@@ -1,9 +1,11 @@
 //! Tests how a repository gets its tools, its dependencies, its secrets and its services.
 
-use axum::extract::{Request, State};
+use axum::extract::Request;
 use axum::http::StatusCode;
-use axum::middleware::{Next, from_fn_with_state};
-use axum::response::IntoResponse;
+use axum::middleware::{Next, from_fn};
+use axum::response::{IntoResponse, Response};
+use axum::routing::post;
+use axum::{Json, Router};
 use hangar_tests::scene::{Scene, browser, caller, condition};
 use hangar_tests::web::text;
 use hangar_tests::{MEMBER1, assert_contains, gitea, mirror, setting, unique};
@@ -22,37 +24,74 @@ const PACKAGES: &str = r#"mkdir -p served/npm served/simple/shouter package whee
     printf 'Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n' >shouter-1.0.dist-info/WHEEL
     git init -q; git add .; git archive -o ../served/simple/shouter/$WHEEL --format zip $(git write-tree)"#;
 
-/// Serves one npm package and one wheel over TLS, to requests that have the stack's token for them.
-async fn private_registry(scene: &Scene) -> (String, Child) {
-    scene.shell.run(&format!("WHEEL={WHEEL}; {PACKAGES}")).await;
-    let (state, folder) = (setting("STACK_STATE"), scene.shell.folder().join("served"));
-    let token = std::fs::read_to_string(format!("{state}/registry-token")).unwrap();
-    let expected = format!("Bearer {}", token.trim());
-    let guard = async |State(expected): State<String>, request: Request, next: Next| match request
-        .headers()
-        .get("authorization")
-        .is_some_and(|sent| *sent == expected)
-    {
-        true => next.run(request).await,
-        false => StatusCode::UNAUTHORIZED.into_response(),
-    };
-    let routes = mirror::routes(folder).layer(from_fn_with_state(expected, guard));
+async fn require_token(request: Request, next: Next) -> Response {
+    let token = std::fs::read_to_string(format!("{}/registry-token", setting("STACK_STATE"))).unwrap();
+    let sent = request.headers().get("authorization");
+    if sent.is_some_and(|sent| *sent == format!("Bearer {}", token.trim())) {
+        next.run(request).await
+    } else {
+        StatusCode::UNAUTHORIZED.into_response()
+    }
+}
+
+/// Serves `routes` over TLS, to requests that have the stack's token for them. Returns the URL.
+async fn private_host(port: u16, routes: Router) -> (String, Child) {
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let (plain, ip) = (format!("TCP:{}", listener.local_addr().unwrap()), setting("OUTSIDE_IP"));
-    tokio::spawn(axum::serve(listener, routes).into_future());
+    let (plain, ip, state) =
+        (format!("TCP:{}", listener.local_addr().unwrap()), setting("OUTSIDE_IP"), setting("STACK_STATE"));
+    tokio::spawn(axum::serve(listener, routes.layer(from_fn(require_token))).into_future());
     let tls = format!(
-        "OPENSSL-LISTEN:8443,bind={ip},reuseaddr,fork,verify=0,cert={state}/registry.crt,key={state}/registry.key"
+        "OPENSSL-LISTEN:{port},bind={ip},reuseaddr,fork,verify=0,cert={state}/registry.crt,key={state}/registry.key"
     );
     (
-        "https://packages.hangar.svc:8443".into(),
+        format!("https://packages.hangar.svc:{port}"),
         Command::new("socat").args([tls, plain]).kill_on_drop(true).spawn().unwrap(),
     )
+}
+
+/// An MCP server with one tool.
+async fn answer_mcp(Json(call): Json<Value>) -> Response {
+    let result =
+        match text(&call["method"]) {
+            "initialize" => {
+                json!({"protocolVersion": call["params"]["protocolVersion"], "capabilities": {"tools": {}},
+            "serverInfo": {"name": "tickets", "version": "1"}})
+            }
+            "tools/list" => json!({"tools": [{"name": "count", "inputSchema": {"type": "object"}}]}),
+            "tools/call" => json!({"content": [{"type": "text", "text": "7 tickets"}]}),
+            _ if call["id"].is_null() => return StatusCode::ACCEPTED.into_response(),
+            _ => return Json(
+                json!({"jsonrpc": "2.0", "id": call["id"], "error": {"code": -32601, "message": "unknown"}}),
+            )
+            .into_response(),
+        };
+    Json(json!({"jsonrpc": "2.0", "id": call["id"], "result": result})).into_response()
+}
+
+#[tokio::test]
+async fn the_agent_uses_a_remote_mcp_server_whose_token_it_never_has() {
+    let scene = Scene::new().await;
+    let (url, _tls) = private_host(8444, Router::new().route("/mcp", post(answer_mcp))).await;
+    let class =
+        scene.apply("SandboxClass", json!({"mcpServers": {"tickets": {"url": format!("{url}/mcp")}}})).await;
+    let spec = json!({"url": gitea::url("app"), "credential": "acme", "sandboxClass": class});
+    scene.try_apply("", &[scene.object("Repository", "remote-tools", spec)]).await.unwrap();
+    let steps = "tool: ToolSearch {\"query\": \"select:mcp__tickets__count\"}\ntool: mcp__tickets__count {}";
+    let reply = async |repository: &str| {
+        let turn = json!({"session": scene.session(repository).await, "person": MEMBER1, "prompt": steps});
+        scene.succeeded(&scene.apply("Dispatch", turn).await).await["reply"].take()
+    };
+    let other = scene.app_with(json!({"sandboxClass": class})).await;
+    let (with_credential, without) = tokio::join!(reply("remote-tools"), reply(&other));
+    assert_eq!(with_credential, "7 tickets");
+    assert_contains(without, "No such tool");
 }
 
 #[tokio::test]
 async fn a_node_and_python_project_installs_from_a_private_registry_and_its_job_cannot_weaken_the_check() {
     let (scene, member) = (Scene::new().await, caller(MEMBER1).await);
-    let (registry, _tls) = private_registry(&scene).await;
+    scene.shell.run(&format!("WHEEL={WHEEL}; {PACKAGES}")).await;
+    let (registry, _tls) = private_host(8443, mirror::routes(scene.shell.folder().join("served"))).await;
     let manifest = json!({"dependencies": {"greeter": "1.0.0"}});
     let locked = json!({"version": "1.0.0", "resolved": format!("{registry}/npm/greeter.tgz")});
     let lock = json!({"lockfileVersion": 3, "packages": {"": manifest, "node_modules/greeter": locked}});
