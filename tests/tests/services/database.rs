@@ -42,6 +42,7 @@ async fn populated() -> (World, Events) {
     admin.create("/api/companions", json!({"name": "laptop"})).await;
     admin.create("/api/jobs", json!({"repository": "app", "prompt": "go"})).await;
     admin.say(&admin.room("private", &[MEMBER1]).await, "secret").await;
+    world.operator.offer_self_service(&Default::default()).await.unwrap();
     let mut events = Events::open(&admin, &room, None).await;
     events.until("presence").await;
     world.database.migrate("hangar_owner", &[MEMBER2]).await.unwrap();
@@ -66,6 +67,12 @@ async fn slow_the_server_reads_nothing_without_a_person_and_no_other_service_rea
         "checkups",
         "inbox",
         "pull_request_events",
+        "gateway_authority",
+        "preview_passes",
+        "preview_calls",
+        "cache_requests",
+        "cache_archives",
+        "web_repositories",
     ];
     let admins_own = [
         "audit_log",
@@ -76,6 +83,8 @@ async fn slow_the_server_reads_nothing_without_a_person_and_no_other_service_rea
         "api_members",
         "companions",
         "api_companions",
+        "self_service_offer",
+        "api_repository_details",
     ];
     let id = database.read(&format!("SELECT id FROM people WHERE email = '{ADMIN}'")).await;
     let reused = format!("RESET app.user_id; BEGIN; SET LOCAL app.user_id = '{id}'; COMMIT;");
