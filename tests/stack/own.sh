@@ -51,15 +51,9 @@ run_own_job() {
   # A block scalar with a stated indentation takes any text as it is.
   inside kubectl apply -f - <<YAML
 apiVersion: hangar.dev/v1alpha1
-kind: SandboxClass
-metadata: {name: toolbox}
-spec: {image: 'localhost/hangar-toolbox:stack'}
----
-apiVersion: hangar.dev/v1alpha1
 kind: Repository
 metadata: {name: own}
-spec: {url: '$REPOSITORY_URL', forge: $FORGE, credential: own, projectSettings: All, sandboxClass: toolbox,
-  defaultBranch: '${DEFAULT_BRANCH:-main}'}
+spec: {url: '$REPOSITORY_URL', forge: $FORGE, credential: own, projectSettings: All, defaultBranch: '${DEFAULT_BRANCH:-main}'}
 ---
 apiVersion: hangar.dev/v1alpha1
 kind: Dispatch
