@@ -22,7 +22,7 @@ use key::KeyRule;
 use note::Note;
 pub use transfer::Miss;
 
-use crate::checkout::{Checkout, Route};
+use crate::checkout::{Checkout, Route, tracking_ref};
 use crate::environment::Environment;
 use crate::process::ProcessEnv;
 
@@ -87,6 +87,6 @@ impl Cache {
 
     async fn default_branchs_key(&self, checkout: &Checkout) -> anyhow::Result<CacheKey> {
         let branch = self.assignment.default_branch.as_ref().unwrap_or(&self.assignment.base_branch);
-        Ok(self.rule.key_of(&checkout.tree_at(&format!("refs/remotes/origin/{branch}")).await?))
+        Ok(self.rule.key_of(&checkout.tree_at(&tracking_ref(branch)).await?))
     }
 }

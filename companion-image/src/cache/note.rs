@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::checkout::{GitSetting, Route};
 use crate::process::ProcessEnv;
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub struct Note {
     pub exports: Vec<(String, String)>,
     pub git_settings: Vec<GitSetting>,

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use hangar_domain::cache::{CacheKey, CacheRequest, Part};
-use reqwest::{Body, Response, StatusCode};
+use reqwest::{Body, Method, Response, StatusCode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncWriteExt, duplex};
@@ -62,8 +62,7 @@ pub async fn download<N: DeserializeOwned + Send + 'static>(
 }
 
 async fn open(route: &Route, name: &str) -> anyhow::Result<Option<Response>> {
-    let request =
-        route.client()?.get(route.url_for(&format!("cache/{name}"))).bearer_auth(route.token.expose());
+    let request = route.request(Method::GET, &format!("cache/{name}"))?;
     match timeout(STALL_TIMEOUT, request.send()).await.context("the gateway did not answer")?? {
         response if response.status() == StatusCode::NOT_FOUND => Ok(None),
         response => succeeded(response).await.map(Some),
@@ -81,14 +80,14 @@ pub async fn upload(
     let (sender, receiver) = duplex(PIPE_BYTES);
     let sender = SyncIoBridge::new(sender);
     let packing = spawn_blocking(move || archive::pack(sender, &note, &base, &paths));
-    let request = route.client()?.put(route.url_for(&format!("cache/{}/{key}", part.as_ref())));
+    let request = route.request(Method::PUT, &format!("cache/{}/{key}", part.as_ref()))?;
     let body = Body::wrap_stream(ReaderStream::with_capacity(receiver, PIPE_BYTES));
-    succeeded(request.bearer_auth(route.token.expose()).body(body).send().await?).await?;
+    succeeded(request.body(body).send().await?).await?;
     Ok(packing.await??)
 }
 
 pub async fn request_build(route: &Route, wanted: &CacheRequest) -> anyhow::Result<()> {
-    let request = route.client()?.post(route.url_for("cache/requests")).bearer_auth(route.token.expose());
+    let request = route.request(Method::POST, "cache/requests")?;
     succeeded(request.json(wanted).timeout(REQUEST_TIMEOUT).send().await?).await.map(drop)
 }
 

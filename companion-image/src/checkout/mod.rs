@@ -145,7 +145,7 @@ fn missing_base(assignment: &Assignment, forge_default: Option<&str>) -> anyhow:
     anyhow::anyhow!("the repository has no branch {}{hint}; {remedy}", assignment.base_branch)
 }
 
-fn tracking_ref(branch: &BranchName) -> String {
+pub fn tracking_ref(branch: &BranchName) -> String {
     format!("refs/remotes/origin/{branch}")
 }
 

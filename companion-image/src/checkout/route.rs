@@ -7,6 +7,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use hangar_domain::companion::Assignment;
 use hangar_domain::forge::ForgeLogin;
 use hangar_domain::token::AgentToken;
+use reqwest::{Method, RequestBuilder};
 use url::Url;
 
 use super::COMMITTER;
@@ -24,6 +25,11 @@ pub struct Route {
 impl Route {
     pub fn url_for(&self, path: &str) -> String {
         format!("{}/{path}", self.gateway.as_str().trim_end_matches('/'))
+    }
+
+    /// Starts a request to the gateway, with the agent's token.
+    pub fn request(&self, method: Method, path: &str) -> reqwest::Result<RequestBuilder> {
+        Ok(self.client()?.request(method, self.url_for(path)).bearer_auth(self.token.expose()))
     }
 
     pub fn client(&self) -> reqwest::Result<reqwest::Client> {
@@ -48,7 +54,7 @@ impl Route {
     /// Fetches the forge's own credential, which a sandbox gets only in direct mode. Call this before each use, since a
     /// GitHub App's token lasts an hour at most.
     pub async fn forge_login(&self) -> anyhow::Result<ForgeLogin> {
-        let request = self.client()?.get(self.url_for("direct/login")).bearer_auth(self.token.expose());
+        let request = self.request(Method::GET, "direct/login")?;
         let response = request.timeout(LOGIN_TIMEOUT).send().await?;
         anyhow::ensure!(response.status().is_success(), "{}", response.text().await?.trim());
         Ok(response.json().await?)

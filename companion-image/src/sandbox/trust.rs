@@ -45,7 +45,7 @@ pub async fn extend(route: &Route, process_env: &mut ProcessEnv) -> anyhow::Resu
 }
 
 async fn ask(route: &Route) -> reqwest::Result<Option<Interception>> {
-    let request = route.client()?.get(route.url_for("host-credentials")).bearer_auth(route.token.expose());
+    let request = route.request(reqwest::Method::GET, "host-credentials")?;
     match request.timeout(TIMEOUT).send().await? {
         // During an upgrade, the gateway may be too old to have this route.
         response if response.status() == reqwest::StatusCode::NOT_FOUND => Ok(None),
