@@ -15,7 +15,5 @@ metadata:
 spec:
   session: fix-greeting
   person: member1@example.com
-  # A real model needs only the first line. The scripted one cannot think, so the second tells it what to do.
-  prompt: |
-    ./test.sh fails because the greeting is misspelt. Fix it, commit and push.
-    run: sed -i s/Helo/Hello/ greet.sh && ./test.sh && git commit -qam 'Fix the greeting' && git push -q
+  # The demo's scripted model has a stored script for these words.
+  prompt: ./test.sh fails because the greeting is misspelt. Fix it and commit.

@@ -78,6 +78,7 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
         in_flight: TaskTracker::new(),
         config,
     });
+    gateway.store.note_budgets(&gateway.config.model_budgets).await?;
     let routes = Router::new()
         .route("/ping", get(StatusCode::NO_CONTENT))
         .merge(git::routes())

@@ -2,17 +2,19 @@
 
 import { find } from "./dom.js";
 
-const TOAST_MS = 8000;
+const TOAST_MS = { error: 8000, notice: 1500 };
 let toastTimer = 0;
 
 export class RequestError extends Error {
   /**
    * @param {string} message
    * @param {number} status The HTTP status, or 0 if the server could not be reached.
+   * @param {string} [reason]
    */
-  constructor(message, status) {
+  constructor(message, status, reason) {
     super(message);
     this.status = status;
+    this.reason = reason;
   }
 }
 
@@ -20,21 +22,44 @@ export class RequestError extends Error {
  * @param {string} method
  * @param {string} path
  * @param {object} [body] A file is sent as it is, and anything else as JSON.
+ * @param {AbortSignal} [signal]
  * @returns {Promise<Response>}
  */
-export async function request(method, path, body) {
+export async function request(method, path, body, signal) {
   const asJson = () => body && { headers: { "content-type": "application/json" }, body: JSON.stringify(body) };
   const options = body instanceof Blob ? { body } : asJson();
-  const response = await fetch(path, { method, ...options }).catch(() => {
+  const response = await fetch(path, { method, signal, ...options }).catch(() => {
     throw new RequestError("Hangar cannot be reached. Check your connection, and try again.", 0);
   });
   if (response.ok) return response;
   const problem = await response.json().catch(() => ({ detail: `The server answered ${response.status}. Try again.` }));
-  throw new RequestError(problem.detail, response.status);
+  throw new RequestError(problem.sentence ?? problem.detail, response.status, problem.reason);
 }
 
 /** @type {(path: string) => Promise<string>} */
 export const fetchPart = async (path) => (await request("GET", path)).text();
+
+/**
+ * Shows a message at the top of the page for a few seconds.
+ * @param {string} message
+ * @param {"error" | "notice"} kind
+ */
+export function toast(message, kind) {
+  find("#toast")?.replaceChildren(message);
+  find("#toast")?.classList.toggle("notice", kind === "notice");
+  clearTimeout(toastTimer);
+  toastTimer = setTimeout(() => find("#toast")?.replaceChildren(), TOAST_MS[kind]);
+}
+
+/**
+ * Copies text, and says so. Returns false where the browser forbids that, as on a page that has no TLS.
+ * @param {string} text
+ */
+export async function copy(text) {
+  const isCopied = await navigator.clipboard?.writeText(text).then(() => true, () => false);
+  if (isCopied) toast("Copied", "notice");
+  return Boolean(isCopied);
+}
 
 /**
  * Marks an element as busy while `work` runs. If `work` fails, shows the error in the element's `.error` child, or in
@@ -44,15 +69,15 @@ export const fetchPart = async (path) => (await request("GET", path)).text();
  */
 export async function busy(element, work) {
   if (element.getAttribute("aria-busy")) return;
-  const place = find(".error", element) ?? find("#toast");
-  place?.replaceChildren();
+  const place = find(".error", element);
+  (place ?? find("#toast"))?.replaceChildren();
   element.setAttribute("aria-busy", "true");
   try {
     await work();
   } catch (error) {
-    place?.replaceChildren(error instanceof Error ? error.message : String(error));
-    clearTimeout(toastTimer);
-    toastTimer = setTimeout(() => find("#toast")?.replaceChildren(), TOAST_MS);
+    const message = error instanceof Error ? error.message : String(error);
+    if (place) place.replaceChildren(message);
+    else toast(message, "error");
   } finally {
     element.removeAttribute("aria-busy");
   }

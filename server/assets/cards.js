@@ -1,4 +1,4 @@
-// The cards above the composer: the agent's questions, a plan to approve, and an offer to undo.
+// The cards above the composer: the agent's questions, a plan to approve, and offers to undo or to try again.
 
 import { busy, request } from "./api.js";
 import { all, find, on, swap } from "./dom.js";
@@ -10,11 +10,21 @@ function inRunningOrder() {
   return all("#cards > :is([data-started], [data-phase='Queued'])").sort((one, other) => start(one) - start(other));
 }
 
-/** Offers a plan only while no other turn follows it, and an undo until a later turn has ended. */
+/** An old turn's card can arrive last, as when its request is removed, so the order on the page is not enough. */
+function newestCard() {
+  /** @type {(card: HTMLElement) => number} */
+  const queuedAt = (card) => Date.parse(card.dataset.queued ?? "");
+  return all("#cards > *").sort((one, other) => queuedAt(one) - queuedAt(other)).at(-1);
+}
+
+/** Offers a plan or another try only while no other turn follows it, and an undo until a later turn has ended. */
 export function hideStaleOffers() {
   const turns = inRunningOrder();
   const lastEnded = turns.filter((card) => !["Queued", "Running"].includes(card.dataset.phase ?? "")).at(-1);
-  for (const offer of all("#cards .offer")) offer.hidden = offer.parentElement !== (offer.matches(".plan") ? turns.at(-1) : lastEnded);
+  const offeredBy = { ".plan": turns.at(-1), ".undo": lastEnded, ".retry": newestCard() };
+  for (const [kind, card] of Object.entries(offeredBy)) {
+    for (const offer of all(`#cards .offer${kind}`)) offer.hidden = offer.parentElement !== card;
+  }
 }
 
 /** @param {HTMLElement} card */

@@ -1,6 +1,6 @@
 // Runs the Changes tab: fetches the diff as it comes into view, and keeps comments on lines until they are sent.
 
-import { busy, fetchPart, randomId, request } from "./api.js";
+import { busy, fetchPart, randomId, request, toast } from "./api.js";
 import { all, find, on, parse } from "./dom.js";
 
 /**
@@ -98,7 +98,7 @@ export function refreshChanges() {
     },
     (error) => {
       shownCommit = undefined;
-      find("#toast")?.replaceChildren(error.message);
+      toast(error.message, "error");
     },
   );
 }

@@ -1,30 +1,32 @@
-// The message composer. It keeps a draft, even across a reload, until the server has accepted the message.
+// The message composer. It keeps a draft across a reload, and hands each finished message to the outbox.
 
-import { busy, randomId, request } from "./api.js";
+import { busy, request } from "./api.js";
 import { isPlanning, steerable } from "./cards.js";
-import { offerCommands } from "./commands.js";
+import { commandsOf, offerCompletions, peopleOf } from "./completion.js";
 import { followTurns } from "./console.js";
 import { all, find, keepScrolledToEnd, on, scrollToEnd } from "./dom.js";
-import { attachmentIds, trayItems } from "./files.js";
+import { addToTray, trayItems, uploadsOf } from "./files.js";
+import { editLastMessage } from "./messages.js";
+import { openOutbox } from "./outbox.js";
 import { askToNotify } from "./overview.js";
 
 const TYPING_EVERY_MS = 3000;
 const MENTION = /@claude\b/i;
 
-
 /**
  * @param {string} room
  * @param {HTMLFormElement} form
  * @param {HTMLTextAreaElement} text
- * @returns {() => void} Call it when a card has changed, to update the composer's buttons.
+ * @returns {{updateButtons: () => void, arrived: (message: string) => void}} Call these when a card has changed, and
+ * when the room shows a new message.
  */
 export function compose(room, form, text) {
-  const draft = `draft ${find("#me")?.title} ${room}`;
+  const owner = `${find("#me")?.title} ${room}`;
+  const draft = `draft ${owner}`;
   // On a touch screen Enter does not send, because it is the only way to insert a line break there.
   const hasKeyboard = matchMedia("(pointer: coarse)").matches === false;
   const planFirst = /** @type {HTMLInputElement | null} */ (find("[name=plan]", form));
   const [[sendNow], [sendButton]] = [all("#steer"), all(".primary", form)];
-  let attempt = { id: "", content: "" };
   let typedAt = 0;
   let wasPlanning = false;
 
@@ -47,24 +49,27 @@ export function compose(room, form, text) {
     });
   }
 
+  const outbox = openOutbox(owner, {
+    onSent(message) {
+      if (message.dispatch_id) followTurns();
+    },
+    onEdit(unsent, files) {
+      for (const file of files) addToTray(form, file.name, Promise.resolve(file));
+      write([unsent, text.value].filter(Boolean).join("\n"));
+      text.focus();
+    },
+  });
+
   /** @param {string} [dispatch] The running dispatch to steer. Without one, the text is posted as a message. */
   async function send(dispatch) {
     const [body, files, chosen] = [text.value, trayItems(form), new FormData(form)];
-    if (MENTION.test(body)) askToNotify();
-    const attachments = await attachmentIds(files);
+    askToNotify();
     const options = { plan: planFirst?.checked, model: chosen.get("model"), effort: chosen.get("effort") };
-    const [path, fields] = dispatch
-      ? [`/api/dispatches/${dispatch}/steer`, { prompt: body, attachments }]
-      : [`/api/rooms/${room}/messages`, { body, attachments, ...options }];
-    // Resending the same text reuses its id, so a retry after a lost response does not post it twice.
-    const content = JSON.stringify([body, attachments]);
-    if (attempt.content !== content) attempt = { id: randomId(), content };
-    const message = await (await request("POST", path, { id: attempt.id, ...fields })).json();
-    if (message.dispatch_id) followTurns();
+    const [path, fields] = dispatch ? [`/api/dispatches/${dispatch}/steer`, { prompt: body }] : [`/api/rooms/${room}/messages`, { body, ...options }];
+    outbox.add({ text: body, path, fields }, files.length > 0 ? uploadsOf(files) : undefined);
     for (const file of files) file.remove();
-    attempt = { id: "", content: "" };
     typedAt = 0;
-    write(text.value.startsWith(body) ? text.value.slice(body.length) : text.value);
+    write("");
     all("#chat .scroller").forEach(scrollToEnd);
   }
 
@@ -73,13 +78,16 @@ export function compose(room, form, text) {
     if (text.value.trim() || trayItems(form).length > 0) busy(form, send);
   });
   sendNow.addEventListener("click", () => (text.value.trim() ? busy(form, () => send(steerable())) : text.focus()));
-  if (form.dataset.session) offerCommands(form.dataset.session, text, write);
+  const commands = form.dataset.session ? [commandsOf(form.dataset.session)] : [];
+  offerCompletions(text, write, [...commands, peopleOf(room, find("#ask") !== null)]);
   text.addEventListener("keydown", (event) => {
     const inCodeBlock = text.value.slice(0, text.selectionStart).split("```").length % 2 === 0;
     const plain = hasKeyboard && !event.shiftKey && !inCodeBlock;
     if (event.key === "Enter" && !event.isComposing && !event.defaultPrevented && (plain || event.ctrlKey || event.metaKey)) {
       event.preventDefault();
       form.requestSubmit();
+    } else if (event.key === "ArrowUp" && !text.value && !event.isComposing) {
+      editLastMessage();
     }
   });
   text.addEventListener("input", () => {
@@ -98,5 +106,5 @@ export function compose(room, form, text) {
 
   write(sessionStorage.getItem(draft) ?? "");
   if (hasKeyboard) text.focus();
-  return updateButtons;
+  return { updateButtons, arrived: outbox.arrived };
 }

@@ -66,6 +66,12 @@ export function chooseTurn(id) {
   all("#console").forEach((pane) => enqueue(() => busy(pane, () => load(id))));
 }
 
+/** Fetches the shown turn again, since removing a reply also takes it out of the console. */
+export function reloadConsole() {
+  const id = shownTurn();
+  if (id) enqueue(() => load(id));
+}
+
 /** Makes the console follow the running turn again. Called when the reader has just sent a request. */
 export function followTurns() {
   pinned = false;
@@ -75,7 +81,10 @@ export function followTurns() {
 export function turnChanged(head) {
   const { dispatch = "", phase } = head.dataset;
   enqueue(async () => {
-    const idle = !find("#console > header:is([data-phase='Running'], [data-phase='Queued'])");
+    const shown = find("#console > header");
+    // An earlier turn also changes, as when a message that it quoted is removed. That is no reason to show it.
+    const isNewer = !(Date.parse(shown?.dataset.queued ?? "") > Date.parse(head.dataset.queued ?? ""));
+    const idle = isNewer && !shown?.matches("[data-phase='Running'], [data-phase='Queued']");
     if (dispatch === shownTurn()) {
       swap(head);
     } else if (!pinned && (phase === "Running" || idle)) {

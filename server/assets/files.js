@@ -8,16 +8,18 @@ const MAX_BYTES = 25 * 1024 * 1024;
 /** Pasted text that is longer than this becomes a file. */
 const LONG_PASTE_CHARACTERS = 10_000;
 
+/** @typedef {{id: string, name: string}} Uploaded */
+
 /**
- * The upload behind each item of a tray. It gives the attachment's id.
- * @type {WeakMap<HTMLElement, Promise<string>>}
+ * The upload behind each item of a tray.
+ * @type {WeakMap<HTMLElement, Promise<Uploaded>>}
  */
 const uploads = new WeakMap();
 
 /** @param {File} file */
 async function upload(file) {
   const response = await request("POST", `/api/attachments?name=${encodeURIComponent(file.name)}`, file);
-  return /** @type {string} */ ((await response.json()).id);
+  return /** @type {Uploaded} */ ({ id: (await response.json()).id, name: file.name });
 }
 
 /**
@@ -29,25 +31,32 @@ function add(form, file) {
   const complain = (why) => find(".error", form)?.replaceChildren(`Cannot attach ${file.name}: ${why}`);
   if (file.size > MAX_BYTES) return complain("it is larger than the limit of 25 MiB.");
   if (trayItems(form).length >= MAX_FILES) return complain("a message may have at most 10 files.");
+  const uploaded = upload(file);
+  addToTray(form, file.name, uploaded);
+  uploaded.catch((error) => complain(error.message));
+}
+
+/**
+ * @param {HTMLElement} form
+ * @param {string} name
+ * @param {Promise<Uploaded>} uploaded
+ */
+export function addToTray(form, name, uploaded) {
   const [item, remove] = [document.createElement("li"), document.createElement("button")];
-  Object.assign(remove, { type: "button", className: "quiet small", textContent: "×", ariaLabel: `Remove ${file.name}` });
+  Object.assign(remove, { type: "button", className: "quiet small", textContent: "×", ariaLabel: `Remove ${name}` });
   Object.assign(item, { className: "chip", ariaBusy: "true" });
-  item.append(Object.assign(document.createElement("span"), { textContent: file.name }), remove);
+  item.append(Object.assign(document.createElement("span"), { textContent: name }), remove);
   keepScrolledToEnd(() => find(".tray", form)?.append(item));
 
-  const uploaded = upload(file);
   uploads.set(item, uploaded);
   uploaded.then(
     () => item.removeAttribute("aria-busy"),
-    (error) => {
-      item.remove();
-      complain(error.message);
-    },
+    () => item.remove(),
   );
   remove.addEventListener("click", () => {
     item.remove();
     // A failure is ignored, because the server also removes a file that is never sent.
-    uploaded.then((id) => request("DELETE", `/api/attachments/${id}`)).catch(() => {});
+    uploaded.then(({ id }) => request("DELETE", `/api/attachments/${id}`)).catch(() => {});
   });
 }
 
@@ -55,10 +64,10 @@ function add(form, file) {
 export const trayItems = (form) => all(".tray li", form);
 
 /**
- * Waits for the uploads of these items, and returns their ids.
- * @type {(items: HTMLElement[]) => Promise<(string | undefined)[]>}
+ * Waits for the uploads of these items.
+ * @type {(items: HTMLElement[]) => Promise<Uploaded[]>}
  */
-export const attachmentIds = (items) => Promise.all(items.map((item) => uploads.get(item)));
+export const uploadsOf = (items) => Promise.all(items.flatMap((item) => uploads.get(item) ?? []));
 
 /** @param {HTMLElement} form */
 export function acceptFiles(form) {

@@ -1,5 +1,5 @@
 // Keeps the sidebar's rooms and unread counts up to date, and notifies the user when one of their own turns ends or
-// asks a question.
+// asks a question, or when someone mentions them.
 
 import { fetchPart } from "./api.js";
 import { all, find, parse, swap } from "./dom.js";
@@ -14,7 +14,7 @@ export function askToNotify() {
 }
 
 /**
- * Shows a notification for each ended turn and question. Tabs share the notified ids, so each notifies once.
+ * Shows a notification for each ended turn, question and mention. Tabs share the notified ids, so each notifies once.
  */
 function notify() {
   /** @type {string[]} */
@@ -39,7 +39,14 @@ function show(overview) {
   current?.setAttribute("aria-current", "page");
   swap(overview);
   const unread = links.some((link) => find(".unread", link) && (link !== current || document.hidden));
-  document.title = unread ? `• ${title}` : title;
+  const mentions = Number(overview.dataset.mentions);
+  document.title = unread || mentions > 0 ? `• ${title}` : title;
+  // On a phone the sidebar is closed, so its button says that something waits there.
+  for (const badge of all("#menu-badge")) {
+    badge.hidden = !unread && mentions === 0 && !find("[data-notify]", overview);
+    badge.textContent = mentions > 0 ? `@${mentions}` : "";
+    badge.classList.toggle("mentioned", mentions > 0);
+  }
   notify();
 }
 

@@ -1,62 +1,19 @@
-// Runs a room's page: its messages, reactions, read marker and panes.
+// Runs a room's page: starts its parts, and hands each of the room's events to the one that it concerns.
 
-import { busy, fetchPart, request } from "./api.js";
+import { busy, fetchPart } from "./api.js";
 import { hideStaleOffers, showCard } from "./cards.js";
 import { initChanges, refreshChanges } from "./changes.js";
 import { compose } from "./composer.js";
-import { addEntry, chooseTurn, arrangeEntries, initConsole, turnChanged } from "./console.js";
-import { all, find, keepScrolledToEnd, isAtEnd, on, parse, scrollToEnd, swap } from "./dom.js";
+import { addEntry, arrangeEntries, chooseTurn, initConsole, reloadConsole, turnChanged } from "./console.js";
+import { all, find, keepScrolledToEnd, on, parse, swap } from "./dom.js";
 import { refreshOverview } from "./overview.js";
+import { showPane } from "./panes.js";
+import { arrange, initReading, noteArrival } from "./reading.js";
 import { follow } from "./stream.js";
 
-const GROUP_WITHIN_MS = 5 * 60_000;
-const MARK_READ_DELAY_MS = 300;
-const [room] = all("#room");
-const [messages] = all("#messages");
-const [scroller] = all("#chat .scroller");
-const [palette] = all("#palette");
-const { id = "", lastEvent } = room.dataset;
-let readTo = Number(room.dataset.readTo);
-let reactingTo = "";
-let markReadTimer = 0;
+const [[room], [messages]] = [all("#room"), all("#messages")];
+const { id = "", lastEvent = "" } = room.dataset;
 
-/**
- * Hides the author's name on a message that closely follows another by the same person.
- * @param {HTMLElement} message
- */
-function group(message) {
-  const before = message.previousElementSibling;
-  if (!(before instanceof HTMLElement) || before.dataset.author !== message.dataset.author) return;
-  const [then, now] = [before, message].map((one) => Date.parse(one.querySelector("time")?.dateTime ?? ""));
-  message.classList.toggle("continued", message.matches(".user") && now - then < GROUP_WITHIN_MS);
-}
-
-async function markRead() {
-  const newest = Number(find(".message:last-child")?.dataset.number ?? 0);
-  if (newest <= readTo || document.hidden || !scroller.offsetParent || !isAtEnd(scroller)) return;
-  await request("POST", `/api/rooms/${id}/read`, { number: newest });
-  readTo = newest;
-}
-
-/** Marks the room as read, once for a whole burst of events. If that fails, the next event tries again. */
-function scheduleMarkRead() {
-  markReadTimer ||= setTimeout(() => {
-    markReadTimer = 0;
-    markRead().then(refreshOverview, () => {});
-  }, MARK_READ_DELAY_MS);
-}
-
-/** @param {string} pane */
-function showPane(pane) {
-  if (room.dataset.pane === pane) return;
-  room.dataset.pane = pane;
-  for (const button of all("[data-show]")) button.ariaPressed = String(button.dataset.show === pane);
-  all(`#${pane} .scroller`).forEach(scrollToEnd);
-  refreshChanges();
-  scheduleMarkRead();
-}
-
-on("click", "[data-show]", (button) => showPane(button.dataset.show ?? ""));
 on("click", "[data-turn]", (button) => {
   chooseTurn(button.dataset.turn ?? "");
   showPane("console");
@@ -67,66 +24,50 @@ on("click", "[data-more]", (button) =>
     const list = /** @type {HTMLElement} */ (button.closest(".scroller"));
     const fromEnd = list.scrollHeight - list.scrollTop;
     button.replaceWith(...earlier);
-    all(".message").forEach(group);
+    all(".message").forEach(arrange);
     arrangeEntries();
     list.scrollTop = list.scrollHeight - fromEnd;
     list.focus();
   }),
 );
-on("click", ".react", (button) => {
-  reactingTo = button.parentElement?.dataset.id ?? "";
-  const { bottom, right } = button.getBoundingClientRect();
-  Object.assign(palette.style, { top: `${bottom + 4}px`, right: `${innerWidth - right}px` });
-});
-on("click", "#palette button", (button) => {
-  palette.hidePopover();
-  busy(button, () => request("PUT", `/api/messages/${reactingTo}/reactions/${encodeURIComponent(button.textContent)}`));
-});
-scroller.addEventListener("scroll", () => isAtEnd(scroller) && scheduleMarkRead());
-document.addEventListener("visibilitychange", scheduleMarkRead);
 
-all(".message").forEach(group);
 initConsole();
 initChanges(id, () => showPane("chat"));
 hideStaleOffers();
-const [form, text] = [find("#composer"), find("#composer textarea")];
-const updateComposer = form instanceof HTMLFormElement && text instanceof HTMLTextAreaElement ? compose(id, form, text) : () => {};
-const firstUnread = all(".message:not(.own)").find((message) => Number(message.dataset.number) > readTo);
-if (readTo > 0) firstUnread?.classList.add("first-unread");
-scrollToEnd(scroller);
-(document.getElementById(location.hash.slice(1)) ?? find(".first-unread"))?.scrollIntoView({ block: "center" });
-scheduleMarkRead();
+const composer = compose(id, /** @type {HTMLFormElement} */ (find("#composer")), /** @type {HTMLTextAreaElement} */ (find("#composer textarea")));
+initReading();
 
-if (lastEvent) {
-  follow(id, lastEvent, {
-    message(html) {
-      // Skip a message that is already shown: the page may have been rendered after this event happened.
-      for (const message of parse(html).filter((message) => !document.getElementById(message.id))) {
-        keepScrolledToEnd(() => {
-          messages.append(message);
-          group(message);
-        });
-      }
-      scheduleMarkRead();
-    },
-    changed(html) {
-      keepScrolledToEnd(() => parse(html).forEach(swap));
-      all(".message").forEach(group);
-    },
-    dispatch(html) {
-      const [progress, head, card] = parse(html);
+follow(id, lastEvent, {
+  message(html) {
+    // Skip a message that is already shown: the page may have been rendered after this event happened.
+    for (const message of parse(html).filter((message) => !document.getElementById(message.id))) {
       keepScrolledToEnd(() => {
-        swap(progress);
-        showCard(card);
-        updateComposer();
+        messages.append(message);
+        arrange(message);
       });
-      turnChanged(head);
-      scheduleMarkRead();
-    },
-    part(html) {
-      keepScrolledToEnd(() => parse(html).forEach(swap));
-      refreshChanges();
-    },
-    console: (html) => parse(html).forEach(addEntry),
-  });
-}
+      composer.arrived(message.dataset.id ?? "");
+      noteArrival(message);
+    }
+  },
+  changed(html) {
+    const [message] = parse(html);
+    keepScrolledToEnd(() => swap(message));
+    all(".message").forEach(arrange);
+    if (message.matches(".agent:has(.revision)")) reloadConsole();
+  },
+  dispatch(html) {
+    const [progress, head, card] = parse(html);
+    keepScrolledToEnd(() => {
+      swap(progress);
+      showCard(card);
+      composer.updateButtons();
+    });
+    turnChanged(head);
+    if (head.matches(":not([data-phase='Queued'], [data-phase='Running']), [data-asking]")) refreshOverview();
+  },
+  part(html) {
+    keepScrolledToEnd(() => parse(html).forEach(swap));
+    refreshChanges();
+  },
+  console: (html) => parse(html).forEach(addEntry),
+});

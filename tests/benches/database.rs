@@ -96,3 +96,52 @@ pub async fn rows(report: &mut Report) {
     });
     report.compare("A branch decision at 1,000,000 rows, against 10,000", decisions.await, 1.5);
 }
+
+/// Fills a thousand private rooms with `rows` messages of twelve words, drawn from 50,000 with a few very common ones.
+/// Member 1 is in half of the rooms. Also returns how long the index took to build.
+async fn world_with_chat(rows: usize) -> (World, Duration) {
+    let world = World::new().await;
+    let fill = format!(
+        "SET session_replication_role = replica; SET synchronous_commit = off; DROP INDEX message_search;
+        INSERT INTO rooms (name) SELECT 'room' FROM generate_series(1, 1000);
+        INSERT INTO room_members (room_id, person_id, role)
+        SELECT id, on_roster('{MEMBER1}'), 'owner' FROM rooms WHERE position % 2 = 0;
+        WITH known AS MATERIALIZED (SELECT ARRAY(SELECT id FROM rooms ORDER BY position) AS rooms)
+        INSERT INTO messages (room_id, number, author_kind, body)
+        SELECT rooms[1 + n % 1000], n, 'user', (
+            SELECT string_agg(translate(left(md5(floor(50000 ^ random())::text), 6), '0123456789', 'ghilmnorst'), ' ')
+            FROM generate_series(n, n + 11)) || CASE WHEN n % ({rows} / 10) = 1 THEN ' 明日の会議は getUserAccountById Café zq' ELSE '' END
+        FROM known, generate_series(1, {rows}) n"
+    );
+    world.database.sql("postgres", &fill).await.unwrap();
+    let building = timed(async { world.database.migrate("hangar_owner", &[MEMBER1]).await.unwrap() }).await;
+    world.database.sql("postgres", "ANALYZE; CHECKPOINT").await.unwrap();
+    (world, building)
+}
+
+/// Times a search at 1,000,000 messages compared with 10,000.
+pub async fn search(report: &mut Report) {
+    let worlds = [world_with_chat(10_000).await, world_with_chat(1_000_000).await];
+    println!("The index for 1,000,000 messages took {:.0?} to build.", worlds[1].1);
+    let callers = join_all(worlds.iter().map(|(world, _)| world.caller(MEMBER1))).await;
+    let word = "SELECT translate(left(md5('RANK'), 6), '0123456789', 'ghilmnorst')";
+    let ranked = async |rank: &str| worlds[0].0.database.read(&word.replace("RANK", rank)).await;
+    for (kind, query) in [
+        ("a word in half of the messages", ranked("1").await),
+        ("a word in one of a hundred", ranked("100").await),
+        ("a rare part of a name", "AccountById".into()),
+        ("a rare Japanese word", "会議".into()),
+        ("two rare letters", "zq".into()),
+    ] {
+        let path = format!("/api/search?q={query}");
+        let samples = in_turn(20, async |large| {
+            timed(async { assert!(!callers[usize::from(large)].items(&path).await.is_empty(), "{path}") })
+                .await
+        });
+        report.compare(
+            &format!("A search for {kind}, at 1,000,000 messages against 10,000"),
+            samples.await,
+            10.0,
+        );
+    }
+}

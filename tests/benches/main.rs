@@ -36,6 +36,9 @@ async fn main() {
     if wanted("rows") {
         database::rows(report).await;
     }
+    if wanted("search") {
+        database::search(report).await;
+    }
     if wanted("operator") {
         operator::run(report).await;
     }

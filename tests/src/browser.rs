@@ -152,7 +152,7 @@ impl Browser {
         self.click("#composer textarea").await;
         self.devtools("Input.insertText", json!({"text": body})).await;
         self.click("#composer .primary").await;
-        self.until("document.querySelector('#composer textarea').value === ''").await;
+        self.until("document.querySelector('#composer textarea').value === '' && !document.querySelector('#outbox li')").await;
     }
 
     /// Saves a screenshot as `NAME.png`, and asserts that the page is no wider than the window.
@@ -167,6 +167,40 @@ impl Browser {
         .unwrap();
         let fits = "[document.documentElement, document.querySelector('main')].every(box => box.scrollWidth <= box.clientWidth)";
         assert_eq!(self.evaluate(fits).await, true, "{name} scrolls sideways");
+    }
+
+    /// Asserts that axe-core finds nothing serious on the page as it is, in the light scheme and in the dark one.
+    pub async fn assert_accessible(&self) {
+        let axe = std::fs::read_to_string(format!("{}/axe.min.js", setting("AXE_CORE"))).unwrap();
+        self.devtools("Runtime.evaluate", json!({"expression": axe})).await;
+        let serious = "axe.run({resultTypes: ['violations']}).then(({violations}) => violations
+            .filter(({impact}) => ['serious', 'critical'].includes(impact))
+            .flatMap(({id, nodes}) => nodes.slice(0, 3).map(node => `${location.pathname} ${id}: ${node.html} ${node.failureSummary}`)))";
+        for scheme in ["dark", "light"] {
+            self.prefer(scheme).await;
+            assert_eq!(self.evaluate(serious).await, json!([]), "in the {scheme} scheme");
+        }
+    }
+
+    /// Makes the page's next confirmation dialog answer No, and keeps its question in `window.asked`.
+    pub async fn decline_next_question(&self) {
+        let decline = "(question) => { window.asked = question; window.confirm = real; return false }";
+        self.evaluate(&format!("void ((real) => window.confirm = {decline})(window.confirm)")).await;
+    }
+
+    /// Wraps the page's `Notification` class, to record each notification in `window.told`. A test has no other way to
+    /// read notifications.
+    pub async fn record_notifications(&self) {
+        self.devtools(
+            "Browser.grantPermissions",
+            json!({"origin": self.base, "permissions": ["notifications"]}),
+        )
+        .await;
+        self.evaluate(
+            "void (window.told = [], window.Notification = class extends Notification {
+                constructor(title, options) { super(title, options); told.push(`${title} in ${options.body}`) } })",
+        )
+        .await;
     }
 
     /// Closes the browser, whatever its pages have logged.

@@ -58,6 +58,23 @@ impl Caller {
         self.call(Method::POST, path, body).await
     }
 
+    pub async fn patch(&self, path: &str, body: Value) -> (u16, Value) {
+        self.call(Method::PATCH, path, body).await
+    }
+
+    /// Gets a page or a file, asserts a 200, and returns its text.
+    pub async fn page(&self, path: &str) -> String {
+        self.request(Method::GET, path)
+            .send()
+            .await
+            .unwrap()
+            .error_for_status()
+            .unwrap()
+            .text()
+            .await
+            .unwrap()
+    }
+
     /// Posts `body`, asserts a 201, and returns the created object.
     pub async fn create(&self, path: &str, body: Value) -> Value {
         let (status, created) = self.post(path, body).await;

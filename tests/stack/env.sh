@@ -15,6 +15,7 @@ DEBIAN=$CACHE/debian
 BROWSER_ROOT=$CACHE/browser
 WEB_LINT=$CACHE/web-lint
 SQL_LINT_ROOT=$CACHE/sql-lint
+export AXE_CORE=$CACHE/axe-core
 export GITHUB_DESCRIPTIONS=$CACHE/github
 export MIRRORED_PACKAGES=$CACHE/packages
 

@@ -1,4 +1,5 @@
-//! Checks that each Repository's address answers with its credential, and has its default branch.
+//! Checks that each Repository's address answers with its credential, and has its default branch. This also lists its
+//! branches, which the server suggests to people.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,7 +10,7 @@ use hangar_domain::outcome::Cause;
 use hangar_domain::reason::Reason;
 use hangar_domain::scrub::scrub;
 use hangar_store::gateway::ForgeAddress;
-use hangar_store::gateway::probes::{Probe, ProbeSubject};
+use hangar_store::gateway::probes::{BranchList, Probe, ProbeSubject};
 use tokio::time::{sleep, timeout};
 
 use super::forge::{Forge, UPLOAD_PACK};
@@ -20,6 +21,7 @@ const POLL_INTERVAL: Duration = Duration::from_secs(2);
 /// This is shorter than a probe's lease.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_SUGGESTIONS: usize = 3;
+const MAX_LISTED_BRANCHES: usize = 10_000;
 
 pub async fn probe_repositories(gateway: Arc<Gateway>) {
     loop {
@@ -34,27 +36,32 @@ pub async fn probe_repositories(gateway: Arc<Gateway>) {
 }
 
 async fn run(gateway: &Gateway, probe: &Probe) {
-    if let Err(error) = gateway.store.end_probe(probe, &examine(gateway, &probe.subject).await).await {
+    let (found, branches) = survey(gateway, &probe.subject).await;
+    if let Err(error) = gateway.store.end_probe_with_branches(probe, &found, branches.as_ref()).await {
         tracing::warn!(repository = probe.repository, "the repository will be checked again: {error}");
     }
 }
 
 pub async fn examine(gateway: &Gateway, subject: &ProbeSubject) -> Cause {
-    match timeout(PROBE_TIMEOUT, look(gateway, subject)).await {
-        Ok(Ok(found)) => found,
-        Ok(Err(refusal)) => Cause::new(Reason::Unreachable, scrub(&refusal.to_string())),
-        Err(_) => {
-            Cause::new(Reason::Unreachable, format!("{} did not answer within 30 seconds", subject.url))
-        }
-    }
+    survey(gateway, subject).await.0
 }
 
-async fn look(gateway: &Gateway, subject: &ProbeSubject) -> Result<Cause, Refusal> {
+async fn survey(gateway: &Gateway, subject: &ProbeSubject) -> (Cause, Option<BranchList>) {
+    let why = match timeout(PROBE_TIMEOUT, look(gateway, subject)).await {
+        Ok(Ok(branches)) => return (branches.describe(&subject.default_branch), Some(branches.list)),
+        Ok(Err(refusal)) => scrub(&refusal.to_string()).to_string(),
+        Err(_) => format!("{} did not answer within 30 seconds", subject.url),
+    };
+    (Cause::new(Reason::Unreachable, why), None)
+}
+
+async fn look(gateway: &Gateway, subject: &ProbeSubject) -> Result<Branches, Refusal> {
     let address = ForgeAddress { url: subject.url.clone(), credential: subject.credential.clone() };
     let (wanted, mut head, mut branches) = (subject.default_branch.full_ref(), None, Branches::default());
     let visit = |name: &[u8], id| match name.strip_prefix(b"refs/heads/") {
         Some(branch) => {
             branches.has_any = true;
+            branches.add_to_list(branch);
             branches.has_default |= name == wanted.as_bytes();
             if head == Some(id) && branches.at_head.len() < MAX_SUGGESTIONS {
                 branches.at_head.push(String::from_utf8_lossy(branch).into_owned());
@@ -63,7 +70,7 @@ async fn look(gateway: &Gateway, subject: &ProbeSubject) -> Result<Cause, Refusa
         None => head = head.or((name == b"HEAD").then_some(id)),
     };
     Forge::open(gateway, address, false).await?.visit_advertised_refs(UPLOAD_PACK, visit).await?;
-    Ok(branches.describe(&subject.default_branch))
+    Ok(branches)
 }
 
 #[derive(Default)]
@@ -72,9 +79,19 @@ struct Branches {
     has_default: bool,
     /// Branches that point where the forge's HEAD does. One of them is the forge's own default branch.
     at_head: Vec<String>,
+    list: BranchList,
 }
 
 impl Branches {
+    /// Leaves out a name that no session could use.
+    fn add_to_list(&mut self, name: &[u8]) {
+        if self.list.names.len() == MAX_LISTED_BRANCHES {
+            self.list.has_more = true;
+        } else if let Some(name) = str::from_utf8(name).ok().and_then(|name| BranchName::exact(name).ok()) {
+            self.list.names.push(name.to_string());
+        }
+    }
+
     fn describe(&self, default: &BranchName) -> Cause {
         if self.has_default {
             Cause::new(Reason::Reachable, format!("the forge answers, and has the branch {default}"))

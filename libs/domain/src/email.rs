@@ -21,7 +21,9 @@ impl std::str::FromStr for Email {
         let address = text.trim().to_lowercase();
         let is_part = |part: &str| {
             !part.is_empty()
-                && !part.contains(|c: char| c.is_whitespace() || "@<>".contains(c))
+                // These are what a list or a sentence leaves around an address that was copied from it.
+                && !part.contains(|c: char| c.is_whitespace() || r#"@<>,;:"()[]\，；、"#.contains(c))
+                && !part.ends_with('.')
                 && !part.contains(crate::text::is_invisible)
         };
         // Lower-casing turns the Kelvin sign into a plain `k`, which could produce someone else's address.
@@ -42,6 +44,14 @@ mod tests {
     fn case_and_padding_do_not_matter() {
         let email: Email = " Member1@Example.COM\r\n".parse().unwrap();
         assert_eq!(email.as_str(), "member1@example.com");
+    }
+
+    #[test]
+    fn punctuation_from_around_an_address_is_refused() {
+        for text in ["a@b.com,", "a@b.com;", "a@b.com.", "mailto:a@b.com", "(a@b.com)", "\"a@b.com\""] {
+            assert!(text.parse::<Email>().is_err(), "{text}");
+        }
+        assert!("o'neil+ci@b-c.example".parse::<Email>().is_ok());
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! Markdown parsing, shared by room messages and text from a forge.
 
+use std::ops::Range;
 use std::sync::LazyLock;
 
 use pulldown_cmark::{Event, Options, Parser, Tag, TagEnd, TextMergeStream};
@@ -11,6 +12,9 @@ use unicode_normalization::UnicodeNormalization;
 const MAX_CELLS: usize = 50_000;
 const MAX_CELLS_PER_BYTE: usize = 4;
 
+/// The blank line that [`with_quotations_ended`] adds. It has a carriage return, so that it can be told from typed ones.
+pub const QUOTATION_END: &str = "\r\n";
+
 /// Matches a URL or `@claude`. The match includes any adjacent characters that make `@claude` part of an email
 /// address or a package name, so that [`is_mention`] can reject it.
 pub static NOTABLE: LazyLock<Regex> = LazyLock::new(|| {
@@ -20,6 +24,11 @@ pub static NOTABLE: LazyLock<Regex> = LazyLock::new(|| {
 
 pub fn parse(text: &str) -> impl Iterator<Item = Event<'_>> {
     TextMergeStream::new(Parser::new_ext(text, options_for(text)))
+}
+
+/// Like [`parse`], but gives each event with its place in `text`, and leaves neighbouring texts apart.
+pub fn parse_with_places(text: &str) -> impl Iterator<Item = (Event<'_>, Range<usize>)> {
+    Parser::new_ext(text, options_for(text)).into_offset_iter()
 }
 
 fn options_for(text: &str) -> Options {
@@ -38,7 +47,7 @@ pub fn with_quotations_ended(text: &str) -> String {
     for line in text.split_inclusive('\n') {
         let quotes = !in_fence && line.starts_with('>');
         if in_quotation && !quotes {
-            ended.push('\n');
+            ended.push_str(QUOTATION_END);
         }
         in_fence ^= line.starts_with("```") || line.starts_with("~~~");
         in_quotation = quotes;
@@ -70,7 +79,7 @@ fn has_mention(prose: &str) -> bool {
 }
 
 /// True if `test` accepts any piece of the text that is outside code and block quotes.
-fn any_prose(text: &str, test: impl Fn(&str) -> bool) -> bool {
+pub(crate) fn any_prose(text: &str, mut test: impl FnMut(&str) -> bool) -> bool {
     let mut quoted = 0_usize;
     parse(&with_quotations_ended(text)).any(|event| {
         match &event {
@@ -85,8 +94,8 @@ fn any_prose(text: &str, test: impl Fn(&str) -> bool) -> bool {
 /// Removes the HTML comments that a forge would hide. Comments inside code are visible, so they are kept.
 pub fn without_comments(text: &str) -> String {
     let is_code = |event: &Event<'_>| matches!(event, Event::Code(_) | Event::Start(Tag::CodeBlock(_)));
-    let parser = Parser::new_ext(text, options_for(text)).into_offset_iter();
-    let code: Vec<_> = parser.filter(|(event, _)| is_code(event)).map(|(_, range)| range).collect();
+    let code: Vec<_> =
+        parse_with_places(text).filter(|(event, _)| is_code(event)).map(|(_, range)| range).collect();
     let (mut kept, mut from) = (String::new(), 0);
     for (start, _) in text.match_indices("<!--") {
         let in_code = code

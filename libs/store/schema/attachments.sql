@@ -97,7 +97,7 @@ $$;
 -- Posts a message that has files and does not mention the agent. Repeating it changes nothing.
 CREATE OR REPLACE FUNCTION app_post(message uuid, room uuid, said text, files uuid[]) RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
-  refusal jsonb := attachments_refusal(required_person(), files);
+  refusal jsonb := coalesce(attachments_refusal(required_person(), files), archive_refusal(room));
 BEGIN
   IF sees_room(room) IS NOT TRUE OR EXISTS (SELECT FROM messages WHERE id = message) THEN
     RETURN NULL;

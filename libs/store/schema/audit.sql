@@ -11,6 +11,9 @@ CREATE TRIGGER log AFTER INSERT ON audit_log FOR EACH ROW EXECUTE FUNCTION log_a
 CREATE POLICY admins ON audit_log FOR SELECT TO hangar_app USING ((SELECT current_is_admin()));
 GRANT SELECT ON audit_log TO hangar_app;
 
+CREATE POLICY admins ON pushed_commits FOR SELECT TO hangar_app USING ((SELECT current_is_admin()));
+GRANT SELECT ON pushed_commits TO hangar_app;
+
 -- Audits an action by the current person. It reads app.user_id directly, because current_person() is already null for
 -- an admin who has just removed themselves from the roster.
 CREATE OR REPLACE FUNCTION audit_person(action text, detail jsonb) RETURNS void LANGUAGE sql AS $$

@@ -70,7 +70,11 @@ CREATE OR REPLACE VIEW api_dispatches WITH (security_invoker) AS
     d.start_commit IS NOT NULL AND s.state = 'open' AS can_undo,
     (SELECT status FROM api_pull_requests WHERE s.job AND (repository_identity, url) = (s.repository_identity, s.pull_request)
       LIMIT 1) AS pull_request_status,
-    d.follow_up->>'asked_by' AS asked_by, s.private_room IS NOT NULL AS private, s.agentless
+    d.follow_up->>'asked_by' AS asked_by, s.private_room IS NOT NULL AS private, s.agentless,
+    CASE WHEN s.job THEN s.continued_in END AS continued_in,
+    d.phase = 'Failed' AND NOT s.job AND s.state = 'open' AND d.prompt <> '' AND NOT d.options ? 'undo'
+      AND NOT EXISTS (SELECT FROM dispatches later WHERE later.session_id = d.session_id AND later.position > d.position
+        AND later.retry_of = coalesce(d.retry_of, d.id)) AS can_retry
   FROM dispatches d JOIN sessions s ON s.id = d.session_id LEFT JOIN people p ON p.id = d.person_id;
 GRANT SELECT ON api_dispatches TO hangar_app;
 

@@ -61,7 +61,7 @@ DECLARE
   turn uuid;
 BEGIN
   FOR item IN SELECT * FROM inbox WHERE dispatch_id = d.id AND NOT is_read AND brief IS NOT NULL ORDER BY number LOOP
-    IF can_requeue THEN
+    IF can_requeue AND EXISTS (SELECT FROM messages WHERE id = item.message_id AND removed_at IS NULL) THEN
       turn := gen_random_uuid();
       INSERT INTO dispatches (id, session_id, person_id, message_id, prompt, brief, resource_name, options, attachments)
       SELECT turn, d.session_id, item.person_id, id, body, item.brief, web_name(turn),

@@ -1,4 +1,4 @@
--- The life cycle of a job: submitting it, delivering its work, ending it, and continuing it as a session.
+-- The life cycle of a job: submitting it, delivering its work and ending it.
 
 -- Builds a job's row for the sessions table, without storing it.
 CREATE OR REPLACE FUNCTION draft_job(id uuid, repo repositories, person uuid, branch text, take boolean) RETURNS sessions
@@ -88,52 +88,6 @@ BEGIN
 END $$;
 CREATE TRIGGER job_ended AFTER UPDATE OF finished_at ON dispatches FOR EACH ROW
   WHEN (NEW.id = NEW.session_id AND OLD.finished_at IS NULL AND NEW.finished_at IS NOT NULL) EXECUTE FUNCTION on_job_ended();
-
--- Returns the id of the person's open session on the job's branch, and opens one if there is none.
-CREATE OR REPLACE FUNCTION app_continue_job(dispatch uuid, take boolean, title text) RETURNS jsonb LANGUAGE plpgsql AS $$
-DECLARE
-  person uuid := lock_current_person();
-  ended sessions := (SELECT j FROM sessions j WHERE id = dispatch AND job AND sees_dispatch(id));
-  repo repositories := repository_of(ended);
-  s sessions := draft_session(repo, person, ended.branch, ended.base_branch, take);
-  existing_session uuid;
-  refusal jsonb;
-BEGIN
-  IF ended.id IS NULL THEN
-    RETURN refused(no_such('job'));
-  ELSIF ended.agentless IS NOT NULL THEN
-    RETURN refused(no_agent());
-  ELSIF ended.state = 'open' THEN
-    RETURN refused(cause('JobNotEnded', 'the job has not ended; wait for it, or cancel it'));
-  ELSIF (ended.person_id = person OR take) IS NOT TRUE THEN
-    RETURN refused(cause('NotAnAdmin', 'only its own person may continue a job, or an admin with take_branch'));
-  ELSIF repo.name IS NULL THEN
-    RETURN refused(repository_gone(ended.repository));
-  END IF;
-  PERFORM lock_repository(repo.identity);
-  SELECT id INTO existing_session FROM holds h JOIN sessions ON id = h.session_id
-  WHERE h.repository_identity = repo.identity AND h.branch = s.branch AND person_id = person AND NOT job;
-  IF FOUND THEN
-    RETURN ok(to_jsonb(existing_session));
-  END IF;
-  s.resource_name := web_name(s.id);
-  s.reads := ended.reads;
-  -- If Hangar named the branch and the job never created it, the name counts as newly generated, so the rules on named
-  -- branches do not apply.
-  refusal := open_session(s, repo, NOT is_reserved(s.branch)
-      OR EXISTS (SELECT FROM creations WHERE repository_identity = repo.identity AND branch = s.branch),
-    CASE WHEN ended.private_room IS NULL THEN title ELSE s.branch END, NULL);
-  IF refusal IS NOT NULL THEN
-    RETURN refused(refusal);
-  END IF;
-  -- A person's unpushed work never goes to an admin who takes the branch. The work of a job with no person belongs to
-  -- whoever continues it.
-  INSERT INTO checkpoints (session_id, content)
-  SELECT s.id, content FROM checkpoints WHERE session_id = ended.id AND coalesce(ended.person_id, person) = person;
-  PERFORM note_merge(s, p) FROM pull_request_of(ended) p WHERE p.standing->>'state' = 'merged';
-  RETURN ok(to_jsonb(s.id));
-END $$;
-CALL expose('app_continue_job', 'hangar_app');
 
 CREATE OR REPLACE VIEW api_jobs WITH (security_invoker) AS SELECT * FROM api_dispatches WHERE id = holder;
 GRANT SELECT ON api_jobs TO hangar_app;

@@ -1,11 +1,4 @@
--- What is said in rooms: messages, reactions, read marks, search and mentions of the agent.
-
--- Turns text into search terms. It splits at punctuation, so that `login` finds `src/login.rs`.
-CREATE OR REPLACE FUNCTION words(body text) RETURNS tsvector LANGUAGE sql IMMUTABLE AS $$
-  SELECT to_tsvector('simple', regexp_replace(body, '[[:punct:]]+', ' ', 'g'))
-$$;
--- The search index calls this function as the role that inserts the message, so that role needs the grant.
-GRANT EXECUTE ON FUNCTION words TO hangar_app;
+-- What is said in rooms: messages, reactions, read marks and mentions of the agent.
 
 -- Posts a system message in a room.
 CREATE OR REPLACE FUNCTION tell(room uuid, notice text, dispatch uuid DEFAULT NULL) RETURNS void LANGUAGE sql AS $$
@@ -14,8 +7,8 @@ $$;
 
 CREATE POLICY with_room ON messages FOR SELECT TO hangar_app USING (EXISTS (SELECT FROM rooms r WHERE r.id = room_id)
   AND (author_kind = 'user' OR dispatch_id IS NULL OR EXISTS (SELECT FROM dispatches d WHERE d.id = dispatch_id)));
-CREATE POLICY own ON messages FOR INSERT TO hangar_app WITH CHECK (
-  author_kind = 'user' AND author_id = (SELECT current_person()) AND EXISTS (SELECT FROM rooms r WHERE r.id = room_id));
+CREATE POLICY own ON messages FOR INSERT TO hangar_app WITH CHECK (author_kind = 'user'
+  AND author_id = (SELECT current_person()) AND EXISTS (SELECT FROM rooms r WHERE r.id = room_id AND archived_at IS NULL));
 GRANT SELECT ON messages TO hangar_app;
 GRANT INSERT (id, room_id, author_kind, author_id, body) ON messages TO hangar_app;
 
@@ -42,26 +35,12 @@ CREATE OR REPLACE VIEW api_messages WITH (security_invoker) AS
     ARRAY(SELECT jsonb_build_object('id', id, 'name', name, 'size', size, 'media_type', media_type)
       FROM attachments WHERE message_id = m.id ORDER BY position) AS attachments,
     m.delivery,
-    (SELECT follow_up->>'asked_by' FROM dispatches WHERE id = m.dispatch_id AND message_id = m.id) AS asked_by
+    (SELECT follow_up->>'asked_by' FROM dispatches WHERE id = m.dispatch_id AND message_id = m.id AND retry_of IS NULL) AS asked_by,
+    (SELECT full_name FROM people WHERE id = m.author_id) AS author_name,
+    m.edited_at, m.removed_at, (SELECT email FROM people WHERE id = m.removed_by) AS removed_by, m.seen_by_agent,
+    ARRAY(SELECT email FROM mentions JOIN people p ON p.id = person_id WHERE message_id = m.id ORDER BY email) AS mentions
   FROM messages m;
 GRANT SELECT ON api_messages TO hangar_app;
-
--- Searches the messages. Under row-level security, Postgres will not use the index for `@@`. So this function finds the
--- ids as the owner, and the caller then reads those messages under its own policies.
-CREATE OR REPLACE FUNCTION app_search(query text, room uuid, before bigint, most bigint) RETURNS SETOF uuid
-LANGUAGE plpgsql STABLE AS $$
-DECLARE
-  barred_keys text[] := barred(required_person());
-  wanted tsquery := (SELECT string_agg(quote_literal(lexeme) || ':*', ' & ')::tsquery FROM unnest(words(query)));
-BEGIN
-  RETURN QUERY SELECT m.id FROM messages m JOIN rooms r ON r.id = m.room_id LEFT JOIN sessions s ON s.id = r.session_id
-  WHERE words(body) @@ wanted AND (room IS NULL OR r.id = room) AND (before IS NULL OR m.position < before)
-    AND CASE WHEN s.id IS NULL THEN r.id IN (SELECT current_private_rooms()) ELSE NOT s.reads && barred_keys END
-  ORDER BY m.position DESC LIMIT most;
-END $$;
-CALL expose('app_search', 'hangar_app');
--- Each search is planned afresh, because the best query plan depends on how common its words are.
-ALTER FUNCTION app_search SET plan_cache_mode = force_custom_plan;
 
 -- Posts a message that mentions the agent, and queues a turn or a job for it. If that is refused, it tells the room why
 -- nothing ran.
@@ -72,7 +51,7 @@ DECLARE
   s sessions;
   refusal text;
 BEGIN
-  SELECT * INTO r FROM rooms WHERE id = room AND sees_room(id);
+  SELECT * INTO r FROM rooms WHERE id = room AND sees_room(id) AND archived_at IS NULL;
   IF NOT FOUND THEN
     RETURN;
   END IF;

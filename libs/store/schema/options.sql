@@ -47,7 +47,7 @@ CALL expose('app_submit_job(uuid, text, text, boolean, text, text, text, jsonb)'
 CREATE OR REPLACE FUNCTION app_mention(message uuid, room uuid, dispatch uuid, prompt text, brief text, wanted jsonb)
 RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
-  refusal jsonb := attachments_refusal(lock_current_person(), wanted_files(wanted));
+  refusal jsonb := coalesce(attachments_refusal(lock_current_person(), wanted_files(wanted)), archive_refusal(room));
   session CONSTANT uuid := (SELECT session_id FROM rooms WHERE id = room);
 BEGIN
   IF sees_room(room) IS NOT TRUE OR EXISTS (SELECT FROM messages WHERE id = message) THEN

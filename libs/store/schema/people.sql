@@ -53,10 +53,10 @@ $$;
 -- For someone who is not on the roster, current_barred() is null too, so the policies that compare with it allow no
 -- row.
 CREATE POLICY roster ON people FOR SELECT TO hangar_app USING ((SELECT current_person()) IS NOT NULL);
-GRANT SELECT (id, email, role, given_role, group_role) ON people TO hangar_app;
+GRANT SELECT (id, email, role, given_role, group_role, full_name) ON people TO hangar_app;
 
 CREATE OR REPLACE VIEW api_roster WITH (security_invoker) AS
-  SELECT email, role, given_role, group_role FROM people WHERE role IS NOT NULL;
+  SELECT email, role, given_role, group_role, full_name AS name FROM people WHERE role IS NOT NULL;
 GRANT SELECT ON api_roster TO hangar_app;
 
 CREATE OR REPLACE FUNCTION lock_roster() RETURNS void LANGUAGE sql AS $$
@@ -149,3 +149,8 @@ CREATE OR REPLACE FUNCTION app_note_groups(address text, their_groups text[], ea
   ON CONFLICT (email) DO UPDATE SET groups = their_groups, group_role = CASE WHEN NOT p.banned THEN earned END;
 $$;
 CALL expose('app_note_groups', 'hangar_app');
+
+CREATE OR REPLACE FUNCTION app_note_name(address text, their_name text) RETURNS void LANGUAGE sql AS $$
+  UPDATE people SET full_name = their_name WHERE email = address AND full_name IS DISTINCT FROM their_name
+$$;
+CALL expose('app_note_name', 'hangar_app');

@@ -210,7 +210,17 @@ BEGIN
     jsonb_build_object('message', unscanned))
   FROM ref_updates WHERE push_id = push AND unscanned IS NOT NULL;
 END $$;
-CALL expose('gateway_note_pack', 'hangar_gateway');
+CALL expose('gateway_note_pack(uuid, text[], text)', 'hangar_gateway');
+
+-- Like the function above. `below_tips` has each pushed tip, with the new commits that it builds on.
+CREATE OR REPLACE FUNCTION gateway_note_pack(push uuid, commits text[], unscanned text, below_tips jsonb) RETURNS void
+LANGUAGE sql AS $$
+  SELECT gateway_note_pack(push, commits, unscanned);
+  INSERT INTO pushed_commits (commit, tip, sandbox_id)
+  SELECT below, new_commit, sandbox_id FROM ref_updates, jsonb_array_elements_text(below_tips->new_commit) below
+  WHERE push_id = push ON CONFLICT DO NOTHING;
+$$;
+CALL expose('gateway_note_pack(uuid, text[], text, jsonb)', 'hangar_gateway');
 
 -- Returns one of `commits` that the session did not push itself, or null if there is none.
 CREATE OR REPLACE FUNCTION gateway_foreign_commit(session uuid, commits text[]) RETURNS text LANGUAGE sql STABLE AS $$

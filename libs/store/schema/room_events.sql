@@ -27,6 +27,7 @@ CREATE OR REPLACE FUNCTION on_message() RETURNS trigger LANGUAGE plpgsql SECURIT
 BEGIN
   NEW.number := emit(NEW.room_id, 'message', NEW.id);
   DELETE FROM presence WHERE room_id = NEW.room_id AND person_id = NEW.author_id AND typing;
+  PERFORM follow_room(NEW.room_id, NEW.author_id) WHERE NEW.author_id IS NOT NULL;
   RETURN NEW;
 END $$;
 CREATE TRIGGER emit BEFORE INSERT ON messages FOR EACH ROW EXECUTE FUNCTION on_message();
@@ -109,7 +110,7 @@ BEGIN
   PERFORM emit(room_of(NEW.id), 'room');
   RETURN NULL;
 END $$;
-CREATE TRIGGER emit AFTER UPDATE OF state, reads, trouble, pull_request, changes, unpushed, diff ON sessions
+CREATE TRIGGER emit AFTER UPDATE OF state, reads, trouble, pull_request, changes, unpushed, diff, continued_in ON sessions
   FOR EACH ROW EXECUTE FUNCTION on_session();
 
 CREATE POLICY with_room ON room_events FOR SELECT TO hangar_app USING (EXISTS (SELECT FROM rooms r WHERE r.id = room_id));

@@ -27,18 +27,31 @@ GRANT SELECT ON rooms TO hangar_app;
 CREATE POLICY members ON room_members FOR SELECT TO hangar_app USING (room_id IN (SELECT current_private_rooms()));
 GRANT SELECT ON room_members TO hangar_app;
 
+CREATE POLICY own ON room_followers FOR SELECT TO hangar_app
+  USING (person_id = (SELECT current_person()) AND EXISTS (SELECT FROM rooms r WHERE r.id = room_id));
+GRANT SELECT ON room_followers TO hangar_app;
+
+CREATE OR REPLACE FUNCTION follow_room(room uuid, person uuid) RETURNS void LANGUAGE sql AS $$
+  INSERT INTO room_followers (person_id, room_id) VALUES (person, room) ON CONFLICT DO NOTHING
+$$;
+
 CREATE OR REPLACE VIEW api_rooms WITH (security_invoker) AS
   SELECT r.id, r.position, r.name, r.session_id, r.repository, r.last_event, r.active_at, r.created_at,
     (SELECT to_jsonb(s) FROM api_sessions s WHERE s.id = r.session_id) AS session,
     (SELECT role FROM room_members WHERE room_id = r.id AND person_id = (SELECT current_person())) AS role,
     EXISTS (SELECT FROM sessions WHERE id = r.session_id AND job) AS of_job, coalesce(mark.number, 0) AS read_to,
     (SELECT count(*) FROM (SELECT FROM messages WHERE room_id = r.id AND number > coalesce(mark.number, 0)
-      AND author_id IS DISTINCT FROM (SELECT current_person()) LIMIT 100) few) AS unread
+      AND author_id IS DISTINCT FROM (SELECT current_person()) AND removed_at IS NULL LIMIT 100) few) AS unread,
+    r.archived_at,
+    r.session_id IS NULL OR EXISTS (SELECT FROM room_followers WHERE room_id = r.id)
+      OR EXISTS (SELECT FROM sessions WHERE id = r.session_id AND person_id = (SELECT current_person())) AS following,
+    (SELECT count(*) FROM mentions
+      WHERE person_id = (SELECT current_person()) AND room_id = r.id AND number > coalesce(mark.number, 0)) AS unread_mentions
   FROM rooms r LEFT JOIN read_marks mark ON mark.room_id = r.id;
 GRANT SELECT ON api_rooms TO hangar_app;
 
 CREATE OR REPLACE VIEW api_members WITH (security_invoker) AS
-  SELECT room_id, email, m.role FROM room_members m JOIN people p ON p.id = m.person_id;
+  SELECT room_id, email, m.role, full_name AS name FROM room_members m JOIN people p ON p.id = m.person_id;
 GRANT SELECT ON api_members TO hangar_app;
 
 -- True if the current person may see the room, and null if there is no such room. Functions that run as the owner
@@ -47,6 +60,15 @@ CREATE OR REPLACE FUNCTION sees_room(room uuid) RETURNS boolean LANGUAGE plpgsql
   SELECT CASE WHEN session_id IS NULL THEN id IN (SELECT current_private_rooms()) ELSE sees_session(session_id) END
   FROM rooms WHERE id = room
 ); END $$;
+
+CREATE OR REPLACE FUNCTION owns_room(room uuid, person uuid) RETURNS boolean LANGUAGE sql STABLE AS $$
+  SELECT EXISTS (SELECT FROM room_members WHERE room_id = room AND person_id = person AND role = 'owner')
+$$;
+
+CREATE OR REPLACE FUNCTION archive_refusal(room uuid) RETURNS jsonb LANGUAGE sql STABLE AS $$
+  SELECT cause('RoomArchived', 'the room is archived; one of its owners can restore it')
+  FROM rooms WHERE id = room AND archived_at IS NOT NULL
+$$;
 
 CREATE OR REPLACE FUNCTION app_create_room(title text, repo text) RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
@@ -80,8 +102,7 @@ BEGIN
     RETURN no_such('room');
   ELSIF room NOT IN (SELECT current_private_rooms()) THEN
     RETURN cause('SessionRoom', 'a session room has no members: it is open to all who may use its repository');
-  ELSIF (wanted IS NOT NULL OR person IS DISTINCT FROM actor)
-    AND NOT EXISTS (SELECT FROM room_members WHERE room_id = room AND person_id = actor AND role = 'owner') THEN
+  ELSIF (wanted IS NOT NULL OR person IS DISTINCT FROM actor) AND NOT owns_room(room, actor) THEN
     RETURN cause('NotAnOwner', 'only an owner of the room may manage its members');
   ELSIF wanted IS NULL AND old_role IS NULL THEN
     RETURN no_such('member');
@@ -98,6 +119,9 @@ BEGIN
   DELETE FROM presence WHERE room_id = room AND person_id = person AND wanted IS NULL;
   INSERT INTO room_members (room_id, person_id, role) SELECT room, person, wanted WHERE wanted IS NOT NULL
   ON CONFLICT (room_id, person_id) DO UPDATE SET role = wanted;
+  -- What was said before someone joined is not news to them.
+  INSERT INTO read_marks (room_id, person_id, number) SELECT id, person, last_event FROM rooms WHERE id = room AND old_role IS NULL
+  ON CONFLICT (person_id, room_id) DO UPDATE SET number = excluded.number;
   PERFORM tell(room, format(CASE
     WHEN wanted IS NULL AND person = actor THEN '%s left the room.'
     WHEN wanted IS NULL THEN '%s removed %s.'
@@ -108,3 +132,33 @@ BEGIN
   RETURN NULL;
 END $$;
 CALL expose('app_set_member', 'hangar_app');
+
+-- Renames a room, or archives or restores a private one. A null leaves that part as it is. The room's messages and the
+-- audit log get neither name, so that renaming also gets rid of a name that should not have been used.
+CREATE OR REPLACE FUNCTION app_change_room(room uuid, title text, archived boolean) RETURNS jsonb LANGUAGE plpgsql AS $$
+DECLARE
+  actor CONSTANT uuid := required_person();
+  r rooms;
+BEGIN
+  SELECT * INTO r FROM rooms WHERE id = room AND sees_room(id) FOR NO KEY UPDATE;
+  IF NOT FOUND THEN
+    RETURN no_such('room');
+  ELSIF r.session_id IS NULL AND NOT owns_room(room, actor) THEN
+    RETURN cause('NotAnOwner', 'only an owner of the room may rename or archive it');
+  ELSIF r.session_id IS NOT NULL AND archived THEN
+    RETURN cause('SessionRoom', 'only a private room can be archived; close the session instead');
+  ELSIF NOT is_admin(actor) AND EXISTS (SELECT FROM sessions WHERE id = r.session_id AND person_id IS DISTINCT FROM actor) THEN
+    RETURN cause('NotAnAdmin', 'only an admin may rename a session that is not their own');
+  END IF;
+  IF title <> r.name THEN
+    UPDATE rooms SET name = title WHERE id = room;
+    PERFORM tell(room, format('%s renamed the room.', email_of(actor)));
+  END IF;
+  IF archived <> (r.archived_at IS NOT NULL) THEN
+    UPDATE rooms SET archived_at = CASE WHEN archived THEN now() END WHERE id = room;
+    PERFORM tell(room, format('%s %s the room.', email_of(actor), CASE WHEN archived THEN 'archived' ELSE 'restored' END));
+  END IF;
+  PERFORM emit(room, 'room');
+  RETURN NULL;
+END $$;
+CALL expose('app_change_room', 'hangar_app');

@@ -188,7 +188,8 @@ CREATE OR REPLACE VIEW api_sessions WITH (security_invoker) AS
     (SELECT status FROM api_pull_requests WHERE (repository_identity, url) = (s.repository_identity, s.pull_request)
       LIMIT 1) AS pull_request_status,
     s.diff->>'commit' AS diff_commit,
-    coalesce(CASE WHEN box.cause IS NULL AND box.ready_at IS NOT NULL THEN box.ports END, '{}') AS preview_ports
+    coalesce(CASE WHEN box.cause IS NULL AND box.ready_at IS NOT NULL THEN box.ports END, '{}') AS preview_ports,
+    p.full_name AS person_name, s.continued_in
   FROM sessions s
   JOIN rooms room ON room.session_id = s.id
   LEFT JOIN people p ON p.id = s.person_id

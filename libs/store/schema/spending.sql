@@ -1,4 +1,4 @@
--- What the model has cost, and the budgets on that. Days are counted in UTC.
+-- What the model has cost. Days are counted in UTC.
 
 CREATE POLICY with_dispatch ON model_usage FOR SELECT TO hangar_app
   USING ((SELECT current_is_admin()) OR EXISTS (SELECT FROM dispatches d WHERE d.id = dispatch_id));
@@ -7,24 +7,6 @@ GRANT SELECT ON model_usage TO hangar_app;
 CREATE OR REPLACE FUNCTION today() RETURNS date LANGUAGE sql STABLE AS $$
   SELECT (now() AT TIME ZONE 'UTC')::date
 $$;
-
--- Returns a refusal if the budget of the dispatch, its person or its repository is used up. `budgets` has the install's
--- defaults.
-CREATE OR REPLACE FUNCTION spent_budget(d dispatches, repo repositories, budgets jsonb) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
-BEGIN
-  RETURN (SELECT cause('BudgetSpent', format('%s has spent its budget of $%s%s', who, trim_scale(most), remedy)) FROM (VALUES
-    ('this dispatch', coalesce(repo.dispatch_budget, (budgets->>'perDispatch')::numeric),
-      (SELECT sum(cost) FROM model_usage WHERE dispatch_id = d.id),
-      '; ask again to go on, or raise ' || CASE WHEN repo.dispatch_budget IS NULL
-        THEN 'model.budgets.perDispatch' ELSE 'the Repository''s budget.perDispatch' END),
-    ('the account ' || email_of(d.person_id), (budgets->>'perPersonPerDay')::numeric,
-      (SELECT sum(cost) FROM model_usage WHERE day = today() AND person_id = d.person_id),
-      ' for today; wait for midnight UTC, or raise model.budgets.perPersonPerDay'),
-    ('the repository ' || repo.name, coalesce(repo.daily_budget, (budgets->>'perRepositoryPerDay')::numeric),
-      (SELECT sum(cost) FROM model_usage WHERE day = today() AND repository_identity = repo.identity),
-      ' for today; wait for midnight UTC, or raise its budget.perDay')
-  ) budget(who, most, spent, remedy) WHERE spent >= most LIMIT 1);
-END $$;
 
 CREATE OR REPLACE FUNCTION gateway_model_access(token bytea, budgets jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
@@ -77,6 +59,7 @@ CREATE OR REPLACE FUNCTION gateway_meter(dispatch uuid, name text, tokens jsonb,
     cache_write = u.cache_write + excluded.cache_write, cost = u.cost + excluded.cost,
     unpriced_requests = u.unpriced_requests + excluded.unpriced_requests;
   UPDATE dispatches SET usage = metered(id) WHERE id = dispatch AND finished_at IS NOT NULL;
+  SELECT warn_of_budgets(d) FROM dispatches d WHERE id = dispatch;
 $$;
 CALL expose('gateway_meter', 'hangar_gateway');
 

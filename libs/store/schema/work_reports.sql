@@ -20,7 +20,9 @@ BEGIN
 END $$;
 
 CREATE OR REPLACE FUNCTION post_notice(session uuid, notice text, dispatch uuid) RETURNS void LANGUAGE sql AS $$
-  SELECT tell(room_of(session), upper(left(notice, 1)) || substr(notice, 2), dispatch);
+  -- A notice that starts with a branch or a path keeps that name's letter case.
+  SELECT tell(room_of(session), CASE WHEN notice ~ '^[a-z]+[ :]' AND split_part(notice, ' ', 1) NOT IN (branch, base_branch)
+    THEN upper(left(notice, 1)) || substr(notice, 2) ELSE notice END, dispatch) FROM sessions WHERE id = session;
   SELECT note_for_agent(session, notice);
 $$;
 

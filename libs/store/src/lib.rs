@@ -11,6 +11,7 @@ pub mod migrate;
 pub mod operator;
 pub mod retention;
 pub mod schema;
+mod search_index;
 
 pub use connect::DEFAULT_CONNECTIONS;
 pub use error::Error;

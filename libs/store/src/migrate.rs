@@ -11,7 +11,7 @@ use sqlx::{AssertSqlSafe, Connection, PgConnection, PgTransaction};
 use tokio::time::timeout;
 use url::Url;
 
-use crate::{Error, Result, connect, schema};
+use crate::{Error, Result, connect, schema, search_index};
 
 pub(crate) static MIGRATOR: Migrator = sqlx::migrate!();
 
@@ -49,7 +49,12 @@ pub async fn run(url: &str, services: &ServiceUrls<'_>, roster: &Roster) -> Resu
         let mut connection =
             timeout(CONNECT_TIMEOUT, connecting).await.map_err(|_| sqlx::Error::PoolTimedOut)??;
         migrate(&mut connection, services, roster).await?;
-        drop_retired_functions(&mut connection).await
+        drop_retired_functions(&mut connection).await?;
+        // A later release may have replaced the index.
+        if installed_version(&mut connection).await? == schema::version() {
+            search_index::build_if_absent(&mut connection).await?;
+        }
+        Ok(())
     };
     attempt
         .retry(LOCK_RETRIES)

@@ -1,8 +1,8 @@
 //! Errors as `application/problem+json`.
 
+mod rejection;
 mod status;
 
-use axum::extract::rejection::{BytesRejection, JsonRejection, PathRejection, QueryRejection};
 use axum::extract::{FromRequest, FromRequestParts};
 use axum::http::StatusCode;
 use axum::http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
@@ -12,9 +12,10 @@ use hangar_domain::reason::Reason;
 use serde::Serialize;
 use utoipa::ToSchema;
 
+use crate::render::sentence;
+
 /// Large enough for the longest message, even if JSON escapes every byte of it.
 pub const MAX_BODY_BYTES: usize = 1024 * 1024;
-const TOO_LARGE: &str = "a request's body is limited to 1 MiB, and a message or a prompt to 128 KiB";
 
 /// The body of an error response.
 #[derive(Clone, Debug, Serialize, ToSchema)]
@@ -27,6 +28,8 @@ pub struct Problem {
     pub reason: String,
     /// What happened, and what can be done.
     pub detail: String,
+    /// The same as `detail`, as Hangar's pages word it.
+    pub sentence: String,
     #[serde(skip)]
     retry_after_seconds: Option<i32>,
 }
@@ -50,6 +53,7 @@ impl Problem {
             title: status.canonical_reason().unwrap_or_default(),
             status: status.as_u16(),
             reason,
+            sentence: sentence::plain(&message),
             detail: message,
             retry_after_seconds: None,
         }
@@ -94,21 +98,6 @@ impl IntoResponse for Problem {
         (status, challenge, retry, kind, axum::Extension(self.clone()), axum::Json(self)).into_response()
     }
 }
-
-macro_rules! from_rejection {
-    ($($rejection:ty),*) => {$(
-        impl From<$rejection> for Problem {
-            fn from(rejection: $rejection) -> Self {
-                let message = match rejection.status() {
-                    StatusCode::PAYLOAD_TOO_LARGE => TOO_LARGE.to_owned(),
-                    _ => rejection.body_text(),
-                };
-                Self::with_status(rejection.status(), Cause::new(Reason::InvalidRequest, message))
-            }
-        }
-    )*};
-}
-from_rejection!(BytesRejection, JsonRejection, PathRejection, QueryRejection);
 
 /// Extracts a JSON request body, and rejects an invalid one with a [`Problem`].
 #[derive(FromRequest)]

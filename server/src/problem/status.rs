@@ -10,6 +10,7 @@ pub fn of(reason: Reason) -> StatusCode {
         NotOnRoster
         | NotAnAdmin
         | NotAnOwner
+        | NotTheAuthor
         | NotTheJobsPerson
         | NoAccess
         | NotSelfService
@@ -44,7 +45,13 @@ pub fn of(reason: Reason) -> StatusCode {
         | NoPlan
         | NoPreview
         | NoQuestion
+        | NothingToRetry
         | NothingToUndo
+        | AlreadyRan
+        | MessageChanged
+        | RoomArchived
+        | SessionOpen
+        | WouldDemote
         | SandboxBusy
         | NameTaken
         | SessionRoom

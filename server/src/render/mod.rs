@@ -4,6 +4,7 @@ mod budget;
 mod diff;
 mod markdown;
 pub mod patch;
+pub mod sentence;
 mod tool;
 
 pub use budget::Budget;

@@ -5,6 +5,8 @@
 //! produces an API error. With a line `overload: SECONDS` or `ratelimit: SECONDS`, the model answers 529 or 429 for that
 //! long before it begins.
 //!
+//! A line `reply: TEXT` ends the turn with that text. A request in plain words can also name a script in `tests/scripts`.
+//!
 //! For tests, `GET /requests` lists the conversations that the model has received. For benchmarks, `GET /arrival/TEXT`
 //! says when the first request with that text arrived.
 
@@ -26,6 +28,9 @@ use uuid::Uuid;
 
 const EXPLANATION: &str = "This is Hangar's scripted model, which stands in for the model API. Given a line \
     `run: COMMAND` it runs that command. For a real model, set model.url and model.secretName in the chart's values.";
+
+/// Each script's first line has the words that a request must contain for it to be played.
+const STORED_SCRIPTS: [&str; 1] = [include_str!("../../scripts/greeting.txt")];
 
 const MENTION: &str = "@claude";
 /// A text reply is streamed in up to this many deltas, since a real model also streams its text in pieces.
@@ -158,7 +163,7 @@ fn next_block(request: &Value) -> Value {
     let (mut calls, mut results) = (Vec::new(), Vec::new());
     for block in user_blocks(request) {
         if let Some(asked) = script_in(&block) {
-            (calls, results) = (asked.lines().filter_map(parse_script_line).collect(), Vec::new());
+            (calls, results) = (steps_for(asked), Vec::new());
         } else if block["type"] == "tool_result" {
             results.push(
                 blocks(&block["content"]).iter().filter_map(|part| part["text"].as_str()).collect::<String>(),
@@ -167,6 +172,16 @@ fn next_block(request: &Value) -> Value {
     }
     let reply = results.last().map_or(EXPLANATION, String::as_str);
     calls.into_iter().nth(results.len()).unwrap_or_else(|| json!({"type": "text", "text": reply}))
+}
+
+/// Returns the steps that a request spells out or, if it has none, those of the stored script for it.
+fn steps_for(request: &str) -> Vec<Value> {
+    let steps = |script: &str| Vec::from_iter(script.lines().filter_map(parse_script_line));
+    let is_for_request = |script: &&str| script.lines().next().is_some_and(|words| request.contains(words));
+    Some(steps(request))
+        .filter(|spelt_out| !spelt_out.is_empty())
+        .or_else(|| STORED_SCRIPTS.into_iter().find(is_for_request).map(steps))
+        .unwrap_or_default()
 }
 
 fn user_blocks(request: &Value) -> impl Iterator<Item = Value> {
@@ -188,11 +203,12 @@ fn split_line(line: &str) -> Option<(&str, &str)> {
     line.trim_start().split_once(": ")
 }
 
-/// Parses one line of a prompt into a tool call or an error. Returns `None` for any other line.
+/// Parses one line of a prompt into a tool call, a reply or an error. Returns `None` for any other line.
 fn parse_script_line(line: &str) -> Option<Value> {
     let (name, input) = match split_line(line)? {
         ("run", command) => ("Bash", json!({"command": command})),
         ("tool", rest) => rest.split_once(' ').and_then(|(name, input)| Some((name, input.parse().ok()?)))?,
+        ("reply", text) => return Some(json!({"type": "text", "text": text})),
         ("error", message) => return Some(json!({"error": message})),
         _ => return None,
     };

@@ -2,11 +2,13 @@
 #![allow(clippy::disallowed_types, reason = "tests run real programs")]
 #![allow(clippy::unwrap_used, reason = "in a harness, a panic is how a test fails")]
 
+mod accessibility;
 mod agent;
 mod branch_table;
 mod caches;
 mod cancel;
 mod chart;
+mod chat;
 mod checkouts;
 mod environments;
 mod failures;
@@ -20,6 +22,7 @@ mod model;
 mod monitoring;
 mod own_machine;
 mod pages;
+mod picture;
 mod pools;
 mod previews;
 mod pull_requests;

@@ -38,7 +38,10 @@ async fn a_private_room_is_made_shared_caught_up_on_searched_and_left() {
     guest.sees(&format!("#overview [href='{path}'] .unread"), "64").await;
     guest.screenshot("home").await;
     guest.click(&format!("#overview [href='{path}']")).await;
-    guest.until(&format!("document.querySelector('#room') && !document.querySelector(\"#overview [href='{path}'] .unread\")")).await;
+    guest.sees(".first-unread", "added member2@example.com").await;
+    guest.click("#news").await;
+    guest.until(&format!("!document.querySelector(\"#overview [href='{path}'] .unread\")")).await;
+    guest.go(&path).await;
     assert_eq!(guest.count(".message").await, 50);
     guest.click(".more").await;
     guest.until("document.querySelectorAll('.message').length === 64").await;
@@ -48,8 +51,21 @@ async fn a_private_room_is_made_shared_caught_up_on_searched_and_left() {
     guest.click(".found a").await;
     guest.sees(".message:target", &word).await;
     talker.say(&room, "news").await;
-    guest.click("#chat .banner a").await;
-    guest.sees(".first-unread", "news").await;
+    guest.sees("#news", "1 new message").await;
+    guest.say("found it").await;
+
+    owner.click("[data-open=rename]").await;
+    owner.write("#rename input", &format!("Old {ENTER}")).await;
+    guest.sees("#summary h1", "Old").await;
+    owner.sees(".message.system", "renamed the room").await;
+    owner.until("!document.querySelector('dialog[open]')").await;
+    owner.click("#archive").await;
+    guest
+        .until(
+            "document.querySelector('#archived') && !document.querySelector('#composer').checkVisibility()",
+        )
+        .await;
+    guest.screenshot("archived").await;
 
     owner.go(&format!("{path}/members")).await;
     owner.click("tr:last-child td .danger").await;
@@ -70,6 +86,9 @@ async fn an_admin_adds_someone_reads_the_records_and_removes_them() {
     let admin = browser(ADMIN, "/admin/roster").await;
     admin.write("input[name=email]", &format!("{email}{ENTER}")).await;
     admin.sees("td", &email).await;
+    admin.decline_next_question().await;
+    admin.write("input[name=email]", &format!("{ADMIN}{ENTER}")).await;
+    admin.until("window.asked?.includes('is already an admin')").await;
     admin.click("[data-api='DELETE /api/roster/admin%40example.com']").await;
     admin.sees("#toast", "is the last admin").await;
     admin.screenshot("roster").await;
@@ -77,9 +96,12 @@ async fn an_admin_adds_someone_reads_the_records_and_removes_them() {
     newcomer.click("form button").await;
     newcomer.write("[name=name]", &format!("ci{ENTER}")).await;
     newcomer.sees("output", "hgp_").await;
+    newcomer.sees("#list td", "ci").await;
+    newcomer.click("form .primary").await;
     newcomer.screenshot("tokens").await;
     let program =
         caller(ADMIN).await.bearing(text(&newcomer.evaluate("document.querySelector('output').value").await));
+    assert_eq!(program.items("/api/tokens").await.len(), 1);
     let session = program
         .create("/api/sessions", json!({"repository": scene.repository("true", json!({})).await}))
         .await;

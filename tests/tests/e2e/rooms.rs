@@ -3,14 +3,8 @@
 use hangar_tests::browser::ENTER;
 use hangar_tests::scene::{Scene, browser, caller, in_checkout, model_requests};
 use hangar_tests::web::text;
-use hangar_tests::{MEMBER1, MEMBER2, assert_contains, setting, unique};
+use hangar_tests::{MEMBER1, MEMBER2, assert_contains, unique};
 use serde_json::json;
-
-/// A script that wraps the browser's `Notification` class, to record each notification in `window.told`. A test has no
-/// other way to read notifications.
-const RECORD_NOTIFICATIONS: &str =
-    "void (window.told = [], window.Notification = class extends Notification {
-    constructor(title, options) { super(title, options); told.push(`${title} in ${options.body}`) } })";
 
 #[tokio::test]
 async fn a_team_starts_a_session_talks_asks_and_watches() {
@@ -19,23 +13,23 @@ async fn a_team_starts_a_session_talks_asks_and_watches() {
         format!("cp {}/* .; git add --all; git commit -qm greet", in_checkout("tests/stack/demo-repository"));
     let repository = scene.repository(&seed, json!({"customBranches": "Members"})).await;
     let asker = browser(MEMBER1, "/new/session").await;
-    asker
-        .devtools(
-            "Browser.grantPermissions",
-            json!({"origin": setting("HANGAR_URL"), "permissions": ["notifications"]}),
-        )
-        .await;
     asker.write("[name=title]", "Fix the greeting").await;
     asker.click(&format!("option[value={repository}]")).await;
-    asker.write("[name=branch]", &format!("main{ENTER}")).await;
-    asker.sees("form .error", "is the default branch").await;
+    asker.write("[name=branch]", "main").await;
+    asker.sees(".branch-note", "Claude may not push to main").await;
+    asker.press(ENTER).await;
+    asker.sees("form .error", "main is the default branch").await;
     asker.screenshot("new-session").await;
     asker.evaluate("document.querySelector('[name=branch]').value = ''").await;
-    asker.write("[name=branch]", &format!("fix/greeting{ENTER}")).await;
+    asker.click("[name=base_branch]").await;
+    asker.until("document.querySelector('#base_branch-choices option[value=main]')").await;
+    asker.write("[name=branch]", "fix/greeting").await;
+    asker.sees(".branch-note", "so this starts a new one").await;
+    asker.press(ENTER).await;
     asker.sees("#chat .empty", "Ask for something").await;
     asker.sees("#phase", "Ready").await;
     asker.screenshot("empty-room").await;
-    asker.evaluate(RECORD_NOTIFICATIONS).await;
+    asker.record_notifications().await;
     let path = asker.evaluate("location.pathname").await;
 
     let colleague = browser(MEMBER2, text(&path)).await;
@@ -80,7 +74,8 @@ async fn a_team_starts_a_session_talks_asks_and_watches() {
     colleague.screenshot("room-working").await;
     asker.click(".message:nth-child(2) [data-turn]").await;
     asker.sees(".outcome", "Changes in this turn").await;
-    asker.screenshot("room").await;
+    asker.screenshot("room-turn").await;
+    asker.assert_accessible().await;
     asker.click(".brief summary").await;
     asker.sees(".brief pre", "- member2@example.com said: `greet.sh` ignores").await;
     let brief = asker.evaluate("document.querySelector('.brief pre').textContent").await.to_string();
@@ -98,6 +93,15 @@ async fn a_team_starts_a_session_talks_asks_and_watches() {
     colleague.click(".message:nth-child(2) [data-turn]").await;
     colleague.sees(".outcome", "greet.sh").await;
     colleague.screenshot("phone-console").await;
+    colleague
+        .until("document.querySelector('#console .scroller').getBoundingClientRect().top < 0.3 * innerHeight")
+        .await;
+    colleague.click("#show-details").await;
+    colleague.click("#changes summary").await;
+    colleague.screenshot("phone-details").await;
+    colleague.until("document.querySelector('#changes ul').getBoundingClientRect().bottom <= document.querySelector('.panes-switch').getBoundingClientRect().top").await;
+    colleague.assert_accessible().await;
+    colleague.click("#show-details").await;
     colleague.click(".menu").await;
     colleague.sees("#sidebar", "Fix the greeting").await;
     colleague.screenshot("phone-menu").await;
@@ -106,9 +110,22 @@ async fn a_team_starts_a_session_talks_asks_and_watches() {
         caller(MEMBER1).await.get(&format!("/api{}", text(&path))).await["session"]["resource"].take();
     let mirrors = scene.shell.run(&format!("kubectl get dispatches | grep {}", text(&session))).await;
     assert_eq!((mirrors.lines().count(), colleague.count("#close-session").await), (3, 0), "{mirrors}");
+    asker.say("@claude error: the model is away").await;
+    asker.sees(".retry", "The last turn failed").await;
+    asker.screenshot("room-failed").await;
+    asker.click(".retry button").await;
+    asker.until("document.querySelectorAll('.progress[data-phase=Failed]').length === 2").await;
     asker.click("#close-session").await;
     asker.sees(".message.system", "closed the session").await;
     scene.gone(&format!("session {}", text(&session))).await;
+    asker.screenshot("room-closed").await;
+    asker.click("#continue-session").await;
+    colleague.sees("#continuation", "").await;
+    asker.sees("#chat .empty", "Ask for something").await;
+    asker.say("@claude run: git log --oneline -1").await;
+    asker.sees(".message.agent", "Greet by name").await;
+    asker.click("#close-session").await;
+    asker.sees(".message.system", "closed the session").await;
     tokio::join!(asker.close(), colleague.close());
 }
 

@@ -36,7 +36,8 @@ async fn the_demos_example_ends_in_a_commit_and_a_creator_record() {
         caller(MEMBER2).await.items(&format!("/api/dispatches/{}/console", text(&status["id"]))).await;
     let mut kinds: Vec<_> = console.iter().map(|entry| text(&entry["event"]["kind"])).collect();
     kinds.dedup();
-    assert_eq!(kinds, ["tool_call", "tool_result", "text_delta", "text", "context", "diff"]);
+    let calls = ["tool_call", "tool_result"].repeat(3);
+    assert_eq!(kinds, [&calls[..], &["text_delta", "text", "context", "diff", "notice"]].concat());
     let logged = format!(
         "kubectl -n hangar logs --tail=-1 -l app.kubernetes.io/component=operator | grep session.opened | grep -c {branch}"
     );

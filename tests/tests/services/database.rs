@@ -24,9 +24,9 @@ async fn populated() -> (World, Events) {
     let world = World::new().await;
     let (sandbox, admin) = (world.sandbox(MEMBER2, "topic").await, world.caller(ADMIN).await);
     let room = admin.room_of(sandbox.session).await;
-    let request = admin.say(&room, "@claude go").await;
+    let request = admin.say(&room, "@claude go, and tell @member2").await;
     sandbox.answer(json!([{"kind": "text", "text": "hi"}]), "done").await;
-    sandbox.shell.run("commit a; git push -q origin topic").await;
+    sandbox.shell.run("commit a; commit b; git push -q origin topic").await;
     let file = json!({"path": "a", "status": "added", "added": 1, "removed": 0, "is_binary": false, "is_generated": false});
     assert_eq!(sandbox.call("diff", json!({"files": [file]})).await.0, 200);
     world.database.give_pull_request(sandbox.session).await;
@@ -73,9 +73,12 @@ async fn slow_the_server_reads_nothing_without_a_person_and_no_other_service_rea
         "cache_requests",
         "cache_archives",
         "web_repositories",
+        "install_budgets",
+        "budget_warnings",
     ];
     let admins_own = [
         "audit_log",
+        "pushed_commits",
         "personal_tokens",
         "api_tokens",
         "read_marks",

@@ -3,7 +3,6 @@
 
 use hangar_tests::web::{Caller, text};
 use hangar_tests::{ADMIN, MEMBER1, MEMBER2, unique};
-use reqwest::Method;
 use serde_json::{Value, json};
 
 use crate::harness::World;
@@ -149,8 +148,13 @@ async fn attempt(fixture: &Fixture, row: &str) -> u16 {
         .fold(pattern.to_owned(), |path, (placeholder, value)| path.replace(placeholder, value));
     let path = if row == "POST /api/attachments" { path + "?name=x" } else { path };
     let request = fixture.caller.request(method.parse().unwrap(), &path);
-    let request =
-        if method == Method::POST || method == Method::PUT { request.json(&body(pattern)) } else { request };
+    let request = match method {
+        "POST" | "PUT" => request.json(&body(pattern)),
+        "PATCH" if kind == "messages" => request.json(&body(kind)),
+        "PATCH" if kind == "sessions" => request.json(&json!({"title": "x"})),
+        "PATCH" => request.json(&body("rooms")),
+        _ => request,
+    };
     let response = request.send().await.unwrap();
     assert!(
         response.headers()["content-security-policy"].to_str().unwrap().starts_with("default-src 'none'")

@@ -203,3 +203,19 @@ async fn a_code_works_once_in_the_browser_that_asked_for_it_on_any_replica() {
     visit.clone().finish(&back, &two).await.unwrap();
     assert_contains(visit.finish(&back, &one).await.err().unwrap(), "answered 400");
 }
+
+#[tokio::test]
+async fn the_providers_name_for_a_person_shows_beside_their_address() {
+    let world = World::new().await;
+    let server = world.another_server(&settings(&world, "email profile", json!({})).await).await;
+    let user = gitea::create_user().await;
+    let email = format!("{user}@example.com");
+    let named = json!({"login_name": user, "source_id": 0, "full_name": "Member <Three>\u{202e}"});
+    gitea::api(Method::PATCH, &format!("admin/users/{user}"), named).await;
+    world.caller(ADMIN).await.post("/api/roster", json!({"email": email})).await;
+    let person = sign_in(&user, &server).await.unwrap();
+    let room = person.room("notes", &[]).await;
+    assert_eq!(person.say(&room, "hello").await["author_name"], "Member <Three>");
+    let header = format!(r#"<b>Member &#60;Three&#62;</b> <span class="aside">{email}</span>"#);
+    assert_contains(person.page(&room.replace("/api", "")).await, &header);
+}

@@ -29,7 +29,10 @@ async fn slow_a_page_of_costly_messages_is_shown_whole_at_little_more_than_its_o
             "{}",
             page.len()
         );
-        assert_eq!(!page.contains("Show earlier messages"), is_one_page);
+        assert_eq!(
+            !page.contains("Show earlier messages") && !page.contains("Show the next messages"),
+            is_one_page
+        );
     }
     assert!(world.server.peak_memory_mib() < 256);
 }

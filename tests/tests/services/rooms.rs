@@ -87,29 +87,70 @@ async fn a_message_keeps_its_text_and_gathers_reactions() {
 }
 
 #[tokio::test]
-async fn search_finds_the_beginnings_of_words_in_what_the_reader_may_see() {
+async fn adding_someone_again_demotes_no_one_and_a_mistyped_address_is_refused_in_plain_words() {
     let world = World::new().await;
-    let (insider, admin) = (world.caller(MEMBER1).await, world.caller(ADMIN).await);
-    let (private, shared) =
-        (insider.room("plans", &[]).await, admin.room_of(world.open(MEMBER1, "").await.unwrap().id).await);
-    insider.say(&shared, "Logins fail in src/session_store.rs").await;
-    insider.say(&private, "the login password is in the Ärger vault").await;
-    insider.say(&shared, "lunch?").await;
-    for (caller, query, found) in [
-        (&insider, "LOGIN", "the Logins"),
-        (&admin, "login", "Logins"),
-        (&admin, &format!("vault&room={}", private.replace("/api/rooms/", "")), ""),
-        (&insider, "login+ärger", "the"),
-        (&insider, "session_store.rs", "Logins"),
-        (&insider, "%27%26|!:*%00%5C", ""),
-    ] {
-        let items = caller.items(&format!("/api/search?q={query}")).await;
-        let firsts: Vec<_> =
-            items.iter().map(|item| text(&item["body"]).split(' ').next().unwrap()).collect();
-        assert_eq!(firsts.join(" "), found, "{query}");
+    let admin = world.caller(ADMIN).await;
+    let members = format!("{}/members", admin.room("plans", &[]).await);
+    for (list, high) in [(members.as_str(), "owner"), ("/api/roster", "admin")] {
+        let role = async || admin.items(list).await[1]["role"].take();
+        admin.post(list, json!({"email": MEMBER1, "role": high})).await;
+        assert_eq!(admin.post(list, json!({"email": MEMBER1})).await.0, 204);
+        assert_eq!(role().await, high);
+        let refusal = admin.post(list, json!({"email": "member2@example.com,"})).await.1;
+        assert_eq!(refusal["sentence"], "\"member2@example.com,\" is not an email address");
+        assert_eq!(refusal["detail"], "email: \"member2@example.com,\" is not an email address");
     }
-    let first = insider.get("/api/search?q=login&limit=1").await;
-    let second = insider.get(&format!("/api/search?q=login&limit=1&cursor={}", text(&first["next"]))).await;
-    assert!(text(&second["items"][0]["body"]).starts_with("Logins") && second["next"].is_null(), "{second}");
-    assert_eq!(insider.status("/api/search?q=+").await, 422);
+    let demotion = |allowed| json!({"email": MEMBER1, "role": "member", "allow_demotion": allowed});
+    assert_eq!(admin.post("/api/roster", demotion(false)).await.1["reason"], "WouldDemote");
+    assert_eq!(admin.post("/api/roster", demotion(true)).await.0, 204);
+    assert_eq!(
+        world.caller(MEMBER1).await.post("/api/roster", json!({"email": ADMIN})).await.1["reason"],
+        "NotAnAdmin"
+    );
+
+    world.database.read("INSERT INTO people (email, given_role) VALUES ('old@example.com,', 'member')").await;
+    assert_eq!(admin.delete("/api/roster/Old@example.com,").await.0, 204);
+}
+
+#[tokio::test]
+async fn rooms_are_renamed_archived_and_filtered_by_those_who_may() {
+    let world = World::new().await;
+    let (owner, guest) = (world.caller(MEMBER1).await, world.caller(MEMBER2).await);
+    let private = owner.room("plans", &[MEMBER2]).await;
+    let session = owner.create("/api/sessions", json!({"repository": "app", "branch": "fix/login"})).await;
+    let (path, shared) =
+        (format!("/api/sessions/{}", text(&session["id"])), owner.room_of(text(&session["id"])).await);
+    assert!(!owner.page("/").await.contains("web-"));
+    assert_eq!(guest.patch(&private, json!({"name": "x"})).await.1["reason"], "NotAnOwner");
+    assert_eq!(guest.patch(&path, json!({"title": "x"})).await.1["reason"], "NotAnAdmin");
+    assert_eq!(owner.patch(&private, json!({"name": " "})).await.1["reason"], "InvalidName");
+    assert_eq!(owner.patch(&shared, json!({"archived": true})).await.1["reason"], "SessionRoom");
+    assert_eq!(owner.patch(&path, json!({"title": "Café menu\r\n"})).await.1["title"], "Café menu");
+    let said = guest.say(&private, "before").await;
+    assert_eq!(owner.patch(&private, json!({"name": "old plans", "archived": true})).await.0, 200);
+
+    for body in ["after", "@claude go"] {
+        assert_eq!(
+            guest.post(&format!("{private}/messages"), json!({"body": body})).await.1["reason"],
+            "RoomArchived"
+        );
+    }
+    assert!(!guest.page("/parts/overview").await.contains("old plans"));
+    for (caller, query, names) in [
+        (&owner, "", "Café menu,old plans"),
+        (&owner, "show=archived", "old plans"),
+        (&owner, "show=private", ""),
+        (&owner, "show=mine", "Café menu"),
+        (&guest, "show=mine", ""),
+        (&guest, "show=closed", ""),
+        (&guest, "show=open&q=CAFE", "Café menu"),
+        (&guest, "q=x/log", "Café menu"),
+        (&guest, "q=member1", "Café menu"),
+    ] {
+        let rooms = caller.items(&format!("/api/rooms?{query}")).await;
+        assert_eq!(Vec::from_iter(rooms.iter().map(|room| text(&room["name"]))).join(","), names, "{query}");
+    }
+    assert_eq!(guest.delete(&format!("/api/messages/{}", text(&said["id"]))).await.0, 200);
+    owner.patch(&private, json!({"archived": false})).await;
+    guest.say(&private, "after").await;
 }

@@ -8,7 +8,7 @@ use axum::{Json, Router};
 use futures::StreamExt;
 use hangar_domain::companion::SandboxSettings;
 use hangar_store::operator::RepositoryRow;
-use hangar_tests::web::text;
+use hangar_tests::web::{Caller, text};
 use hangar_tests::{ADMIN, MEMBER1, MEMBER2, assert_contains, eventually_equal};
 use reqwest::Method;
 use serde_json::{Value, json};
@@ -204,4 +204,41 @@ async fn usage_says_which_requests_got_the_price_for_unknown_models() {
         let page = member.request(Method::GET, "/usage").send().await.unwrap().text().await.unwrap();
         assert_eq!(page.contains("Hangar had no price for novel,"), unpriced == 1);
     }
+}
+
+#[tokio::test]
+async fn people_see_what_is_left_and_a_room_is_warned_once_at_four_fifths() {
+    let world =
+        metered_world(json!({"perDispatch": 50, "perPersonPerDay": 5, "perRepositoryPerDay": 20})).await;
+    let sandbox = world.joined(MEMBER1, "topic").await;
+    let (spender, other, admin) =
+        (world.caller(MEMBER1).await, world.caller(MEMBER2).await, world.caller(ADMIN).await);
+    let room = spender.room_of(sandbox.session).await;
+    next_turn(&world, &sandbox, MEMBER1).await;
+    let budgets = async |caller: &Caller| {
+        let line = |budget: &Value| {
+            format!("{} {}+{}", text(&budget["name"]), budget["spent_usd"], budget["left_usd"])
+        };
+        Vec::from_iter(caller.items("/api/budgets").await.iter().map(line)).join(", ")
+    };
+    for (dollars, warnings) in [(1, 0), (2, 0), (3, 0), (4, 1), (5, 1)] {
+        assert!(!spender.page("/new/job").await.contains("You have spent"));
+        ask(&world, &sandbox, "small", false).await;
+        let spent = async || world.database.read("SELECT round(sum(cost)) FROM model_usage").await;
+        eventually_equal(&dollars.to_string(), spent).await;
+        let warning =
+            "system: Budget warning: the account member1@example.com has spent $4.00 of its $5 for today.";
+        assert_eq!(
+            spender.transcript(&room).await.iter().filter(|line| line.starts_with(warning)).count(),
+            warnings
+        );
+    }
+    assert_eq!(spender.transcript(&room).await.len(), 2);
+    assert_eq!(budgets(&spender).await, "member1@example.com 5.0+0.0, app 5.0+15.0, app 5.0+45.0");
+    assert_contains(spender.page("/new/job").await, "You have spent your budget of $5.00");
+    assert!(!other.page("/new/job").await.contains("You have spent"));
+    assert_contains(admin.page("/usage?person=mber1&days=1").await, "$5.00 <span");
+    world.restrict("app", &[MEMBER1], &[]).await;
+    assert_eq!(budgets(&other).await, "member2@example.com 0.0+5.0");
+    assert_eq!(budgets(&admin).await, "member1@example.com 5.0+0.0, app 5.0+15.0, admin@example.com 0.0+5.0");
 }

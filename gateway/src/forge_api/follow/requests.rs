@@ -5,6 +5,7 @@ use hangar_domain::forge::fenced;
 use hangar_domain::outcome::Cause;
 use hangar_domain::pull_request::{CheckState, Verdict};
 use hangar_domain::reason::Reason;
+use hangar_domain::revision::PURPOSE_AUTHOR;
 use hangar_domain::scrub::scrub;
 use hangar_domain::text::keep_ends;
 use hangar_store::gateway::pull_requests::{DueFollowUp, FollowUp};
@@ -37,10 +38,7 @@ fn request(asked_by: String, title: String, prompt: &str, background: &[Remark],
 }
 
 fn purpose(due: &DueFollowUp) -> Vec<Remark> {
-    let remark = |body: &String| Remark {
-        author: "the request that led to this pull request".into(),
-        body: body.clone(),
-    };
+    let remark = |body: &String| Remark { author: PURPOSE_AUTHOR.into(), body: body.clone() };
     due.purpose.iter().map(remark).collect()
 }
 

@@ -1,7 +1,7 @@
 //! Checks the contents of a push: it must add no secret, change no protected file, and drop no commit that the session
 //! did not push.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::time::Duration;
 
 use backon::{ExponentialBuilder, Retryable};
@@ -93,10 +93,37 @@ impl Inspection<'_> {
             .filter(|id| known.as_ref().is_some_and(|known| !known.contains(*id)))
             .map(ObjectId::to_string)
             .collect();
-        if !new.is_empty() || unscanned.is_some() {
-            self.gateway.store.note_pack(self.id, &new, unscanned.as_deref()).await?;
+        let below_tips = self.commits_below_tips(&pack, &known.unwrap_or_default());
+        if !new.is_empty() || !below_tips.is_empty() || unscanned.is_some() {
+            self.gateway
+                .store
+                .note_pack_with_history(self.id, &new, unscanned.as_deref(), &below_tips)
+                .await?;
         }
         Ok(())
+    }
+
+    /// Lists each pushed tip's ancestors in the pack, apart from those that the forge is known to have. Tips that share
+    /// a commit do not each list it, so the result is no larger than the pack.
+    fn commits_below_tips(
+        &self,
+        pack: &Contents,
+        known: &HashSet<ObjectId>,
+    ) -> BTreeMap<String, Vec<String>> {
+        let (mut below_tips, mut listed) = (BTreeMap::new(), HashSet::new());
+        for tip in self.commands.list.iter().map(|command| command.new) {
+            let (mut below, mut next) = (Vec::new(), pack.parents(&tip).unwrap_or_default().to_vec());
+            while let Some(commit) = next.pop() {
+                if let Some(parents) =
+                    pack.parents(&commit).filter(|_| !known.contains(&commit) && listed.insert(commit))
+                {
+                    below.push(commit.to_string());
+                    next.extend(parents);
+                }
+            }
+            below_tips.extend((!below.is_empty()).then(|| (tip.to_string(), below)));
+        }
+        below_tips
     }
 
     async fn findings(&self, pack: Contents) -> Result<(BTreeSet<String>, Contents), Refusal> {

@@ -1,12 +1,14 @@
 //! The web API's request and response types. Their doc comments become its OpenAPI description.
 
 mod people;
+mod records;
 mod repositories;
 mod rooms;
 mod usage;
 
 use jiff::Timestamp;
 pub use people::*;
+pub use records::*;
 pub use repositories::*;
 pub use rooms::*;
 use serde::{Deserialize, Serialize};
@@ -15,7 +17,7 @@ use utoipa::{IntoParams, ToSchema};
 
 use crate::companion::{Agentless, Changes, ConsoleEvent, Unpushed};
 use crate::forge::Forge;
-use crate::ids::{DispatchId, RoomId, SandboxId, SessionId};
+use crate::ids::{DispatchId, RoomId, SessionId};
 use crate::inbox::Question;
 use crate::outcome::{Cause, DispatchPhase, Usage};
 use crate::pull_request::PullRequestStatus;
@@ -29,6 +31,23 @@ pub struct Repository {
     pub members_name_branches: bool,
 }
 
+/// Some of the branches that a repository has on its forge.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct ForgeBranches {
+    pub items: Vec<ForgeBranch>,
+    /// Whether a branch has exactly the name that was asked for. Null if Hangar cannot tell.
+    pub exists: Option<bool>,
+    /// True while Hangar asks the forge again, which takes a few seconds. The other fields are then from the last time.
+    pub is_refreshing: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct ForgeBranch {
+    pub name: String,
+    /// True if no sandbox may push to it, so that it can only be a base.
+    pub protected: bool,
+}
+
 /// A conversation with the agent, which has its own branch, sandbox and room.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Session {
@@ -40,6 +59,8 @@ pub struct Session {
     pub repository: String,
     /// The email address of the session's owner. Null if the session has none.
     pub person: Option<String>,
+    /// The owner's name, if the identity provider gave one.
+    pub person_name: Option<String>,
     pub branch: String,
     pub base_branch: String,
     /// The name of the companion that runs the session on someone's own machine. Null if it runs in a sandbox pod.
@@ -69,6 +90,8 @@ pub struct Session {
     /// The model that was chosen for the session. Null for the default.
     pub model: Option<String>,
     pub effort: Option<String>,
+    /// For a closed session, the room of the session that continued it.
+    pub continued_in: Option<RoomId>,
     pub created_at: Timestamp,
     pub closed_at: Option<Timestamp>,
 }
@@ -128,6 +151,10 @@ pub struct Dispatch {
     pub cancelled_by: Option<String>,
     /// True if the turn pushed commits that an undo can revert.
     pub can_undo: bool,
+    /// True for a failed turn that can be tried again.
+    pub can_retry: bool,
+    /// For a job, the room of the session that continued it.
+    pub continued_in: Option<RoomId>,
     pub queued_at: Timestamp,
     pub started_at: Option<Timestamp>,
     pub finished_at: Option<Timestamp>,
@@ -147,65 +174,6 @@ pub struct Setup {
     /// The last part of the output of the Repository's setup script. Null once the first turn starts, since that
     /// turn's console then has the output.
     pub output: Option<String>,
-}
-
-/// A branch that was created through Hangar, or that a session or job holds.
-#[derive(Debug, Serialize, Deserialize, ToSchema)]
-pub struct Branch {
-    /// The name of a Repository resource for this repository. Null if none exists any more.
-    pub repository: Option<String>,
-    /// The repository's host and path.
-    pub repository_identity: String,
-    pub branch: String,
-    pub creator: Option<Creator>,
-    pub hold: Option<Hold>,
-    /// The commit that the branch pointed to when Hangar last saw it.
-    pub last_commit: Option<String>,
-}
-
-/// A record of whose sandbox created a branch.
-#[derive(Debug, Serialize, Deserialize, ToSchema)]
-pub struct Creator {
-    /// The creator's email address. Null if the sandbox belonged to no person.
-    pub person: Option<String>,
-    pub session_id: SessionId,
-    pub sandbox_id: SandboxId,
-    pub dispatch_id: Option<DispatchId>,
-    pub first_commit: String,
-    pub created_at: Timestamp,
-    /// True while it is not known whether the push that creates the branch succeeded. Meanwhile the branch counts as
-    /// created.
-    pub pending: bool,
-}
-
-/// The reservation of a branch for one session or job, which lasts until that session or job ends.
-#[derive(Debug, Serialize, Deserialize, ToSchema)]
-pub struct Hold {
-    pub person: Option<String>,
-    pub session_id: SessionId,
-    pub since: Timestamp,
-}
-
-#[derive(Debug, Serialize, Deserialize, ToSchema)]
-pub struct AuditEntry {
-    pub id: i64,
-    pub at: Timestamp,
-    pub action: String,
-    /// The person who acted. For a push, this is the person that the sandbox belongs to.
-    pub person: Option<String>,
-    /// The person who requested the dispatch that was running at the time.
-    pub asked_by: Option<String>,
-    pub repository: Option<String>,
-    pub branch: Option<String>,
-    pub session_id: Option<SessionId>,
-    pub sandbox_id: Option<SandboxId>,
-    pub dispatch_id: Option<DispatchId>,
-    #[serde(rename = "ref")]
-    pub ref_name: Option<String>,
-    pub old_commit: Option<String>,
-    pub new_commit: Option<String>,
-    #[schema(value_type = Object)]
-    pub detail: serde_json::Value,
 }
 
 #[derive(Debug, Serialize, ToSchema)]
@@ -228,27 +196,4 @@ impl Paging {
     pub fn first(limit: u16) -> Self {
         Self { cursor: None, limit: Some(limit) }
     }
-}
-
-#[derive(Debug, Default, Deserialize, IntoParams)]
-#[into_params(parameter_in = Query)]
-pub struct BranchFilter {
-    pub repository: Option<String>,
-    pub branch: Option<String>,
-    /// The email address of the person who created or holds the branch.
-    pub person: Option<String>,
-    pub held: Option<bool>,
-}
-
-#[derive(Debug, Default, Deserialize, IntoParams)]
-#[into_params(parameter_in = Query)]
-pub struct AuditFilter {
-    pub action: Option<String>,
-    pub person: Option<String>,
-    pub repository: Option<String>,
-    pub branch: Option<String>,
-    /// The id of a commit that was pushed as a branch's tip, or its first seven or more digits.
-    pub commit: Option<String>,
-    pub session: Option<SessionId>,
-    pub dispatch: Option<DispatchId>,
 }

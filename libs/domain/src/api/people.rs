@@ -42,6 +42,9 @@ impl Identity {
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct RosterEntry {
     pub email: String,
+    /// The person's name, if the identity provider gave one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
     /// The person's effective role: the higher of `given_role` and `group_role`.
     pub role: Role,
     /// The role assigned in the Helm chart's values, or by an admin.
@@ -77,7 +80,7 @@ pub struct Companion {
 #[derive(Debug, Default, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub struct RosterFilter {
-    /// Lists only the people whose email address contains this text.
+    /// Lists only the people whose email address or name contains this text.
     #[serde(default)]
     pub q: String,
 }

@@ -1,5 +1,7 @@
 //! Rooms, their messages and their events.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use strum::VariantNames;
@@ -26,6 +28,13 @@ pub struct Room {
     pub read_to: i64,
     /// How many messages the caller has not read. The count stops at 100.
     pub unread: u32,
+    /// How many of the unread messages mention the caller.
+    pub unread_mentions: u32,
+    /// True for a private room, the caller's own session, and a room in which they have written or been mentioned. The
+    /// pages count unread messages only in such rooms.
+    pub following: bool,
+    /// When an owner archived this private room. It then takes no messages.
+    pub archived_at: Option<Timestamp>,
     /// The number of the room's latest event. Pass it as `Last-Event-ID` to stream every later event.
     pub last_event: i64,
     pub active_at: Timestamp,
@@ -52,7 +61,19 @@ impl RoomRole {
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Member {
     pub email: String,
+    /// The person's name, if the identity provider gave one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
     pub role: RoomRole,
+}
+
+/// Someone who may read a room, and so can be mentioned in it.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Reader {
+    pub email: String,
+    pub name: Option<String>,
+    /// What to write after `@` to mention them. The whole address always works too.
+    pub handle: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -75,9 +96,11 @@ pub struct Message {
     pub author_kind: AuthorKind,
     /// The author's email address. Null unless a person wrote the message.
     pub author: Option<String>,
+    /// The author's name, if the identity provider gave one.
+    pub author_name: Option<String>,
     /// For a request that came from a pull request, who or what made it there.
     pub asked_by: Option<String>,
-    /// The message's text. It is Markdown, except that system messages are plain text.
+    /// The message's text. It is Markdown, except that system messages are plain text. It is empty once removed.
     pub body: String,
     /// The dispatch that this message requested or reports on.
     pub dispatch_id: Option<DispatchId>,
@@ -86,7 +109,16 @@ pub struct Message {
     pub attachments: Vec<Attachment>,
     /// For a message to a running turn, whether the agent has read it. Null for any other message.
     pub delivery: Option<Delivery>,
+    /// The email addresses of the people whom the message mentions.
+    pub mentions: Vec<String>,
     pub created_at: Timestamp,
+    pub edited_at: Option<Timestamp>,
+    pub removed_at: Option<Timestamp>,
+    /// The email address of the person who removed the message.
+    pub removed_by: Option<String>,
+    /// True if the agent had been given text that was then edited or removed. That text may remain in the agent's
+    /// conversation, its console and its work.
+    pub seen_by_agent: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -112,6 +144,9 @@ pub struct Reaction {
 pub struct Presence {
     pub present: Vec<String>,
     pub typing: Vec<String>,
+    /// The names of those people, by their addresses, as far as the identity provider gave them.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub names: BTreeMap<String, String>,
 }
 
 /// A change in a room. It carries the state of the changed object when the event is read, not when it happened.
@@ -121,7 +156,7 @@ pub struct Presence {
 pub enum RoomEvent {
     Message(Message),
     Reactions(Message),
-    /// A message's delivery or attachments have changed.
+    /// A message was edited or removed, or its delivery, mentions or attachments have changed.
     Changed(Message),
     Dispatch(Dispatch),
     Console(ConsoleEntry),
@@ -140,10 +175,36 @@ impl Extensible for RoomEvent {
 #[derive(Debug, Default, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub struct Search {
-    /// The words to search for. A message matches if it has a word that starts with each of them.
+    /// The terms to search for. A message matches if it contains each of them, whatever the letter case and accents.
+    /// Double quotes make several words one term.
     #[serde(default)]
     pub q: String,
     pub room: Option<RoomId>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum RoomKind {
+    /// Every room that is not archived.
+    Current,
+    /// The rooms of the caller's own sessions.
+    Mine,
+    Open,
+    Closed,
+    /// The private rooms that are not archived.
+    Private,
+    Archived,
+}
+
+#[derive(Debug, Default, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct RoomFilter {
+    /// Lists only the rooms that have this text in their name, repository, branch, or their session's owner.
+    #[serde(default)]
+    pub q: String,
+    /// Lists only one kind of room.
+    #[param(inline)]
+    pub show: Option<RoomKind>,
 }
 
 impl Room {

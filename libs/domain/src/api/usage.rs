@@ -14,6 +14,8 @@ pub struct UsageFilter {
     pub repository: Option<String>,
     pub session: Option<SessionId>,
     pub dispatch: Option<DispatchId>,
+    /// Lets the filters take part of a name. A person's or a repository's whole name still matches only that one.
+    pub partial: Option<bool>,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -41,4 +43,34 @@ pub struct Spent {
     /// How many of the requests were charged at the price named `unknown`, because their model has none of its own.
     #[serde(default)]
     pub unpriced_requests: u64,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct BudgetReport {
+    /// The budgets that have a limit, the most used first.
+    pub items: Vec<Budget>,
+    /// The limit for one turn or job, unless its Repository sets another. Null if there is none.
+    pub per_dispatch_usd: Option<f64>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Budget {
+    pub scope: BudgetScope,
+    /// The person's email address, or the repository's name. For a dispatch, this is its repository.
+    pub name: String,
+    pub dispatch_id: Option<DispatchId>,
+    pub limit_usd: f64,
+    pub spent_usd: f64,
+    pub left_usd: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum BudgetScope {
+    /// All that one person asks for today, in UTC.
+    Person,
+    /// All work on one repository today.
+    Repository,
+    /// One turn or job that is running.
+    Dispatch,
 }

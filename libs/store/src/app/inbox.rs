@@ -1,4 +1,4 @@
-//! Replying to a dispatch: steering it, answering its question, approving its plan and undoing it.
+//! Replying to a dispatch: steering it, answering its question, approving its plan, undoing it and retrying it.
 
 use hangar_domain::api::Dispatch;
 use hangar_domain::brief::Brief;
@@ -51,14 +51,22 @@ impl Person {
         Ok(into_decision(self.call(query).await?).map(|()| id))
     }
 
-    /// Lists the dispatches in a room that a person may want to reply to: those that have not ended, and the one that
-    /// ran last.
+    /// Queues a turn with the brief of one that failed.
+    pub async fn retry(&self, dispatch: DispatchId) -> Result<Decision<DispatchId>> {
+        let id = DispatchId::random();
+        let query = query_scalar("SELECT app_retry($1, $2)").bind(dispatch.0).bind(id.0);
+        Ok(into_decision(self.call(query).await?).map(|()| id))
+    }
+
+    /// Lists the dispatches in a room that a person may want to reply to: those that have not ended, the one that ran
+    /// last, and the newest, which may have failed before it ran.
     pub async fn awaiting_replies(&self, room: RoomId) -> Result<Vec<Dispatch>> {
         let query = query_scalar(
-            "WITH recent AS (SELECT id, started_at, finished_at FROM dispatches WHERE id = ANY (ARRAY(
+            "WITH recent AS (SELECT id, position, started_at, finished_at FROM dispatches WHERE id = ANY (ARRAY(
                SELECT dispatch_id FROM messages WHERE room_id = $1 AND author_kind = 'user' ORDER BY number DESC LIMIT 200)))
              SELECT to_jsonb(d) FROM api_dispatches d WHERE id = ANY (ARRAY(
                (SELECT id FROM recent WHERE finished_at IS NULL ORDER BY started_at LIMIT 20) UNION ALL
+               (SELECT id FROM recent ORDER BY position DESC LIMIT 1) UNION ALL
                (SELECT id FROM recent WHERE started_at IS NOT NULL AND finished_at IS NOT NULL ORDER BY started_at DESC LIMIT 1)))
              ORDER BY position",
         );

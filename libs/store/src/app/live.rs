@@ -35,7 +35,7 @@ fn skip_unknown_kinds<'de, D: Deserializer<'de>>(
 /// Reads one batch as [`News`]. A `room` event holds the reader's own role and unread count, so a batch that has one is
 /// never shared with other readers.
 const NEWS: &str = "
-    WITH here AS (SELECT DISTINCT email, typing FROM presence JOIN people p ON p.id = person_id
+    WITH here AS (SELECT DISTINCT email, full_name, typing FROM presence JOIN people p ON p.id = person_id
                   WHERE room_id = $1 AND until > now())
     SELECT jsonb_build_object(
       'events', ARRAY(SELECT jsonb_build_array(number, event) FROM api_room_events
@@ -43,7 +43,9 @@ const NEWS: &str = "
       'more', EXISTS (SELECT FROM room_events WHERE room_id = $1 AND number > $2 OFFSET 32),
       'presence', jsonb_build_object(
         'present', ARRAY(SELECT email FROM here WHERE NOT typing ORDER BY email LIMIT 100),
-        'typing', ARRAY(SELECT email FROM here WHERE typing ORDER BY email LIMIT 100)),
+        'typing', ARRAY(SELECT email FROM here WHERE typing ORDER BY email LIMIT 100),
+        'names', (SELECT coalesce(jsonb_object_agg(email, full_name), '{}')
+                  FROM (SELECT * FROM here WHERE full_name IS NOT NULL ORDER BY NOT typing, email LIMIT 200) named)),
       'also_for', CASE WHEN cardinality($5) = 0 OR 'room' IN (
           SELECT kind FROM room_events WHERE room_id = $1 AND number > $2 ORDER BY number LIMIT 32)
         THEN '{}' ELSE app_same_view($1, $5, $6) END)

@@ -3,27 +3,32 @@
 mod attachments;
 mod companion;
 mod diffs;
+mod filters;
 mod inbox;
 mod jobs;
 mod live;
 mod local_companions;
+mod mentions;
 mod messages;
+mod overview;
 mod paging;
 mod person;
 mod previews;
 mod pull_requests;
 mod records;
 mod repositories;
+mod revisions;
 mod rooms;
 mod roster;
 mod sessions;
 
 pub use attachments::Chunk;
+pub use filters::Suggestions;
 pub use jobs::TaskState;
 pub use live::News;
+pub use overview::{Overview, WaitingPlan};
 pub use person::{Person, Proof};
 pub use previews::Preview;
-pub use rooms::Overview;
 pub use sessions::SessionRequest;
 use sqlx::PgPool;
 

@@ -33,6 +33,12 @@ impl Select {
         Self(QueryBuilder::new(format!("WITH item AS NOT MATERIALIZED (SELECT * FROM {relation} WHERE true")))
     }
 
+    /// Adds a condition that has no value to bind.
+    pub fn only(mut self, condition: &'static str) -> Self {
+        self.0.push(" AND ").push(condition);
+        self
+    }
+
     /// Adds the condition, with `value` bound to each `?` in it. Does nothing if `value` is `None`.
     pub fn and<'v, T>(self, condition: &'static str, value: Option<T>) -> Self
     where

@@ -43,6 +43,12 @@ impl AppStore {
         Ok(())
     }
 
+    /// Records the name that the identity provider reports for someone on the roster.
+    pub async fn note_name(&self, email: &Email, name: Option<&str>) -> Result<()> {
+        query("SELECT app_note_name($1, $2)").bind(email.as_str()).bind(name).execute(&self.pool).await?;
+        Ok(())
+    }
+
     /// Counts a sign-in attempt against its rate limit, as [`Person::spend`] does for someone who is signed in.
     pub async fn spend_sign_in(&self, email: &Email, per_minute: u32) -> Result<Option<i32>> {
         let query = query_scalar("SELECT app_spend_sign_in($1, $2)").bind(email.as_str());
@@ -79,6 +85,11 @@ impl Person {
 
     pub fn by_personal_token(&self) -> bool {
         self.proof.personal
+    }
+
+    /// Asks the database, since [`Self::identity`] is as of the request's start.
+    pub async fn is_still_admin(&self) -> Result<bool> {
+        self.call(query_scalar("SELECT current_is_admin()")).await
     }
 
     /// Counts one use against a rate limit. If the limit is reached, nothing is counted and the seconds to wait are

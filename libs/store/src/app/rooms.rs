@@ -1,75 +1,60 @@
 //! Rooms and their members.
 
-use hangar_domain::api::{Member, Page, Paging, Room, RoomRole};
+use hangar_domain::api::{Member, Page, Paging, Room, RoomFilter, RoomKind, RoomRole};
 use hangar_domain::email::Email;
-use hangar_domain::ids::{DispatchId, QuestionId, RoomId};
-use hangar_domain::outcome::DispatchPhase;
-use serde::Deserialize;
+use hangar_domain::ids::RoomId;
 use sqlx::query_scalar;
 use sqlx::types::Json;
 
 use super::Person;
-use super::paging::{Order, Select};
+use super::paging::{Order, Select, normalize_filter};
 use crate::{Decision, Result, into_decision};
 
-/// A summary of the rooms and recent turns that concern a person.
-#[derive(Default, Deserialize)]
-pub struct Overview {
-    /// The rooms of the open sessions that were most recently active.
-    pub sessions: Vec<Room>,
-    pub private_rooms: Vec<Room>,
-    /// The person's own turns that ended in the last ten minutes.
-    pub ended: Vec<EndedTurn>,
-    /// The turns that wait for an answer, in any room that the person may read.
-    pub asking: Vec<AskingTurn>,
-}
+const HAS_TEXT: &str = "strpos(folded(concat_ws(' ', name, repository, (
+    SELECT concat_ws(' ', s.repository, branch, email, full_name) FROM sessions s LEFT JOIN people p ON p.id = person_id
+    WHERE s.id = session_id))), folded(?)) > 0";
 
-#[derive(Deserialize)]
-pub struct AskingTurn {
-    pub question: QuestionId,
-    /// The email address of the person who asked for the turn.
-    pub person: Option<String>,
-    pub is_own: bool,
-    pub room_id: RoomId,
-    pub room_name: String,
+fn condition_for(kind: RoomKind) -> &'static str {
+    match kind {
+        RoomKind::Current => "archived_at IS NULL",
+        RoomKind::Mine => {
+            "session_id IN (SELECT id FROM sessions WHERE person_id = (SELECT current_person()))"
+        }
+        RoomKind::Open => "session_id IN (SELECT id FROM sessions WHERE state = 'open')",
+        RoomKind::Closed => "session_id IN (SELECT id FROM sessions WHERE state = 'closed')",
+        RoomKind::Private => "session_id IS NULL AND archived_at IS NULL",
+        RoomKind::Archived => "archived_at IS NOT NULL",
+    }
 }
-
-#[derive(Deserialize)]
-pub struct EndedTurn {
-    pub id: DispatchId,
-    pub phase: DispatchPhase,
-    pub room_id: RoomId,
-    pub room_name: String,
-}
-
-const OVERVIEW: &str = "SELECT jsonb_build_object(
-    'sessions', ARRAY(SELECT to_jsonb(r) #- '{session,changes}' FROM api_rooms r WHERE id = ANY (ARRAY(
-        SELECT r.id FROM sessions s JOIN rooms r ON r.session_id = s.id WHERE state = 'open' AND NOT job
-        ORDER BY active_at DESC LIMIT 30)) ORDER BY position DESC),
-    'private_rooms', ARRAY(SELECT r FROM api_rooms r WHERE id = ANY (ARRAY(
-        SELECT id FROM rooms WHERE id = ANY (ARRAY(SELECT current_private_rooms()))
-        ORDER BY active_at DESC LIMIT 200)) ORDER BY lower(name)),
-    'asking', ARRAY(SELECT jsonb_build_object('question', question->'id', 'room_id', r.id, 'room_name', name,
-          'person', (SELECT email FROM people WHERE id = d.person_id),
-          'is_own', d.person_id IS NOT DISTINCT FROM (SELECT current_person()))
-        FROM dispatches d JOIN sessions s ON s.id = d.session_id JOIN rooms r ON r.session_id = s.id OR r.id = s.private_room
-        WHERE question IS NOT NULL ORDER BY d.person_id IS DISTINCT FROM (SELECT current_person()), d.position LIMIT 30),
-    'ended', ARRAY(SELECT jsonb_build_object('id', d.id, 'phase', phase, 'room_id', r.id, 'room_name', name)
-        FROM dispatches d JOIN sessions s ON s.id = d.session_id JOIN rooms r ON r.session_id = s.id OR r.id = s.private_room
-        WHERE d.person_id = (SELECT current_person()) AND finished_at > now() - interval '10 minutes'))";
 
 impl Person {
-    pub async fn overview(&self) -> Result<Overview> {
-        Ok(self.call(query_scalar::<_, Json<_>>(OVERVIEW)).await?.0)
+    pub async fn rooms(&self, paging: &Paging) -> Result<Decision<Page<Room>>> {
+        self.rooms_matching(&RoomFilter::default(), paging).await
     }
 
-    pub async fn rooms(&self, paging: &Paging) -> Result<Decision<Page<Room>>> {
-        self.page(
-            Select::from("api_rooms").and("of_job = ?", Some(false)),
-            Order::Descending("position"),
-            paging,
-        )
-        .await
+    /// Lists rooms, newest first, apart from those of jobs.
+    pub async fn rooms_matching(&self, filter: &RoomFilter, paging: &Paging) -> Result<Decision<Page<Room>>> {
+        let select = Select::from("api_rooms")
+            .only("NOT of_job")
+            .only(filter.show.map_or("true", condition_for))
+            .and(HAS_TEXT, normalize_filter(&filter.q));
+        self.page(select, Order::Descending("position"), paging).await
+    }
+
+    /// Renames a room, or archives or restores a private one. `None` leaves that part as it is.
+    pub async fn change_room(
+        &self,
+        room: RoomId,
+        name: Option<&str>,
+        archived: Option<bool>,
+    ) -> Result<Decision<()>> {
+        let query = query_scalar("SELECT app_change_room($1, $2, $3)").bind(room.0).bind(name).bind(archived);
+        Ok(into_decision(self.call(query).await?))
+    }
+
+    pub async fn member(&self, room: RoomId, email: &Email) -> Result<Option<Member>> {
+        let query = query_scalar("SELECT to_jsonb(m) FROM api_members m WHERE room_id = $1 AND email = $2");
+        Ok(self.read(query.bind(room.0).bind(email.as_str())).await?.pop())
     }
 
     pub async fn room(&self, room: RoomId) -> Result<Option<Room>> {

@@ -12,11 +12,23 @@ use super::paging::{Order, Select, normalize_filter};
 use crate::{Decision, Result, into_decision};
 
 impl Person {
-    /// Lists the people whose email address contains `part`.
+    /// Lists the people whose email address or name contains `part`.
     pub async fn roster(&self, part: &str, paging: &Paging) -> Result<Decision<Page<RosterEntry>>> {
-        let select =
-            Select::from("api_roster").and("strpos(email, ?) > 0", normalize_filter(&part.to_lowercase()));
+        let select = Select::from("api_roster")
+            .and("strpos(folded(concat_ws(' ', email, name)), folded(?)) > 0", normalize_filter(part));
         self.page(select, Order::Text("email"), paging).await
+    }
+
+    pub async fn roster_entry(&self, email: &Email) -> Result<Option<RosterEntry>> {
+        let query = query_scalar("SELECT to_jsonb(r) FROM api_roster r WHERE email = $1");
+        Ok(self.read(query.bind(email.as_str())).await?.pop())
+    }
+
+    /// Removes someone from the roster. The address need not be valid, since earlier releases accepted more of them.
+    pub async fn remove_person(&self, address: &str) -> Result<Decision<()>> {
+        let query =
+            query_scalar("SELECT app_set_role($1, NULL)").bind(normalize_filter(&address.to_lowercase()));
+        Ok(into_decision(self.call(query).await?))
     }
 
     /// Adds someone to the roster or changes their role. A `role` of `None` removes them.

@@ -1,6 +1,6 @@
 //! A person's sessions and dispatches.
 
-use hangar_domain::api::{ConsoleEntry, Dispatch, Page, Paging, Repository, Session, Setup};
+use hangar_domain::api::{ConsoleEntry, Dispatch, ForgeBranches, Page, Paging, Repository, Session, Setup};
 use hangar_domain::branch::BranchName;
 use hangar_domain::brief::Brief;
 use hangar_domain::command::Command;
@@ -11,6 +11,7 @@ use sqlx::query_scalar;
 use sqlx::types::Json;
 
 use super::Person;
+use super::filters::branch_filter;
 use super::paging::{Order, Select};
 use crate::{Decision, Result, into_decision, storable};
 
@@ -32,6 +33,12 @@ fn known_console_events() -> Select {
 impl Person {
     pub async fn repositories(&self, paging: &Paging) -> Result<Decision<Page<Repository>>> {
         self.page(Select::from("api_repositories"), Order::Text("name"), paging).await
+    }
+
+    /// Returns `None` if the person may use no Repository of this name.
+    pub async fn forge_branches(&self, repository: &str, part: &str) -> Result<Option<ForgeBranches>> {
+        let query = query_scalar::<_, Option<Json<_>>>("SELECT app_forge_branches($1, $2)").bind(repository);
+        Ok(self.call(query.bind(branch_filter(part).unwrap_or_default())).await?.map(|found| found.0))
     }
 
     pub async fn open_session(&self, request: &SessionRequest) -> Result<Decision<SessionId>> {
@@ -81,6 +88,16 @@ impl Person {
 
     pub async fn close_session(&self, session: SessionId) -> Result<Decision<()>> {
         Ok(into_decision(self.call(query_scalar("SELECT app_close_session($1)").bind(session.0)).await?))
+    }
+
+    /// Opens a session on the branch of a closed one, or returns the person's open session on that branch.
+    pub async fn continue_session(
+        &self,
+        session: SessionId,
+        take_branch: bool,
+    ) -> Result<Decision<SessionId>> {
+        let query = query_scalar::<_, Json<_>>("SELECT app_continue_session($1, $2)").bind(session.0);
+        Ok(self.call(query.bind(take_branch)).await?.0)
     }
 
     pub async fn restart_sandbox(&self, session: SessionId) -> Result<Decision<()>> {

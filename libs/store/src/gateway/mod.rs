@@ -7,6 +7,8 @@ pub mod pull_requests;
 mod tasks;
 pub mod tools;
 
+use std::collections::BTreeMap;
+
 use hangar_domain::branch::BranchName;
 use hangar_domain::companion::SandboxSettings;
 use hangar_domain::hosts::HostPattern;
@@ -197,12 +199,26 @@ impl GatewayStore {
         new_commits: &[String],
         unscanned: Option<&str>,
     ) -> Result<()> {
-        query("SELECT gateway_note_pack($1, $2, $3)")
-            .bind(push.0)
-            .bind(new_commits)
-            .bind(unscanned)
-            .execute(&self.pool)
-            .await?;
+        self.note_pack_with_history(push, new_commits, unscanned, &BTreeMap::new()).await
+    }
+
+    /// Like [`Self::note_pack`]. `below_tips` has each pushed tip, with the new commits that it builds on, so that the
+    /// audit log can find the push by any of them.
+    pub async fn note_pack_with_history(
+        &self,
+        push: PushId,
+        new_commits: &[String],
+        unscanned: Option<&str>,
+        below_tips: &BTreeMap<String, Vec<String>>,
+    ) -> Result<()> {
+        let query = query("SELECT gateway_note_pack($1, $2, $3, $4)").bind(push.0).bind(new_commits);
+        query.bind(unscanned).bind(Json(below_tips)).execute(&self.pool).await?;
+        Ok(())
+    }
+
+    /// Stores the install's budgets, so that pages can show them and rooms can be warned.
+    pub async fn note_budgets(&self, budgets: &Budgets) -> Result<()> {
+        query("SELECT gateway_note_budgets($1)").bind(Json(budgets)).execute(&self.pool).await?;
         Ok(())
     }
 

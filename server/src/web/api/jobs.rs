@@ -43,8 +43,8 @@ pub struct NewJob {
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub struct Continuation {
-    /// Continue a job that belongs to someone else, or to no one. Admins only.
-    take_branch: Option<bool>,
+    /// Continue work that belongs to someone else, or to no one. Admins only.
+    pub take_branch: Option<bool>,
 }
 
 /// Submit a job.

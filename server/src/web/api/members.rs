@@ -19,8 +19,8 @@ use crate::web::visible::InRoom;
 pub struct Invitation {
     #[schema(value_type = String)]
     email: Email,
-    #[serde(default)]
-    role: RoomRole,
+    /// Without one, a newcomer becomes a member, and someone who is already in the room keeps their role.
+    role: Option<RoomRole>,
 }
 
 /// List a private room's members, sorted by email address.
@@ -39,7 +39,9 @@ pub async fn set(
     Body(invitation): Body<Invitation>,
 ) -> Result<StatusCode, Problem> {
     web.count_message(&person).await?;
-    person.set_member(room.id, &invitation.email, Some(invitation.role)).await??;
+    let present_role = person.member(room.id, &invitation.email).await?.map(|member| member.role);
+    let role = invitation.role.or(present_role).unwrap_or_default();
+    person.set_member(room.id, &invitation.email, Some(role)).await??;
     Ok(StatusCode::NO_CONTENT)
 }
 

@@ -3,10 +3,11 @@
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
-use hangar_domain::api::{Message, Page, Paging, Search};
+use hangar_domain::api::{Message, Page, Paging, Room, Search};
 use hangar_domain::brief::{Brief, MAX_PROMPT_BYTES, clean};
 use hangar_domain::ids::{AttachmentId, MessageId, RoomId};
 use hangar_domain::markdown::message_mentions_agent;
+use hangar_domain::mentions::mentioned_handles;
 use hangar_domain::options::{DispatchOptions, ModelChoice};
 use hangar_domain::reason::Reason;
 use hangar_domain::text::is_emoji;
@@ -19,6 +20,8 @@ use crate::problem::{Body, Path, Problem, Query, Reply};
 use crate::web::Web;
 use crate::web::auth::SignedIn;
 use crate::web::visible::InRoom;
+
+const REQUEST_TRIES: u8 = 3;
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -59,41 +62,82 @@ pub async fn post(
     InRoom(person, room): InRoom,
     Body(new): Body<NewMessage>,
 ) -> Result<(StatusCode, Json<Message>), Problem> {
-    if new.body.len() > MAX_PROMPT_BYTES {
-        return Err(Problem::new(Reason::InvalidMessage, "the message is longer than the limit of 128 KiB"));
-    }
+    check_length(&new.body)?;
     web.count_message(&person).await?;
-    let (id, email) = (new.id.unwrap_or_else(MessageId::random), &person.identity().email);
+    let id = new.id.unwrap_or_else(MessageId::random);
     let read = || {
         let cleaned = clean(&new.body);
         (message_mentions_agent(&cleaned), cleaned)
     };
     let (is_request, cleaned) = compute::run_on(new.body.len(), read).await;
     if cleaned.is_empty() && new.attachments.is_empty() {
-        return Err(Problem::new(Reason::InvalidMessage, "the message has no visible text"));
+        return Err(no_visible_text());
     }
+    let (room_id, is_archived) = (room.id, room.archived_at.is_some());
     let body = if is_request {
-        let remarks = person.remarks(room.id).await?;
-        let bytes = cleaned.len() + remarks.iter().map(|remark| remark.body.len()).sum::<usize>();
-        let compose = || Brief::compose(Some(email), &cleaned).map(|brief| brief.after(&remarks));
-        let brief = compute::run_on(bytes, compose).await?;
         let choice = ModelChoice::parse(new.model.as_deref(), new.effort.as_deref())?;
         let options = DispatchOptions {
             interactive: new.interactive.unwrap_or(true),
             plan: new.plan,
             attachments: new.attachments,
-            ..DispatchOptions::for_request(&brief.request, choice)
+            ..DispatchOptions::for_request(&cleaned, choice)
         };
         web.count_dispatch(&person).await?;
-        person.mention_with(id, room.id, &brief, &options).await??;
-        brief.request
+        request(&person, id, room, &cleaned, &options).await?;
+        cleaned
+    } else if is_archived && person.message(id).await?.is_none() {
+        return Err(Problem::new(
+            Reason::RoomArchived,
+            "the room is archived; one of its owners can restore it",
+        ));
     } else {
-        // Store the text uncleaned, since it is not a request. It is cleaned if a later brief quotes it.
-        let body = new.body.replace("\r\n", "\n").replace('\0', "\u{fffd}");
-        person.post_with(id, room.id, &body, &new.attachments).await??;
+        let body = as_stored(&new.body);
+        person.post_with(id, room_id, &body, &new.attachments).await??;
         body
     };
-    posted(&person, id, room.id, &body).await
+    posted(&person, id, room_id, &body).await
+}
+
+/// Posts a request with the room's recent messages as its background. If one of those is edited or removed meanwhile,
+/// they are read again.
+async fn request(
+    person: &Person,
+    id: MessageId,
+    mut room: Room,
+    text: &str,
+    options: &DispatchOptions,
+) -> Result<(), Problem> {
+    let mut tries_left = REQUEST_TRIES;
+    loop {
+        let remarks = person.remarks(room.id).await?;
+        let bytes = text.len() + remarks.iter().map(|remark| remark.body.len()).sum::<usize>();
+        let compose =
+            || Brief::compose(Some(&person.identity().email), text).map(|brief| brief.after(&remarks));
+        let brief = compute::run_on(bytes, compose).await?;
+        tries_left -= 1;
+        match person.mention_as_of(id, (room.id, room.last_event), &brief, options).await? {
+            Err(cause) if cause.reason() == Reason::MessageChanged && tries_left > 0 => {
+                room = person.room(room.id).await?.ok_or_else(|| Problem::no_such("room"))?;
+            }
+            decision => return Ok(decision?),
+        }
+    }
+}
+
+pub fn check_length(body: &str) -> Result<(), Problem> {
+    if body.len() > MAX_PROMPT_BYTES {
+        return Err(Problem::new(Reason::InvalidMessage, "the message is longer than the limit of 128 KiB"));
+    }
+    Ok(())
+}
+
+pub fn no_visible_text() -> Problem {
+    Problem::new(Reason::InvalidMessage, "the message has no visible text")
+}
+
+/// A message that is not a request is stored uncleaned. It is cleaned if a later brief quotes it.
+pub fn as_stored(body: &str) -> String {
+    body.replace("\r\n", "\n").replace('\0', "\u{fffd}")
 }
 
 /// Reads back a message that was just posted. If its id was already used for another message, this is an error.
@@ -105,13 +149,34 @@ pub async fn posted(
 ) -> Result<(StatusCode, Json<Message>), Problem> {
     let email = &person.identity().email;
     let ours = |message: &Message| {
-        message.room_id == room && message.author.as_deref() == Some(email.as_str()) && message.body == body
+        // A client may repeat a message after its author has changed it from another one.
+        let has_text = message.body == body || message.edited_at.or(message.removed_at).is_some();
+        message.room_id == room && message.author.as_deref() == Some(email.as_str()) && has_text
     };
     let message = person.message(id).await?.filter(ours);
-    Ok((
-        StatusCode::CREATED,
-        Json(message.ok_or_else(|| Problem::new(Reason::IdTaken, "another message has this id"))?),
-    ))
+    let message = message.ok_or_else(|| Problem::new(Reason::IdTaken, "another message has this id"))?;
+    Ok((StatusCode::CREATED, with_mentions_noted(person, message).await?))
+}
+
+/// Records whom the caller's message mentions, and returns the message with that list.
+pub async fn with_mentions_noted(person: &Person, message: Message) -> Reply<Message> {
+    let handles = compute::run_on(message.body.len(), || mentioned_handles(&message.body)).await;
+    if message.mentions.is_empty() && handles.iter().all(|handle| handle == "claude") {
+        return Ok(Json(message));
+    }
+    person.note_mentions(message.id, &handles).await?;
+    find(person, message.id).await
+}
+
+/// Read a message.
+#[utoipa::path(get, path = "/api/messages/{id}", operation_id = "read_message", params(("id" = MessageId, Path)),
+    responses((status = 200, body = Message)))]
+pub async fn read(SignedIn(person): SignedIn, Path(id): Path<MessageId>) -> Reply<Message> {
+    find(&person, id).await
+}
+
+pub async fn find(person: &Person, id: MessageId) -> Reply<Message> {
+    person.message(id).await?.map(Json).ok_or_else(|| Problem::no_such("message"))
 }
 
 /// React to a message.
@@ -141,7 +206,7 @@ async fn set_reaction(person: &Person, id: MessageId, emoji: &str, on: bool) -> 
         return Err(Problem::new(Reason::InvalidReaction, "a reaction is an emoji"));
     }
     person.react(id, emoji, on).await?;
-    person.message(id).await?.map(Json).ok_or_else(|| Problem::no_such("message"))
+    find(person, id).await
 }
 
 /// Search the messages that the caller may read, newest first.

@@ -1,6 +1,7 @@
 //! The JSON API. Its routes and their OpenAPI description come from one list.
 
 mod attachments;
+mod audit_export;
 mod companions;
 mod dispatches;
 mod jobs;
@@ -10,6 +11,7 @@ mod pull_requests;
 mod records;
 mod replies;
 pub mod repositories;
+mod revisions;
 mod rooms;
 mod roster;
 mod sessions;
@@ -55,7 +57,9 @@ fn router_and_spec() -> (Router<Web>, openapi::OpenApi) {
         .routes(routes!(repositories::read, repositories::change, repositories::remove))
         .routes(routes!(repositories::start_trial))
         .routes(routes!(sessions::list, sessions::open))
-        .routes(routes!(sessions::read, sessions::close))
+        .routes(routes!(sessions::read, sessions::rename, sessions::close))
+        .routes(routes!(sessions::continue_session))
+        .routes(routes!(sessions::forge_branches))
         .routes(routes!(dispatches::list, dispatches::queue))
         .routes(routes!(sessions::diff))
         .routes(routes!(sessions::restart))
@@ -75,21 +79,26 @@ fn router_and_spec() -> (Router<Web>, openapi::OpenApi) {
         .routes(routes!(replies::answer))
         .routes(routes!(replies::approve))
         .routes(routes!(replies::undo))
+        .routes(routes!(replies::retry))
         .routes(routes!(attachments::list, attachments::upload))
         .routes(routes!(attachments::download, attachments::remove))
         .routes(routes!(rooms::list, rooms::create))
-        .routes(routes!(rooms::read))
+        .routes(routes!(rooms::read, rooms::change))
+        .routes(routes!(rooms::people))
         .routes(routes!(rooms::events))
         .routes(routes!(rooms::mark_read))
         .routes(routes!(rooms::typing))
         .routes(routes!(members::list, members::set))
         .routes(routes!(members::remove))
         .routes(routes!(messages::list, messages::post))
+        .routes(routes!(messages::read, revisions::edit, revisions::remove))
         .routes(routes!(messages::react, messages::unreact))
         .routes(routes!(messages::search))
         .routes(routes!(records::branches))
         .routes(routes!(records::audit))
+        .routes(routes!(audit_export::export))
         .routes(routes!(records::usage))
+        .routes(routes!(records::budgets))
         .split_for_parts()
 }
 
@@ -99,8 +108,9 @@ pub fn routes() -> Router<Web> {
     let problem =
         ResponseBuilder::new().description("An error").content("application/problem+json", content).build();
     for item in description.paths.paths.values_mut() {
-        for operation in
-            [&mut item.get, &mut item.post, &mut item.put, &mut item.delete].into_iter().flatten()
+        for operation in [&mut item.get, &mut item.post, &mut item.put, &mut item.patch, &mut item.delete]
+            .into_iter()
+            .flatten()
         {
             operation.responses.responses.insert("default".into(), problem.clone().into());
         }

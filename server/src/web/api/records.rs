@@ -3,7 +3,7 @@
 use axum::Json;
 use axum::extract::RawQuery;
 use hangar_domain::api::{
-    AuditEntry, AuditFilter, Branch, BranchFilter, Page, Paging, UsageFilter, UsageReport,
+    AuditEntry, AuditFilter, Branch, BranchFilter, BudgetReport, Page, Paging, UsageFilter, UsageReport,
 };
 use hangar_domain::reason::Reason;
 use utoipa::IntoParams;
@@ -20,7 +20,7 @@ pub async fn branches(
     Query(filter): Query<BranchFilter>,
     Query(paging): Query<Paging>,
 ) -> Reply<Page<Branch>> {
-    refuse_unknown::<BranchFilter>(raw)?;
+    refuse_unknown::<BranchFilter, Paging>(raw)?;
     Ok(Json(person.branches(&filter, &paging).await??))
 }
 
@@ -33,14 +33,14 @@ pub async fn audit(
     Query(filter): Query<AuditFilter>,
     Query(paging): Query<Paging>,
 ) -> Reply<Page<AuditEntry>> {
-    refuse_unknown::<AuditFilter>(raw)?;
+    refuse_unknown::<AuditFilter, Paging>(raw)?;
     Ok(Json(person.audit(&filter, &paging).await??))
 }
 
 /// Rejects unknown query parameters. Otherwise a misspelt filter would be ignored, and everything would seem to
 /// match.
-fn refuse_unknown<Filter: IntoParams>(query: Option<String>) -> Result<(), Problem> {
-    let parameters = Filter::into_params(|| None).into_iter().chain(Paging::into_params(|| None));
+pub fn refuse_unknown<Filter: IntoParams, Others: IntoParams>(query: Option<String>) -> Result<(), Problem> {
+    let parameters = Filter::into_params(|| None).into_iter().chain(Others::into_params(|| None));
     let known: Vec<_> = parameters.map(|parameter| parameter.name).collect();
     let query = query.unwrap_or_default();
     match url::form_urlencoded::parse(query.as_bytes())
@@ -62,6 +62,15 @@ pub async fn usage(
     RawQuery(raw): RawQuery,
     Query(filter): Query<UsageFilter>,
 ) -> Reply<UsageReport> {
-    refuse_unknown::<UsageFilter>(raw)?;
+    refuse_unknown::<UsageFilter, Paging>(raw)?;
     Ok(Json(person.usage(&filter).await??))
+}
+
+/// Report what is spent and left of each budget.
+///
+/// A person gets their own, their repositories' and those of the running dispatches that they may see. An admin also gets
+/// those of every repository, and of everyone who has spent something today.
+#[utoipa::path(get, path = "/api/budgets", responses((status = 200, body = BudgetReport)))]
+pub async fn budgets(SignedIn(person): SignedIn) -> Reply<BudgetReport> {
+    Ok(Json(person.budgets().await?))
 }

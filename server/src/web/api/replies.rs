@@ -1,4 +1,4 @@
-//! Routes to reply to a dispatch: steer it, answer its question, approve its plan, or undo it.
+//! Routes to reply to a dispatch: steer it, answer its question, approve its plan, undo it, or try it again.
 
 use std::collections::BTreeMap;
 
@@ -122,5 +122,18 @@ pub async fn undo(
 ) -> Result<(StatusCode, Json<Dispatch>), Problem> {
     web.count_dispatch(&person).await?;
     let turn = person.undo(id).await??;
+    Ok((StatusCode::CREATED, dispatches::find(&person, turn).await?))
+}
+
+/// Try a failed turn again, with the same brief, files and options. The response is the new turn.
+#[utoipa::path(post, path = "/api/dispatches/{id}/retry", operation_id = "retry_dispatch", params(("id" = DispatchId, Path)),
+    responses((status = 201, body = Dispatch)))]
+pub async fn retry(
+    State(web): State<Web>,
+    SignedIn(person): SignedIn,
+    Path(id): Path<DispatchId>,
+) -> Result<(StatusCode, Json<Dispatch>), Problem> {
+    web.count_dispatch(&person).await?;
+    let turn = person.retry(id).await??;
     Ok((StatusCode::CREATED, dispatches::find(&person, turn).await?))
 }

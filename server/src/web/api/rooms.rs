@@ -1,4 +1,4 @@
-//! Routes to create and read rooms, and to stream their events.
+//! Routes to create, read and change rooms, and to stream their events.
 
 use std::time::Duration;
 
@@ -7,7 +7,7 @@ use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::Response;
 use axum::response::sse::{Event, KeepAlive};
-use hangar_domain::api::{Page, Paging, Room, RoomEvent};
+use hangar_domain::api::{Page, Paging, Reader, Room, RoomEvent, RoomFilter, RosterFilter};
 use hangar_domain::ids::RoomId;
 use serde::Deserialize;
 use serde_json::json;
@@ -33,16 +33,29 @@ pub struct NewRoom {
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
+pub struct RoomChange {
+    /// The room's new name, up to 200 characters. For a session's room, this is the session's title.
+    name: Option<String>,
+    /// True archives a private room, and false restores it.
+    archived: Option<bool>,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
 pub struct ReadMark {
     /// The `number` of the last message that the caller has read.
     number: i64,
 }
 
 /// List the caller's private rooms and the session rooms that they may read, newest first.
-#[utoipa::path(get, path = "/api/rooms", operation_id = "list_rooms", params(Paging),
+#[utoipa::path(get, path = "/api/rooms", operation_id = "list_rooms", params(RoomFilter, Paging),
     responses((status = 200, body = Page<Room>)))]
-pub async fn list(SignedIn(person): SignedIn, Query(paging): Query<Paging>) -> Reply<Page<Room>> {
-    Ok(Json(person.rooms(&paging).await??))
+pub async fn list(
+    SignedIn(person): SignedIn,
+    Query(filter): Query<RoomFilter>,
+    Query(paging): Query<Paging>,
+) -> Reply<Page<Room>> {
+    Ok(Json(person.rooms_matching(&filter, &paging).await??))
 }
 
 /// Create a private room, with the caller as its owner.
@@ -67,9 +80,32 @@ pub async fn read(InRoom(_reader, room): InRoom) -> Json<Room> {
     Json(room)
 }
 
+/// Rename a room, or archive or restore a private one.
+///
+/// This is for a private room's owners. A session's room can be renamed by the session's owner, and by admins.
+#[utoipa::path(patch, path = "/api/rooms/{id}", operation_id = "change_room", params(("id" = RoomId, Path)),
+    request_body = RoomChange, responses((status = 200, body = Room)))]
+pub async fn change(
+    State(web): State<Web>,
+    InRoom(person, room): InRoom,
+    Body(change): Body<RoomChange>,
+) -> Reply<Room> {
+    let name = change.name.as_deref().map(name).transpose()?;
+    web.count_message(&person).await?;
+    person.change_room(room.id, name.as_deref(), change.archived).await??;
+    person.room(room.id).await?.map(Json).ok_or_else(|| Problem::no_such("room"))
+}
+
+/// List up to 20 of the people who may read a room, and so can be mentioned in it.
+#[utoipa::path(get, path = "/api/rooms/{id}/people", operation_id = "list_readers", params(("id" = RoomId, Path), RosterFilter),
+    responses((status = 200, body = Page<Reader>)))]
+pub async fn people(InRoom(person, room): InRoom, Query(filter): Query<RosterFilter>) -> Reply<Page<Reader>> {
+    Ok(Json(Page { items: person.readers(room.id, &filter.q).await?, next: None }))
+}
+
 /// Stream a room's events as server-sent events. Send `Last-Event-ID` to resume.
 ///
-/// The `message` and `reactions` events carry a Message, `dispatch` a Dispatch, `console` a ConsoleEntry, `setup` a
+/// The `message`, `changed` and `reactions` events carry a Message, `dispatch` a Dispatch, `console` a ConsoleEntry, `setup` a
 /// Setup, `room` the Room and `presence` a Presence. The `ended` event means that the caller may no longer read the
 /// room.
 #[utoipa::path(get, path = "/api/rooms/{id}/events", params(("id" = RoomId, Path), Resume),

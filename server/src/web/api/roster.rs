@@ -4,6 +4,7 @@ use axum::Json;
 use axum::http::StatusCode;
 use hangar_domain::api::{Page, Paging, Role, RosterEntry, RosterFilter};
 use hangar_domain::email::Email;
+use hangar_domain::reason::Reason;
 use serde::Deserialize;
 use utoipa::ToSchema;
 
@@ -15,8 +16,10 @@ use crate::web::auth::SignedIn;
 pub struct Admission {
     #[schema(value_type = String)]
     email: Email,
-    #[serde(default)]
-    role: Role,
+    /// Without one, a newcomer becomes a member, and an admin stays one.
+    role: Option<Role>,
+    /// False refuses with `WouldDemote` if the person is an admin and `role` is `member`. The default is true.
+    allow_demotion: Option<bool>,
 }
 
 /// List the people on the roster, sorted by email address.
@@ -36,7 +39,20 @@ pub async fn set(
     SignedIn(person): SignedIn,
     Body(admission): Body<Admission>,
 ) -> Result<StatusCode, Problem> {
-    person.set_role(&admission.email, Some(admission.role)).await??;
+    let Admission { email, role, allow_demotion } = admission;
+    // Anyone but an admin goes on to the database, which refuses them.
+    let concerns_admin = person.identity().is_admin()
+        && person.roster_entry(&email).await?.is_some_and(|entry| entry.role == Role::Admin);
+    match role {
+        None if concerns_admin => {}
+        Some(Role::Member) if concerns_admin && allow_demotion == Some(false) => {
+            return Err(Problem::new(
+                Reason::WouldDemote,
+                format!("{email} is already an admin, and would become a member"),
+            ));
+        }
+        _ => person.set_role(&email, Some(role.unwrap_or_default())).await??,
+    }
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -45,7 +61,7 @@ pub async fn set(
 /// This ends their sign-ins, tokens, event streams and sessions.
 #[utoipa::path(delete, path = "/api/roster/{email}", operation_id = "remove_person", params(("email" = String, Path)),
     responses((status = 204)))]
-pub async fn remove(SignedIn(person): SignedIn, Path(email): Path<Email>) -> Result<StatusCode, Problem> {
-    person.set_role(&email, None).await??;
+pub async fn remove(SignedIn(person): SignedIn, Path(email): Path<String>) -> Result<StatusCode, Problem> {
+    person.remove_person(&email).await??;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -1,11 +1,11 @@
-//! Routes to open, read and close sessions.
+//! Routes to open, read, rename, close and continue sessions.
 
 use std::time::Duration;
 
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
-use hangar_domain::api::{Page, Paging, Repository, Session};
+use hangar_domain::api::{ForgeBranches, Page, Paging, Repository, Session};
 use hangar_domain::command::Command;
 use hangar_domain::diff::BranchDiff;
 use hangar_domain::ids::SessionId;
@@ -16,12 +16,13 @@ use hangar_domain::text::optional;
 use hangar_store::app::{Person, SessionRequest};
 use serde::Deserialize;
 use tokio::time::{Instant, sleep};
-use utoipa::ToSchema;
+use utoipa::{IntoParams, ToSchema};
 
+use super::jobs::Continuation;
 use crate::problem::{Body, Path, Problem, Query, Reply};
 use crate::web::Web;
 use crate::web::auth::SignedIn;
-use crate::web::limits::{normalise_name, optional_name};
+use crate::web::limits::{name, normalise_name, optional_name};
 
 const FORGE_TIMEOUT: Duration = Duration::from_secs(30);
 const CLOSE_WAIT: Duration = Duration::from_secs(30);
@@ -48,6 +49,21 @@ pub struct NewSession {
     effort: Option<String>,
 }
 
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewTitle {
+    /// The session's title, up to 200 characters.
+    title: String,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct BranchQuery {
+    /// A branch's name, or a part of one.
+    #[serde(default)]
+    q: String,
+}
+
 impl NewSession {
     fn checked(self) -> Result<SessionRequest, Cause> {
         Ok(SessionRequest {
@@ -69,6 +85,18 @@ pub async fn repositories(
     Query(paging): Query<Paging>,
 ) -> Reply<Page<Repository>> {
     Ok(Json(person.repositories(&paging).await??))
+}
+
+/// List up to 50 of the branches that a repository has on its forge.
+#[utoipa::path(get, path = "/api/repositories/{repository}/branches", params(("repository" = String, Path), BranchQuery),
+    responses((status = 200, body = ForgeBranches)))]
+pub async fn forge_branches(
+    SignedIn(person): SignedIn,
+    Path(repository): Path<String>,
+    Query(query): Query<BranchQuery>,
+) -> Reply<ForgeBranches> {
+    let branches = person.forge_branches(&normalise_name(&repository), &query.q).await?;
+    branches.map(Json).ok_or_else(|| Problem::no_such("repository"))
 }
 
 /// List open and closed sessions, newest first.
@@ -104,6 +132,37 @@ pub async fn open(
     responses((status = 200, body = Session)))]
 pub async fn read(SignedIn(person): SignedIn, Path(id): Path<SessionId>) -> Reply<Session> {
     find(&person, id).await
+}
+
+/// Rename a session. This is for its owner, and for admins.
+#[utoipa::path(patch, path = "/api/sessions/{id}", operation_id = "rename_session", params(("id" = SessionId, Path)),
+    request_body = NewTitle, responses((status = 200, body = Session)))]
+pub async fn rename(
+    State(web): State<Web>,
+    SignedIn(person): SignedIn,
+    Path(id): Path<SessionId>,
+    Body(new): Body<NewTitle>,
+) -> Reply<Session> {
+    let (session, title) = (find(&person, id).await?, name(&new.title)?);
+    web.count_message(&person).await?;
+    person.change_room(session.room_id, Some(&title), None).await??;
+    find(&person, id).await
+}
+
+/// Continue a closed session in a new one, on the same branch and pull request.
+///
+/// Unpushed work comes along, and the conversation does not. Repeating the request returns the same session.
+#[utoipa::path(post, path = "/api/sessions/{id}/continue", params(("id" = SessionId, Path), Continuation),
+    responses((status = 201, body = Session)))]
+pub async fn continue_session(
+    State(web): State<Web>,
+    SignedIn(person): SignedIn,
+    Path(id): Path<SessionId>,
+    Query(how): Query<Continuation>,
+) -> Result<(StatusCode, Json<Session>), Problem> {
+    web.count_message(&person).await?;
+    let session = person.continue_session(id, how.take_branch.unwrap_or_default()).await??;
+    Ok((StatusCode::CREATED, find(&person, session).await?))
 }
 
 /// List the commands and skills that a request in this session can run, as in `/name arguments`.

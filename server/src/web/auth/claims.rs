@@ -1,18 +1,23 @@
 //! What an identity provider's claims prove about a person.
 
 use hangar_domain::api::Role;
+use hangar_domain::brief::clean_heading;
 use hangar_domain::email::Email;
 use hangar_domain::outcome::Cause;
 use hangar_domain::reason::Reason;
+use hangar_domain::text::truncate;
 use serde_json::{Map, Value};
 
 use crate::config::OidcConfig;
+
+const MAX_NAME_BYTES: usize = 200;
 
 pub type Claims = Map<String, Value>;
 
 #[derive(Debug)]
 pub struct Visitor {
     pub email: Email,
+    pub name: Option<String>,
     pub groups: Vec<String>,
     /// The role that their groups give them, if any.
     pub role: Option<Role>,
@@ -87,7 +92,11 @@ pub fn visitor(claims: &Claims, config: &OidcConfig) -> Result<Visitor, Cause> {
         .into_iter()
         .find(|(_, admitted)| admitted.iter().any(|wanted| groups.iter().any(|group| group == wanted.trim())))
         .map(|(role, _)| role);
-    Ok(Visitor { email, groups, role })
+    let name =
+        claims.get("name").and_then(Value::as_str).map(|name| truncate(&clean_heading(name), MAX_NAME_BYTES));
+    // Some providers repeat the address if they have no name.
+    let name = name.filter(|name| !name.is_empty() && !name.contains('@'));
+    Ok(Visitor { email, name, groups, role })
 }
 
 /// Above 200 groups, Entra ID sends a pointer to its API, or only a flag, in place of the list.

@@ -84,6 +84,7 @@ pub async fn callback(
     })?;
     let visitor = provider.identify(&code, &attempt).await?;
     web.store.note_groups(&visitor.email, &visitor.groups, visitor.role).await?;
+    web.store.note_name(&visitor.email, visitor.name.as_deref()).await?;
     let (cookies, _) =
         web.sign_in(&visitor.email, cookies.add(web.cookie(&name, "", Duration::ZERO))).await?;
     Ok((cookies, Redirect::to(local_path(&attempt.next))))

@@ -4,6 +4,7 @@ use askama::Template;
 use hangar_domain::api::{
     AuditEntry, AuditFilter, Branch, BranchFilter, Identity, Paging, Role, RosterEntry, RosterFilter,
 };
+use hangar_store::app::Suggestions;
 
 use super::shell::{PageResult, Shell};
 use super::view;
@@ -39,6 +40,7 @@ pub async fn roster(
 struct Branches<'a> {
     me: &'a Identity,
     filter: BranchFilter,
+    suggestions: Suggestions,
     branches: Vec<Branch>,
     next: Option<String>,
 }
@@ -46,12 +48,19 @@ struct Branches<'a> {
 pub async fn branches(
     shell: Shell,
     SignedIn(person): SignedIn,
-    Query(filter): Query<BranchFilter>,
+    Query(mut filter): Query<BranchFilter>,
     Query(paging): Query<Paging>,
 ) -> PageResult {
+    filter.partial = Some(true);
+    let suggestions = person.suggestions().await?;
     let page = person.branches(&filter, &paging).await??;
-    let main =
-        Branches { me: person.identity(), filter, next: shell.next_page(&page.next), branches: page.items };
+    let main = Branches {
+        me: person.identity(),
+        filter,
+        suggestions,
+        next: shell.next_page(&page.next),
+        branches: page.items,
+    };
     shell.render_page(&person, "Branches", main).await
 }
 
@@ -59,6 +68,9 @@ pub async fn branches(
 #[template(path = "admin/audit.html")]
 struct Audit {
     filter: AuditFilter,
+    suggestions: Suggestions,
+    /// The query with which the export has the same entries as the page.
+    export_query: String,
     entries: Vec<AuditEntry>,
     /// Why the filter is invalid. The page shows this beside the filter's form.
     filter_error: Option<String>,
@@ -68,14 +80,15 @@ struct Audit {
 pub async fn audit(
     shell: Shell,
     Admin(person): Admin,
-    Query(filter): Query<AuditFilter>,
+    Query(mut filter): Query<AuditFilter>,
     Query(paging): Query<Paging>,
 ) -> PageResult {
-    let main = match person.audit(&filter, &paging).await? {
-        Ok(page) => {
-            Audit { filter, next: shell.next_page(&page.next), entries: page.items, filter_error: None }
-        }
-        Err(cause) => Audit { filter, next: None, entries: Vec::new(), filter_error: Some(cause.message) },
+    filter.partial = Some(true);
+    let (entries, next, filter_error) = match person.audit(&filter, &paging).await? {
+        Ok(page) => (page.items, shell.next_page(&page.next), None),
+        Err(cause) => (Vec::new(), None, Some(cause.message)),
     };
+    let (suggestions, export_query) = (person.suggestions().await?, shell.filters_with("partial", "true"));
+    let main = Audit { filter, suggestions, export_query, entries, filter_error, next };
     shell.render_page(&person, "Audit log", main).await
 }

@@ -1,34 +1,54 @@
 //! The list of jobs, and the form for a new job.
 
 use askama::Template;
-use axum::response::Redirect;
-use hangar_domain::api::{Dispatch, Identity, Paging, Repository};
+use axum::response::{Html, Redirect};
+use hangar_domain::api::{Budget, Dispatch, Identity, Paging, Repository};
 use hangar_domain::brief::title;
 use hangar_domain::ids::DispatchId;
+use hangar_domain::outcome::DispatchPhase;
+use hangar_store::app::Person;
 
 use super::lobby::{Chosen, MAX_CHOICES};
 use super::shell::{PageResult, Shell};
-use super::view;
+use super::{usage, view};
+use crate::compute;
 use crate::problem::{Path, Problem, Query};
 use crate::web::auth::SignedIn;
 
 #[derive(Template)]
 #[template(path = "jobs/list.html")]
 struct Jobs<'a> {
+    table: Table<'a>,
+}
+
+#[derive(Template)]
+#[template(path = "jobs/table.html")]
+struct Table<'a> {
     me: &'a Identity,
+    /// The page's query, with which a script fetches the table again.
+    query: &'a str,
     jobs: Vec<Dispatch>,
     next: Option<String>,
 }
 
+async fn read_table<'a>(shell: &'a Shell, person: &'a Person, paging: &Paging) -> Result<Table<'a>, Problem> {
+    let page = person.jobs(paging).await??;
+    Ok(Table {
+        me: person.identity(),
+        query: shell.query(),
+        next: shell.next_page(&page.next),
+        jobs: page.items,
+    })
+}
+
 pub async fn list(shell: Shell, SignedIn(person): SignedIn, Query(paging): Query<Paging>) -> PageResult {
-    let page = person.jobs(&paging).await??;
-    shell
-        .render_page(
-            &person,
-            "Jobs",
-            Jobs { me: person.identity(), next: shell.next_page(&page.next), jobs: page.items },
-        )
-        .await
+    let table = read_table(&shell, &person, &paging).await?;
+    shell.render_page(&person, "Jobs", Jobs { table }).await
+}
+
+pub async fn table(shell: Shell, SignedIn(person): SignedIn, Query(paging): Query<Paging>) -> PageResult {
+    let table = read_table(&shell, &person, &paging).await?;
+    Ok(Html(compute::run(|| table.render()).await?))
 }
 
 #[derive(Template)]
@@ -36,18 +56,14 @@ pub async fn list(shell: Shell, SignedIn(person): SignedIn, Query(paging): Query
 struct Form {
     repositories: Vec<Repository>,
     chosen: Chosen,
+    spent_budgets: Vec<Budget>,
     is_admin: bool,
 }
 
 pub async fn form(shell: Shell, SignedIn(person): SignedIn, Query(chosen): Query<Chosen>) -> PageResult {
     let repositories = person.repositories(&Paging::first(MAX_CHOICES)).await??.items;
-    shell
-        .render_page(
-            &person,
-            "New job",
-            Form { repositories, chosen, is_admin: person.identity().is_admin() },
-        )
-        .await
+    let (spent_budgets, is_admin) = (usage::spent_budgets(&person).await?, person.identity().is_admin());
+    shell.render_page(&person, "New job", Form { repositories, chosen, spent_budgets, is_admin }).await
 }
 
 /// Redirects to a job's room. Pull requests and commits link to this URL, so that they do not reveal the room to

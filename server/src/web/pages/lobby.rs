@@ -1,10 +1,12 @@
-//! The pages outside any room: the list of rooms, the forms for new ones, search, tokens and companions.
+//! The pages outside any room: the forms for new sessions and rooms, search, tokens and companions.
 
 use askama::Template;
-use hangar_domain::api::{Companion, Identity, Message, Paging, Repository, Room, Search, Token};
+use hangar_domain::api::{
+    Budget as Spending, Companion, Identity, Message, Paging, Repository, Search, Token,
+};
 
 use super::shell::{PageResult, Shell};
-use super::view;
+use super::{usage, view};
 use crate::problem::Query;
 use crate::render::Budget;
 use crate::web::auth::SignedIn;
@@ -13,25 +15,12 @@ use crate::web::auth::SignedIn;
 pub const MAX_CHOICES: u16 = 500;
 
 #[derive(Template)]
-#[template(path = "lobby/home.html")]
-struct Home {
-    rooms: Vec<Room>,
-    next: Option<String>,
-}
-
-pub async fn home(shell: Shell, SignedIn(person): SignedIn, Query(paging): Query<Paging>) -> PageResult {
-    let page = person.rooms(&paging).await??;
-    shell
-        .render_page(&person, "All rooms", Home { next: shell.next_page(&page.next), rooms: page.items })
-        .await
-}
-
-#[derive(Template)]
 #[template(path = "lobby/new_session.html")]
 struct NewSession {
     repositories: Vec<Repository>,
     companions: Vec<Companion>,
     chosen: Chosen,
+    spent_budgets: Vec<Spending>,
     is_admin: bool,
 }
 
@@ -49,11 +38,12 @@ pub async fn new_session(
 ) -> PageResult {
     let repositories = person.repositories(&Paging::first(MAX_CHOICES)).await??.items;
     let companions = person.companions(&Paging::first(MAX_CHOICES)).await??.items;
+    let (spent_budgets, is_admin) = (usage::spent_budgets(&person).await?, person.identity().is_admin());
     shell
         .render_page(
             &person,
             "New session",
-            NewSession { repositories, companions, chosen, is_admin: person.identity().is_admin() },
+            NewSession { repositories, companions, chosen, spent_budgets, is_admin },
         )
         .await
 }

@@ -5,6 +5,8 @@ mod admin;
 mod assets;
 mod changes;
 mod console;
+mod history;
+mod home;
 mod jobs;
 mod lobby;
 mod previews;
@@ -21,7 +23,7 @@ use super::{Web, auth};
 
 pub fn route_table() -> Vec<(&'static str, MethodRouter<Web>)> {
     vec![
-        ("/", get(lobby::home)),
+        ("/", get(home::page)),
         ("/assets/{name}", get(assets::asset)),
         ("/auth/start", get(auth::start)),
         ("/auth/callback", get(auth::callback)),
@@ -43,9 +45,11 @@ pub fn route_table() -> Vec<(&'static str, MethodRouter<Web>)> {
         ("/admin/repositories/{repository}", get(repositories::page)),
         ("/admin/roster", get(admin::roster)),
         ("/admin/audit", get(admin::audit)),
+        ("/parts/jobs", get(jobs::table)),
         ("/parts/overview", get(shell::overview)),
         ("/parts/repositories/{repository}", get(repositories::status)),
-        ("/parts/rooms/{id}/history", get(room::history)),
+        ("/parts/rooms/{id}/history", get(history::earlier)),
+        ("/parts/rooms/{id}/later", get(history::later)),
         ("/parts/rooms/{id}/events", get(room::events)),
         ("/parts/sessions/{id}/changes", get(changes::list)),
         ("/parts/sessions/{id}/changes/file", get(changes::file)),

@@ -3,19 +3,19 @@
 use askama::Template;
 use axum::extract::State;
 use axum::http::HeaderMap;
+use axum::response::Response;
 use axum::response::sse::{Event, KeepAlive};
-use axum::response::{Html, Response};
 use hangar_domain::api::{
-    AuthorKind, Dispatch, Identity, Member, Message, Page, Paging, Presence, Room, RoomEvent, RoomRole,
+    AuthorKind, Dispatch, Identity, Member, Message, Paging, Presence, Room, RoomEvent, RoomRole,
     RosterEntry, Setup,
 };
 use hangar_domain::forge::Forge;
 use hangar_domain::ids::DispatchId;
 use hangar_domain::outcome::DispatchPhase;
 
+use super::history::History;
 use super::shell::{PageResult, Shell};
 use super::{console, view};
-use crate::compute;
 use crate::problem::{Problem, Query};
 use crate::render::Budget;
 use crate::web::Web;
@@ -29,10 +29,11 @@ const MAX_NAMES: u16 = 500;
 struct RoomPage<'a> {
     me: &'a Identity,
     room: &'a Room,
-    history: Page<Message>,
-    budget: Budget,
-    /// True if the page shows older messages, as for a search result. Such a page gets no live updates.
-    is_historical: bool,
+    history: History<'a>,
+    /// The number of the message above which "New" stands.
+    first_unread: Option<i64>,
+    /// The number of the message at which the page opens. Without one, it opens at the end.
+    at: Option<i64>,
     console: Option<String>,
     setup: Setup,
     /// The dispatches that may have a card above the composer.
@@ -40,18 +41,21 @@ struct RoomPage<'a> {
 }
 
 #[derive(serde::Deserialize)]
-pub struct TurnQuery {
+pub struct Place {
     turn: Option<DispatchId>,
+    /// The number of the message to show. Links from earlier releases give it as `cursor`.
+    #[serde(alias = "cursor")]
+    at: Option<i64>,
+    /// How many of the newest messages to show.
+    limit: Option<u16>,
 }
 
-pub async fn page(
-    shell: Shell,
-    InRoom(person, room): InRoom,
-    Query(paging): Query<Paging>,
-    Query(query): Query<TurnQuery>,
-) -> PageResult {
+pub async fn page(shell: Shell, InRoom(person, room): InRoom, Query(query): Query<Place>) -> PageResult {
     // Everything below is read after the room, so a stream that starts from `room.last_event` misses no change.
-    let history = person.messages(room.id, &paging).await??;
+    let is_known = room.following || room.read_to > 0;
+    let first_unread = if is_known && room.unread > 0 { person.first_unread(&room).await? } else { None };
+    let at = query.at.or(first_unread);
+    let history = History::opening_at(&person, &room, at, query.limit).await?;
     let dispatch = match (query.turn, &room.session) {
         (Some(id), _) => person.dispatch(id).await?.filter(|dispatch| dispatch.room_id == room.id),
         (None, Some(session)) => person.current_dispatch(session.id).await?,
@@ -69,28 +73,13 @@ pub async fn page(
         me: person.identity(),
         room: &room,
         history,
-        budget: Budget::default(),
-        is_historical: paging.cursor.is_some(),
+        first_unread,
+        at,
         console,
         setup,
         cards: person.awaiting_replies(room.id).await?,
     };
-    shell.render_page(&person, &room.name, main).await
-}
-
-#[derive(Template)]
-#[template(path = "room/history.html")]
-struct History<'a> {
-    me: &'a Identity,
-    room: &'a Room,
-    history: Page<Message>,
-    budget: Budget,
-}
-
-pub async fn history(InRoom(person, room): InRoom, Query(paging): Query<Paging>) -> PageResult {
-    let history = person.messages(room.id, &paging).await??;
-    let part = History { me: person.identity(), room: &room, history, budget: Budget::default() };
-    Ok(Html(compute::run(|| part.render()).await?))
+    shell.render_page(&person, view::room_name(&room.name), main).await
 }
 
 #[derive(Template)]
@@ -113,7 +102,7 @@ pub async fn members(shell: Shell, InRoom(person, room): InRoom, Query(paging): 
         members: page.items,
         roster,
     };
-    shell.render_page(&person, &room.name, main).await
+    shell.render_page(&person, view::room_name(&room.name), main).await
 }
 
 #[derive(Template)]

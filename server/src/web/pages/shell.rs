@@ -50,25 +50,34 @@ impl Shell {
         Ok(Html(compute::run(render).await?))
     }
 
+    pub fn query(&self) -> &str {
+        self.uri.query().unwrap_or_default()
+    }
+
     /// Returns the link to the next page, with the same filters as this one. Returns `None` if there is no cursor.
     pub fn next_page(&self, cursor: &Option<String>) -> Option<String> {
-        let pairs = url::form_urlencoded::parse(self.uri.query().unwrap_or_default().as_bytes());
-        let mut query = url::form_urlencoded::Serializer::new(String::new());
-        query
-            .extend_pairs(pairs.filter(|(name, _)| name != "cursor"))
-            .append_pair("cursor", cursor.as_ref()?);
-        Some(format!("?{}", query.finish()))
+        Some(format!("?{}", self.filters_with("cursor", cursor.as_ref()?)))
+    }
+
+    /// Returns this page's query without its place in the list, and with the parameter `name` set to `value`.
+    pub fn filters_with(&self, name: &str, value: &str) -> String {
+        let pairs = url::form_urlencoded::parse(self.query().as_bytes());
+        url::form_urlencoded::Serializer::new(String::new())
+            .extend_pairs(pairs.filter(|(given, _)| given != "cursor" && given != name))
+            .append_pair(name, value)
+            .finish()
     }
 }
 
 #[derive(Template)]
 #[template(path = "shell/overview.html")]
-struct Sidebar {
+struct Sidebar<'a> {
+    me: &'a Identity,
     overview: Overview,
 }
 
 pub async fn overview(SignedIn(person): SignedIn) -> PageResult {
-    Ok(Html(Sidebar { overview: person.overview().await? }.render()?))
+    Ok(Html(Sidebar { me: person.identity(), overview: person.overview().await? }.render()?))
 }
 
 #[derive(Template)]

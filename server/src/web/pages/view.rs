@@ -1,11 +1,15 @@
 //! Formatting helpers for templates.
 
-use hangar_domain::api::{AuditEntry, AuthorKind, Delivery, Message, Session};
+use hangar_domain::api::{
+    AuditEntry, AuthorKind, Delivery, Identity, Message, Presence, Room, RoomRole, Session,
+};
 use hangar_domain::outcome::{DispatchPhase, Usage};
 use hangar_domain::pull_request::{
     CheckState, FollowUps, PullRequestState, PullRequestStatus, Standing, Verdict,
 };
 use jiff::Timestamp;
+
+pub use crate::render::sentence::html as sentence;
 
 const HUES: usize = 8;
 
@@ -31,6 +35,34 @@ pub fn author(message: &Message) -> &str {
         AuthorKind::Agent => "Claude",
         AuthorKind::System => "Hangar",
     }
+}
+
+/// Returns the name that the identity provider gave for a message's author, unless it came from a forge.
+pub fn author_name(message: &Message) -> Option<&str> {
+    message.author_name.as_deref().filter(|_| message.asked_by.is_none())
+}
+
+pub fn present_name<'a>(presence: &'a Presence, email: &'a str) -> &'a str {
+    presence.names.get(email).map_or(email, String::as_str)
+}
+
+/// A session that was opened without a title is named after its Kubernetes resource, which tells a reader nothing.
+pub fn room_name(name: &str) -> &str {
+    let is_id = |id: &str| id.len() == 16 && id.bytes().all(|digit| digit.is_ascii_hexdigit());
+    if name.strip_prefix("web-").is_some_and(is_id) { "Untitled session" } else { name }
+}
+
+pub fn is_own_session(room: &Room, me: &Identity) -> bool {
+    room.session.as_ref().is_some_and(|session| session.person.as_deref() == Some(me.email.as_str()))
+}
+
+/// True if the person may remove other people's messages in the room.
+pub fn moderates(room: &Room, me: &Identity) -> bool {
+    room.role == Some(RoomRole::Owner) || (room.session.is_some() && me.is_admin())
+}
+
+pub fn dollars(amount: &f64) -> String {
+    format!("${amount:.2}")
 }
 
 pub fn or<'a>(text: &'a Option<String>, absent: &'a str) -> &'a str {
@@ -134,7 +166,10 @@ pub fn cost(usage: &Usage) -> String {
 
 pub fn detail(entry: &AuditEntry) -> String {
     let fields = entry.detail.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
-    let said = fields
-        .map(|(name, value)| format!("{name}: {}", value.as_str().map_or(value.to_string(), Into::into)));
+    let said = fields.map(|(name, value)| match value.as_str() {
+        Some(text) if name == "message" => format!("{name}: {}", crate::render::sentence::plain(text)),
+        Some(text) => format!("{name}: {text}"),
+        None => format!("{name}: {value}"),
+    });
     said.collect::<Vec<_>>().join(" · ")
 }

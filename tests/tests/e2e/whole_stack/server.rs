@@ -20,7 +20,7 @@ async fn scale(scene: &Scene, replicas: u32) {
 }
 
 #[tokio::test]
-async fn a_browser_that_loses_its_server_keeps_its_draft_and_misses_and_repeats_nothing() {
+async fn a_browser_that_loses_its_server_sends_later_and_misses_and_repeats_nothing() {
     let scene = Scene::alone().await;
     let room = caller(MEMBER1).await.room("outage", &[MEMBER2]).await;
     let page = room.replace("/api", "");
@@ -33,13 +33,12 @@ async fn a_browser_that_loses_its_server_keeps_its_draft_and_misses_and_repeats_
     let id = room.rsplit('/').next().unwrap();
     scene.sql(&format!("SELECT tell('{id}', 'during')")).await;
     one.write("#composer textarea", &format!("after{ENTER}")).await;
-    one.sees("#composer .error", "cannot be reached").await;
+    one.sees("#outbox .state", "cannot be reached").await;
     one.screenshot("outage").await;
     scale(&scene, 2).await;
     for browser in [&one, &two] {
         browser.until("document.querySelector('#connection').hidden").await;
     }
-    one.press(ENTER).await;
     two.sees(".message", "after").await;
     scale(&scene, 1).await;
     scene.sql(&format!("SELECT tell('{id}', 'last')")).await;

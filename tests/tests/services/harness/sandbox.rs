@@ -90,6 +90,14 @@ impl Sandbox {
         turn
     }
 
+    /// Claims the next turn, and reports that it failed.
+    pub async fn fail_turn(&self) {
+        let (_, turn) = self.call("claim", Value::Null).await;
+        let report = json!({"phase": "Failed", "cause": {"reason": "AgentError", "message": "overloaded"}});
+        let path = format!("dispatches/{}/finish", turn["id"].as_str().unwrap());
+        assert_eq!(self.call(&path, report).await.0, 200);
+    }
+
     /// Registers a delivery grant to move the job's branch from `old` to HEAD. Returns the start of a git command that
     /// authenticates with that grant.
     pub async fn granted_git(&self, old: &str) -> String {
