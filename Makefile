@@ -3,7 +3,7 @@ TAG ?= $(shell sed -n 's/^appVersion: //p' charts/hangar/Chart.yaml)
 # The latest release, from which `make test-upgrade` starts.
 RELEASE ?= fce93a2
 
-.PHONY: help demo up down lint check e2e test test-upgrade record-release bench soak images crds
+.PHONY: help demo up down lint check e2e test test-install test-upgrade record-release bench soak images crds
 .NOTPARALLEL:
 
 help:
@@ -29,6 +29,9 @@ e2e: ## run the end-to-end tests, with no lint; ARGS choose tests by name
 
 test: lint ## install what is missing and run every test; ARGS go to cargo test
 	@tests/stack/test $(ARGS)
+
+test-install: ## install the hangar command from a local git URL, and test that copy
+	@tests/stack/test-install
 
 test-upgrade: ## build and install the latest release, and upgrade it to the checkout while it works
 	@tests/stack/with-release '$(RELEASE)' upgrade

@@ -48,6 +48,7 @@ pub enum Reason {
     NotSignedIn,
     NotTheAuthor,
     NotTheJobsPerson,
+    NotTheSessionsPerson,
     Revoked,
     SignInFailed,
 
@@ -60,6 +61,7 @@ pub enum Reason {
     MessageChanged,
     NameTaken,
     NoAgent,
+    NoConversation,
     NoPlan,
     NoPreview,
     NoQuestion,

@@ -117,6 +117,13 @@ impl CompanionToken {
     }
 }
 
+/// Generates the eight letters that a terminal shows for approval. They have no vowels, so that they spell no word.
+pub fn random_code() -> String {
+    const LETTERS: &[u8] = b"BCDFGHJKLMNPQRSTVWXZ";
+    let pick = |_| getrandom::u32().expect("the kernel supplies random bytes") as usize % LETTERS.len();
+    (0..8).map(pick).map(|index| char::from(LETTERS[index])).collect()
+}
+
 /// Generates a password that needs no escaping in a URL.
 pub fn random_password() -> String {
     random("")

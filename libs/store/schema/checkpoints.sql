@@ -24,6 +24,17 @@ EXCEPTION WHEN data_exception THEN
   RETURN NULL;
 END $$;
 
+-- Returns a checkpoint's gzipped transcript, or null if it has none.
+CREATE OR REPLACE FUNCTION transcript_in(content bytea) RETURNS bytea LANGUAGE plpgsql STABLE STRICT AS $$
+DECLARE
+  header_bytes CONSTANT integer := position('\x0a' IN substring(content FOR 4096));
+BEGIN
+  RETURN nullif(substring(content FROM header_bytes + 1
+    FOR (convert_from(substring(content FOR header_bytes), 'UTF8')::jsonb->>'transcript_bytes')::integer), '');
+EXCEPTION WHEN data_exception THEN
+  RETURN NULL;
+END $$;
+
 -- Stores `content` as a closed session's checkpoint if it holds unpushed work, and otherwise deletes the checkpoint.
 -- Returns true if there is such work.
 CREATE OR REPLACE FUNCTION keep_unpushed_work(session uuid, saved bytea) RETURNS boolean LANGUAGE plpgsql AS $$

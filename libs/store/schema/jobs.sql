@@ -1,10 +1,14 @@
 -- The life cycle of a job: submitting it, delivering its work and ending it.
 
+CREATE OR REPLACE FUNCTION generated_job_branch(id uuid) RETURNS text LANGUAGE sql IMMUTABLE AS $$
+  SELECT 'hangar/job/' || left(id::text, 8) || right(id::text, 8)
+$$;
+
 -- Builds a job's row for the sessions table, without storing it.
 CREATE OR REPLACE FUNCTION draft_job(id uuid, repo repositories, person uuid, branch text, take boolean) RETURNS sessions
 LANGUAGE plpgsql AS $$
 DECLARE
-  s sessions := draft_session(repo, person, coalesce(branch, 'hangar/job/' || left(id::text, 8) || right(id::text, 8)), NULL, take);
+  s sessions := draft_session(repo, person, coalesce(branch, generated_job_branch(id)), NULL, take);
 BEGIN
   s.id := id;
   s.job := true;

@@ -33,7 +33,7 @@ GRANT SELECT (name, identity, default_branch, members_name_branches, forge, dire
   ON repositories TO hangar_app;
 
 CREATE OR REPLACE VIEW api_repositories WITH (security_invoker) AS
-  SELECT name, default_branch, members_name_branches FROM repositories;
+  SELECT name, default_branch, members_name_branches, identity FROM repositories;
 GRANT SELECT ON api_repositories TO hangar_app;
 
 CREATE OR REPLACE FUNCTION repository_gone(name text) RETURNS jsonb LANGUAGE sql IMMUTABLE AS $$

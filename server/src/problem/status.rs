@@ -12,6 +12,7 @@ pub fn of(reason: Reason) -> StatusCode {
         | NotAnOwner
         | NotTheAuthor
         | NotTheJobsPerson
+        | NotTheSessionsPerson
         | NoAccess
         | NotSelfService
         | CompanionNotShared
@@ -40,6 +41,7 @@ pub fn of(reason: Reason) -> StatusCode {
         | IdTaken
         | InboxFull
         | NoAgent
+        | NoConversation
         | RepositoryInUse
         | UrlTaken
         | NoPlan

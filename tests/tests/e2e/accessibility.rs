@@ -56,6 +56,7 @@ async fn every_page_is_accessible_in_plain_words_and_keeps_its_buttons_in_view()
     let pages = [
         ("/", "/".to_owned(), "main a"),
         ("/new/session", "/new/session".into(), "[name=title]"),
+        ("/terminal", "/terminal".into(), "[name=code]"),
         ("/new/room", "/new/room".into(), "[name=name]"),
         ("/new/job", "/new/job".into(), "[name=prompt]"),
         ("/new/repository", "/new/repository".into(), ""),

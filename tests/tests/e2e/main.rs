@@ -30,6 +30,7 @@ mod resume;
 mod rooms;
 mod saving;
 mod self_service;
+mod terminal;
 mod toolchain;
 mod tools;
 mod turns;

@@ -55,6 +55,7 @@ async fn slow_the_server_reads_nothing_without_a_person_and_no_other_service_rea
     let closed = [
         "_sqlx_migrations",
         "sign_ins",
+        "terminal_logins",
         "rate_limits",
         "access_lists",
         "checkpoints",

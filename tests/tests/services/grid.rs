@@ -99,6 +99,9 @@ async fn fixture(world: &World, actor: &str) -> Fixture {
 
 /// A valid request body for a route.
 fn body(path: &str) -> Value {
+    if path == "/api/terminal-logins/approve" {
+        return json!({"code": "BBBB-BBBB"});
+    }
     match path.rsplit('/').next().unwrap() {
         "login" | "roster" | "members" => json!({"email": SPARE}),
         "rooms" | "tokens" => json!({"name": "x"}),

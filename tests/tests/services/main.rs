@@ -55,5 +55,6 @@ mod secrets;
 mod self_service;
 mod spending;
 mod streams;
+mod terminal;
 mod version_skew;
 mod web_api;

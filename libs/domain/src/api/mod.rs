@@ -26,6 +26,8 @@ use crate::pull_request::PullRequestStatus;
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Repository {
     pub name: String,
+    /// The repository's host and path, in lower case and without `.git`.
+    pub identity: String,
     pub default_branch: String,
     /// True if members may choose a session's branch name. If false, only admins may.
     pub members_name_branches: bool,
@@ -176,7 +178,7 @@ pub struct Setup {
     pub output: Option<String>,
 }
 
-#[derive(Debug, Serialize, ToSchema)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Page<T> {
     pub items: Vec<T>,
     /// Pass this value as `cursor` to get the next page. Null on the last page.
@@ -196,4 +198,18 @@ impl Paging {
     pub fn first(limit: u16) -> Self {
         Self { cursor: None, limit: Some(limit) }
     }
+}
+
+/// A filter for the lists of sessions and of jobs.
+#[derive(Debug, Default, Serialize, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct WorkFilter {
+    /// The email address of the person whose work it is.
+    pub person: Option<String>,
+    pub repository: Option<String>,
+    /// True lists only what has not ended, and false only what has.
+    pub open: Option<bool>,
+    pub branch: Option<String>,
+    /// The first characters of an id.
+    pub id: Option<String>,
 }

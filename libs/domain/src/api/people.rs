@@ -63,6 +63,16 @@ pub struct Token {
     pub last_used_at: Option<Timestamp>,
 }
 
+/// A sign-in from a terminal, which waits for approval in a browser.
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct TerminalLogin {
+    /// What the person types on the page `/terminal`.
+    pub code: String,
+    /// A personal token that starts to work once the code is approved. Until then, `GET /api/me` answers it with 401.
+    pub token: String,
+    pub expires_in_seconds: u64,
+}
+
 /// A companion that runs sessions on someone's own machine instead of in a sandbox pod.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Companion {

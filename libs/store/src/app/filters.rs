@@ -1,5 +1,6 @@
 //! Turns what a person typed into a filter of the audit log, the branches or the usage, and suggests what to type.
 
+use hangar_domain::api::WorkFilter;
 use hangar_domain::branch::HEADS;
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
@@ -9,7 +10,7 @@ use sqlx::query_scalar;
 use sqlx::types::Json;
 
 use super::Person;
-use super::paging::{invalid, normalize_filter};
+use super::paging::{Select, invalid, normalize_filter};
 use crate::{Decision, Result};
 
 /// Values that a filter's fields can offer, each limited to what the person may see.
@@ -64,6 +65,17 @@ pub(super) fn instant(field: &str, typed: &Option<String>, days_later: i32) -> D
         })
     };
     typed.as_deref().and_then(normalize_filter).map(parse).transpose()
+}
+
+impl Select {
+    /// Narrows a list of sessions or jobs. `is_open` compares whether one has not ended with its `?`.
+    pub(super) fn of_work(self, filter: &WorkFilter, is_open: &'static str) -> Self {
+        self.and("person = ?", lowercase_filter(&filter.person))
+            .and("repository = ?", lowercase_filter(&filter.repository))
+            .and("branch = ?", filter.branch.as_deref().and_then(branch_filter))
+            .and("starts_with(id::text, ?)", lowercase_filter(&filter.id))
+            .and(is_open, filter.open)
+    }
 }
 
 impl Person {

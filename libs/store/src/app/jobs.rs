@@ -1,6 +1,6 @@
 //! Jobs, and the triggers that arrive in a forge's webhooks.
 
-use hangar_domain::api::{Dispatch, Page, Paging};
+use hangar_domain::api::{Dispatch, Page, Paging, WorkFilter};
 use hangar_domain::branch::BranchName;
 use hangar_domain::brief::{Brief, title};
 use hangar_domain::forge::{Deed, Trigger};
@@ -10,6 +10,7 @@ use serde::Deserialize;
 use sqlx::query_scalar;
 use sqlx::types::Json;
 
+use super::messages::ignore_duplicate;
 use super::paging::{Order, Select};
 use super::{AppStore, Person};
 use crate::{Decision, Result, into_decision, storable};
@@ -41,7 +42,19 @@ impl Person {
         brief: &Brief,
         options: &DispatchOptions,
     ) -> Result<Decision<DispatchId>> {
-        let id = DispatchId::random();
+        self.submit_job_as(DispatchId::random(), repository, branch, take_branch, brief, options).await
+    }
+
+    /// Like [`Self::submit_job_with`], under an id that [`Self::is_unused_id`] has allowed.
+    pub async fn submit_job_as(
+        &self,
+        id: DispatchId,
+        repository: &str,
+        branch: Option<&BranchName>,
+        take_branch: bool,
+        brief: &Brief,
+        options: &DispatchOptions,
+    ) -> Result<Decision<DispatchId>> {
         let query = query_scalar("SELECT app_submit_job($1, $2, $3, $4, $5, $6, $7, $8)")
             .bind(id.0)
             .bind(repository)
@@ -51,12 +64,21 @@ impl Person {
             .bind(&brief.request)
             .bind(&brief.text)
             .bind(storable(options));
-        Ok(into_decision(self.call(query).await?).map(|()| id))
+        Ok(into_decision(ignore_duplicate(self.call(query).await)?).map(|()| id))
     }
 
     /// Lists the jobs that the person may see, newest first.
     pub async fn jobs(&self, paging: &Paging) -> Result<Decision<Page<Dispatch>>> {
-        self.page(Select::from("api_jobs"), Order::Descending("position"), paging).await
+        self.jobs_matching(&WorkFilter::default(), paging).await
+    }
+
+    pub async fn jobs_matching(
+        &self,
+        filter: &WorkFilter,
+        paging: &Paging,
+    ) -> Result<Decision<Page<Dispatch>>> {
+        let select = Select::from("api_jobs").of_work(filter, "(finished_at IS NULL) = ?");
+        self.page(select, Order::Descending("position"), paging).await
     }
 
     /// Opens a session on the branch of a job that has ended, or returns the person's open session on that branch.

@@ -18,11 +18,13 @@ const MAX_SEARCH_BYTES: usize = 1024;
 const IS_REVISED: &str = "SELECT EXISTS (SELECT FROM room_events e JOIN messages m ON m.id = e.subject
     WHERE e.room_id = $1 AND e.number > $2 AND kind = 'changed' AND coalesce(edited_at, removed_at) IS NOT NULL)";
 
-/// Treats a duplicate message id as success. If two requests send the same message at once, it is stored once and both
-/// then read it back.
+/// Treats a duplicate id as success. If two requests send the same message or dispatch at once, it is stored once and
+/// both then read it back.
 pub(super) fn ignore_duplicate<T: Default>(result: Result<T>) -> Result<T> {
     match result {
-        Err(Error::Database(sqlx::Error::Database(error))) if error.constraint() == Some("messages_pkey") => {
+        Err(Error::Database(sqlx::Error::Database(error)))
+            if matches!(error.constraint(), Some("messages_pkey" | "dispatches_pkey" | "sessions_pkey")) =>
+        {
             Ok(T::default())
         }
         other => other,

@@ -21,6 +21,7 @@ mod revisions;
 mod rooms;
 mod roster;
 mod sessions;
+mod terminal;
 
 pub use attachments::Chunk;
 pub use filters::Suggestions;

@@ -1,6 +1,8 @@
 //! A person's sessions and dispatches.
 
-use hangar_domain::api::{ConsoleEntry, Dispatch, ForgeBranches, Page, Paging, Repository, Session, Setup};
+use hangar_domain::api::{
+    ConsoleEntry, Dispatch, ForgeBranches, Page, Paging, Repository, Session, Setup, WorkFilter,
+};
 use hangar_domain::branch::BranchName;
 use hangar_domain::brief::Brief;
 use hangar_domain::command::Command;
@@ -12,6 +14,7 @@ use sqlx::types::Json;
 
 use super::Person;
 use super::filters::branch_filter;
+use super::messages::ignore_duplicate;
 use super::paging::{Order, Select};
 use crate::{Decision, Result, into_decision, storable};
 
@@ -78,12 +81,16 @@ impl Person {
     }
 
     pub async fn sessions(&self, paging: &Paging) -> Result<Decision<Page<Session>>> {
-        self.page(
-            Select::from("api_sessions").and("job = ?", Some(false)),
-            Order::Descending("position"),
-            paging,
-        )
-        .await
+        self.sessions_matching(&WorkFilter::default(), paging).await
+    }
+
+    pub async fn sessions_matching(
+        &self,
+        filter: &WorkFilter,
+        paging: &Paging,
+    ) -> Result<Decision<Page<Session>>> {
+        let select = Select::from("api_sessions").only("NOT job").of_work(filter, "(closed_at IS NULL) = ?");
+        self.page(select, Order::Descending("position"), paging).await
     }
 
     pub async fn close_session(&self, session: SessionId) -> Result<Decision<()>> {
@@ -114,12 +121,22 @@ impl Person {
         brief: &Brief,
         options: &DispatchOptions,
     ) -> Result<Decision<DispatchId>> {
-        let id = DispatchId::random();
+        self.queue_dispatch_as(DispatchId::random(), session, brief, options).await
+    }
+
+    /// Like [`Self::queue_dispatch_with`], under an id that [`Self::is_unused_id`] has allowed.
+    pub async fn queue_dispatch_as(
+        &self,
+        id: DispatchId,
+        session: SessionId,
+        brief: &Brief,
+        options: &DispatchOptions,
+    ) -> Result<Decision<DispatchId>> {
         let query =
             query_scalar("SELECT app_queue_dispatch($1, $2, $3, $4, $5, $6)").bind(id.0).bind(session.0);
         let query =
             query.bind(MessageId::random().0).bind(&brief.request).bind(&brief.text).bind(storable(options));
-        Ok(into_decision(self.call(query).await?).map(|()| id))
+        Ok(into_decision(ignore_duplicate(self.call(query).await)?).map(|()| id))
     }
 
     pub async fn dispatch(&self, dispatch: DispatchId) -> Result<Option<Dispatch>> {

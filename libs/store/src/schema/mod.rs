@@ -59,6 +59,7 @@ const TOPICS: &[(&str, &str)] = topics![
     "undo",
     "retries",
     "revisions",
+    "terminal",
     "forge_tasks",
     "forge_triggers",
     "descriptions",

@@ -7,6 +7,7 @@ use hangar_domain::api::{ConsoleEntry, Dispatch, Page, Paging};
 use hangar_domain::brief::Brief;
 use hangar_domain::ids::{AttachmentId, DispatchId, SessionId};
 use hangar_domain::options::{DispatchOptions, ModelChoice};
+use hangar_domain::reason::Reason;
 use hangar_store::app::Person;
 use serde::Deserialize;
 use utoipa::ToSchema;
@@ -31,6 +32,9 @@ pub struct NewDispatch {
     /// The ids of up to 10 uploaded files.
     #[serde(default)]
     attachments: Vec<AttachmentId>,
+    /// A random UUID that makes the request safe to retry. It becomes the dispatch's id, and a dispatch with it is started
+    /// only once.
+    id: Option<DispatchId>,
 }
 
 /// Queue a turn in a session.
@@ -51,9 +55,37 @@ pub async fn queue(
         attachments: new.attachments,
         ..DispatchOptions::for_request(&brief.request, choice)
     };
-    web.count_dispatch(&person).await?;
-    let id = person.queue_dispatch_with(session, &brief, &options).await??;
-    Ok((StatusCode::CREATED, find(&person, id).await?))
+    let id = new.id.unwrap_or_else(DispatchId::random);
+    let start = async {
+        web.count_dispatch(&person).await?;
+        Ok(person.queue_dispatch_as(id, session, &brief, &options).await??)
+    };
+    start_once(&person, new.id, &brief, |turn| turn.session_id == Some(session), start).await
+}
+
+/// Runs `start`, unless the id that the client chose shows that this request has been handled already.
+pub async fn start_once(
+    person: &Person,
+    chosen: Option<DispatchId>,
+    brief: &Brief,
+    is_in_same_place: impl Fn(&Dispatch) -> bool,
+    start: impl Future<Output = Result<DispatchId, Problem>>,
+) -> Result<(StatusCode, Json<Dispatch>), Problem> {
+    let Some(id) = chosen else { return Ok((StatusCode::CREATED, find(person, start.await?).await?)) };
+    let refusal = if person.is_unused_id(id).await? { start.await.err() } else { None };
+    // A refusal may only mean that a copy of this request got there first, and took its branch or its files.
+    let is_this_request = |found: &Dispatch| {
+        let has_prompt = found.prompt == brief.request || found.prompt.is_empty();
+        found.person.as_deref() == Some(person.identity().email.as_str())
+            && has_prompt
+            && is_in_same_place(found)
+    };
+    match person.dispatch(id).await?.filter(is_this_request) {
+        Some(dispatch) => Ok((StatusCode::CREATED, Json(dispatch))),
+        None => Err(refusal.unwrap_or_else(|| {
+            Problem::new(Reason::IdTaken, "another request has this id; use a random UUID")
+        })),
+    }
 }
 
 /// List a session's turns, newest first.

@@ -3,7 +3,7 @@
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
-use hangar_domain::api::{Dispatch, Page, Paging, Session};
+use hangar_domain::api::{Dispatch, Page, Paging, Session, WorkFilter};
 use hangar_domain::brief::Brief;
 use hangar_domain::ids::{AttachmentId, DispatchId};
 use hangar_domain::options::{DispatchOptions, ModelChoice};
@@ -38,6 +38,9 @@ pub struct NewJob {
     /// The ids of up to 10 uploaded files.
     #[serde(default)]
     attachments: Vec<AttachmentId>,
+    /// A random UUID that makes the request safe to retry. It becomes the dispatch's id, and a dispatch with it is started
+    /// only once.
+    id: Option<DispatchId>,
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -66,23 +69,24 @@ pub async fn submit(
         attachments: new.attachments,
         ..DispatchOptions::for_request(&brief.request, choice)
     };
-    web.count_dispatch(&person).await?;
-    let id = person
-        .submit_job_with(
-            &normalise_name(&new.repository),
-            branch.as_ref(),
-            new.take_branch.unwrap_or_default(),
-            &brief,
-            &options,
-        )
-        .await??;
-    Ok((StatusCode::CREATED, dispatches::find(&person, id).await?))
+    let (id, repository) = (new.id.unwrap_or_else(DispatchId::random), normalise_name(&new.repository));
+    let start = async {
+        web.count_dispatch(&person).await?;
+        let take_branch = new.take_branch.unwrap_or_default();
+        Ok(person.submit_job_as(id, &repository, branch.as_ref(), take_branch, &brief, &options).await??)
+    };
+    let is_in_same_place = |job: &Dispatch| job.session_id.is_none() && job.repository == repository;
+    dispatches::start_once(&person, new.id, &brief, is_in_same_place, start).await
 }
 
 /// List jobs, newest first.
-#[utoipa::path(get, path = "/api/jobs", operation_id = "list_jobs", params(Paging), responses((status = 200, body = Page<Dispatch>)))]
-pub async fn list(SignedIn(person): SignedIn, Query(paging): Query<Paging>) -> Reply<Page<Dispatch>> {
-    Ok(Json(person.jobs(&paging).await??))
+#[utoipa::path(get, path = "/api/jobs", operation_id = "list_jobs", params(WorkFilter, Paging), responses((status = 200, body = Page<Dispatch>)))]
+pub async fn list(
+    SignedIn(person): SignedIn,
+    Query(filter): Query<WorkFilter>,
+    Query(paging): Query<Paging>,
+) -> Reply<Page<Dispatch>> {
+    Ok(Json(person.jobs_matching(&filter, &paging).await??))
 }
 
 /// Continue an ended job as a session, on the job's branch and pull request.

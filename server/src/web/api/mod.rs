@@ -16,6 +16,7 @@ mod rooms;
 mod roster;
 mod sessions;
 mod sign_in;
+mod terminal;
 mod tokens;
 mod webhooks;
 
@@ -49,6 +50,10 @@ fn router_and_spec() -> (Router<Web>, openapi::OpenApi) {
         .routes(routes!(sign_in::me))
         .routes(routes!(tokens::list, tokens::create))
         .routes(routes!(tokens::revoke))
+        .routes(routes!(terminal::start_login))
+        .routes(routes!(terminal::approve_login))
+        .routes(routes!(terminal::revoke_presented_token))
+        .routes(routes!(terminal::pull_conversation))
         .routes(routes!(companions::list, companions::create))
         .routes(routes!(companions::share, companions::revoke))
         .routes(routes!(roster::list, roster::set))

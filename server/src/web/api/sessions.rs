@@ -5,7 +5,7 @@ use std::time::Duration;
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
-use hangar_domain::api::{ForgeBranches, Page, Paging, Repository, Session};
+use hangar_domain::api::{ForgeBranches, Page, Paging, Repository, Session, WorkFilter};
 use hangar_domain::command::Command;
 use hangar_domain::diff::BranchDiff;
 use hangar_domain::ids::SessionId;
@@ -100,10 +100,14 @@ pub async fn forge_branches(
 }
 
 /// List open and closed sessions, newest first.
-#[utoipa::path(get, path = "/api/sessions", operation_id = "list_sessions", params(Paging),
+#[utoipa::path(get, path = "/api/sessions", operation_id = "list_sessions", params(WorkFilter, Paging),
     responses((status = 200, body = Page<Session>)))]
-pub async fn list(SignedIn(person): SignedIn, Query(paging): Query<Paging>) -> Reply<Page<Session>> {
-    Ok(Json(person.sessions(&paging).await??))
+pub async fn list(
+    SignedIn(person): SignedIn,
+    Query(filter): Query<WorkFilter>,
+    Query(paging): Query<Paging>,
+) -> Reply<Page<Session>> {
+    Ok(Json(person.sessions_matching(&filter, &paging).await??))
 }
 
 /// Open a session.

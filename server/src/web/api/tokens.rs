@@ -16,7 +16,7 @@ use crate::web::limits::name;
 const DEFAULT_DAYS: u16 = 30;
 /// Tokens must expire, because a person's groups are read only at sign-in. A token keeps working after its owner has
 /// left a group.
-const MAX_DAYS: u16 = 90;
+pub const MAX_DAYS: u16 = 90;
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]

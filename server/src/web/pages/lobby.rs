@@ -106,3 +106,13 @@ pub async fn companions(shell: Shell, SignedIn(person): SignedIn) -> PageResult 
     let companions = person.companions(&Paging::first(MAX_CHOICES)).await??.items;
     shell.render_page(&person, "Companions", Companions { me: person.identity(), companions }).await
 }
+
+#[derive(Template)]
+#[template(path = "lobby/terminal.html")]
+struct Terminal<'a> {
+    me: &'a Identity,
+}
+
+pub async fn terminal(shell: Shell, SignedIn(person): SignedIn) -> PageResult {
+    shell.render_page(&person, "Sign in a terminal", Terminal { me: person.identity() }).await
+}

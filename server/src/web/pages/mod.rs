@@ -35,6 +35,7 @@ pub fn route_table() -> Vec<(&'static str, MethodRouter<Web>)> {
         ("/jobs/{id}", get(jobs::redirect_to_room)),
         ("/search", get(lobby::search)),
         ("/companions", get(lobby::companions)),
+        ("/terminal", get(lobby::terminal)),
         ("/tokens", get(lobby::tokens)),
         ("/rooms/{id}", get(room::page)),
         ("/rooms/{id}/members", get(room::members)),

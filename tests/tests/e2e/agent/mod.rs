@@ -11,7 +11,7 @@ use hangar_tests::web::{Caller, text};
 use hangar_tests::{MEMBER1, eventually};
 use serde_json::{Value, json};
 
-const QUESTION: &str = r#"tool: AskUserQuestion {"questions": [{"question": "Which database?", "header": "Database", "multiSelect": false, "options": [{"label": "Postgres", "description": "As in production"}, {"label": "SQLite", "description": "One file"}]}]}"#;
+pub const QUESTION: &str = r#"tool: AskUserQuestion {"questions": [{"question": "Which database?", "header": "Database", "multiSelect": false, "options": [{"label": "Postgres", "description": "As in production"}, {"label": "SQLite", "description": "One file"}]}]}"#;
 
 /// A session that member 1 uses through the web API.
 struct Talk {

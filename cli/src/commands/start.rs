@@ -1,0 +1,193 @@
+//! The commands that start work, and that follow it.
+
+use std::io::{IsTerminal, Read};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use hangar_client::{Client, NewSession, Object, Request};
+use hangar_domain::api::Dispatch;
+use hangar_domain::attachment::MAX_ATTACHMENT_BYTES;
+use hangar_domain::brief::MAX_PROMPT_BYTES;
+use hangar_domain::options::ModelChoice;
+
+use crate::exit::{self, Failure};
+use crate::target::{Named, Target};
+use crate::terminal::{self, FAINT, Output, PLAIN};
+use crate::{clone, follow};
+
+#[derive(clap::Args)]
+pub struct Choice {
+    /// A model's name, or an alias such as opus
+    #[arg(long)]
+    model: Option<String>,
+    /// How hard the model thinks: low, medium, high, xhigh or max
+    #[arg(long)]
+    effort: Option<String>,
+}
+
+#[derive(clap::Args)]
+pub struct Asking {
+    /// What to ask for. With -, it is read from standard input
+    prompt: String,
+    /// Attach a file. This can be repeated
+    #[arg(long = "file", short, value_name = "PATH")]
+    files: Vec<PathBuf>,
+    /// Print the id and return at once
+    #[arg(long, short)]
+    detach: bool,
+    #[command(flatten)]
+    choice: Choice,
+}
+
+#[derive(clap::Args)]
+pub struct Run {
+    /// The Repository's name. The default follows from this clone's origin
+    #[arg(long, short = 'R', value_name = "NAME")]
+    repository: Option<String>,
+    /// The branch to push to. The default is a new one
+    #[arg(long)]
+    branch: Option<String>,
+    #[command(flatten)]
+    asking: Asking,
+}
+
+#[derive(clap::Args)]
+pub struct New {
+    title: Option<String>,
+    /// The Repository's name. The default follows from this clone's origin
+    #[arg(long, short = 'R', value_name = "NAME")]
+    repository: Option<String>,
+    /// The branch to work on. The default is a new one
+    #[arg(long)]
+    branch: Option<String>,
+    /// The branch to start from
+    #[arg(long)]
+    base: Option<String>,
+    #[command(flatten)]
+    choice: Choice,
+}
+
+#[derive(clap::Args)]
+#[command(allow_missing_positional = true)]
+pub struct Ask {
+    #[command(flatten)]
+    session: Named,
+    #[command(flatten)]
+    asking: Asking,
+    /// Have the turn end in a plan, and change nothing
+    #[arg(long)]
+    plan: bool,
+}
+
+impl From<Choice> for ModelChoice {
+    fn from(Choice { model, effort }: Choice) -> Self {
+        Self { model, effort }
+    }
+}
+
+fn read_at_most(source: impl Read, limit: usize, what: &str) -> Result<Vec<u8>> {
+    let mut content = Vec::new();
+    source.take(limit as u64 + 1).read_to_end(&mut content).with_context(|| format!("cannot read {what}"))?;
+    if content.len() > limit {
+        return Err(Failure::Usage(format!("{what} is larger than the limit of {} KiB", limit / 1024)).into());
+    }
+    Ok(content)
+}
+
+pub fn read_prompt(typed: String) -> Result<String> {
+    if typed != "-" {
+        return Ok(typed);
+    }
+    Ok(String::from_utf8_lossy(&read_at_most(std::io::stdin(), MAX_PROMPT_BYTES, "the prompt")?).into_owned())
+}
+
+fn read_file(path: &Path) -> Result<(String, Vec<u8>)> {
+    let file = std::fs::File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
+    let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+    Ok((name, read_at_most(file, MAX_ATTACHMENT_BYTES, &path.display().to_string())?))
+}
+
+impl Asking {
+    async fn prepare(self, client: &Client) -> Result<Request> {
+        let interactive = !self.detach && self.prompt != "-" && terminal::is_interactive();
+        let mut request =
+            Request { interactive, choice: self.choice.into(), ..Request::new(&read_prompt(self.prompt)?) };
+        // Every file is read first, so that a mistyped path uploads nothing.
+        for (name, content) in self.files.iter().map(|path| read_file(path)).collect::<Result<Vec<_>>>()? {
+            request.attachments.push(client.upload(&name, content.into()).await?.id);
+        }
+        Ok(request)
+    }
+}
+
+pub async fn run(client: &Client, Run { repository, branch, asking }: Run, output: Output) -> Result<()> {
+    let (repository, detach) = (clone::repository(client, repository).await?, asking.detach);
+    let request = asking.prepare(client).await?;
+    let job = client.submit_job(&repository, branch.as_deref(), &request).await?;
+    see_through(client, job, detach, request.interactive, output).await
+}
+
+pub async fn ask(client: &Client, Ask { session, asking, plan }: Ask, output: Output) -> Result<()> {
+    let (session, detach) = (session.find(client).await?.into_session()?, asking.detach);
+    let request = asking.prepare(client).await?;
+    let turn = client.queue_turn(session.id, &request, plan).await?;
+    see_through(client, turn, detach, request.interactive, output).await
+}
+
+/// Follows a dispatch to its end, and prints its result: a job's pull request, or a turn's reply.
+pub async fn see_through(
+    client: &Client,
+    started: Object<Dispatch>,
+    detach: bool,
+    takes_input: bool,
+    output: Output,
+) -> Result<()> {
+    terminal::note(FAINT, &client.address(&format!("/jobs/{}", started.id)));
+    if detach {
+        output.line(PLAIN, &started.id.to_string());
+        output.object(&started.json);
+        return Ok(());
+    }
+    let ended = follow::dispatch(client, &started, takes_input).await?;
+    output.object(&ended.json);
+    exit::judge(&ended)?;
+    let result = match ended.session_id {
+        None => ended.pull_request.as_ref(),
+        // On a terminal, the console has just shown the reply.
+        Some(_) => ended
+            .reply
+            .as_ref()
+            .filter(|_| !(std::io::stdout().is_terminal() && std::io::stderr().is_terminal())),
+    };
+    result.inspect(|result| output.line(PLAIN, result));
+    Ok(())
+}
+
+pub async fn new(
+    client: &Client,
+    New { title, repository, branch, base, choice }: New,
+    output: Output,
+) -> Result<()> {
+    let repository = clone::repository(client, repository).await?;
+    let wanted = NewSession { repository, title, branch, base_branch: base, choice: choice.into() };
+    let session = client.open_session(&wanted).await?;
+    let room = client.address(&format!("/rooms/{}", session.room_id));
+    terminal::note(
+        FAINT,
+        &format!("{room}\nIt works on {}. Next: hangar attach {}", session.branch, session.id.short()),
+    );
+    output.line(PLAIN, &session.id.to_string());
+    output.object(&session.json);
+    Ok(())
+}
+
+pub async fn attach(client: &Client, target: Target, output: Output) -> Result<()> {
+    match target {
+        Target::Dispatch(dispatch) => see_through(client, *dispatch, false, true, output).await,
+        Target::Session(session) => {
+            let last_turn = follow::session(client, &session).await?;
+            output.object(&client.session(session.id).await?.json);
+            last_turn.map_or(Ok(()), |turn| exit::judge(&turn))
+        }
+    }
+}
