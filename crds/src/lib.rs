@@ -6,6 +6,7 @@ mod dispatch;
 pub mod reference;
 mod repository;
 mod sandbox_class;
+mod schedule;
 mod session;
 
 pub use dispatch::{Dispatch, DispatchSpec, DispatchStatus, DispatchUsage};
@@ -19,6 +20,7 @@ pub use repository::{
 pub use sandbox_class::{
     EnvVar, McpServer, Resources, SandboxClass, SandboxClassSpec, SecretKey, Service, ValueSource,
 };
+pub use schedule::{Schedule, ScheduleRun, ScheduleSpec, ScheduleStatus};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 pub use session::{Session, SessionSpec, SessionStatus};
@@ -38,8 +40,8 @@ pub struct ConfigurationStatus {
     pub conditions: Vec<Condition>,
 }
 
-fn all() -> [CustomResourceDefinition; 4] {
-    [Repository::crd(), SandboxClass::crd(), Session::crd(), Dispatch::crd()]
+fn all() -> [CustomResourceDefinition; 5] {
+    [Repository::crd(), SandboxClass::crd(), Session::crd(), Dispatch::crd(), Schedule::crd()]
 }
 
 /// Returns a file name and the YAML for each CustomResourceDefinition, as the chart ships them.

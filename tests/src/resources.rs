@@ -5,13 +5,14 @@ use kube::api::{Api, ApiResource, DynamicObject, GroupVersionKind};
 use serde_json::Value;
 
 /// The group, version and kind of everything that the tests wait for.
-const KINDS: [(&str, &str, &str); 7] = [
+const KINDS: [(&str, &str, &str); 8] = [
     ("", "v1", "Pod"),
     ("", "v1", "ResourceQuota"),
     ("", "v1", "Secret"),
     ("hangar.dev", "v1alpha1", "Dispatch"),
     ("hangar.dev", "v1alpha1", "Repository"),
     ("hangar.dev", "v1alpha1", "SandboxClass"),
+    ("hangar.dev", "v1alpha1", "Schedule"),
     ("hangar.dev", "v1alpha1", "Session"),
 ];
 

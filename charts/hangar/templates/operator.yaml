@@ -10,10 +10,10 @@ kind: Role
 metadata: {name: {{ $name }}, namespace: {{ quote .Values.sandbox.namespace }}}
 rules:
   - apiGroups: [hangar.dev]
-    resources: [repositories, sandboxclasses, sessions, dispatches]
+    resources: [repositories, sandboxclasses, sessions, dispatches, schedules]
     verbs: [get, list, watch]
   - apiGroups: [hangar.dev]
-    resources: [repositories/status, sandboxclasses/status, sessions/status, dispatches/status]
+    resources: [repositories/status, sandboxclasses/status, sessions/status, dispatches/status, schedules/status]
     verbs: [update]
   # The next two rules let the operator create resources that mirror web requests, in the requester's name.
   - apiGroups: [hangar.dev]

@@ -6,7 +6,7 @@ kind: Role
 metadata: {name: {{ $name }}-user, namespace: {{ quote $namespace }}}
 rules:
   - apiGroups: [hangar.dev]
-    resources: [sessions, dispatches]
+    resources: [sessions, dispatches, schedules]
     verbs: [get, list, watch, create, update, patch, delete]
   - apiGroups: [hangar.dev]
     resources: [repositories, sandboxclasses]
@@ -32,6 +32,11 @@ spec:
     resourceRules:
       # Checking CREATE is enough, because spec.person and spec.request are immutable.
       - {apiGroups: [hangar.dev], apiVersions: ["*"], operations: [CREATE], resources: [sessions, dispatches]}
+      # A Schedule's spec can change, and whoever changes it speaks in its person's name.
+      - {apiGroups: [hangar.dev], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [schedules]}
+  matchConditions:
+    - name: spec-is-new
+      expression: oldObject == null || object.spec != oldObject.spec
   variables:
     - name: user
       expression: request.userInfo.username
@@ -46,9 +51,13 @@ spec:
           : '').trim().lowerAscii()
     - name: named
       expression: "has(object.spec.person) && dyn(object.spec.person) != null ? object.spec.person.trim().lowerAscii() : ''"
+    - name: previous
+      expression: >-
+        oldObject != null && has(oldObject.spec.person) && dyn(oldObject.spec.person) != null
+          ? oldObject.spec.person.trim().lowerAscii() : ''
   validations:
     - expression: >-
-        !has(object.spec.request)
+        !has(dyn(object.spec).request)
           || variables.user == 'system:serviceaccount:{{ .Release.Namespace }}:{{ $name }}-operator'
       reason: Forbidden
       message: only the operator may set spec.request
@@ -61,6 +70,15 @@ spec:
       messageExpression: >-
         'the user ' + variables.user + ' may not name ' + variables.named + ' in spec.person: that takes the verb '
           + 'impersonate on people.hangar.dev, or an entry in the chart\'s kubernetesUsers.people'
+    - expression: >-
+        variables.previous == '' || variables.previous == variables.self
+          || authorizer.group('hangar.dev').resource('people').namespace(request.namespace)
+            .name(variables.previous).check('impersonate').allowed()
+      reason: Forbidden
+      message: only its person may change a Schedule, unless RBAC lets you impersonate people.hangar.dev
+      messageExpression: >-
+        'the user ' + variables.user + ' may not change a Schedule of ' + variables.previous
+          + ': that takes the verb impersonate on people.hangar.dev'
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

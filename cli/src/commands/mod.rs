@@ -3,6 +3,7 @@
 mod inspect;
 mod manage;
 mod pull;
+mod schedule;
 mod start;
 
 use anyhow::Result;
@@ -53,6 +54,9 @@ pub enum Work {
     Close(Named),
     /// Check out a session's branch here, and bring its conversation for claude --resume
     Pull(pull::Pull),
+    /// Start a job at set times
+    #[command(subcommand)]
+    Schedule(schedule::Command),
 }
 
 impl Command {
@@ -85,6 +89,7 @@ impl Work {
             Self::Cancel(named) => manage::cancel(client, named.find(client).await?, output).await,
             Self::Close(named) => manage::close(client, named.find(client).await?, output).await,
             Self::Pull(arguments) => pull::pull(client, arguments, output).await,
+            Self::Schedule(command) => command.run(client, output).await,
         }
     }
 }

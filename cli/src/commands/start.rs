@@ -19,10 +19,10 @@ use crate::{clone, follow};
 pub struct Choice {
     /// A model's name, or an alias such as opus
     #[arg(long)]
-    model: Option<String>,
+    pub model: Option<String>,
     /// How hard the model thinks: low, medium, high, xhigh or max
     #[arg(long)]
-    effort: Option<String>,
+    pub effort: Option<String>,
 }
 
 #[derive(clap::Args)]

@@ -3,6 +3,7 @@
 mod error;
 mod events;
 mod routes;
+mod schedules;
 mod transport;
 
 use std::ops::Deref;

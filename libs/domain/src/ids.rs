@@ -42,6 +42,7 @@ id!(
     QuestionId,
     RoomId,
     SandboxId,
+    ScheduleId,
     SessionId,
     StreamId,
     TaskId,

@@ -34,6 +34,7 @@ pub mod reason;
 mod remarks;
 pub mod repository;
 pub mod revision;
+pub mod schedule;
 pub mod scrub;
 pub mod secrets;
 pub mod self_service;

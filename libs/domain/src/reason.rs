@@ -26,6 +26,7 @@ pub enum Reason {
     InvalidPrompt,
     InvalidReaction,
     InvalidRequest,
+    InvalidSchedule,
     InvalidService,
     InvalidTitle,
     InvalidUrl,
@@ -103,6 +104,13 @@ pub enum Reason {
     Unreachable,
     UrlTaken,
     Valid,
+
+    // Schedules.
+    DeclaredInKubernetes,
+    FailedRepeatedly,
+    PullRequestOpen,
+    Scheduled,
+    TooManySchedules,
 
     // Who may use a branch.
     BranchBlocked,

@@ -76,6 +76,7 @@ BEGIN
   -- What has been said on a pull request since the backup may have been followed up already.
   UPDATE pull_requests SET has_backlog = true;
   UPDATE pull_request_events SET is_waiting = false WHERE is_waiting;
+  PERFORM skip_due_ticks(why);
   DELETE FROM sign_ins;
   INSERT INTO audit_log (action) VALUES ('database.restored');
 END $$;

@@ -13,6 +13,7 @@ pub(crate) const SESSIONS: &str = "hangar_session";
 pub(crate) const DISPATCHES: &str = "hangar_dispatch";
 pub(crate) const POOLS: &str = "hangar_pool";
 pub(crate) const REPOSITORIES: &str = "hangar_repository";
+pub(crate) const SCHEDULES: &str = "hangar_schedule";
 pub(crate) const WORK: &str = "hangar_work";
 pub(crate) const STREAMS: &str = "hangar_stream";
 pub(crate) const FORGE: &str = "hangar_forge";
@@ -27,6 +28,8 @@ pub enum Hint<'a> {
     Pools,
     /// An admin has added, changed or removed a repository on the web.
     Repositories,
+    /// A schedule has changed or run. The name is that of its resource, or is empty.
+    Schedule(&'a str),
     /// A companion may have news. The id is that of a local companion, a session or a sandbox.
     Work(&'a str),
     /// Event streams may have news. The id is that of a room or a person.
@@ -64,6 +67,7 @@ async fn listen(pool: &PgPool, channels: &[&str], on_hint: &impl Fn(Hint<'_>)) -
             DISPATCHES => Hint::Dispatch(notification.payload()),
             POOLS => Hint::Pools,
             REPOSITORIES => Hint::Repositories,
+            SCHEDULES => Hint::Schedule(notification.payload()),
             STREAMS => Hint::Stream(notification.payload()),
             _ => Hint::Work(notification.payload()),
         });

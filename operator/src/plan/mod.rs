@@ -14,6 +14,7 @@ pub mod pod_health;
 pub mod pool;
 pub mod reachability;
 pub mod repository;
+pub mod schedule;
 pub mod self_service;
 mod services;
 pub mod session;

@@ -11,6 +11,7 @@ mod mirror;
 mod outages;
 mod pods;
 mod publish;
+mod schedules;
 mod self_service;
 mod session;
 mod sweep;
@@ -21,7 +22,7 @@ use std::time::Duration;
 
 use cache::Cache;
 use futures::{FutureExt, StreamExt};
-use hangar_crds::{Dispatch, Repository, SandboxClass, Session};
+use hangar_crds::{Dispatch, Repository, SandboxClass, Schedule, Session};
 use hangar_service::Service;
 use hangar_store::operator::{OperatorStore, ResourceKey};
 use k8s_openapi::api::core::v1::{Pod, Secret};
@@ -61,11 +62,13 @@ struct Operator {
     classes: Cache<SandboxClass>,
     sessions: Cache<Session>,
     dispatches: Cache<Dispatch>,
+    schedules: Cache<Schedule>,
     pods: Cache<Pod>,
     secrets: Api<Secret>,
     sweep_due: Notify,
     mirror_due: Notify,
     self_service_due: Notify,
+    schedules_due: Notify,
 }
 
 pub async fn controllers(config: Config) -> anyhow::Result<()> {
@@ -90,6 +93,7 @@ async fn operate(
     let (sessions, session_feed, session_queue) = Cache::new(&client, namespace, |_| Vec::new());
     let (dispatches, dispatch_feed, dispatch_queue) =
         Cache::new(&client, namespace, triggers::session_index_keys);
+    let (schedules, schedule_feed, schedule_queue) = Cache::new(&client, namespace, |_| Vec::new());
     let (pods, pod_feed, _) = Cache::new(&client, namespace, pods::owner_uids);
     let operator = &Arc::new(Operator {
         install: config.install.clone(),
@@ -102,10 +106,12 @@ async fn operate(
         sweep_due: Notify::new(),
         mirror_due: Notify::new(),
         self_service_due: Notify::new(),
+        schedules_due: Notify::new(),
         repositories,
         classes,
         sessions,
         dispatches,
+        schedules,
         pods,
     });
 
@@ -115,6 +121,7 @@ async fn operate(
             class_feed.follow("", |class| operator.class_changed(class)),
             session_feed.follow("", |session| operator.session_changed(session)),
             dispatch_feed.follow("", |dispatch| operator.dispatch_changed(dispatch)),
+            schedule_feed.follow("", |schedule| operator.schedule_changed(schedule)),
             pod_feed.follow(crate::plan::pod::SELECTOR, |pod| operator.pod_changed(pod)),
         )
     };
@@ -148,12 +155,24 @@ async fn operate(
                 run_controller(operator, "Dispatch", dispatches, dispatch_queue, dispatch::reconcile),
             )
         };
+        // Nothing waits for the Schedules' listing, since a cluster whose CRDs another install owns may not have that kind.
+        let scheduling = async {
+            let controller = run_controller(
+                operator,
+                "Schedule",
+                &operator.schedules,
+                schedule_queue,
+                schedules::reconcile,
+            );
+            tokio::join!(controller, schedules::keep_ticking(operator))
+        };
         let (install_gauges, never_due) = (gauges::InstallGauges::new(&service.metrics), Notify::new());
         tokio::select! {
             never = repeat("measuring", &never_due, || install_gauges.refresh(operator)) => never,
             never = repeat("sweep", &operator.sweep_due, || sweep::once(operator)) => never,
             never = repeat("mirroring", &operator.mirror_due, || mirror::once(operator)) => never,
             never = repeat("self-service", &operator.self_service_due, || self_service::once(operator)) => never,
+            _ = scheduling => {}
             _ = controllers => {}
         }
     };

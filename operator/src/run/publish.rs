@@ -1,6 +1,6 @@
 //! Writes a resource's status if it has changed, and emits an Event if the reason of its main condition has changed.
 
-use hangar_crds::{ConfigurationStatus, DispatchStatus, SessionStatus};
+use hangar_crds::{ConfigurationStatus, DispatchStatus, ScheduleStatus, SessionStatus};
 use hangar_domain::outcome::{DispatchPhase, SessionPhase};
 use hangar_domain::reason::Reason;
 use hangar_domain::text::truncate;
@@ -56,6 +56,18 @@ impl Status for DispatchStatus {
 
     fn is_warning(&self) -> bool {
         matches!(self.phase, DispatchPhase::Failed | DispatchPhase::Refused)
+    }
+}
+
+impl Status for ScheduleStatus {
+    fn conditions(&self) -> &[Condition] {
+        &self.conditions
+    }
+
+    fn is_warning(&self) -> bool {
+        self.conditions
+            .first()
+            .is_some_and(|ready| ready.status == "False" && ready.reason != Reason::Suspended.as_ref())
     }
 }
 

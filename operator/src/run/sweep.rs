@@ -84,7 +84,7 @@ fn is_current<K: Watched>(object: &K, uid: Option<&String>) -> bool {
 }
 
 /// True if the object has been deleted or replaced. The cache may lag, so the API server must confirm this.
-async fn is_gone<K: Watched>(cache: &Cache<K>, name: &str, uid: Option<&String>) -> Result<bool, Error> {
+pub async fn is_gone<K: Watched>(cache: &Cache<K>, name: &str, uid: Option<&String>) -> Result<bool, Error> {
     Ok(!cache.get(name).is_some_and(|object| is_current(&*object, uid))
         && !cache.api.get_opt(name).await?.is_some_and(|object| is_current(&object, uid)))
 }

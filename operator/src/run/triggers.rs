@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use hangar_crds::{Dispatch, Repository, SandboxClass, Session};
+use hangar_crds::{Dispatch, Repository, SandboxClass, Schedule, Session};
 use hangar_domain::outcome::{DispatchPhase, SessionPhase};
 use hangar_store::hints::Hint;
 use k8s_openapi::api::core::v1::Pod;
@@ -32,6 +32,7 @@ impl Operator {
         self.reconcile_or_sweep(&self.repositories, repository);
         self.repositories.enqueue_matching(|other| is_from_web(other) && have_same_url(other, repository));
         self.self_service_due.notify_one();
+        self.schedules.enqueue_matching(|schedule| schedule.spec.repository == repository.name_any());
         self.dispatches.enqueue_matching(is_waiting_job);
         self.sessions.enqueue_matching(|session| {
             is_pending(session) && session.spec.repository == repository.name_any()
@@ -59,6 +60,11 @@ impl Operator {
         self.enqueue_turns(dispatch.spec.session.as_deref());
     }
 
+    pub fn schedule_changed(&self, schedule: &Schedule) {
+        self.schedules.enqueue(&schedule.name_any());
+        self.schedules_due.notify_one();
+    }
+
     pub fn pod_changed(&self, pod: &Pod) {
         for owner in pod.owner_references() {
             match &*owner.kind {
@@ -76,12 +82,17 @@ impl Operator {
             Hint::Dispatch(name) => self.dispatches.enqueue(name),
             Hint::Pools => self.classes.enqueue_matching(|_| true),
             Hint::Repositories => self.self_service_due.notify_one(),
+            Hint::Schedule(name) => {
+                self.schedules.enqueue(name);
+                self.schedules_due.notify_one();
+            }
             Hint::Work(_) | Hint::Stream(_) => {}
             Hint::Anything => {
                 self.repositories.enqueue_matching(|_| true);
                 self.classes.enqueue_matching(|_| true);
                 self.sessions.enqueue_matching(|_| true);
                 self.dispatches.enqueue_matching(|dispatch| !is_finished(dispatch));
+                self.schedules.enqueue_matching(|_| true);
                 self.sweep_due.notify_one();
             }
         }

@@ -27,9 +27,8 @@ pub fn of(reason: Reason) -> StatusCode {
         WebhookTooLarge | AttachmentTooLarge => StatusCode::PAYLOAD_TOO_LARGE,
         InvalidBranch | InvalidCheckpoint | InvalidDuration | InvalidForge | InvalidHost | InvalidMessage
         | InvalidName | InvalidPattern | InvalidPerson | InvalidPrompt | InvalidReaction | InvalidRequest
-        | InvalidTitle | InvalidUrl | InvalidAnswer | InvalidAttachment | InvalidMcpServer | InvalidModel => {
-            StatusCode::UNPROCESSABLE_ENTITY
-        }
+        | InvalidSchedule | InvalidTitle | InvalidUrl | InvalidAnswer | InvalidAttachment
+        | InvalidMcpServer | InvalidModel => StatusCode::UNPROCESSABLE_ENTITY,
         RateLimited => StatusCode::TOO_MANY_REQUESTS,
         InternalError | PageFailed => StatusCode::INTERNAL_SERVER_ERROR,
         ProviderUnavailable | PullRequestFailed | Unreachable => StatusCode::BAD_GATEWAY,
@@ -59,6 +58,9 @@ pub fn of(reason: Reason) -> StatusCode {
         | SessionRoom
         | TooManyCompanions
         | TooManyTokens
+        | TooManySchedules
+        | DeclaredInKubernetes
+        | AlreadyWorking
         | BranchBlocked
         | BranchCreatedByAnother
         | BranchHeld
@@ -179,7 +181,9 @@ pub fn of(reason: Reason) -> StatusCode {
         | Deleted
         | Diverged
         | FastForwarded
-        | AlreadyWorking
+        | FailedRepeatedly
+        | PullRequestOpen
+        | Scheduled
         | BranchMoved
         | CheckFailed
         | Delivered

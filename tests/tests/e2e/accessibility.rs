@@ -32,6 +32,8 @@ async fn every_page_is_accessible_in_plain_words_and_keeps_its_buttons_in_view()
     let repository = scene.repository("true", json!({})).await;
     let token = admin.create("/api/tokens", json!({"name": long})).await;
     let companion = admin.create("/api/companions", json!({"name": format!("{:n<63}", scene.label)})).await;
+    let wanted = json!({"repository": repository, "cron": "@yearly", "prompt": long, "suspend": true});
+    let schedule = admin.create("/api/schedules", wanted).await;
     let private = admin.room(&long, &[]).await;
     admin.say(&private, &format!("{long} https://example.com/{long}")).await;
     let session = admin.create("/api/sessions", json!({"repository": repository, "branch": long})).await;
@@ -61,6 +63,9 @@ async fn every_page_is_accessible_in_plain_words_and_keeps_its_buttons_in_view()
         ("/new/job", "/new/job".into(), "[name=prompt]"),
         ("/new/repository", "/new/repository".into(), ""),
         ("/jobs", "/jobs".into(), "[href='/new/job']"),
+        ("/new/schedule", "/new/schedule".into(), "[name=prompt]"),
+        ("/schedules", "/schedules".into(), "[href='/new/schedule']"),
+        ("/schedules/{id}", format!("/schedules/{}", text(&schedule["id"])), "[data-api$='/run']"),
         ("/search", "/search?q=nnnn".into(), "[name=q]"),
         ("/companions", "/companions".into(), "[name=name]"),
         ("/tokens", "/tokens".into(), "[name=name]"),

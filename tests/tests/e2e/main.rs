@@ -29,6 +29,7 @@ mod pull_requests;
 mod resume;
 mod rooms;
 mod saving;
+mod schedules;
 mod self_service;
 mod terminal;
 mod toolchain;

@@ -41,6 +41,9 @@ async fn populated() -> (World, Events) {
     admin.create("/api/tokens", json!({"name": "ci"})).await;
     admin.create("/api/companions", json!({"name": "laptop"})).await;
     admin.create("/api/jobs", json!({"repository": "app", "prompt": "go"})).await;
+    let schedule =
+        admin.create("/api/schedules", json!({"repository": "app", "cron": "@daily", "prompt": "go"})).await;
+    admin.create(&format!("/api/schedules/{}/run", text(&schedule["id"])), Value::Null).await;
     admin.say(&admin.room("private", &[MEMBER1]).await, "secret").await;
     world.operator.offer_self_service(&Default::default()).await.unwrap();
     let mut events = Events::open(&admin, &room, None).await;
@@ -87,6 +90,9 @@ async fn slow_the_server_reads_nothing_without_a_person_and_no_other_service_rea
         "api_members",
         "companions",
         "api_companions",
+        "schedules",
+        "schedule_runs",
+        "api_schedules",
         "self_service_offer",
         "api_repository_details",
     ];

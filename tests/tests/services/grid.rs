@@ -44,6 +44,7 @@ struct Fixture {
     attachment: String,
     token: String,
     companion: String,
+    schedule: String,
 }
 
 fn id(object: &Value) -> String {
@@ -92,6 +93,7 @@ async fn fixture(world: &World, actor: &str) -> Fixture {
         message: id(&owner.say(&private, "hello").await),
         token: id(&issue().await),
         companion: id(&companion),
+        schedule: id(&owner.create("/api/schedules", body("schedules")).await),
         private: private.replace("/api/rooms/", ""),
         shared: shared.replace("/api/rooms/", ""),
     }
@@ -107,6 +109,7 @@ fn body(path: &str) -> Value {
         "rooms" | "tokens" => json!({"name": "x"}),
         "sessions" => json!({"repository": "app"}),
         "jobs" => json!({"repository": "app", "prompt": "x"}),
+        "schedules" => json!({"repository": "app", "cron": "@daily", "prompt": "x"}),
         "repositories" => json!({"url": "https://git.example.com/acme/app"}),
         "answer" => json!({"answers": {}}),
         "dispatches" | "steer" => json!({"prompt": "x"}),
@@ -131,6 +134,7 @@ async fn attempt(fixture: &Fixture, row: &str) -> u16 {
         "messages" => &fixture.message,
         "attachments" => &fixture.attachment,
         "companions" => &fixture.companion,
+        "schedules" => &fixture.schedule,
         _ => &fixture.token,
     };
     let substitutions = [
@@ -155,6 +159,7 @@ async fn attempt(fixture: &Fixture, row: &str) -> u16 {
         "POST" | "PUT" => request.json(&body(pattern)),
         "PATCH" if kind == "messages" => request.json(&body(kind)),
         "PATCH" if kind == "sessions" => request.json(&json!({"title": "x"})),
+        "PATCH" if kind == "schedules" => request.json(&json!({"prompt": "y"})),
         "PATCH" => request.json(&body("rooms")),
         _ => request,
     };
@@ -175,7 +180,12 @@ async fn slow_each_actor_gets_what_the_committed_grid_says_on_every_route() {
         .collect();
     // Requests that delete part of the fixture, or sign the actor out, go last.
     rows.sort_by_key(|row| {
-        (row.contains("logout"), row.starts_with("DELETE"), row.contains("roster/"), row.clone())
+        (
+            row.contains("logout") || row.ends_with("me/token"),
+            row.starts_with("DELETE"),
+            row.contains("roster/"),
+            row.clone(),
+        )
     });
     rows.dedup();
     let mut lines: Vec<_> =

@@ -50,6 +50,7 @@ mod reviews;
 mod revisions;
 mod rooms;
 mod roster;
+mod schedules;
 mod search;
 mod secrets;
 mod self_service;

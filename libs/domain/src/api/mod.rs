@@ -4,6 +4,7 @@ mod people;
 mod records;
 mod repositories;
 mod rooms;
+mod schedules;
 mod usage;
 
 use jiff::Timestamp;
@@ -11,6 +12,7 @@ pub use people::*;
 pub use records::*;
 pub use repositories::*;
 pub use rooms::*;
+pub use schedules::*;
 use serde::{Deserialize, Serialize};
 pub use usage::*;
 use utoipa::{IntoParams, ToSchema};

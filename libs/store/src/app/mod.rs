@@ -20,6 +20,7 @@ mod repositories;
 mod revisions;
 mod rooms;
 mod roster;
+mod schedules;
 mod sessions;
 mod terminal;
 
@@ -30,6 +31,7 @@ pub use live::News;
 pub use overview::{Overview, WaitingPlan};
 pub use person::{Person, Proof};
 pub use previews::Preview;
+pub use schedules::ScheduleSettings;
 pub use sessions::SessionRequest;
 use sqlx::PgPool;
 

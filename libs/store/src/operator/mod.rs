@@ -2,6 +2,7 @@
 
 mod rows;
 mod sandboxes;
+mod schedules;
 mod self_service;
 
 use hangar_domain::branch::BranchName;
@@ -10,6 +11,7 @@ use hangar_domain::ids::{DispatchId, SessionId};
 use hangar_domain::outcome::Cause;
 use hangar_domain::repository::RepositoryUrl;
 pub use rows::*;
+pub use schedules::{ScheduleClock, ScheduleRow, ScheduleSpec};
 pub use self_service::WebRepository;
 use sqlx::types::Json;
 use sqlx::{PgPool, query, query_scalar};
@@ -32,9 +34,10 @@ impl OperatorStore {
         Ok(Self { pool: connect::pool(url, connections).await? })
     }
 
-    /// Listens forever for notifications that a session, a dispatch, a warm pool or a repository has changed.
+    /// Listens forever for notifications that a session, a dispatch, a pool, a repository or a schedule has changed.
     pub async fn follow(&self, on_hint: impl Fn(Hint<'_>)) -> ! {
-        let channels = [hints::SESSIONS, hints::DISPATCHES, hints::POOLS, hints::REPOSITORIES];
+        let channels =
+            [hints::SESSIONS, hints::DISPATCHES, hints::POOLS, hints::REPOSITORIES, hints::SCHEDULES];
         hints::follow(&self.pool, &channels, on_hint).await
     }
 

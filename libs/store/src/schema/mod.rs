@@ -66,6 +66,8 @@ const TOPICS: &[(&str, &str)] = topics![
     "follow_ups",
     "merges",
     "forge_tools",
+    "schedules",
+    "schedule_runs",
     "diffs",
     "previews",
     "agentless_jobs",

@@ -14,6 +14,7 @@ pub mod repositories;
 mod revisions;
 mod rooms;
 mod roster;
+pub mod schedules;
 mod sessions;
 mod sign_in;
 mod terminal;
@@ -76,6 +77,9 @@ fn router_and_spec() -> (Router<Web>, openapi::OpenApi) {
         .routes(routes!(sessions::commands))
         .routes(routes!(jobs::list, jobs::submit))
         .routes(routes!(jobs::continue_as_session))
+        .routes(routes!(schedules::list, schedules::create))
+        .routes(routes!(schedules::read, schedules::change, schedules::delete))
+        .routes(routes!(schedules::run))
         .routes(routes!(webhooks::receive))
         .routes(routes!(dispatches::read))
         .routes(routes!(dispatches::cancel))

@@ -12,6 +12,7 @@ mod lobby;
 mod previews;
 mod repositories;
 mod room;
+mod schedules;
 mod shell;
 mod usage;
 mod view;
@@ -33,6 +34,9 @@ pub fn route_table() -> Vec<(&'static str, MethodRouter<Web>)> {
         ("/new/repository", get(repositories::form)),
         ("/jobs", get(jobs::list)),
         ("/jobs/{id}", get(jobs::redirect_to_room)),
+        ("/new/schedule", get(schedules::form)),
+        ("/schedules", get(schedules::list)),
+        ("/schedules/{id}", get(schedules::page)),
         ("/search", get(lobby::search)),
         ("/companions", get(lobby::companions)),
         ("/terminal", get(lobby::terminal)),

@@ -64,3 +64,26 @@ async fn a_session_is_opened_asked_cancelled_and_closed() {
     laptop.run(&format!("hangar close {id}")).await;
     assert_contains(laptop.exits(3, &format!("hangar ask {id} more")).await, "clos");
 }
+
+#[tokio::test]
+async fn a_schedule_is_managed_and_run_from_the_terminal() {
+    let scene = Scene::new().await;
+    let repository = scene.repository("true", json!({})).await;
+    let laptop = Laptop::new(&scene, MEMBER1, &repository).await;
+    assert_contains(laptop.exits(3, "hangar schedule create --cron daily go").await, "not a cron expression");
+    let id = laptop.run("hangar schedule create --cron '0 6 1 1 *' --time-zone asia/tokyo 'run: true'").await;
+    laptop
+        .run(&format!("hangar schedule edit {id:.8} --prompt 'run: touch new'; hangar schedule suspend {id}"))
+        .await;
+    assert_contains(
+        laptop.run("hangar schedule list").await,
+        "0 6 1 1 * Asia/Tokyo\tSuspended\trun: touch new",
+    );
+    assert_contains(laptop.run(&format!("hangar schedule run {id}")).await, "/pulls/1");
+    let shown = laptop.run(&format!("hangar schedule resume {id}; hangar schedule view {id}")).await;
+    assert!(shown.contains("Next run") && shown.contains("Succeeded"), "{shown}");
+    assert_contains(
+        laptop.exits(3, &format!("hangar schedule delete {id}; hangar schedule view {id}")).await,
+        "no schedule",
+    );
+}
