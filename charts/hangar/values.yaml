@@ -47,6 +47,20 @@ credentials: {}
 # - `username`: if set, the secret is sent as this user's password, with basic authentication.
 hostCredentials: {}
 
+slack:
+  # The name of a Secret in the release's namespace that holds the Slack app's bot token and its signing secret. Setting
+  # it turns Slack on, and needs `server.publicUrl`.
+  secretName: ""
+  # The key of the bot token in that Secret. Only the gateway gets it.
+  tokenKey: token
+  # The key of the signing secret in that Secret. Only the server gets it.
+  signingSecretKey: signingSecret
+  # The URL of Slack's Web API.
+  apiUrl: https://slack.com/api
+  # Takes the address of every full member as verified. Slack confirms none that comes from single sign-on. Set this only
+  # if no one in the workspace can choose their own address.
+  assumeEmailVerified: false
+
 model:
   # The URL of the model API, or of your own gateway in front of it. A path in the URL is kept as a prefix.
   url: https://api.anthropic.com

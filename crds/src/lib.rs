@@ -15,7 +15,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::CustomResourceExt;
 pub use repository::{
     Access, Budget, Cache, CustomBranches, Forge, Issues, Mode, ProjectSettings, PullRequests, Repository,
-    RepositorySpec, SecretScan, TooLarge,
+    RepositorySpec, SecretScan, Slack, TooLarge,
 };
 pub use sandbox_class::{
     EnvVar, McpServer, Resources, SandboxClass, SandboxClassSpec, SecretKey, Service, ValueSource,

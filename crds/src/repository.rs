@@ -107,6 +107,9 @@ pub struct RepositorySpec {
     pub issues: Option<Issues>,
     /// Has the agent follow up on the reviews and the failed checks of its pull requests.
     pub pull_requests: Option<PullRequests>,
+    /// Lets people start sessions from these Slack channels. Everyone in such a channel sees what the agent answers.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub slack: Option<Slack>,
     /// Lets the agent read this repository's issues, pull requests, checks and logs. Strangers may have written them.
     #[serde(default)]
     pub forge_tools: bool,
@@ -232,4 +235,18 @@ pub struct Access {
     /// The groups that have access, spelt exactly as the identity provider spells them.
     #[serde(default)]
     pub groups: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Slack {
+    /// The ids of the channels, such as `C0123456789`. A name would not do, since another channel can take it over.
+    #[serde(default)]
+    #[schemars(length(max = 256), inner(length(max = 256)))]
+    pub channels: Vec<String>,
+    /// Those of `channels` in which this is the repository of a request that names none. A channel that only one
+    /// Repository names needs no entry.
+    #[serde(default)]
+    #[schemars(length(max = 256), inner(length(max = 256)))]
+    pub default_in: Vec<String>,
 }

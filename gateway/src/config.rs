@@ -11,6 +11,7 @@ use url::Url;
 
 use crate::cache::CacheConfig;
 use crate::egress::host_credentials::HostCredentials;
+use crate::slack::SlackConfig;
 
 /// A sandbox's only way out: git, model and egress proxies that hold the credentials.
 #[derive(Clone, clap::Parser)]
@@ -101,6 +102,8 @@ pub struct Config {
     pub poll_seconds: u64,
     #[command(flatten)]
     pub cache: CacheConfig,
+    #[command(flatten)]
+    pub slack: SlackConfig,
 }
 
 /// Parses a network in CIDR notation, or a single IP address.

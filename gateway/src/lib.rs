@@ -10,8 +10,10 @@ mod forge_api;
 mod git;
 mod metrics;
 mod model;
+mod outbox;
 mod refusal;
 mod self_service;
+mod slack;
 mod slots;
 mod tls;
 
@@ -50,6 +52,7 @@ struct Gateway {
     egress: egress::EgressState,
     caches: cache::Caches,
     rate_limits: forge_api::RateLimits,
+    slack_pauses: slack::Pauses,
     /// Limits how many refused pushes are read at once. A refused push holds no request slot, but the gateway must
     /// still read its body, or git does not print the reason.
     refused_push_permits: Arc<Semaphore>,
@@ -69,6 +72,7 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
         egress: egress::EgressState::new(&config),
         caches: cache::Caches::new(&config)?,
         rate_limits: Default::default(),
+        slack_pauses: Default::default(),
         metrics: metrics::GatewayMetrics::new(&service.metrics),
         scan_limits: git::ScanLimits::new(config.max_scan_mib, config.max_scan_seconds),
         model_memory: Semaphore::new(model::MEMORY_MIB).into(),
@@ -103,7 +107,7 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
     tokio::spawn(self_service::inspect_repositories(gateway.clone()));
     tokio::spawn(cache::keep_sweeping(gateway.clone()));
     tokio::spawn(checkup::answer_checkups(gateway.clone()));
-    tokio::spawn(service.shutdown.clone().run_until_cancelled_owned(forge_api::work(gateway.clone())));
+    tokio::spawn(service.shutdown.clone().run_until_cancelled_owned(outbox::work(gateway.clone())));
     service.set_ready();
     match &gateway.config.tls_dir {
         Some(folder) => service.serve(tls::TlsListener::new(listener, folder)?, routes).await?,

@@ -1,7 +1,8 @@
 // Runs on every page. A form or button names its API request in `data-api`, and what to do afterwards in `data-then`:
-// "reload" (the default), "reveal" to show a new token, "stay", or a path to go to. `data-body` has JSON to send too.
+// "reload" (the default), "reveal" to show a new token, "saved" to say that, "stay", or a path to go to.
+// `data-body` has JSON to send too.
 
-import { RequestError, busy, copy, fetchPart, request } from "./api.js";
+import { RequestError, busy, copy, fetchPart, request, toast } from "./api.js";
 import { all, find, localiseTimes, on, parse, swap } from "./dom.js";
 import { acceptFiles, trayItems, uploadsOf } from "./files.js";
 import { watchOverview } from "./overview.js";
@@ -68,6 +69,8 @@ function callApi(source, typed) {
       location.reload();
     } else if (then === "reveal") {
       await reveal(/** @type {HTMLFormElement} */ (source), answer.token);
+    } else if (then === "saved") {
+      toast("Saved", "notice");
     } else if (then !== "stay") {
       location.assign(then.replace(/\{(\w+)\}/, (_, name) => answer[name]));
     }

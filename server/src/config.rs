@@ -49,6 +49,9 @@ pub struct Config {
     /// The credentials that should have a webhook secret, separated by commas. The doctor checks that they do.
     #[arg(long, env = "HANGAR_WEBHOOK_CREDENTIALS", value_delimiter = ',')]
     pub(crate) webhook_credentials: Vec<String>,
+    /// The file with the Slack app's signing secret, which is read on each use. Setting it turns Slack on.
+    #[arg(long, env = "HANGAR_SLACK_SIGNING_SECRET_FILE")]
+    pub(crate) slack_signing_secret_file: Option<PathBuf>,
     /// How many MiB each person's attachments may take in the database.
     #[arg(long, env = "HANGAR_ATTACHMENT_QUOTA_MIB", default_value_t = 2048, value_parser = value_parser!(u32).range(1..))]
     pub(crate) attachment_quota_mib: u32,

@@ -63,6 +63,7 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
         trusted_login,
         behind_tls: config.public_url.is_some_and(|url| url.scheme() == "https"),
         rates: config.rates,
+        slack_signing_secret: config.slack_signing_secret_file.map(Into::into),
         webhook_secrets: config.webhook_secrets_dir.into(),
     };
     tokio::spawn(web::answer_checkups(state.clone(), config.webhook_credentials));

@@ -11,6 +11,7 @@ pub mod released;
 mod resources;
 pub mod scene;
 pub mod shell;
+pub mod slack;
 pub mod web;
 pub mod webhook;
 

@@ -1,5 +1,6 @@
 {{- $me := list . "gateway" }}
 {{- $gateway := .Values.gateway }}
+{{- $slack := default dict .Values.slack }}
 {{- $cache := default dict $gateway.cache }}
 {{- $bucket := default dict $cache.bucket }}
 apiVersion: v1
@@ -62,6 +63,15 @@ spec:
             {{- with trim (default "" .Values.server.publicUrl) }}
             - {name: HANGAR_PUBLIC_URL, value: {{ quote . }}}
             {{- end }}
+            {{- if $slack.secretName }}
+            - {name: HANGAR_SLACK_TOKEN_FILE, value: /etc/hangar/slack/token}
+            {{- with $slack.apiUrl }}
+            - {name: HANGAR_SLACK_API_URL, value: {{ trim . | quote }}}
+            {{- end }}
+            {{- if $slack.assumeEmailVerified }}
+            - {name: HANGAR_SLACK_ASSUME_EMAIL_VERIFIED, value: "true"}
+            {{- end }}
+            {{- end }}
             {{- if $gateway.tls.secretName }}
             - {name: HANGAR_TLS_DIR, value: /etc/hangar}
             {{- end }}
@@ -109,6 +119,12 @@ spec:
                   name: {{ quote . }}
                   optional: true
                   items: [{key: {{ quote $.Values.model.secretKey }}, path: model/secret}]
+              {{- end }}
+              {{- with $slack.secretName }}
+              - secret:
+                  name: {{ quote . }}
+                  optional: true
+                  items: [{key: {{ default "token" $slack.tokenKey | quote }}, path: slack/token}]
               {{- end }}
               {{- with $gateway.tls.secretName }}
               - secret:

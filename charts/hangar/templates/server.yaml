@@ -1,6 +1,7 @@
 {{- $me := list . "server" }}
 {{- $oidc := .Values.server.oidc }}
 {{- $rates := .Values.server.rateLimits }}
+{{- $slack := default dict .Values.slack }}
 {{- $publicUrl := trim (default "" .Values.server.publicUrl) }}
 apiVersion: v1
 kind: Service
@@ -66,6 +67,10 @@ spec:
             - {name: HANGAR_PREVIEW_DOMAIN, value: {{ quote . }}}
             - {name: HANGAR_POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
             {{- end }}
+            {{- if $slack.secretName }}
+            {{- $_ := required "slack.secretName needs server.publicUrl, for the links in messages" $publicUrl }}
+            - {name: HANGAR_SLACK_SIGNING_SECRET_FILE, value: /etc/hangar/slack/signing-secret}
+            {{- end }}
             {{- if $oidc.issuer }}
             {{- $_ := required "server.oidc needs server.publicUrl, for its redirect URI" $publicUrl }}
             - {name: HANGAR_OIDC_ISSUER, value: {{ quote $oidc.issuer }}}
@@ -99,6 +104,12 @@ spec:
                   optional: true
                   items: [{key: {{ $credential.webhookSecretKey | default "secret" | quote }}, path: webhooks/{{ $name }}}]
               {{- end }}
+              {{- end }}
+              {{- with $slack.secretName }}
+              - secret:
+                  name: {{ quote . }}
+                  optional: true
+                  items: [{key: {{ default "signingSecret" $slack.signingSecretKey | quote }}, path: slack/signing-secret}]
               {{- end }}
               {{- with $oidc.secretName }}
               - secret:

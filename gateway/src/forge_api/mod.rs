@@ -17,25 +17,21 @@ mod tools;
 mod trigger;
 
 use std::collections::HashSet;
-use std::sync::Arc;
 use std::time::Duration;
 
 use failure::{Failure, Outcome};
+pub use follow::read as read_pull_request;
 use forges::ForgeApi;
 pub use forges::detect;
 use hangar_domain::branch::BranchName;
 use hangar_store::gateway::TaskRepository;
 pub use rate_limits::RateLimits;
-use tokio::sync::{Notify, Semaphore};
+pub use tasks::attempt;
 use tokio::time::timeout;
 pub use tools::serve_mcp;
 
 use crate::{Gateway, git};
 
-/// How many tasks one replica runs at once, and separately how many pull requests it reads.
-const MAX_AT_ONCE: usize = 8;
-/// How often to look for work. No notification is sent when a retry or a reading becomes due.
-const POLL_INTERVAL: Duration = Duration::from_secs(2);
 /// The time limit for one attempt. It is shorter than its lease, so that two replicas never do the same work at once.
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(100);
 const REPOSITORY_GONE: &str = "its Repository is gone, or is not ready";
@@ -83,41 +79,4 @@ async fn within_lease<T>(work: impl Future<Output = Outcome<T>>) -> Outcome<T> {
     timeout(ATTEMPT_TIMEOUT, work)
         .await
         .unwrap_or_else(|_| Err(Failure::transient("the forge took too long")))
-}
-
-/// Runs the tasks and reads the pull requests that are due, until the future is dropped.
-pub async fn work(gateway: Arc<Gateway>) {
-    let (store, tasks_due, readings_due) = (&gateway.store, Notify::new(), Notify::new());
-    let attempt = |gateway: Arc<Gateway>, task| async move { tasks::attempt(&gateway, &task).await };
-    let read = |gateway: Arc<Gateway>, due| async move { follow::read(&gateway, &due).await };
-    tokio::select! {
-        never = store.follow(|| [&tasks_due, &readings_due].into_iter().for_each(Notify::notify_one)) => never,
-        () = keep_leasing(&gateway, &tasks_due, || store.next_task(), attempt) => {}
-        () = keep_leasing(&gateway, &readings_due, || store.next_pull_request(), read) => {}
-    }
-}
-
-async fn keep_leasing<T, Leasing, Running>(
-    gateway: &Arc<Gateway>,
-    due: &Notify,
-    lease: impl Fn() -> Leasing,
-    run: impl Fn(Arc<Gateway>, T) -> Running,
-) where
-    Leasing: Future<Output = hangar_store::Result<Option<T>>>,
-    Running: Future<Output = ()> + Send + 'static,
-{
-    let permits = Arc::new(Semaphore::new(MAX_AT_ONCE));
-    while let Ok(permit) = permits.clone().acquire_owned().await {
-        match lease().await.inspect_err(|error| tracing::warn!("cannot look for work on the forges: {error}"))
-        {
-            Ok(Some(leased)) => {
-                let running = run(gateway.clone(), leased);
-                gateway.in_flight.spawn(async move {
-                    running.await;
-                    drop(permit);
-                });
-            }
-            _ => drop(timeout(POLL_INTERVAL, due.notified()).await),
-        }
-    }
 }

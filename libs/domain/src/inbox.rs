@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::attachment::AgentFile;
-use crate::brief::clean;
+use crate::brief::{Brief, clean};
+use crate::email::Email;
 use crate::ids::QuestionId;
 use crate::outcome::Cause;
 use crate::reason::Reason;
@@ -93,6 +94,17 @@ impl Question {
             answer.cloned().ok_or_else(|| invalid(format!("“{:.200}” has no answer yet", part.question)))
         };
         self.questions.iter().map(answer_to).collect()
+    }
+
+    /// Quotes [ordered answers](Self::ordered_answers) for the agent: together with the questions, and each by itself.
+    pub fn quote_answers(&self, author: &Email, answers: &[String]) -> Result<(Brief, InboxAnswer), Cause> {
+        let quoted = |text: &str| text.replace('\n', "\n> ");
+        let pairs = self.questions.iter().zip(answers);
+        let both =
+            Vec::from_iter(pairs.map(|(part, answer)| format!("> {}\n\n{answer}", quoted(&part.question))));
+        let texts = answers.iter().map(|answer| Brief::compose(Some(author), answer).map(|brief| brief.text));
+        let answer = InboxAnswer { question: self.id, texts: texts.collect::<Result<_, _>>()? };
+        Ok((Brief::compose(Some(author), &both.join("\n\n"))?, answer))
     }
 }
 

@@ -40,6 +40,7 @@ pub mod secrets;
 pub mod self_service;
 mod shorten;
 pub mod skippable;
+pub mod slack;
 pub mod spending;
 pub mod text;
 pub mod token;

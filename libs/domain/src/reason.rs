@@ -112,6 +112,12 @@ pub enum Reason {
     Scheduled,
     TooManySchedules,
 
+    // Slack.
+    ChannelNotAllowed,
+    InvalidChannel,
+    NotAWorkspaceMember,
+    SlackNotConfigured,
+
     // Who may use a branch.
     BranchBlocked,
     BranchCreatedByAnother,

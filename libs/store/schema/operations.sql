@@ -73,6 +73,7 @@ BEGIN
   PERFORM end_dispatches(id, ARRAY['Queued', 'Running'], 'Failed', why) FROM sessions WHERE state = 'open';
   PERFORM end_sandbox(id, why) FROM sandboxes WHERE ended_at IS NULL;
   DELETE FROM forge_tasks;
+  UPDATE slack_tasks SET work = NULL WHERE work IS NOT NULL;
   -- What has been said on a pull request since the backup may have been followed up already.
   UPDATE pull_requests SET has_backlog = true;
   UPDATE pull_request_events SET is_waiting = false WHERE is_waiting;

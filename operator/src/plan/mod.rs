@@ -18,6 +18,7 @@ pub mod schedule;
 pub mod self_service;
 mod services;
 pub mod session;
+mod slack;
 
 use std::time::Duration;
 

@@ -47,7 +47,10 @@ pub fn validate(repository: &Repository, credentials: &Credentials) -> Result<Re
     let script = |text: &Option<String>| {
         text.as_ref().filter(|text| !text.trim().is_empty()).map(|text| text.replace("\r\n", "\n"))
     };
+    let (slack_channels, slack_default_in) = super::slack::channels(&spec.slack.clone().unwrap_or_default())?;
     Ok(RepositoryRow {
+        slack_channels,
+        slack_default_in,
         scan: scan_policy(&spec.secret_scan.clone().unwrap_or_default()),
         dispatch_budget: spec.budget.and_then(|budget| budget.per_dispatch),
         daily_budget: spec.budget.and_then(|budget| budget.per_day),

@@ -59,6 +59,7 @@ pub fn of(reason: Reason) -> StatusCode {
         | TooManyCompanions
         | TooManyTokens
         | TooManySchedules
+        | SlackNotConfigured
         | DeclaredInKubernetes
         | AlreadyWorking
         | BranchBlocked
@@ -182,6 +183,9 @@ pub fn of(reason: Reason) -> StatusCode {
         | Diverged
         | FastForwarded
         | FailedRepeatedly
+        | ChannelNotAllowed
+        | InvalidChannel
+        | NotAWorkspaceMember
         | PullRequestOpen
         | Scheduled
         | BranchMoved

@@ -50,6 +50,7 @@ pub struct Web {
     pub rates: Rates,
     pub attachment_quota_bytes: u64,
     pub webhook_secrets: Arc<std::path::Path>,
+    pub slack_signing_secret: Option<Arc<std::path::Path>>,
 }
 
 pub fn routes(web: Web, companions: companion::Api) -> Router {

@@ -58,6 +58,7 @@ async fn every_page_is_accessible_in_plain_words_and_keeps_its_buttons_in_view()
     let pages = [
         ("/", "/".to_owned(), "main a"),
         ("/new/session", "/new/session".into(), "[name=title]"),
+        ("/notifications", "/notifications".into(), "[name=turn_ends]"),
         ("/terminal", "/terminal".into(), "[name=code]"),
         ("/new/room", "/new/room".into(), "[name=name]"),
         ("/new/job", "/new/job".into(), "[name=prompt]"),

@@ -31,6 +31,7 @@ mod rooms;
 mod saving;
 mod schedules;
 mod self_service;
+mod slack;
 mod terminal;
 mod toolchain;
 mod tools;

@@ -79,6 +79,9 @@ async fn slow_the_server_reads_nothing_without_a_person_and_no_other_service_rea
         "web_repositories",
         "install_budgets",
         "budget_warnings",
+        "slack_threads",
+        "slack_tasks",
+        "notification_choices",
     ];
     let admins_own = [
         "audit_log",

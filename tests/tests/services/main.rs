@@ -54,6 +54,7 @@ mod schedules;
 mod search;
 mod secrets;
 mod self_service;
+mod slack;
 mod spending;
 mod streams;
 mod terminal;

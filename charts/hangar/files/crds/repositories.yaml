@@ -274,6 +274,33 @@ spec:
                 maxLength: 65536
                 nullable: true
                 type: string
+              slack:
+                description: >-
+                  Lets people start sessions from these Slack channels. Everyone in such a
+                  channel sees what the agent answers.
+                nullable: true
+                properties:
+                  channels:
+                    default: []
+                    description: >-
+                      The ids of the channels, such as `C0123456789`. A name would not do, since
+                      another channel can take it over.
+                    items:
+                      maxLength: 256
+                      type: string
+                    maxItems: 256
+                    type: array
+                  defaultIn:
+                    default: []
+                    description: |-
+                      Those of `channels` in which this is the repository of a request that names none. A channel that only one
+                      Repository names needs no entry.
+                    items:
+                      maxLength: 256
+                      type: string
+                    maxItems: 256
+                    type: array
+                type: object
               sparsePaths:
                 default: []
                 description: |-

@@ -63,6 +63,18 @@ pub struct Token {
     pub last_used_at: Option<Timestamp>,
 }
 
+/// Which events Hangar sends a person as a direct message in Slack. What is left out is off.
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Notifications {
+    /// A turn or a job that the person asked for has ended.
+    pub turn_ends: bool,
+    /// Such a turn or job asks a question.
+    pub questions: bool,
+    /// Someone mentions the person in a room.
+    pub mentions: bool,
+}
+
 /// A sign-in from a terminal, which waits for approval in a browser.
 #[derive(Serialize, Deserialize, ToSchema)]
 pub struct TerminalLogin {

@@ -22,6 +22,7 @@ mod rooms;
 mod roster;
 mod schedules;
 mod sessions;
+mod slack;
 mod terminal;
 
 pub use attachments::Chunk;

@@ -4,6 +4,7 @@ pub mod caches;
 pub mod inspections;
 pub mod probes;
 pub mod pull_requests;
+pub mod slack;
 mod tasks;
 pub mod tools;
 

@@ -43,6 +43,8 @@ pub struct RepositoryRow {
     /// `None` if the Repository does not turn the cache on.
     pub cache_key_files: Option<Vec<String>>,
     pub self_service: bool,
+    pub slack_channels: Vec<String>,
+    pub slack_default_in: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]

@@ -7,6 +7,7 @@ mod dispatches;
 mod jobs;
 mod members;
 mod messages;
+mod notifications;
 mod pull_requests;
 mod records;
 mod replies;
@@ -17,6 +18,7 @@ mod roster;
 pub mod schedules;
 mod sessions;
 mod sign_in;
+mod slack;
 mod terminal;
 mod tokens;
 mod webhooks;
@@ -81,6 +83,8 @@ fn router_and_spec() -> (Router<Web>, openapi::OpenApi) {
         .routes(routes!(schedules::read, schedules::change, schedules::delete))
         .routes(routes!(schedules::run))
         .routes(routes!(webhooks::receive))
+        .routes(routes!(slack::receive))
+        .routes(routes!(notifications::read, notifications::choose))
         .routes(routes!(dispatches::read))
         .routes(routes!(dispatches::cancel))
         .routes(routes!(dispatches::console))

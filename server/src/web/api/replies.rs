@@ -8,7 +8,6 @@ use axum::http::StatusCode;
 use hangar_domain::api::{Dispatch, Message};
 use hangar_domain::brief::{Brief, MAX_PROMPT_BYTES};
 use hangar_domain::ids::{AttachmentId, DispatchId, MessageId};
-use hangar_domain::inbox::InboxAnswer;
 use hangar_domain::reason::Reason;
 use hangar_domain::text::keep_ends;
 use serde::Deserialize;
@@ -79,18 +78,12 @@ pub async fn answer(
     let email = &person.identity().email;
     let compose = || {
         let answers = question.ordered_answers(&answers)?;
-        let quoted = |text: &str| text.replace('\n', "\n> ");
-        let pairs = question.questions.iter().zip(&answers);
-        let both =
-            Vec::from_iter(pairs.map(|(part, answer)| format!("> {}\n\n{answer}", quoted(&part.question))));
-        let brief = Brief::compose(Some(email), &both.join("\n\n"))?;
-        // A job may be in a private room, some of whose members may not see what its agent writes.
-        let said = if dispatch.session_id.is_some() { brief.request.clone() } else { answers.join("\n\n") };
-        let texts = answers.iter().map(|answer| Brief::compose(Some(email), answer).map(|brief| brief.text));
-        texts.collect::<Result<_, _>>().map(|texts| (said, brief, texts))
+        question.quote_answers(email, &answers).map(|quoted| (answers, quoted))
     };
-    let (said, brief, texts) = compute::run(compose).await?;
-    person.answer(id, &said, &brief, &InboxAnswer { question: question.id, texts }).await??;
+    let (answers, (brief, answer)) = compute::run(compose).await?;
+    // A job may be in a private room, some of whose members may not see what its agent writes.
+    let said = if dispatch.session_id.is_some() { brief.request.clone() } else { answers.join("\n\n") };
+    person.answer(id, &said, &brief, &answer).await??;
     dispatches::find(&person, id).await
 }
 

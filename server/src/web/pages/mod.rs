@@ -9,6 +9,7 @@ mod history;
 mod home;
 mod jobs;
 mod lobby;
+mod notifications;
 mod previews;
 mod repositories;
 mod room;
@@ -39,6 +40,7 @@ pub fn route_table() -> Vec<(&'static str, MethodRouter<Web>)> {
         ("/schedules/{id}", get(schedules::page)),
         ("/search", get(lobby::search)),
         ("/companions", get(lobby::companions)),
+        ("/notifications", get(notifications::page)),
         ("/terminal", get(lobby::terminal)),
         ("/tokens", get(lobby::tokens)),
         ("/rooms/{id}", get(room::page)),

@@ -110,6 +110,8 @@ impl World {
             start_script: None,
             cache_key_files: None,
             self_service: false,
+            slack_channels: Vec::new(),
+            slack_default_in: Vec::new(),
         };
         let (server, gateway) =
             tokio::join!(start_server(&database), start_gateway(&database, &secrets, &url, &[]));
