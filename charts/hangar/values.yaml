@@ -57,7 +57,7 @@ slack:
   signingSecretKey: signingSecret
   # The URL of Slack's Web API.
   apiUrl: https://slack.com/api
-  # Takes the address of every full member as verified. Slack confirms none that comes from single sign-on. Set this only
+  # Takes the address of every full member as verified. Slack may not confirm one from single sign-on. Set this only
   # if no one in the workspace can choose their own address.
   assumeEmailVerified: false
 

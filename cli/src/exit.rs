@@ -61,9 +61,10 @@ pub fn report(result: anyhow::Result<()>) -> ExitCode {
     let status = status(&error);
     match status {
         130 => terminal::note(PLAIN, &format!("\n{error}")),
-        4 if !error.is::<Failure>() => {
-            terminal::note(BAD, "hangar: your token has expired or been revoked; run hangar login")
-        }
+        4 if !error.is::<Failure>() => terminal::note(
+            BAD,
+            "hangar: your token has expired or been revoked; run hangar login, or replace HANGAR_TOKEN if you set it",
+        ),
         _ => terminal::note(BAD, &format!("hangar: {error:#}")),
     }
     status.into()

@@ -104,7 +104,14 @@ pub async fn log_in(address: Option<String>, output: Output) -> Result<()> {
             );
         }
     };
+    let replaced = Login::load().ok().flatten();
     Login { url, token: started.token }.store().context("cannot store the token")?;
+    if let Some(old) = replaced
+        && let Err(error) = connect(&old.url, &old.token)?.revoke_token().await
+        && error.reason() != Some(Reason::NotSignedIn)
+    {
+        terminal::note(PLAIN, &format!("Your earlier token for {} could not be revoked: {error}", old.url));
+    }
     terminal::note(GOOD, &format!("Signed in as {}.", me.email));
     if variable("HANGAR_TOKEN").is_some() {
         terminal::note(PLAIN, "HANGAR_TOKEN is set, and is used instead for as long as it is.");

@@ -11,12 +11,13 @@ use uuid::Uuid;
 use crate::clone;
 use crate::exit::Failure;
 
-const MIN_ID_CHARACTERS: usize = 4;
+pub const MIN_ID_CHARACTERS: usize = 4;
 const MAX_CANDIDATES: usize = 10;
 
 #[derive(clap::Args)]
 pub struct Named {
-    /// A session or a job: its id or the start of it, its branch, or its page's address. The default is this clone's branch
+    /// A session or a job: its id or the start of it, its branch, or its page's address. The default is this clone's
+    /// branch
     #[arg(value_name = "SESSION")]
     pub name: Option<String>,
 }
@@ -40,6 +41,13 @@ impl Target {
         match self {
             Self::Session(session) => session.id,
             Self::Dispatch(dispatch) => dispatch.session_id.unwrap_or(SessionId(dispatch.id.0)),
+        }
+    }
+
+    fn has_ended(&self) -> bool {
+        match self {
+            Self::Session(session) => session.closed_at.is_some(),
+            Self::Dispatch(dispatch) => dispatch.phase.is_final(),
         }
     }
 
@@ -132,5 +140,5 @@ async fn by_name(client: &Client, name: &str) -> Result<Option<Target>> {
             Vec::from_iter(found.iter().map(|one| format!("{} in {}", one.session_id(), one.repository())));
         return Err(Failure::Usage(format!("{name} could be any of these:\n{}", ids.join("\n"))).into());
     }
-    Ok(found.into_iter().next())
+    Ok(found.into_iter().min_by_key(Target::has_ended))
 }

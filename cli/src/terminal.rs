@@ -75,8 +75,13 @@ impl Output {
     }
 
     pub fn line(self, style: Style, text: &str) {
+        self.text(style, text);
+        self.text(PLAIN, "\n");
+    }
+
+    pub fn text(self, style: Style, text: &str) {
         if !self.json {
-            writeln!(anstream::stdout(), "{style}{}{style:#}", harmless(text)).ok();
+            write!(anstream::stdout(), "{style}{}{style:#}", harmless(text)).ok();
         }
     }
 

@@ -1,5 +1,5 @@
-// Sends a person's messages one at a time, in the order in which they were written. Each is stored with its id until the
-// server has it, so a lost connection or a reload neither loses it nor posts it twice.
+// Sends a person's messages one at a time, in the order in which they were written. Each is stored with its id until
+// the server has it, so a lost connection or a reload neither loses it nor posts it twice.
 
 import { RequestError, randomId, request } from "./api.js";
 import { all, find, keepScrolledToEnd, on } from "./dom.js";

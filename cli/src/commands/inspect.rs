@@ -122,11 +122,14 @@ pub async fn diff(client: &Client, target: Target, output: Output) -> Result<()>
     output.object(&diff.json);
     for file in &diff.files {
         output.line(BOLD, &header(file));
-        for line in file.patch.iter().flat_map(|patch| patch.split_terminator('\n')) {
+        for line in file.patch.iter().flat_map(|patch| patch.split_inclusive('\n')) {
             let style = [('+', GOOD), ('-', BAD), ('@', ACCENT)]
                 .into_iter()
                 .find(|(mark, _)| line.starts_with(*mark));
-            output.line(style.map_or(PLAIN, |(_, style)| style), line);
+            output.text(
+                style.map_or(PLAIN, |(_, style)| style),
+                &format!("{}\n", line.strip_suffix('\n').unwrap_or(line)),
+            );
         }
     }
     let missing = diff
@@ -149,8 +152,11 @@ fn header(file: &FilePatch) -> String {
     let start = format!("diff --git {old} {new}");
     match file.status {
         _ if file.is_binary => format!("{start}\nBinary files {old} and {new} differ"),
-        FileStatus::Added => format!("{start}\n--- /dev/null\n+++ {new}"),
-        FileStatus::Deleted => format!("{start}\n--- {old}\n+++ /dev/null"),
-        FileStatus::Modified | FileStatus::Renamed => format!("{start}\n--- {old}\n+++ {new}"),
+        FileStatus::Added => format!("{start}\nnew file mode 100644\n--- /dev/null\n+++ {new}"),
+        FileStatus::Deleted => format!("{start}\ndeleted file mode 100644\n--- {old}\n+++ /dev/null"),
+        FileStatus::Renamed => {
+            format!("{start}\nrename from {}\nrename to {}\n--- {old}\n+++ {new}", &old[2..], file.path)
+        }
+        FileStatus::Modified => format!("{start}\n--- {old}\n+++ {new}"),
     }
 }

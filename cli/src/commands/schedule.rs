@@ -9,6 +9,7 @@ use jiff::tz::TimeZone;
 use super::start::{Choice, read_prompt, see_through};
 use crate::clone;
 use crate::exit::Failure;
+use crate::target::MIN_ID_CHARACTERS;
 use crate::terminal::{self, FAINT, Output, PLAIN};
 
 #[derive(clap::Subcommand)]
@@ -29,7 +30,7 @@ pub enum Command {
         #[command(flatten)]
         choice: Choice,
     },
-    /// List your schedules
+    /// List your schedules. An admin also gets other people's
     #[command(alias = "ls")]
     List,
     /// Show a schedule and its last runs
@@ -61,7 +62,13 @@ pub enum Command {
         detach: bool,
     },
     /// Delete a schedule. Its jobs stay
-    Delete(Named),
+    Delete {
+        #[command(flatten)]
+        named: Named,
+        /// Do not ask first
+        #[arg(long, short)]
+        yes: bool,
+    },
 }
 
 #[derive(clap::Args)]
@@ -73,9 +80,11 @@ pub struct Named {
 impl Named {
     async fn find(self, client: &Client) -> Result<Object<Schedule>> {
         let (name, mut found) = (self.schedule.trim().to_lowercase(), client.schedules().await?);
+        let is_named = |one: &Object<Schedule>| one.resource.as_ref() == Some(&name);
+        let has_named = found.iter().any(is_named);
         found.retain(|one| {
-            one.resource.as_ref() == Some(&name)
-                || (!name.is_empty() && one.id.to_string().starts_with(&name))
+            is_named(one)
+                || (!has_named && name.len() >= MIN_ID_CHARACTERS && one.id.to_string().starts_with(&name))
         });
         if found.len() > 1 {
             return Err(Failure::Usage(format!("several schedules match {name}; type more of the id")).into());
@@ -135,9 +144,28 @@ impl Command {
                 let job = client.run_schedule(named.find(client).await?.id).await?;
                 see_through(client, job, detach, terminal::is_interactive(), output).await
             }
-            Self::Delete(named) => Ok(client.delete_schedule(named.find(client).await?.id).await?),
+            Self::Delete { named, yes } => {
+                let schedule = named.find(client).await?;
+                if !yes
+                    && !terminal::confirm(&format!(
+                        "Delete “{}”, a schedule of {}?",
+                        schedule.title,
+                        person(&schedule)
+                    ))
+                {
+                    return Err(Failure::Usage(
+                        "nothing was deleted; pass --yes to delete without being asked".into(),
+                    )
+                    .into());
+                }
+                Ok(client.delete_schedule(schedule.id).await?)
+            }
         }
     }
+}
+
+fn person(schedule: &Schedule) -> &str {
+    schedule.person.as_deref().unwrap_or("an automation")
 }
 
 fn local_time(at: Timestamp) -> String {
@@ -156,12 +184,12 @@ async fn list(client: &Client, output: Output) -> Result<()> {
     let schedules = client.schedules().await?;
     let rows = Vec::from_iter(schedules.iter().map(|one| {
         let when = format!("{} {}", one.cron, one.time_zone);
-        [one.id.short(), one.repository.clone(), when, state(one), one.title.clone()]
+        [one.id.short(), one.repository.clone(), person(one).into(), when, state(one), one.title.clone()]
     }));
     if rows.is_empty() {
         terminal::note(FAINT, "You have no schedules.");
     } else {
-        output.table(["ID", "REPOSITORY", "WHEN", "STATE", "TITLE"], &rows);
+        output.table(["ID", "REPOSITORY", "PERSON", "WHEN", "STATE", "TITLE"], &rows);
     }
     output.object(&schedules.iter().map(|one| one.json.clone()).collect());
     Ok(())
@@ -170,8 +198,14 @@ async fn list(client: &Client, output: Output) -> Result<()> {
 async fn view(client: &Client, named: Named, output: Output) -> Result<()> {
     let schedule = named.find(client).await?;
     let Schedule { repository, cron, time_zone, prompt, runs, .. } = &*schedule;
-    output
-        .line(PLAIN, &format!("{repository}, at {cron} in {time_zone}\n{}\n\n{prompt}\n", state(&schedule)));
+    output.line(
+        PLAIN,
+        &format!(
+            "{repository}, at {cron} in {time_zone}, for {}\n{}\n\n{prompt}\n",
+            person(&schedule),
+            state(&schedule)
+        ),
+    );
     let rows = Vec::from_iter(runs.iter().map(|run| {
         let outcome = run.cause.as_ref().map(|cause| hangar_domain::text::truncate(&cause.message, 200));
         [

@@ -27,8 +27,6 @@ pub struct Choice {
 
 #[derive(clap::Args)]
 pub struct Asking {
-    /// What to ask for. With -, it is read from standard input
-    prompt: String,
     /// Attach a file. This can be repeated
     #[arg(long = "file", short, value_name = "PATH")]
     files: Vec<PathBuf>,
@@ -41,6 +39,8 @@ pub struct Asking {
 
 #[derive(clap::Args)]
 pub struct Run {
+    /// What to ask for. With -, it is read from standard input
+    prompt: String,
     /// The Repository's name. The default follows from this clone's origin
     #[arg(long, short = 'R', value_name = "NAME")]
     repository: Option<String>,
@@ -68,10 +68,14 @@ pub struct New {
 }
 
 #[derive(clap::Args)]
-#[command(allow_missing_positional = true)]
+#[command(override_usage = "hangar ask [OPTIONS] [SESSION] <PROMPT>")]
 pub struct Ask {
-    #[command(flatten)]
-    session: Named,
+    /// The session's id or the start of it, its branch, or its page's address. The default is this clone's branch
+    #[arg(value_name = "SESSION")]
+    first: Option<String>,
+    /// What to ask for. With -, it is read from standard input
+    #[arg(value_name = "PROMPT")]
+    second: Option<String>,
     #[command(flatten)]
     asking: Asking,
     /// Have the turn end in a plan, and change nothing
@@ -102,16 +106,17 @@ pub fn read_prompt(typed: String) -> Result<String> {
 }
 
 fn read_file(path: &Path) -> Result<(String, Vec<u8>)> {
-    let file = std::fs::File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
+    let file = std::fs::File::open(path)
+        .map_err(|error| Failure::Usage(format!("cannot read {}: {error}", path.display())))?;
     let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
     Ok((name, read_at_most(file, MAX_ATTACHMENT_BYTES, &path.display().to_string())?))
 }
 
 impl Asking {
-    async fn prepare(self, client: &Client) -> Result<Request> {
-        let interactive = !self.detach && self.prompt != "-" && terminal::is_interactive();
+    async fn prepare(self, client: &Client, prompt: String) -> Result<Request> {
+        let interactive = !self.detach && prompt != "-" && terminal::is_interactive();
         let mut request =
-            Request { interactive, choice: self.choice.into(), ..Request::new(&read_prompt(self.prompt)?) };
+            Request { interactive, choice: self.choice.into(), ..Request::new(&read_prompt(prompt)?) };
         // Every file is read first, so that a mistyped path uploads nothing.
         for (name, content) in self.files.iter().map(|path| read_file(path)).collect::<Result<Vec<_>>>()? {
             request.attachments.push(client.upload(&name, content.into()).await?.id);
@@ -120,18 +125,47 @@ impl Asking {
     }
 }
 
-pub async fn run(client: &Client, Run { repository, branch, asking }: Run, output: Output) -> Result<()> {
+pub async fn run(
+    client: &Client,
+    Run { prompt, repository, branch, asking }: Run,
+    output: Output,
+) -> Result<()> {
     let (repository, detach) = (clone::repository(client, repository).await?, asking.detach);
-    let request = asking.prepare(client).await?;
-    let job = client.submit_job(&repository, branch.as_deref(), &request).await?;
+    let request = asking.prepare(client, prompt).await?;
+    let job = client
+        .submit_job(&repository, branch.as_deref(), &request)
+        .await
+        .inspect_err(|error| note_doubt(error, &request))?;
     see_through(client, job, detach, request.interactive, output).await
 }
 
-pub async fn ask(client: &Client, Ask { session, asking, plan }: Ask, output: Output) -> Result<()> {
-    let (session, detach) = (session.find(client).await?.into_session()?, asking.detach);
-    let request = asking.prepare(client).await?;
-    let turn = client.queue_turn(session.id, &request, plan).await?;
+pub async fn ask(client: &Client, Ask { first, second, asking, plan }: Ask, output: Output) -> Result<()> {
+    // Clap can leave out the first of two arguments only if no option stands between them, so they are sorted out here.
+    let is_like_id = |word: &str| word.len() >= 8 && word.chars().all(|c| c.is_ascii_hexdigit() || c == '-');
+    let (name, prompt) = match (first, second) {
+        (name, Some(prompt)) => (name, prompt),
+        (Some(prompt), None) if !is_like_id(&prompt) => (None, prompt),
+        _ => return Err(Failure::Usage("say what to ask for: hangar ask [SESSION] PROMPT".into()).into()),
+    };
+    let (session, detach) = (Named { name }.find(client).await?.into_session()?, asking.detach);
+    let request = asking.prepare(client, prompt).await?;
+    let turn = client
+        .queue_turn(session.id, &request, plan)
+        .await
+        .inspect_err(|error| note_doubt(error, &request))?;
     see_through(client, turn, detach, request.interactive, output).await
+}
+
+fn note_doubt(error: &hangar_client::Error, request: &Request) {
+    if error.reason().is_none() {
+        terminal::note(
+            FAINT,
+            &format!(
+                "The request may have arrived. Before you send it again, try: hangar view {}",
+                request.id
+            ),
+        );
+    }
 }
 
 /// Follows a dispatch to its end, and prints its result: a job's pull request, or a turn's reply.
@@ -183,7 +217,9 @@ pub async fn new(
 
 pub async fn attach(client: &Client, target: Target, output: Output) -> Result<()> {
     match target {
-        Target::Dispatch(dispatch) => see_through(client, *dispatch, false, true, output).await,
+        Target::Dispatch(dispatch) => {
+            see_through(client, *dispatch, false, terminal::is_interactive(), output).await
+        }
         Target::Session(session) => {
             let last_turn = follow::session(client, &session).await?;
             output.object(&client.session(session.id).await?.json);

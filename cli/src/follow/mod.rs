@@ -1,6 +1,7 @@
 //! Follows work live, and passes on what the person types: as an answer, as steering, or as a new request.
 
 mod console;
+mod input;
 mod questions;
 
 use std::collections::HashSet;
@@ -9,12 +10,11 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use console::Console;
 use hangar_client::{Client, Event, Events, Object, Request};
-use hangar_domain::api::{AuthorKind, Dispatch, Message, Session};
-use hangar_domain::ids::{DispatchId, QuestionId, SessionId};
+use hangar_domain::api::{AuthorKind, Delivery, Dispatch, Message, Session};
+use hangar_domain::ids::{DispatchId, MessageId, QuestionId, SessionId};
 use hangar_domain::outcome::DispatchPhase;
 use indicatif::ProgressBar;
 use questions::Interview;
-use tokio::sync::mpsc;
 
 use crate::exit::Failure;
 use crate::terminal::{self, BAD, BOLD, FAINT, GOOD};
@@ -30,6 +30,7 @@ pub async fn dispatch(client: &Client, started: &Dispatch, takes_input: bool) ->
         let mut follower = Follower::new(client, Scope::One(started.id));
         follower.catch_up(client.dispatch(started.id).await?).await?;
         follower.run(events, takes_input).await?;
+        follower.report_unread().await?;
         follower.last_ended.context("the work has not ended")
     };
     let name = if started.session_id.is_some() { started.id.to_string() } else { started.id.short() };
@@ -51,11 +52,13 @@ pub async fn session(client: &Client, session: &Session) -> Result<Option<Object
         for turn in client.turns(session.id, RECENT_TURNS).await?.into_iter().rev() {
             if turn.phase.is_final() {
                 follower.ended.insert(turn.id);
+                // A script gets the same exit status whether or not the turn ended just before it attached.
+                follower.last_ended = Some(turn).filter(|_| !terminal::is_interactive());
             } else {
                 follower.catch_up(turn).await?;
             }
         }
-        follower.run(events, true).await?;
+        follower.run(events, terminal::is_interactive()).await?;
         Ok(follower.last_ended)
     };
     until_interrupted(follow, &session.id.short()).await
@@ -69,15 +72,6 @@ async fn until_interrupted<T>(follow: impl Future<Output = Result<T>>, name: &st
         result = follow => result.inspect_err(|_| terminal::note(FAINT, &advice)),
         _ = tokio::signal::ctrl_c() => Err(Failure::Interrupted(advice).into()),
     }
-}
-
-/// Reads standard input on a thread of its own, since a read cannot be cancelled.
-fn typed_lines() -> mpsc::UnboundedReceiver<String> {
-    let (sender, receiver) = mpsc::unbounded_channel();
-    std::thread::spawn(move || {
-        std::io::stdin().lines().map_while(Result::ok).try_for_each(|line| sender.send(line))
-    });
-    receiver
 }
 
 #[derive(Clone, Copy)]
@@ -96,6 +90,9 @@ struct Follower<'a> {
     last_ended: Option<Object<Dispatch>>,
     interview: Option<Interview>,
     asked: HashSet<QuestionId>,
+    /// The last turn that was started from here.
+    own_turn: Option<DispatchId>,
+    steering: Vec<MessageId>,
     /// It shows only on a terminal, and is cleared when it is dropped.
     spinner: Option<ProgressBar>,
 }
@@ -112,6 +109,8 @@ impl<'a> Follower<'a> {
             last_ended: None,
             interview: None,
             asked: HashSet::new(),
+            own_turn: None,
+            steering: Vec::new(),
             spinner: None,
         }
     }
@@ -121,7 +120,7 @@ impl<'a> Follower<'a> {
     }
 
     async fn run(&mut self, mut events: Events, takes_input: bool) -> Result<()> {
-        let mut lines = takes_input.then(typed_lines);
+        let mut lines = takes_input.then(input::messages);
         loop {
             let is_idle = self.waiting.is_empty() && self.running.is_none();
             if is_idle && (lines.is_none() || matches!(self.scope, Scope::One(_))) {
@@ -193,7 +192,8 @@ impl<'a> Follower<'a> {
                 }
             }
             phase => {
-                // An event has the dispatch's latest state, so after a lost connection it can come before the console's end.
+                // An event has the dispatch's latest state, so after a lost connection it can come before the console's
+                // end.
                 self.print_missed(id).await?;
                 self.make_room();
                 let why = dispatch.cause.as_ref().map(|cause| format!(": {cause}")).unwrap_or_default();
@@ -248,9 +248,7 @@ impl<'a> Follower<'a> {
         self.make_room();
         match self.send(line).await {
             Ok(Some(turn)) => self.update(turn).await?,
-            Err(refusal @ hangar_client::Error::Refused { .. }) if terminal::is_interactive() => {
-                terminal::note(BAD, &refusal.to_string())
-            }
+            Err(refusal @ hangar_client::Error::Refused { .. }) => terminal::note(BAD, &refusal.to_string()),
             other => drop(other?),
         }
         Ok(())
@@ -264,16 +262,39 @@ impl<'a> Follower<'a> {
             }
             return Ok(None);
         }
-        match (self.running, self.scope) {
-            (Some(id), _) | (None, Scope::One(id)) => match self.client.steer(id, line).await?.dispatch_id {
-                // The turn had just ended, so the line has become one of its own.
-                Some(turn) if turn != id => self.client.dispatch(turn).await.map(Some),
-                _ => Ok(None),
-            },
+        // The last line of a paste is sent only with Enter, and belongs to the turn that the others have started.
+        let own_waiting = self.own_turn.filter(|turn| self.waiting.contains(turn));
+        match (own_waiting.or(self.running), self.scope) {
+            (Some(id), _) | (None, Scope::One(id)) => {
+                let message = self.client.steer(id, line).await?;
+                self.steering.push(message.id);
+                match message.dispatch_id {
+                    // The turn had just ended, so the line has become one of its own.
+                    Some(turn) if turn != id => self.client.dispatch(turn).await.map(Some),
+                    _ => Ok(None),
+                }
+            }
             (None, Scope::Session(session)) => {
-                let request = Request { interactive: terminal::is_interactive(), ..Request::new(line) };
+                let request = Request { interactive: true, ..Request::new(line) };
+                self.own_turn = Some(request.id);
                 self.client.queue_turn(session, &request, false).await.map(Some)
             }
         }
+    }
+
+    /// Says what has become of the steering that the agent did not read before the work ended.
+    async fn report_unread(&self) -> Result<()> {
+        for id in &self.steering {
+            let Message { delivery, dispatch_id, body, .. } = self.client.message(*id).await?;
+            let fate = match (delivery, dispatch_id) {
+                (Some(Delivery::Requeued), Some(turn)) => {
+                    format!("It is now a turn of its own: hangar attach {turn}")
+                }
+                (Some(Delivery::Missed), _) => "The agent never got it.".into(),
+                _ => continue,
+            };
+            terminal::note(BOLD, &format!("“{body:.40}” came too late. {fate}"));
+        }
+        Ok(())
     }
 }

@@ -14,7 +14,8 @@ use crate::Gateway;
 use crate::credentials::read_secret;
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(20);
-const MAX_TRIES: u32 = 20;
+/// These take about half an hour, so a request is given up, and its user told, before the database drops it.
+const MAX_TRIES: u32 = 14;
 const LONGEST_PAUSE_SECONDS: u32 = 300;
 /// A thread is read in pages of 200 messages.
 const MAX_PAGES: usize = 10;
@@ -149,7 +150,8 @@ impl Slack<'_> {
         Ok(self.call(method, place).await?["ts"].as_str().unwrap_or_default().into())
     }
 
-    /// Posts in the task's thread. The message carries a mark, so that a retry finds it if only Slack's answer was lost.
+    /// Posts in the task's thread. The message carries a mark, so that a retry finds it if only Slack's answer was
+    /// lost.
     pub async fn post_once(&self, task: &Task, name: &str, mut message: Message) -> Outcome<String> {
         let mark = format!("{} {name}", task.id);
         if task.tries > 1 {
@@ -163,10 +165,13 @@ impl Slack<'_> {
             .await
     }
 
-    /// Changes a message. One that someone has deleted stays deleted.
+    /// Changes a message. A refusal, as for a deleted message, must not keep later messages from being posted.
     pub async fn update(&self, task: &Task, ts: &str, message: Message) -> Outcome<()> {
         match self.send("chat.update", json!({"channel": task.channel, "ts": ts}), message).await {
-            Err(Failure::Refused { error, .. }) if error == "message_not_found" => Ok(()),
+            Err(refusal @ Failure::Refused { .. }) => {
+                tracing::warn!(task = %task.id, "{refusal}");
+                Ok(())
+            }
             other => other.map(drop),
         }
     }

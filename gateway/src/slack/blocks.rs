@@ -1,4 +1,5 @@
-//! Builds Hangar's messages. Whatever the agent wrote goes only into plain text or rich text, which Slack does not parse.
+//! Builds Hangar's messages. Whatever the agent wrote goes only into plain text or rich text, which Slack does not
+//! parse.
 
 use hangar_domain::companion::ConsoleEvent;
 use hangar_domain::ids::DispatchId;

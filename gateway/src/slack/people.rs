@@ -27,8 +27,8 @@ impl<'a> Workspace<'a> {
         self.own["user_id"].as_str().unwrap_or_default()
     }
 
-    /// Returns the user's verified address, or why they may start nothing. The answer is not cached, so that it follows a
-    /// change in Slack at once.
+    /// Returns the user's verified address, or why they may start nothing. The answer is not cached, so that it follows
+    /// a change in Slack at once.
     pub async fn address_of(&self, user: &str) -> Outcome<Result<Email, Cause>> {
         let found = match self.slack.call("users.info", json!({"user": user})).await {
             Err(Failure::Refused { error, .. })

@@ -10,21 +10,29 @@ use hangar_domain::options::{DispatchOptions, ModelChoice};
 use hangar_domain::outcome::Cause;
 use hangar_domain::reason::Reason;
 use hangar_domain::slack::{Action, Choice, Click, Mention};
-use hangar_store::gateway::slack::{Ruling, Task};
+use hangar_store::gateway::slack::{Ruling, Task, Work};
 
-use super::api::{Outcome, Reply, Slack};
+use super::api::{Failure, Outcome, Reply, Slack};
 use super::people::Workspace;
 use super::text;
+use crate::Gateway;
 
-/// How many of the thread's latest messages are looked at. Each new author takes one call.
-const MAX_EARLIER_MESSAGES: usize = 3 * MAX_REMARKS as usize;
+/// How many of a thread's latest authors are looked up. Each takes one call.
+const MAX_AUTHORS: usize = 30;
 
 pub async fn mention(slack: &Slack<'_>, task: &Task, mention: &Mention) -> Outcome<()> {
     let workspace = Workspace::open(slack).await?;
     let ruling = match workspace.address_of(&mention.user).await? {
         Ok(email) => {
-            let remarks = remarks(slack, &workspace, task, mention).await?;
+            let (remarks, note) = match remarks(slack, &workspace, task, mention).await {
+                Err(refusal @ Failure::Refused { .. }) => (
+                    Vec::new(),
+                    Some(format!("The agent gets none of the thread's earlier messages. {refusal}.")),
+                ),
+                other => (other?, None),
+            };
             request(&email, &text::as_typed(&mention.text, workspace.bot_user()), &remarks)
+                .map(|ruling| Ruling { note, ..ruling })
         }
         Err(refusal) => Err(refusal),
     };
@@ -44,12 +52,12 @@ fn request(email: &Email, typed: &str, remarks: &[Remark]) -> Result<Ruling, Cau
         },
         prompt: brief.request,
         brief: brief.text,
-        answer: None,
+        ..Ruling::default()
     })
 }
 
 /// Reads what the workspace's own members have said in the thread since the last request. Apps' messages are left out,
-/// since they often pass on what strangers wrote.
+/// since they often pass on what strangers wrote. So are earlier requests, which may have been refused or removed.
 async fn remarks(
     slack: &Slack<'_>,
     workspace: &Workspace<'_>,
@@ -60,17 +68,22 @@ async fn remarks(
         return Ok(Vec::new());
     }
     let is_remark = |reply: &Reply| {
+        let is_request = reply.text.contains(&format!("<@{}", workspace.bot_user()));
         let is_typed = matches!(reply.subtype.as_deref(), None | Some("thread_broadcast" | "file_share"));
         reply.ts < mention.ts
             && is_typed
+            && !is_request
             && reply.bot_id.is_none()
             && !reply.user.is_empty()
             && !reply.text.is_empty()
     };
     let replies = slack.replies(task, task.read_to.as_deref().filter(|ts| !ts.is_empty())).await?;
     let (mut authors, mut remarks) = (HashMap::new(), Vec::new());
-    for reply in replies.into_iter().rev().filter(is_remark).take(MAX_EARLIER_MESSAGES) {
-        if !authors.contains_key(&reply.user) {
+    for reply in replies.into_iter().rev().filter(is_remark) {
+        // One more than a brief quotes lets the brief say that some were left out.
+        if remarks.len() > MAX_REMARKS.into() || authors.len() >= MAX_AUTHORS {
+            break;
+        } else if !authors.contains_key(&reply.user) {
             authors.insert(reply.user.clone(), workspace.address_of(&reply.user).await?);
         }
         if let Ok(author) = &authors[&reply.user] {
@@ -124,4 +137,13 @@ fn answer(
         answer: Some(answer),
         ..Ruling::default()
     })
+}
+
+/// Refuses a request that cannot be checked with Slack, so that it is audited and its user is told.
+pub async fn give_up(gateway: &Gateway, task: &Task, failure: &Failure) -> Outcome<()> {
+    let ruling = Err(Cause::new(Reason::Unreachable, failure));
+    match task.work {
+        Work::Click(_) => Ok(gateway.store.decide_slack_click(task.id, &ruling).await?),
+        _ => Ok(gateway.store.decide_slack_mention(task.id, &ruling).await?),
+    }
 }

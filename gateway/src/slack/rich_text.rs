@@ -1,5 +1,5 @@
-//! Turns the agent's Markdown into a rich text block. Slack shows such a block's text as it is, so it cannot notify anyone,
-//! and since the block has no link elements, it cannot make Slack fetch an address or hide where a link leads.
+//! Turns the agent's Markdown into a rich text block. Slack shows such a block's text as it is, so it cannot notify
+//! anyone, and since the block has no link elements, it cannot make Slack fetch an address or hide where a link leads.
 
 use hangar_domain::markdown::parse;
 use pulldown_cmark::{Event, Tag, TagEnd};
@@ -97,7 +97,13 @@ impl Writer {
     }
 
     fn write(&mut self, text: &str, is_code: bool) {
-        let style = json!({"bold": self.bold > 0, "italic": self.italic > 0, "strike": self.strike > 0, "code": is_code});
+        let styles = [
+            ("bold", self.bold > 0),
+            ("italic", self.italic > 0),
+            ("strike", self.strike > 0),
+            ("code", is_code),
+        ];
+        let style = Value::from_iter(styles.into_iter().filter(|(_, is_on)| *is_on));
         self.written += text;
         let same_style = self.pieces.last_mut().filter(|last| last["style"] == style);
         if let Some(Value::String(earlier)) = same_style.map(|last| &mut last["text"]) {

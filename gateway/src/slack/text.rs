@@ -20,9 +20,7 @@ pub fn as_typed(text: &str, bot_user: &str) -> String {
             (target, None) => target.strip_prefix('!').map_or(target.into(), |group| format!("@{group}")),
             (target, Some(label)) if target.starts_with('#') && !label.is_empty() => format!("#{label}"),
             // Slack makes a link of whatever looks like a host or an address, such as `main.rs`.
-            (target, Some(label))
-                if target.starts_with(['@', '!']) || target.ends_with(label) && !label.is_empty() =>
-            {
+            (target, Some(label)) if target.starts_with(['@', '!']) || is_address_of(target, label) => {
                 label.into()
             }
             (target, Some("")) => target.into(),
@@ -30,6 +28,10 @@ pub fn as_typed(text: &str, bot_user: &str) -> String {
         }
     });
     plain.replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&").trim().into()
+}
+
+fn is_address_of(target: &str, label: &str) -> bool {
+    matches!(target.strip_suffix(label), Some("" | "http://" | "https://" | "mailto:"))
 }
 
 /// Splits a leading `repo:NAME` off a request.
@@ -45,10 +47,10 @@ mod tests {
 
     #[test]
     fn markup_and_escapes_are_undone() {
-        let sent = "<@UBOT> fix <http://main.rs|main.rs>: `a &lt; b &amp;&amp; c` &amp;lt; <https://example.com/?a=1&amp;b|the docs> <#C1|ops> <@U2> <!here>";
+        let sent = "<@UBOT> fix <http://main.rs|main.rs>: `a &lt; b &amp;&amp; c` &amp;lt; <https://example.com/?a=1&amp;b|b> <#C1|ops> <@U2> <!here>";
         assert_eq!(
             as_typed(sent, "UBOT"),
-            "fix main.rs: `a < b && c` &lt; the docs (https://example.com/?a=1&b) #ops @U2 @here"
+            "fix main.rs: `a < b && c` &lt; b (https://example.com/?a=1&b) #ops @U2 @here"
         );
     }
 

@@ -4,7 +4,7 @@ use hangar_domain::ids::DispatchId;
 use hangar_store::gateway::slack::{Posted, Task};
 
 use super::api::{Failure, Outcome, Slack};
-use super::blocks;
+use super::blocks::{self, Message};
 
 /// How often the message of progress follows the agent's steps. A question and the turn's end do not wait for this.
 const PROGRESS_SECONDS: u32 = 10;
@@ -24,7 +24,7 @@ pub async fn show(
         posted.progress = Some((ts, if task.tries > 1 { String::new() } else { status.clone() }));
     }
     if has_ended && !posted.has_replied {
-        slack.post_once(task, "reply", blocks::reply(dispatch, &turn, &room)).await?;
+        post_or_link(slack, task, "reply", blocks::reply(dispatch, &turn, &room), &room).await?;
         posted.has_replied = true;
     }
     if let Some((ts, asked)) = &posted.question
@@ -35,7 +35,8 @@ pub async fn show(
     }
     if let Some(question) = turn.question.as_ref().filter(|_| posted.question.is_none()) {
         let ts =
-            slack.post_once(task, &question.id.to_string(), blocks::question(dispatch, question)).await?;
+            post_or_link(slack, task, &question.id.to_string(), blocks::question(dispatch, question), &room)
+                .await?;
         posted.question = Some((ts, question.id));
     }
     if let Some((ts, shown)) = posted.progress.as_mut().filter(|(_, shown)| *shown != status) {
@@ -47,4 +48,22 @@ pub async fn show(
         }
     }
     Ok((!has_ended).then_some(PROGRESS_SECONDS))
+}
+
+/// Slack has limits that it does not document. If it refuses the agent's words, the thread gets a link to them.
+async fn post_or_link(
+    slack: &Slack<'_>,
+    task: &Task,
+    name: &str,
+    message: Message,
+    room: &str,
+) -> Outcome<String> {
+    let link = blocks::notice(
+        &format!("{}, but Slack cannot show that. Read it in Hangar:", message.summary),
+        Some(room),
+    );
+    match slack.post_once(task, name, message).await {
+        Err(Failure::Refused { .. }) => slack.post_once(task, name, link).await,
+        other => other,
+    }
 }

@@ -53,6 +53,17 @@ impl Error {
         }
     }
 
+    /// True if the request got as far as Hangar or its proxy, and only the answer is missing.
+    pub(crate) fn may_have_arrived(&self) -> bool {
+        match self {
+            Self::Connection(error) => !error.is_connect() && !error.is_builder(),
+            Self::NotHangar(status) => {
+                [StatusCode::BAD_GATEWAY, StatusCode::GATEWAY_TIMEOUT].contains(status)
+            }
+            _ => false,
+        }
+    }
+
     /// True if Hangar has certainly not acted on the request.
     pub(crate) fn had_no_effect(&self) -> bool {
         matches!(self, Self::Connection(error) if error.is_connect())

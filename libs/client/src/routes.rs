@@ -200,7 +200,8 @@ impl Client {
         self.post(Repeat::Safe, &format!("dispatches/{id}/answer"), &json!({"answers": answers})).await
     }
 
-    /// Reads the console's entries after the one numbered `after`. Those of a kind that is newer than this build are left out.
+    /// Reads the console's entries after the one numbered `after`. Those of a kind that is newer than this build are
+    /// left out.
     pub async fn console(&self, id: DispatchId, after: Option<u32>) -> Result<Vec<ConsoleEntry>> {
         let (mut entries, mut cursor) =
             (Vec::new(), Some(after.map(|number| number.to_string()).unwrap_or_default()));
@@ -211,6 +212,10 @@ impl Client {
             cursor = page.next;
         }
         Ok(entries)
+    }
+
+    pub async fn message(&self, id: MessageId) -> Result<Message> {
+        self.get(&format!("messages/{id}")).await
     }
 
     pub async fn room(&self, id: RoomId) -> Result<Room> {

@@ -2,6 +2,7 @@
 
 use hangar_domain::api::{Dispatch, NewSchedule, Schedule, ScheduleChange};
 use hangar_domain::ids::ScheduleId;
+use hangar_domain::reason::Reason;
 use reqwest::Method;
 
 use crate::transport::Repeat;
@@ -20,8 +21,12 @@ impl Client {
         self.json(Repeat::Safe, || self.request(Method::PATCH, &format!("schedules/{id}")).json(change)).await
     }
 
+    /// Succeeds if the schedule is gone already, since this may be a repeat.
     pub async fn delete_schedule(&self, id: ScheduleId) -> Result<()> {
-        self.delete(&format!("schedules/{id}")).await
+        match self.delete(&format!("schedules/{id}")).await {
+            Err(error) if error.reason() == Some(Reason::NotFound) => Ok(()),
+            other => other,
+        }
     }
 
     pub async fn run_schedule(&self, id: ScheduleId) -> Result<Object<Dispatch>> {

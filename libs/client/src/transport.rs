@@ -15,7 +15,7 @@ use crate::{Error, Result};
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Hangar waits up to 30 seconds for a forge, and sends something on an event stream every 15.
 const READ_TIMEOUT: Duration = Duration::from_secs(45);
-/// Until Hangar has answered once, a failure more likely means a wrong address than an outage.
+/// Until a request has got through, a failure more likely means a wrong address than an outage.
 const FIRST_PATIENCE: Duration = Duration::from_secs(3);
 const PATIENCE: Duration = Duration::from_secs(10 * 60);
 pub(crate) const FIRST_PAUSE: Duration = Duration::from_millis(250);
@@ -30,7 +30,7 @@ pub struct Client {
     http: reqwest::Client,
     base: Url,
     token: String,
-    has_answered: Arc<AtomicBool>,
+    is_reachable: Arc<AtomicBool>,
     on_retry: fn(&Error),
 }
 
@@ -50,7 +50,7 @@ impl Client {
             .connect_timeout(CONNECT_TIMEOUT)
             .read_timeout(READ_TIMEOUT)
             .build()?;
-        Ok(Self { http, base, token: token.trim().into(), has_answered: Arc::default(), on_retry })
+        Ok(Self { http, base, token: token.trim().into(), is_reachable: Arc::default(), on_retry })
     }
 
     /// Returns the address of a path on the server, such as a page's.
@@ -79,7 +79,7 @@ impl Client {
         if !response.status().is_success() {
             return Err(Error::of(response).await);
         }
-        self.has_answered.store(true, Ordering::Relaxed);
+        self.is_reachable.store(true, Ordering::Relaxed);
         Ok(response)
     }
 
@@ -89,8 +89,12 @@ impl Client {
         attempt: impl Fn() -> Attempt,
     ) -> Result<T> {
         let (started, mut is_reported) = (Instant::now(), false);
-        let patience = if self.has_answered.load(Ordering::Relaxed) { PATIENCE } else { FIRST_PATIENCE };
         let may_repeat = |error: &Error| {
+            // The request may have arrived although its answer did not.
+            if error.may_have_arrived() {
+                self.is_reachable.store(true, Ordering::Relaxed);
+            }
+            let patience = if self.is_reachable.load(Ordering::Relaxed) { PATIENCE } else { FIRST_PATIENCE };
             error.is_transient()
                 && (repeat == Repeat::Safe || error.had_no_effect())
                 && started.elapsed() < patience

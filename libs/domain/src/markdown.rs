@@ -12,7 +12,8 @@ use unicode_normalization::UnicodeNormalization;
 const MAX_CELLS: usize = 50_000;
 const MAX_CELLS_PER_BYTE: usize = 4;
 
-/// The blank line that [`with_quotations_ended`] adds. It has a carriage return, so that it can be told from typed ones.
+/// The blank line that [`with_quotations_ended`] adds. It has a carriage return, so that it can be told from typed
+/// ones.
 pub const QUOTATION_END: &str = "\r\n";
 
 /// Matches a URL or `@claude`. The match includes any adjacent characters that make `@claude` part of an email

@@ -2,7 +2,7 @@ ALTER TABLE repositories
   ADD COLUMN slack_channels text[] NOT NULL DEFAULT '{}',
   ADD COLUMN slack_default_in text[] NOT NULL DEFAULT '{}';
 
--- The session that each thread talks to. `read_to` is the thread's last message that a brief has covered.
+-- The session that each thread talks to. `read_to` is the thread's last message that the agent has been told of.
 CREATE TABLE slack_threads (
   channel text,
   thread text,
@@ -20,6 +20,8 @@ CREATE TABLE slack_tasks (
   -- Both are null for a direct message.
   channel text,
   thread text,
+  -- For a mention, the id of its message in Slack.
+  mention text,
   -- Null once the task is done.
   work jsonb,
   -- What the task has posted so far.

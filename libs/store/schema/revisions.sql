@@ -79,6 +79,10 @@ CREATE OR REPLACE FUNCTION tries_of(d dispatches) RETURNS SETOF uuid LANGUAGE sq
   SELECT id FROM dispatches WHERE session_id = d.session_id AND coalesce(retry_of, id) = coalesce(d.retry_of, d.id)
 $$;
 
+CREATE OR REPLACE FUNCTION is_named_after_request(s sessions) RETURNS boolean LANGUAGE sql STABLE AS $$
+  SELECT s.job OR EXISTS (SELECT FROM slack_threads WHERE session_id = s.id)
+$$;
+
 -- Renames the rooms and the pull request that took their name from a job's request, which includes continuations.
 CREATE OR REPLACE FUNCTION replace_title(job sessions, stale text, fresh text) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
@@ -110,7 +114,8 @@ BEGIN
   END IF;
   UPDATE dispatches SET prompt = '', brief = with_request_replaced(brief, NULL, '[this request was removed]')
   WHERE id IN (SELECT tries_of(d));
-  PERFORM replace_title(s, stale->>'title', 'A job') WHERE s.job;
+  PERFORM replace_title(s, stale->>'title', CASE WHEN s.job THEN 'A job' ELSE 'A session' END)
+  WHERE is_named_after_request(s);
   -- A job that follows up on a pull request is told of the request that led to it, on one line.
   UPDATE dispatches SET brief = with_remark_replaced(brief, jsonb_build_array(stale->'purpose'), '[an earlier request was removed]')
   WHERE s.job AND follow_up IS NOT NULL AND id IN (SELECT successors_of(s.id));
@@ -233,7 +238,8 @@ BEGIN
     UPDATE dispatches SET prompt = fresh->>'body', brief = with_request_replaced(brief, NULL, fresh->>'body'),
       options = options || jsonb_build_object('is_command', fresh->'is_command')
     WHERE id IN (SELECT tries_of(d));
-    PERFORM replace_title(s, stale->>'title', fresh->>'title') FROM sessions s WHERE id = d.id;
+    PERFORM replace_title(s, stale->>'title', fresh->>'title') FROM sessions s
+    WHERE id = d.session_id AND is_named_after_request(s);
   END IF;
   UPDATE messages SET body = fresh->>'body', edited_at = now(), seen_by_agent = seen_by_agent OR was_seen WHERE id = m.id;
   PERFORM announce_revision('message.edited', m, d);

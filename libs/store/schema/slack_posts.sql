@@ -1,14 +1,21 @@
 -- What Hangar says in Slack: a thread's turns and its pull request, and the direct messages that people have chosen.
 
--- A turn is shown in the thread that its request came from. That covers steering which has become a turn of its own.
+-- A turn is shown in the thread that its request came from. So is a turn that comes of steering or an answer
+-- which such a turn did not read.
 CREATE OR REPLACE FUNCTION on_turn_for_slack() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
   IF TG_OP = 'INSERT' THEN
     PERFORM add_slack_task('turn ' || NEW.id, t.channel, t.thread, jsonb_build_object('turn', NEW.id))
-    FROM slack_tasks t JOIN slack_threads h USING (channel, thread) WHERE t.id = NEW.message_id AND h.session_id = NEW.session_id;
+    FROM slack_threads h JOIN slack_tasks t USING (channel, thread) WHERE h.session_id = NEW.session_id AND (t.id = NEW.message_id
+      OR t.key = (SELECT 'turn ' || dispatch_id FROM inbox WHERE NEW.options ? 'is_requeued' AND message_id = NEW.message_id LIMIT 1));
   ELSIF (NEW.phase, NEW.question) IS DISTINCT FROM (OLD.phase, OLD.question) THEN
     UPDATE slack_tasks SET has_news = true WHERE key = 'turn ' || NEW.id;
-    PERFORM pg_notify('hangar_forge', '') WHERE FOUND;
+    IF FOUND THEN
+      PERFORM pg_notify('hangar_forge', '');
+      -- As in a room, background is repeated until a turn that had it has succeeded.
+      UPDATE slack_threads SET read_to = greatest(read_to, (SELECT mention FROM slack_tasks WHERE id = NEW.message_id))
+      WHERE session_id = NEW.session_id AND NEW.phase = 'Succeeded' AND NOT NEW.options @> '{"is_command": true}';
+    END IF;
   END IF;
   RETURN NULL;
 END $$;
@@ -18,7 +25,8 @@ CREATE TRIGGER slack AFTER INSERT OR UPDATE OF phase, question ON dispatches FOR
 CREATE OR REPLACE FUNCTION gateway_slack_turn(turn uuid, in_channel text) RETURNS jsonb LANGUAGE sql STABLE AS $$
   SELECT jsonb_build_object('phase', d.phase, 'page', page_of(s), 'is_withheld', refusal IS NOT NULL)
     || CASE WHEN refusal IS NOT NULL THEN '{}' ELSE jsonb_build_object('reply', d.reply, 'question', d.question,
-      'cause', CASE WHEN d.phase = 'Queued' THEN s.trouble ELSE d.cause END,
+      'cause', CASE WHEN d.phase <> 'Queued' THEN d.cause ELSE coalesce(s.trouble, (
+        SELECT cause('Queued', 'it waits for another turn') FROM dispatches WHERE session_id = s.id AND phase = 'Running')) END,
       'can_open_pull_request', d.commit IS NOT NULL AND s.pull_request IS NULL AND (repository_of(s)).forge <> 'Plain',
       'step', (SELECT event FROM console_events WHERE dispatch_id = d.id AND event->>'kind' = 'tool_call'
         ORDER BY number DESC LIMIT 1)) END

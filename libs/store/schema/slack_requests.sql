@@ -68,15 +68,15 @@ BEGIN
   END IF;
   IF result ? 'Ok' THEN
     INSERT INTO slack_threads (channel, thread, session_id, read_to) VALUES (t.channel, t.thread, (result->>'Ok')::uuid, '')
-    ON CONFLICT (channel, thread) DO UPDATE SET session_id = excluded.session_id;
+    ON CONFLICT (channel, thread) DO UPDATE SET session_id = excluded.session_id, read_to = '';
     PERFORM tell(room_of((result->>'Ok')::uuid), format('This session began in the Slack channel %s. The turns that are asked '
       'for there are shown to everyone in that channel.', t.channel));
   END IF;
   RETURN result;
 END $$;
 
--- Decides a mention, once. `ruling` is {Err: cause}, or {Ok: {email, repository, title, prompt, brief, options}}. The
--- task's id becomes the id of the room's message, which is how a turn is known to have come from Slack.
+-- Decides a mention, once. `ruling` is {Err: cause}, or {Ok: {email, repository, title, prompt, brief, options, note}}.
+-- The task's id becomes the id of the room's message, which is how a turn is known to have come from Slack.
 CREATE OR REPLACE FUNCTION gateway_decide_slack_mention(task uuid, ruling jsonb) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
   t CONSTANT slack_tasks := (SELECT mine FROM slack_tasks mine WHERE id = task AND work ? 'mention' FOR UPDATE);
@@ -96,11 +96,12 @@ BEGIN
     running := (SELECT d.id FROM dispatches d JOIN slack_tasks shown ON shown.key = 'turn ' || d.id
       WHERE d.session_id = s.id AND d.phase = 'Running' AND NOT d.cancel_requested);
     refusal := coalesce(opened->'Err', CASE WHEN running IS NULL
-      THEN app_queue_dispatch(gen_random_uuid(), s.id, t.id, asked->>'prompt', asked->>'brief', (asked->'options') - 'attachments')
+      THEN app_queue_dispatch(gen_random_uuid(), s.id, t.id, asked->>'prompt', asked->>'brief',
+        (asked->'options') - 'attachments' || jsonb_build_object('plan', is_planning(s.id)))
       ELSE app_steer(running, t.id, asked->>'prompt', asked->>'brief', '{}') END);
   END IF;
-  UPDATE slack_threads SET read_to = greatest(read_to, t.work->'mention'->>'ts') WHERE session_id = s.id AND refusal IS NULL;
-  PERFORM settle_slack_request(t, asked->>'email', s, refusal, concat_ws(' ',
+  UPDATE slack_tasks SET mention = work->'mention'->>'ts' WHERE id = t.id;
+  PERFORM settle_slack_request(t, asked->>'email', s, refusal, concat_ws(' ', asked->>'note',
     CASE WHEN running IS NOT NULL THEN 'The agent reads this at its next step.' END,
     CASE WHEN (t.work->'mention'->'has_files')::boolean THEN 'Your files were not passed on; attach them in the room.' END));
 END $$;

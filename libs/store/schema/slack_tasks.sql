@@ -9,12 +9,15 @@ LANGUAGE sql AS $$
   SELECT pg_notify('hangar_forge', '');
 $$;
 
--- Queues a mention or a click whose signature the server has checked. `per_minute` is the server's limit on dispatches.
+-- Queues a mention or a click whose signature the server has checked. `per_minute` is the server's limit on dispatches. A
+-- user who is far over it gets no answer at all, since even a guest's request costs calls to Slack.
 CREATE OR REPLACE FUNCTION app_note_slack_request(new_key text, in_channel text, in_thread text, asked jsonb, per_minute bigint)
 RETURNS void LANGUAGE sql AS $$
-  SELECT add_slack_task('request ' || new_key, in_channel, in_thread,
+  SELECT add_slack_task(sender || new_key, in_channel, in_thread,
     jsonb_build_object(kind, detail || jsonb_build_object('per_minute', per_minute)))
-  FROM jsonb_each(asked) request(kind, detail) WHERE kind IN ('mention', 'click')
+  FROM jsonb_each(asked) request(kind, detail), format('from %s ', detail->>'user') sender
+  WHERE kind IN ('mention', 'click') AND 2 * per_minute > (
+    SELECT count(*) FROM slack_tasks WHERE created_at > now() - interval '1 minute' AND starts_with(key, sender))
 $$;
 CALL expose('app_note_slack_request', 'hangar_app');
 

@@ -1,7 +1,7 @@
 //! Builds the index that `schema/search.sql` uses.
 //!
-//! This takes minutes for a million messages, so it is not part of a migration, which would block every service for that
-//! long. Until the index is ready, a search gives the same results more slowly.
+//! This takes minutes for a million messages, so it is not part of a migration, which would block every service for
+//! that long. Until the index is ready, a search gives the same results more slowly.
 
 use sqlx::{PgConnection, query_scalar, raw_sql};
 

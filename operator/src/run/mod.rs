@@ -155,7 +155,8 @@ async fn operate(
                 run_controller(operator, "Dispatch", dispatches, dispatch_queue, dispatch::reconcile),
             )
         };
-        // Nothing waits for the Schedules' listing, since a cluster whose CRDs another install owns may not have that kind.
+        // Nothing waits for the Schedules' listing, since a cluster whose CRDs another install owns may not have that
+        // kind.
         let scheduling = async {
             let controller = run_controller(
                 operator,

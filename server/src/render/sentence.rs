@@ -6,13 +6,14 @@ use askama::filters::{Html, escape};
 use hangar_domain::markdown::NOTABLE;
 use regex::Regex;
 
-/// Only a message that starts with one of these gets a capital letter. Any other could start with the name of a branch, a
-/// file or a command.
+/// Only a message that starts with one of these gets a capital letter. Any other could start with the name of a branch,
+/// a file or a command.
 const OPENINGS: &str = "a|all|an|another|cancelled|cannot|could|it|its|no|nothing|one|only|part of|previews are|pull request|\
     pushed|resumed|some|someone|stopped|stopping|that|the|their|there|these|this|too|uncommitted|waited|waiting|when|\
     without|work with|you|your";
 
-/// Each pattern is for words that only a user of kubectl or the API can act on, and comes with what a page says instead.
+/// Each pattern is for words that only a user of kubectl or the API can act on, and comes with what a page says
+/// instead.
 static REWORDINGS: LazyLock<Vec<(Regex, &str)>> = LazyLock::new(|| {
     [
         (r" with takeBranch(?: \(take_branch in the API\))?", ""),

@@ -2,10 +2,11 @@
 //!
 //! If a request has a line `run: COMMAND`, the model calls the Bash tool with that command, and then replies with the
 //! tool's output. A line `tool: NAME JSON` calls any tool, and several such lines run in order. A line `error: MESSAGE`
-//! produces an API error. With a line `overload: SECONDS` or `ratelimit: SECONDS`, the model answers 529 or 429 for that
-//! long before it begins.
+//! produces an API error. With a line `overload: SECONDS` or `ratelimit: SECONDS`, the model answers 529 or 429 for
+//! that long before it begins.
 //!
-//! A line `reply: TEXT` ends the turn with that text. A request in plain words can also name a script in `tests/scripts`.
+//! A line `reply: TEXT` ends the turn with that text. A request in plain words can also name a script in
+//! `tests/scripts`.
 //!
 //! For tests, `GET /requests` lists the conversations that the model has received. For benchmarks, `GET /arrival/TEXT`
 //! says when the first request with that text arrived.

@@ -41,6 +41,9 @@ pub async fn call(
         let body = Json(json!({"ok": false, "error": "ratelimited"}));
         return (StatusCode::TOO_MANY_REQUESTS, [("retry-after", seconds.to_string())], body).into_response();
     }
+    if let Some(Mishap::Refusal(error)) = mishap {
+        return Json(json!({"ok": false, "error": error})).into_response();
+    }
     let is_authorised = headers.get("authorization").is_some_and(|value| *value == format!("Bearer {TOKEN}"));
     match if is_authorised { answer(&mut records, &method, &arguments) } else { Err("invalid_auth") } {
         _ if mishap.is_some() => StatusCode::BAD_GATEWAY.into_response(),

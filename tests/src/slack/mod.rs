@@ -26,6 +26,7 @@ pub enum Mishap {
     RateLimit(u64),
     /// The call takes effect, but its caller gets an error.
     LostAnswer,
+    Refusal(&'static str),
 }
 
 #[derive(Default)]

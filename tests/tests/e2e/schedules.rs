@@ -18,7 +18,7 @@ async fn miss_ticks(scene: &Scene, id: &str) {
 #[tokio::test]
 async fn a_schedule_resource_runs_by_the_clock_and_skips_while_its_pull_request_is_open() {
     let scene = Scene::new().await;
-    let repository = scene.repository("true", json!({})).await;
+    let repository = scene.repository("true", json!({"forge": "Gitea"})).await;
     let spec = json!({"repository": repository, "person": MEMBER1, "cron": "* * * * *", "timeZone": "Berlin", "prompt": "run: date >today"});
     let name = scene.apply("Schedule", spec).await;
     let what = format!("schedule {name}");
@@ -86,7 +86,7 @@ async fn only_someone_who_may_name_both_the_old_and_the_new_person_changes_a_sch
 #[tokio::test]
 async fn a_member_makes_runs_and_deletes_a_schedule_in_the_browser() {
     let scene = Scene::new().await;
-    let repository = scene.repository("true", json!({})).await;
+    let repository = scene.repository("true", json!({"forge": "Gitea"})).await;
     let page = browser(MEMBER2, "/new/schedule").await;
     page.click(&format!("option[value={repository}]")).await;
     page.write("[name=prompt]", "Update the dependencies\nerror: the model is away").await;

@@ -18,7 +18,9 @@ async fn a_mention_in_slack_leads_through_a_question_to_a_pull_request() {
         );
         assert_eq!(scene.shell.run(&mounted).await, key);
     }
-    let repository = scene.repository("true", json!({"slack": {"channels": [CHANNEL.to_lowercase()]}})).await;
+    let repository = scene
+        .repository("true", json!({"forge": "Gitea", "slack": {"channels": [CHANNEL.to_lowercase()]}}))
+        .await;
     let page = browser(MEMBER2, "/notifications").await;
     page.click("[name=questions]").await;
     page.click("main .primary").await;

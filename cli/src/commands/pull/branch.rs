@@ -1,5 +1,8 @@
 //! Fetches a session's branch, and checks it out without losing anything that is only in this clone.
 
+use std::collections::BTreeSet;
+use std::path::Path;
+
 use anyhow::Result;
 use hangar_domain::branch::BranchName;
 
@@ -19,6 +22,16 @@ pub fn fetch(branch: &str, default_branch: &str) -> Result<Option<String>> {
         )
         .into());
     }
+    let is_under_way =
+        |state: &&str| git(&["rev-parse", "--git-path", state]).is_ok_and(|path| Path::new(&path).exists());
+    if ["rebase-merge", "rebase-apply", "BISECT_LOG"].iter().any(is_under_way)
+        || !git(&["rev-list", "-1", "HEAD", "--not", "--branches", "--remotes", "--tags"])
+            .unwrap_or_default()
+            .is_empty()
+    {
+        let why = "this clone is in a rebase or a bisection, or has commits that are on no branch; finish that, or give them a branch";
+        return Err(Failure::Refused(why.into()).into());
+    }
     // The server's names are checked, since git would read one that starts with a hyphen as an option.
     let (wanted, default) =
         (BranchName::exact(branch)?.full_ref(), BranchName::exact(default_branch)?.full_ref());
@@ -33,20 +46,31 @@ pub fn fetch(branch: &str, default_branch: &str) -> Result<Option<String>> {
     git(&["rev-parse", "--verify", &tracking_ref(branch)]).map(Some)
 }
 
-/// Lists the files of Claude Code's settings that the branch has changed since it left the default branch.
-pub fn changed_settings(tip: &str, default_branch: &str) -> Result<Vec<String>> {
-    let range = format!("{}...{tip}", tracking_ref(default_branch));
-    let changed = git(&[
-        "diff",
-        "--name-only",
-        "--no-renames",
-        "--no-relative",
-        "--ignore-submodules=none",
-        "-z",
-        &range,
-        "--",
-    ])?;
-    Ok(changed.split('\0').filter(|path| is_setting(path)).map(Into::into).collect())
+/// Lists the files of Claude Code's settings that the branch has changed, or that it has in a form which neither this
+/// checkout nor the default branch has. A setting that is a symbolic link is always listed, since the change can be at
+/// its target.
+pub fn changed_settings(tip: &str, default_branch: &str) -> Result<BTreeSet<String>> {
+    let changed = |range: String| {
+        let paths = git(&[
+            "diff",
+            "--name-only",
+            "--no-renames",
+            "--no-relative",
+            "--ignore-submodules=none",
+            "-z",
+            &range,
+            "--",
+        ])?;
+        anyhow::Ok(BTreeSet::from_iter(paths.split('\0').filter(|path| is_setting(path)).map(String::from)))
+    };
+    let default = tracking_ref(default_branch);
+    let mut settings = changed(format!("{default}...{tip}"))?;
+    settings.extend(&changed(format!("{default}..{tip}"))? & &changed(format!("HEAD..{tip}"))?);
+    let entries = git(&["ls-tree", "-r", "--full-tree", "-z", tip])?;
+    let links =
+        entries.split('\0').filter_map(|entry| Some(entry.strip_prefix("120000 ")?.split_once('\t')?.1));
+    settings.extend(links.filter(|path| is_setting(path)).map(String::from));
+    Ok(settings)
 }
 
 /// Some file systems ignore letter case, so `.Claude` counts too. Claude Code also reads these in subfolders.
@@ -64,16 +88,11 @@ pub fn check_out(branch: &str, tip: &str) -> Result<()> {
         .into());
     }
     // Git refuses to overwrite an untracked file, and with this option also an ignored one.
-    git(&[
-        "checkout",
-        "--quiet",
-        "--no-overwrite-ignore",
-        "--no-recurse-submodules",
-        "-B",
-        branch,
-        &tracking_ref(branch),
-    ])
-    .map_err(|error| Failure::Refused(error.to_string()))?;
+    git(&["checkout", "--quiet", "--no-overwrite-ignore", "--no-recurse-submodules", "-B", branch, tip])
+        .map_err(|error| Failure::Refused(error.to_string()))?;
+    // The commit that was inspected is checked out by its id, since an editor may have fetched a newer one meanwhile.
+    git(&["config", &format!("branch.{branch}.remote"), "origin"])?;
+    git(&["config", &format!("branch.{branch}.merge"), &local])?;
     terminal::note(PLAIN, &format!("Checked out {branch} at {tip:.7}."));
     Ok(())
 }

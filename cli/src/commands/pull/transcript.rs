@@ -29,7 +29,8 @@ const KEPT_FIELDS: [&str; 14] = [
     "version",
 ];
 
-/// Stores the conversation under a new id, so that it replaces none, and returns that id. `clone` is the clone's top folder.
+/// Stores the conversation under a new id, so that it replaces none, and returns that id. `clone` is the clone's top
+/// folder.
 pub fn install(gzipped: &[u8], clone: &str) -> Result<Uuid> {
     let config = match std::env::var_os("CLAUDE_CONFIG_DIR").filter(|folder| !folder.is_empty()) {
         Some(folder) => PathBuf::from(folder),
@@ -57,7 +58,8 @@ pub fn install(gzipped: &[u8], clone: &str) -> Result<Uuid> {
     Ok(id)
 }
 
-/// Claude Code keeps a folder's conversations under its path, with a hyphen for each UTF-16 unit that is not a letter or digit.
+/// Claude Code keeps a folder's conversations under its path, with a hyphen for each UTF-16 unit that is not a letter
+/// or digit.
 fn folder_name(path: &str) -> String {
     path.chars()
         .map(|c| if c.is_ascii_alphanumeric() { c.to_string() } else { "-".repeat(c.len_utf16()) })

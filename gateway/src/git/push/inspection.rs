@@ -38,7 +38,8 @@ pub struct Inspection<'a> {
 
 impl Inspection<'_> {
     /// Refuses a pack that has a secret, was not fully scanned (unless the Repository allows that), changes a
-    /// protected file or would drop someone else's commits. Otherwise records the pack's new commits as the session's own.
+    /// protected file or would drop someone else's commits. Otherwise records the pack's new commits as the session's
+    /// own.
     pub async fn check(&self, mut pack: Contents) -> Result<(), Refusal> {
         let policy = &self.admitted.scan;
         let unscanned = match pack.scan_error.take() {

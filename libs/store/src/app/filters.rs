@@ -49,8 +49,8 @@ fn pattern(text: &str, partial: bool) -> String {
     format!("{wildcard}{}{wildcard}", text.replace('\\', r"\\").replace('%', r"\%").replace('_', r"\_"))
 }
 
-/// Reads one end of a period, and returns it as RFC 3339. A day without a time starts at midnight UTC, and is then moved
-/// on by `days_later`.
+/// Reads one end of a period, and returns it as RFC 3339. A day without a time starts at midnight UTC, and is then
+/// moved on by `days_later`.
 pub(super) fn instant(field: &str, typed: &Option<String>, days_later: i32) -> Decision<Option<String>> {
     let parse = |text: String| {
         let of_day = |_| {
@@ -83,7 +83,8 @@ impl Person {
         Ok(self.call(query_scalar::<_, Json<_>>(SUGGESTIONS)).await?.0)
     }
 
-    /// Lists the addresses that a filter on people stands for. It includes the text itself, which may name a forge's user.
+    /// Lists the addresses that a filter on people stands for. It includes the text itself, which may name a forge's
+    /// user.
     pub(super) async fn people_filter(
         &self,
         typed: &Option<String>,

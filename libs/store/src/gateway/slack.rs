@@ -92,6 +92,8 @@ pub struct Ruling {
     pub brief: String,
     pub options: DispatchOptions,
     pub answer: Option<InboxAnswer>,
+    /// Something that the user should know, although their request goes ahead.
+    pub note: Option<String>,
 }
 
 impl GatewayStore {

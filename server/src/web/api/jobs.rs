@@ -38,8 +38,8 @@ pub struct NewJob {
     /// The ids of up to 10 uploaded files.
     #[serde(default)]
     attachments: Vec<AttachmentId>,
-    /// A random UUID that makes the request safe to retry. It becomes the dispatch's id, and a dispatch with it is started
-    /// only once.
+    /// A random UUID that makes the request safe to retry. It becomes the dispatch's id, and a dispatch with it is
+    /// started only once.
     id: Option<DispatchId>,
 }
 

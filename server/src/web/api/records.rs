@@ -68,8 +68,8 @@ pub async fn usage(
 
 /// Report what is spent and left of each budget.
 ///
-/// A person gets their own, their repositories' and those of the running dispatches that they may see. An admin also gets
-/// those of every repository, and of everyone who has spent something today.
+/// A person gets their own, their repositories' and those of the running dispatches that they may see. An admin also
+/// gets those of every repository, and of everyone who has spent something today.
 #[utoipa::path(get, path = "/api/budgets", responses((status = 200, body = BudgetReport)))]
 pub async fn budgets(SignedIn(person): SignedIn) -> Reply<BudgetReport> {
     Ok(Json(person.budgets().await?))

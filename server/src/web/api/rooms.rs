@@ -105,9 +105,9 @@ pub async fn people(InRoom(person, room): InRoom, Query(filter): Query<RosterFil
 
 /// Stream a room's events as server-sent events. Send `Last-Event-ID` to resume.
 ///
-/// The `message`, `changed` and `reactions` events carry a Message, `dispatch` a Dispatch, `console` a ConsoleEntry, `setup` a
-/// Setup, `room` the Room and `presence` a Presence. The `ended` event means that the caller may no longer read the
-/// room.
+/// The `message`, `changed` and `reactions` events carry a Message, `dispatch` a Dispatch, `console` a ConsoleEntry,
+/// `setup` a Setup, `room` the Room and `presence` a Presence. The `ended` event means that the caller may no longer
+/// read the room.
 #[utoipa::path(get, path = "/api/rooms/{id}/events", params(("id" = RoomId, Path), Resume),
     responses((status = 200, body = String, content_type = "text/event-stream")))]
 pub async fn events(

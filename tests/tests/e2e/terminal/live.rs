@@ -37,10 +37,12 @@ async fn a_code_that_is_approved_in_the_browser_signs_the_terminal_in() {
 async fn an_attached_terminal_asks_answers_and_steers_and_ctrl_c_leaves_the_work_running() {
     let scene = Scene::new().await;
     let (laptop, session) = (Laptop::new(&scene, MEMBER1, ".").await, scene.session("app").await);
-    let attach = format!("hangar attach {}", scene.id("session", &session).await);
+    let id = scene.id("session", &session).await;
+    let attach = format!("hangar attach {id}");
     let mut terminal = laptop.open(&attach);
-    terminal.press(&format!("{QUESTION}\n")).await;
+    terminal.press(&format!("A pasted request\nof several lines\n{QUESTION}\n")).await;
     terminal.shows("2. SQLite  One file").await;
+    assert_eq!(scene.sql(&format!("SELECT count(*) FROM dispatches WHERE session_id = '{id}'")).await, "1");
     terminal.press("2\n").await;
     assert_contains(terminal.shows("Succeeded").await, "<hangar-request>\r\nSQLite");
 

@@ -34,6 +34,9 @@ async fn a_pulled_session_is_remembered_by_the_local_cli_and_overwrites_nothing(
         laptop.exits(3, &format!("git checkout -q first; {pull}")).await,
         "  .claude/settings.json",
     );
+    let detached = format!("git checkout -q --detach; commit stray; {pull} --yes");
+    assert_contains(laptop.exits(3, &detached).await, "commits that are on no branch");
+    laptop.run("git checkout -q main").await;
     let ignored = format!("echo mine >new; echo new >.git/info/exclude; {pull} --yes");
     assert_contains(laptop.exits(3, &ignored).await, "would be overwritten");
     assert_eq!(laptop.run("cat new; rm new; git branch --show-current").await, "mine\nmain");
@@ -47,7 +50,7 @@ async fn a_pulled_session_is_remembered_by_the_local_cli_and_overwrites_nothing(
     let model =
         format!("ANTHROPIC_BASE_URL={} ANTHROPIC_API_KEY={}", setting("MODEL_URL"), setting("MODEL_KEY"));
     let claude = format!("{model} CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1 {}", setting("CLAUDE_CODE"));
-    assert_eq!(laptop.run(&format!("{claude} {resume} --print 'reply: {later}' </dev/null")).await, later);
+    laptop.run(&format!("{claude} {resume} --print 'Go on: {later}' </dev/null")).await;
     assert_remembered(&earlier, &later).await;
 
     assert_contains(

@@ -10,9 +10,10 @@ use super::Laptop;
 #[tokio::test]
 async fn a_job_runs_from_a_clone_and_the_exit_status_says_how_it_went() {
     let scene = Scene::new().await;
-    let repository = scene.repository("true", json!({})).await;
+    let repository = scene.repository("true", json!({"forge": "Gitea"})).await;
     let laptop = Laptop::new(&scene, MEMBER1, &repository).await;
-    let prompt = r#"run: cat "$(find ~ /tmp /workspace -name notes.txt 2>/dev/null | head -1)" | tee copied"#;
+    let prompt =
+        r#"run: cat "$(find ~ /tmp /workspace -name "*notes.txt" 2>/dev/null | head -1)" | tee copied"#;
     let script = format!(
         "echo from-the-file >../notes.txt; echo '{prompt}' | hangar run --file ../notes.txt - 2>../console"
     );
@@ -36,16 +37,20 @@ async fn a_job_runs_from_a_clone_and_the_exit_status_says_how_it_went() {
         laptop.run("hangar run --json 'error: the model is away' || [ $? = 1 ]").await.parse().unwrap();
     assert_contains(text(&failed["cause"]["message"]), "the model is away");
     assert_contains(laptop.exits(2, "cd ..; hangar run go").await, "name one with --repository");
-    assert_contains(laptop.exits(3, "hangar run --branch main go").await, "default branch");
+    assert_contains(laptop.exits(3, "hangar run --branch main go").await, "only admins may name a branch");
     assert_contains(laptop.exits(4, "HANGAR_TOKEN=wrong hangar list").await, "run hangar login");
-    assert_contains(laptop.exits(5, "hangar run --file absent go").await, "cannot read absent");
+    assert_contains(laptop.exits(2, "hangar run --file absent go").await, "cannot read absent");
+    assert_contains(
+        laptop.exits(5, "HANGAR_URL=http://127.0.0.1:1 hangar list").await,
+        "cannot reach Hangar",
+    );
     assert_contains(laptop.run("hangar completion bash").await, "--detach");
 }
 
 #[tokio::test]
 async fn a_session_is_opened_asked_cancelled_and_closed() {
     let scene = Scene::new().await;
-    let repository = scene.repository("true", json!({})).await;
+    let repository = scene.repository("true", json!({"forge": "Gitea"})).await;
     let laptop = Laptop::new(&scene, MEMBER1, &repository).await;
     let id = laptop.run("hangar new 'From a script'").await;
     assert_eq!(laptop.run(&format!("hangar ask {id:.8} 'run: echo work | tee done'")).await, "work");
@@ -54,13 +59,18 @@ async fn a_session_is_opened_asked_cancelled_and_closed() {
 
     let turn = laptop.run(&format!("hangar ask {id} --detach 'run: sleep 600'")).await;
     laptop.run(&format!("hangar cancel {id}")).await;
-    assert_contains(laptop.exits(1, &format!("hangar attach {turn} </dev/null")).await, "cancelled");
+    assert_contains(laptop.exits(1, &format!("hangar attach {turn}")).await, "cancelled");
+    assert_contains(
+        laptop.exits(1, &format!("echo 'not a request' | hangar attach {id}")).await,
+        "cancelled",
+    );
+    assert_contains(laptop.exits(2, &format!("hangar ask {id}")).await, "say what to ask for");
     assert_contains(laptop.exits(3, &format!("hangar cancel {id}")).await, "nothing is running");
 
     let colleague = Laptop::new(&scene, MEMBER2, &repository).await;
     assert_eq!(colleague.run(&format!("hangar list -R {repository}")).await, "");
     assert_contains(colleague.run(&format!("hangar list --everyone -R {repository}")).await, "From a script");
-    assert_contains(colleague.exits(3, &format!("hangar close {id}")).await, "owner");
+    assert_contains(colleague.exits(3, &format!("hangar close {id}")).await, "only an admin");
     laptop.run(&format!("hangar close {id}")).await;
     assert_contains(laptop.exits(3, &format!("hangar ask {id} more")).await, "clos");
 }
@@ -68,7 +78,7 @@ async fn a_session_is_opened_asked_cancelled_and_closed() {
 #[tokio::test]
 async fn a_schedule_is_managed_and_run_from_the_terminal() {
     let scene = Scene::new().await;
-    let repository = scene.repository("true", json!({})).await;
+    let repository = scene.repository("true", json!({"forge": "Gitea"})).await;
     let laptop = Laptop::new(&scene, MEMBER1, &repository).await;
     assert_contains(laptop.exits(3, "hangar schedule create --cron daily go").await, "not a cron expression");
     let id = laptop.run("hangar schedule create --cron '0 6 1 1 *' --time-zone asia/tokyo 'run: true'").await;
@@ -80,10 +90,11 @@ async fn a_schedule_is_managed_and_run_from_the_terminal() {
         "0 6 1 1 * Asia/Tokyo\tSuspended\trun: touch new",
     );
     assert_contains(laptop.run(&format!("hangar schedule run {id}")).await, "/pulls/1");
+    assert_contains(laptop.exits(2, &format!("hangar schedule delete {id}")).await, "pass --yes");
     let shown = laptop.run(&format!("hangar schedule resume {id}; hangar schedule view {id}")).await;
     assert!(shown.contains("Next run") && shown.contains("Succeeded"), "{shown}");
     assert_contains(
-        laptop.exits(3, &format!("hangar schedule delete {id}; hangar schedule view {id}")).await,
+        laptop.exits(3, &format!("hangar schedule delete --yes {id}; hangar schedule view {id}")).await,
         "no schedule",
     );
 }

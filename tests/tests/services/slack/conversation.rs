@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use hangar_tests::slack::{Mishap, event_for};
 use hangar_tests::web::text;
-use hangar_tests::{MEMBER1, MEMBER2, assert_contains};
+use hangar_tests::{MEMBER1, MEMBER2, assert_contains, eventually_equal};
 use reqwest::Method;
 use serde_json::{Value, json};
 
@@ -45,6 +45,7 @@ async fn a_thread_is_one_session_with_progress_steering_and_replies() {
     // The steering was never read, so it has become a turn of its own.
     running.sandbox.answer(json!([]), "Documented.").await;
     slack.post("Documented.").await;
+    eventually_equal("2", async || slack.posts("The turn has ended").len().to_string()).await;
     let member = world.caller(MEMBER1).await;
     member.say(&member.room_of(running.sandbox.session).await, "@claude between us").await;
     running.sandbox.answer(json!([]), "Only for the room.").await;
@@ -53,11 +54,68 @@ async fn a_thread_is_one_session_with_progress_steering_and_replies() {
     slack.post("The turn did not succeed").await;
     assert_eq!(slack.posts("Only for the room"), [] as [Value; 0]);
     let counts = "SELECT count(DISTINCT session_id), count(*), max(email_of(cancelled_by)) FROM dispatches";
-    assert_eq!(world.database.read(counts).await, format!("1|4|{MEMBER2}"));
+    assert_eq!(world.database.read(counts).await, format!("1 4 {MEMBER2}"));
 
+    let room = member.room_of(running.sandbox.session).await;
+    let request = member
+        .items(&format!("{room}/messages"))
+        .await
+        .into_iter()
+        .find(|said| said["body"] == "Mend `a < b`");
+    member.delete(&format!("/api/messages/{}", text(&request.unwrap()["id"]))).await;
+    assert_eq!(member.get(&room).await["name"], "A session");
     member.delete(&format!("/api/sessions/{}", running.sandbox.session)).await;
     slack.mention("U1", Some(&first), "again").await;
-    assert_contains(text(&Running::start(&world).await.turn["brief"]), "said: Mend `a < b`");
+    assert!(text(&Running::start(&world).await.turn["brief"]).starts_with("Request from"));
+}
+
+#[tokio::test]
+async fn background_is_repeated_until_a_turn_succeeds_and_a_waiting_plan_is_revised() {
+    let (world, slack) = connected().await;
+    let first = slack.say("U2", None, "The login is broken");
+    slack.mention("U1", Some(&first), "fix it").await;
+    let running = Running::start(&world).await;
+    running
+        .report(
+            "finish",
+            json!({"phase": "Failed", "cause": {"reason": "AgentError", "message": "overloaded"}}),
+        )
+        .await;
+    let next = async || {
+        slack.mention("U1", Some(&first), "go on").await;
+        settled(&world).await;
+        running.sandbox.answer(json!([]), "done").await
+    };
+    assert_contains(&next().await["brief"], "The login is broken");
+    let plan = json!({"prompt": "plan it", "plan": true});
+    world
+        .caller(MEMBER1)
+        .await
+        .create(&format!("/api/sessions/{}/dispatches", running.sandbox.session), plan)
+        .await;
+    running.sandbox.answer(json!([]), "Step one.").await;
+    let revision = next().await;
+    assert!(
+        revision["options"]["plan"] == true && !text(&revision["brief"]).contains("broken"),
+        "{revision}"
+    );
+}
+
+#[tokio::test]
+async fn what_slack_refuses_is_said_and_loses_no_request_or_reply() {
+    let (world, slack) = connected().await;
+    let first = slack.say("U2", None, "hello");
+    slack.records().mishaps.insert("users.info", Mishap::Refusal("missing_scope"));
+    slack.mention("U1", Some(&first), "go").await;
+    slack.post("Nothing ran: Slack refused users.info: missing_scope").await;
+    slack.records().mishaps.insert("conversations.replies", Mishap::Refusal("not_in_channel"));
+    slack.mention("U1", Some(&first), "go").await;
+    slack.post("gets none of the thread's earlier messages").await;
+    let running = Running::start(&world).await;
+    slack.post("Watch in Hangar").await;
+    slack.records().mishaps.insert("chat.postMessage", Mishap::Refusal("msg_blocks_too_long"));
+    running.finish("Too much.").await;
+    slack.post("The agent has replied, but Slack cannot show that").await;
 }
 
 #[tokio::test]

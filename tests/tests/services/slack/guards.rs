@@ -43,19 +43,25 @@ async fn outsiders_start_nothing_and_their_words_reach_no_brief() {
         ("U2", "NoAccess"),
     ];
     for (user, _) in refusals {
-        slack.mention(user, Some(&first), &format!("words of {user}")).await;
+        slack.say(user, Some(&first), &format!("words of {user}"));
+        slack.mention(user, Some(&first), "a refused request").await;
     }
     let mut relayed = slack.say("U1", Some(&first), "@Hangar words of an app");
     relayed["bot_id"] = json!("B2");
     *slack.records().messages.iter_mut().find(|message| message["ts"] == relayed["ts"]).unwrap() =
         relayed.clone();
     slack.send(event_for(&relayed), 0).await;
+    slack.records().messages.push(json!({"channel": CHANNEL, "thread_ts": first["ts"], "ts": relayed["ts"].as_str().unwrap().to_owned() + "1",
+        "user": "U1", "bot_id": "B2", "text": "an alert"}));
+    let mut edited = slack.say("U1", None, "@Hangar an old request");
+    edited["edited"] = json!({"user": "U1"});
+    slack.send(event_for(&edited), 0).await;
     settled(&world).await;
     let audited =
         "SELECT detail->>'user', detail->>'reason' FROM audit_log WHERE action LIKE 'slack.%' ORDER BY id";
     assert_eq!(
         world.database.read(audited).await,
-        refusals.map(|(user, reason)| format!("{user}|{reason}")).join("\n")
+        refusals.map(|(user, reason)| format!("{user} {reason}")).join("\n")
     );
     assert!(
         slack.posts("").iter().all(|post| post["visible_to"].is_string())

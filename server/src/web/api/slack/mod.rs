@@ -1,5 +1,5 @@
-//! Receives Slack's events and clicks. The server only checks and stores them, so that it can answer within Slack's three
-//! seconds. The gateway has the bot's token, and later asks Slack who the user is.
+//! Receives Slack's events and clicks. The server only checks and stores them, so that it can answer within Slack's
+//! three seconds. The gateway has the bot's token, and later asks Slack who the user is.
 
 mod payload;
 

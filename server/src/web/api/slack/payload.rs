@@ -17,13 +17,13 @@ fn text(value: &Value) -> Option<String> {
 }
 
 fn mention(event: &Value) -> Option<Incoming> {
-    // An app can post in a user's name, and may be passing on a stranger's words.
-    if event["type"] != "app_mention" || event["bot_id"].is_string() {
+    // An app can post in a user's name, and may be passing on a stranger's words. Slack also tells of a mention again
+    // when its message is edited.
+    if event["type"] != "app_mention" || event["bot_id"].is_string() || event["edited"].is_object() {
         return None;
     }
     let (channel, ts) = (text(&event["channel"])?, text(&event["ts"])?);
     Some(Incoming {
-        // The key is the message's and not the event's, so that an edit does not run it again.
         key: format!("mention {channel} {ts}"),
         channel,
         thread: text(&event["thread_ts"]).unwrap_or(ts.clone()),
