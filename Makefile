@@ -18,7 +18,7 @@ up: ## start the stack, or update it
 down: ## remove the stack
 	@tests/stack/down
 
-lint: ## run rustfmt, clippy, plpgsql_check, shellcheck, ESLint, TypeScript and helm lint
+lint: ## run rustfmt, clippy, plpgsql_check, shellcheck, Ruff, ESLint, TypeScript and helm lint
 	@tests/stack/lint
 
 check: ## run the unit and service tests, with no cluster; ARGS choose tests by name
