@@ -15,3 +15,5 @@ credentials:
 gateway: {caConfigMap: registry-authority}
 # Browsers take every name under localhost for the machine itself.
 server: {previewDomain: previews.localhost}
+# The end-to-end test of Slack serves its double here.
+slack: {secretName: slack, apiUrl: "http://10.250.0.1:8090/api"}

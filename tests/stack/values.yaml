@@ -11,8 +11,6 @@ gateway:
   settleAfterSeconds: 60
   pollSeconds: 10
 model: {url: "http://10.250.0.1:8000", secretName: model-key}
-# The end-to-end test of Slack serves its double here.
-slack: {secretName: slack, apiUrl: "http://10.250.0.1:8090/api"}
 sandbox:
   diskRequest: 1Mi
   # The tests share three people.
