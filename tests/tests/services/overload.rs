@@ -21,6 +21,8 @@ async fn slow_a_page_of_costly_messages_is_shown_whole_at_little_more_than_its_o
             UPDATE messages SET author_kind = 'agent' WHERE room_id = '{id}'"
         );
         world.database.read(&copy).await;
+        // A room with unread messages would also show the page that has the first of those.
+        member.post(&format!("{room}/read"), json!({"number": member.get(&room).await["last_event"]})).await;
         let page =
             member.request(reqwest::Method::GET, &format!("/rooms/{id}?limit=500")).send().await.unwrap();
         let page = page.text().await.unwrap();
@@ -29,10 +31,7 @@ async fn slow_a_page_of_costly_messages_is_shown_whole_at_little_more_than_its_o
             "{}",
             page.len()
         );
-        assert_eq!(
-            !page.contains("Show earlier messages") && !page.contains("Show the next messages"),
-            is_one_page
-        );
+        assert_eq!(!page.contains("Show earlier messages"), is_one_page);
     }
     assert!(world.server.peak_memory_mib() < 256);
 }
