@@ -45,8 +45,8 @@ bench: ## run the benchmarks on release builds; ONLY=git,model runs some
 soak: ## run 20 sessions and 500 dispatches under faults [SOAK_SEED=…]
 	@SOAK_SESSIONS=20 SOAK_DISPATCHES=500 tests/stack/test --test e2e -- soak:: --nocapture
 
-images: ## build the images for REGISTRY=… [TAG=…] [PUSH=1]
-	@tests/stack/release-images '$(REGISTRY)' '$(TAG)' '$(filter-out 0 no false,$(PUSH))'
+images: ## build the images for REGISTRY=… [TAG=…] [PUSH=1] [AGENTS=codex]
+	@HANGAR_AGENTS='$(AGENTS)' tests/stack/release-images '$(REGISTRY)' '$(TAG)' '$(filter-out 0 no false,$(PUSH))'
 
 crds: ## write the chart's custom resource definitions, and the reference pages
 	@cargo run --quiet --package hangar-crds -- charts/hangar/files/crds charts/hangar/values.yaml docs/reference

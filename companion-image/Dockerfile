@@ -1,4 +1,4 @@
-# The sandbox's image. `make images` stages the two programs beside this file.
+# The sandbox's image. `make images` stages the companion and an archive of the agents' CLIs beside this file.
 ARG BASE=debian:12-slim
 FROM ${BASE}
 
@@ -9,8 +9,8 @@ RUN if ! command -v git-lfs >/dev/null; then \
  && useradd --uid 1000 --create-home --shell /bin/bash agent \
  && git lfs install --system --skip-repo
 
-# The large CLI lies below the companion, which changes more often.
-COPY claude /usr/local/bin/claude
+# The large CLIs lie below the companion, which changes more often.
+ADD agents.tar /usr/local/bin/
 COPY hangar-companion /usr/local/bin/hangar-companion
 
 ENV LANG=C.UTF-8 PATH=/usr/local/bin:/usr/bin:/bin

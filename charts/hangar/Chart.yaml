@@ -1,6 +1,6 @@
 apiVersion: v2
 name: hangar
-description: Runs Claude Code on your repositories, in sandbox pods whose only way out is a gateway
+description: Runs Claude Code and Codex on your repositories, in sandbox pods whose only way out is a gateway
 type: application
 version: 0.1.0
 appVersion: 0.1.0

@@ -62,7 +62,8 @@ slack:
   assumeEmailVerified: false
 
 model:
-  # The URL of the model API, or of your own gateway in front of it. A path in the URL is kept as a prefix.
+  # The URL of Anthropic's API, or of your own gateway in front of it. A path in the URL is kept as a prefix. This and
+  # the next three values describe the upstream named `default`.
   url: https://api.anthropic.com
   # The name of a Secret in the release's namespace that holds the model API key.
   secretName: ""
@@ -71,6 +72,19 @@ model:
   # The HTTP header that carries the API key. To put a scheme before the key, add it after a colon:
   # `Authorization: Bearer`.
   authHeader: x-api-key
+  # Further model APIs by name, from which a SandboxClass picks with `upstream`. Each has these fields:
+  # - `provider`: `Anthropic`, `Bedrock` or `Vertex` for Claude Code, or `OpenAI` for Codex.
+  # - `url`: its address, if that is not the provider's own.
+  # - `secretName`, `secretKey`: the Secret and the key (by default `key`) that hold an API key, or for Vertex a service
+  # account's key. For Bedrock the Secret may have `accessKeyId`, `secretAccessKey` and `sessionToken` instead. With no
+  # Secret, Bedrock and Vertex use the identity of `gateway.serviceAccount`.
+  # - `authHeader`: like `model.authHeader`, for Anthropic and OpenAI.
+  # - `region`: required for Bedrock and Vertex.
+  # - `project`: required for Vertex.
+  # - `inferenceProfile`: for Bedrock, the regions that may serve a request, such as `eu`, `global` or `none`.
+  # - `models`: for Bedrock, the id or the ARN to use for a model, by the model's name.
+  # - `prices`: like `model.prices`, for the models that cost something else here.
+  upstreams: {}
   # Spending limits in US dollars. Days are in UTC. Set a limit to null to remove it. A Repository's `budget`
   # overrides `perDispatch` and `perRepositoryPerDay`.
   budgets:
@@ -104,6 +118,18 @@ model:
     claude-sonnet-5: {input: 2, output: 10}
     claude-sonnet-5-5: {input: 2, output: 10, cacheRead: 0.1}
     claude-sonnet-5-6: {input: 2, output: 10, cacheRead: 0.1}
+    gpt-5.5: {input: 5, output: 30, longPrompt: {above: 272000, input: 10, output: 45}}
+    gpt-5.6-luna: {input: 0.2, output: 1.2, longPrompt: {above: 272000, input: 0.4, output: 1.8}}
+    gpt-5.6-sol: {input: 5, output: 30, longPrompt: {above: 272000, input: 10, output: 45}}
+    gpt-5.6-terra: {input: 2, output: 12, longPrompt: {above: 272000, input: 4, output: 18}}
+    gpt-6-astra: {input: 10, output: 50, longPrompt: {above: 272000, input: 20, output: 75}}
+    gpt-6-luna: {input: 0.1, output: 0.5, longPrompt: {above: 272000, input: 0.2, output: 0.75}}
+    gpt-6-sol: {input: 2, output: 10, longPrompt: {above: 272000, input: 4, output: 15}}
+    gpt-6.1-sol: {input: 2, output: 10, cacheRead: 0.1, longPrompt: {above: 272000, input: 4, output: 15, cacheRead: 0.2}}
+    gpt-6.1-terra: {input: 1, output: 5, cacheRead: 0.05, longPrompt: {above: 272000, input: 2, output: 7.5, cacheRead: 0.1}}
+    gpt-6.2-astra: {input: 8, output: 40, cacheRead: 0.4, longPrompt: {above: 272000, input: 16, output: 60, cacheRead: 0.8}}
+    gpt-6.2-sol: {input: 2, output: 10, cacheRead: 0.1, longPrompt: {above: 272000, input: 4, output: 15, cacheRead: 0.2}}
+    gpt-6.3-astra: {input: 8, output: 40, cacheRead: 0.4, longPrompt: {above: 272000, input: 16, output: 60, cacheRead: 0.8}}
 
 sandbox:
   # The namespace for Repositories, SandboxClasses, Sessions, Dispatches and sandbox pods. Put nothing else in it. All
@@ -252,6 +278,11 @@ server:
 
 gateway:
   replicas: 1
+  # The gateway's service account, `RELEASE-gateway`. It has no rights in Kubernetes, and is the pod's identity at AWS or
+  # Google.
+  serviceAccount:
+    # For example, `eks.amazonaws.com/role-arn` or `iam.gke.io/gcp-service-account`.
+    annotations: {}
   tls:
     # The name of a Secret that turns on TLS between sandboxes and the gateway. It must have `tls.crt`, `tls.key` and
     # `ca.crt`. The certificate must be valid for `RELEASE-gateway.NAMESPACE.svc`, where RELEASE is the release's

@@ -6,7 +6,7 @@ use clap::Parser;
 use hangar_domain::token::CompanionToken;
 use url::Url;
 
-/// Runs Claude Code, with permissions bypassed, for the Hangar sessions that name this companion.
+/// Runs Claude Code or Codex, with permissions bypassed, for the Hangar sessions that name this companion.
 #[derive(Parser)]
 #[command(version)]
 pub struct Config {
@@ -22,7 +22,7 @@ pub struct Config {
     /// Where the working copies go [default: ~/.local/state/hangar, or /workspace in a sandbox]
     #[arg(long, env = "HANGAR_WORKSPACE")]
     pub workspace: Option<PathBuf>,
-    /// How much of a repository's own Claude Code set-up to use on this machine.
+    /// How much of a repository's own set-up for the agent to use on this machine.
     #[arg(
         long,
         env = "HANGAR_PROJECT_SETTINGS",
@@ -63,7 +63,7 @@ pub struct Config {
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum ProjectSettings {
-    /// CLAUDE.md, rules, skills, commands and subagents.
+    /// CLAUDE.md or AGENTS.md, rules, skills, commands and subagents.
     Instructions,
     /// Also its hooks, its MCP servers and its settings.
     All,

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::Context;
+use hangar_domain::agent::AgentKind;
 use hangar_domain::companion::Hello;
 use hangar_domain::ids::{ProcessId, SessionId};
 use hangar_domain::outcome::Cause;
@@ -15,16 +16,16 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
+use crate::agent::Cli;
 use crate::api::Api;
 use crate::checkout::worktree::{self, UserClone};
-use crate::claude::Cli;
 use crate::config::{Config, ProjectSettings};
 use crate::process::ProcessEnv;
 use crate::process::memory::OomWatch;
 use crate::process::set::{ProcessSet, SESSION_VARIABLE};
 use crate::session::{self, Host, SessionRunner};
 
-const WARNING: &str = "WARNING: Claude Code runs here with its permissions bypassed, and no sandbox protects \
+const WARNING: &str = "WARNING: the agent runs here with its permissions bypassed, and no sandbox protects \
     this machine. Whoever may dispatch to this companion can run any command as you, with your files and credentials.";
 const LOCATION_PROMPT: &str = "You are on a developer's own machine, in a worktree of their clone, with their \
     credentials. Change nothing outside this folder, and leave the clone's other branches and its stash alone.";
@@ -48,10 +49,17 @@ pub async fn run(config: Config, stopping: CancellationToken) -> anyhow::Result<
     eprintln!("{WARNING}");
     anyhow::ensure!(
         !rustix::process::geteuid().is_root(),
-        "Claude Code does not bypass permissions for root; run this as yourself"
+        "an agent must not bypass its permissions as root; run this as yourself"
     );
-    let programs = ["bash", "git", "claude"].map(Path::new);
+    let programs = ["bash", "git"].map(Path::new);
     ProcessEnv::inherited("/".into()).check_programs(&programs).await.map_err(anyhow::Error::msg)?;
+    let agents = futures::future::join_all(AgentKind::ALL.iter().copied().map(check_agent)).await;
+    if agents.iter().all(Result::is_err) {
+        anyhow::bail!(
+            "it needs one of the agents: {}",
+            Vec::from_iter(agents.into_iter().filter_map(Result::err)).join("; ")
+        );
+    }
     let clones =
         futures::future::try_join_all(config.checkouts.iter().map(|folder| UserClone::find(folder))).await?;
     if config.url.scheme() != "https" {
@@ -86,6 +94,10 @@ pub async fn run(config: Config, stopping: CancellationToken) -> anyhow::Result<
     let stopped = timeout(STOP_TIMEOUT, futures::future::join_all(tasks.into_values())).await;
     stopped.context("the server did not answer; the work in hand stays in its worktree")?;
     refusal.map_or(Ok(()), |cause| Err(cause.into()))
+}
+
+async fn check_agent(agent: AgentKind) -> Result<(), String> {
+    ProcessEnv::inherited("/".into()).check_programs(&[Path::new(agent.handle())]).await
 }
 
 /// Polls the server, starts a task for each session that has work, and removes the worktrees of closed sessions.
@@ -178,6 +190,10 @@ impl Machine {
                 format!("the companion {} was not started in a clone of {url}", self.name),
             )
         })?;
+        check_agent(assignment.agent).await.map_err(|why| {
+            let product = assignment.agent.product();
+            Cause::new(Reason::AgentExited, format!("the companion {} has no {product}: {why}", self.name))
+        })?;
         let id = session.to_string();
         let process_env = ProcessEnv::inherited(self.workspace.join(&id)).with([(SESSION_VARIABLE, &*id)]);
         tracing::info!(
@@ -191,8 +207,8 @@ impl Machine {
             .context("git took too long")
             .flatten();
         let cli = Cli {
-            program: "claude".into(),
-            is_sandbox: false,
+            program: assignment.agent.handle().into(),
+            gateway: None,
             all_project_settings: self.all_project_settings,
             location_prompt: LOCATION_PROMPT.into(),
             forge_tools: None,

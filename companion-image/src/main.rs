@@ -1,11 +1,13 @@
-//! The companion runs Claude Code turn by turn: as PID 1 of a sandbox, or on a developer's own machine.
+//! The companion runs an agent turn by turn: as PID 1 of a sandbox, or on a developer's own machine.
 #![allow(clippy::disallowed_types, reason = "running programs is its job")]
 
+mod agent;
 mod api;
 mod cache;
 mod checkout;
 mod checkpoint;
 mod claude;
+mod codex;
 mod config;
 mod environment;
 mod files;

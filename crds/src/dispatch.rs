@@ -47,6 +47,7 @@ const ADVICE: &str = "create another Dispatch";
     validation = Rule::new("has(self.session) || !has(self.plan) || !self.plan").message("plan is for a turn in a session, not for a job"),
     validation = immutable("interactive", ADVICE),
     validation = immutable("plan", ADVICE),
+    validation = immutable("agent", ADVICE),
     validation = immutable("model", ADVICE),
     validation = immutable("effort", ADVICE),
     validation = immutable("request", ADVICE)
@@ -82,6 +83,11 @@ pub struct DispatchSpec {
     /// If true, the turn changes nothing, and its reply is a plan. The session's next turn can carry it out.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub plan: Option<bool>,
+    /// For a job, `ClaudeCode` or `Codex`, among those that the SandboxClass allows. A turn has its session's agent, and is
+    /// refused if it names another.
+    #[schemars(length(max = 32))]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub agent: Option<String>,
     /// The model for this dispatch, as a name or an alias such as `opus`. The SandboxClass's `allowModels` must allow it.
     #[schemars(length(max = 200))]
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -133,7 +139,7 @@ pub struct DispatchStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub outside_change: Option<Cause>,
     /// The turn's token usage and cost, as metered by the gateway. If the gateway did not meter the turn, these are
-    /// the figures that the Claude Code CLI reported.
+    /// the figures that the agent's CLI reported.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub usage: Option<DispatchUsage>,
     /// When a sandbox claimed the dispatch and began to run it.

@@ -18,7 +18,7 @@ pub use repository::{
     RepositorySpec, SecretScan, Slack, TooLarge,
 };
 pub use sandbox_class::{
-    EnvVar, McpServer, Resources, SandboxClass, SandboxClassSpec, SecretKey, Service, ValueSource,
+    EnvVar, McpServer, OtherAgent, Resources, SandboxClass, SandboxClassSpec, SecretKey, Service, ValueSource,
 };
 pub use schedule::{Schedule, ScheduleRun, ScheduleSpec, ScheduleStatus};
 use schemars::JsonSchema;

@@ -82,11 +82,16 @@ pub struct RepositorySpec {
     /// With `cache: {}`, a new sandbox restores the clone and what `setup` wrote, and skips `setup`. `.hangar.yaml` can
     /// also turn that on.
     pub cache: Option<Cache>,
-    /// How much of the repository's own Claude Code set-up a sandbox uses. `Instructions` loads CLAUDE.md, rules,
+    /// How much of the repository's own set-up for the agent a sandbox uses. `Instructions` loads CLAUDE.md, rules,
     /// skills, commands and subagents. `All` also runs the hooks and the servers in `.mcp.json`, and applies
-    /// `.claude/settings.json`.
+    /// `.claude/settings.json`. For Codex, `Instructions` loads AGENTS.md and skills, and `All` also `.codex/config.toml`.
     #[serde(default)]
     pub project_settings: ProjectSettings,
+    /// Further mentions that ask for work on the forge: `@codex` and `@agent`. Only `@claude` does by default, since the
+    /// others may already belong to a user or an app there.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 8), inner(length(max = 32)))]
+    pub mentions: Vec<String>,
     /// A filter for a partial clone, which fetches the omitted objects on demand: `blob:none`, `blob:limit=1m` or
     /// `tree:0`.
     #[schemars(length(max = 32), regex(pattern = r"^(blob:none|blob:limit=[0-9]+[kmgKMG]?|tree:[0-9]+)$"))]

@@ -20,6 +20,7 @@ use crate::{ConfigurationStatus, DURATION, NAME};
     category = "hangar",
     status = "ConfigurationStatus",
     printcolumn(name = "Image", type_ = "string", json_path = ".spec.image"),
+    printcolumn(name = "Agent", type_ = "string", json_path = ".spec.agent", priority = 1),
     printcolumn(name = "Model", type_ = "string", json_path = ".spec.model"),
     printcolumn(
         name = "Ready",
@@ -37,7 +38,7 @@ use crate::{ConfigurationStatus, DURATION, NAME};
 #[serde(rename_all = "camelCase")]
 pub struct SandboxClassSpec {
     /// The sandbox's container image. Any image with glibc, bash and git works. Hangar adds its companion program and
-    /// the Claude Code CLI, and runs them with a read-only root filesystem, as user 1000 or as the user that OpenShift
+    /// the agents' CLIs, and runs them with a read-only root filesystem, as user 1000 or as the user that OpenShift
     /// assigns.
     pub image: Option<String>,
     /// The sandbox's CPU and memory requests and limits.
@@ -62,8 +63,19 @@ pub struct SandboxClassSpec {
     #[serde(default)]
     #[schemars(length(max = 16))]
     pub services: Vec<Service>,
-    /// The model that the Claude Code CLI requests. If absent, the CLI uses its own default.
+    /// The agent of sessions and jobs that choose none: `ClaudeCode`, which is the default, or `Codex`.
+    #[schemars(length(max = 32))]
+    pub agent: Option<String>,
+    /// Where that agent's models come from: a name in the chart's `model.upstreams`, or `default`. If absent, Claude Code
+    /// uses `default`, and Codex the chart's only upstream of the provider OpenAI.
+    #[schemars(length(max = 63))]
+    pub upstream: Option<String>,
+    /// The model that the agent requests. If absent, its CLI uses its own default.
     pub model: Option<String>,
+    /// The other agents that a session or a job may choose. An empty list allows none, whatever the chart's
+    /// `sandbox.defaults` has.
+    #[schemars(length(max = 8))]
+    pub other_agents: Option<Vec<OtherAgent>>,
     /// Text that is added to the agent's system prompt, such as the team's conventions.
     #[schemars(length(max = 65536))]
     pub instructions: Option<String>,
@@ -118,6 +130,18 @@ impl SandboxClass {
     pub const DEFAULT: &str = "default";
 }
 
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct OtherAgent {
+    /// `ClaudeCode` or `Codex`.
+    #[schemars(length(min = 1, max = 32))]
+    pub agent: String,
+    /// Like the class's own `upstream`, for this agent.
+    #[schemars(length(max = 63))]
+    pub upstream: Option<String>,
+    /// Like the class's own `model`, for this agent.
+    pub model: Option<String>,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Resources {
     /// The resources that the scheduler reserves for the sandbox, as for any container.
@@ -131,7 +155,7 @@ pub struct Resources {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct EnvVar {
     /// The variable's name. Hangar refuses names that it sets itself: `HOME`, those that start with `HANGAR_`, and
-    /// those that point the Claude Code CLI at the gateway.
+    /// those that point the agent at the gateway.
     #[schemars(length(max = 256), regex(pattern = r"^[A-Za-z_][A-Za-z0-9_]*$"))]
     pub name: String,
     /// The variable's literal value. `$(NAME)` is not expanded.

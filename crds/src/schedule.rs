@@ -49,6 +49,10 @@ pub struct ScheduleSpec {
     /// The request for each job, up to 128 KiB.
     #[schemars(length(min = 1, max = 131072))]
     pub prompt: String,
+    /// `ClaudeCode` or `Codex`, among those that the SandboxClass allows. The default is that class's `agent`.
+    #[schemars(length(max = 32))]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub agent: Option<String>,
     /// The model for each job, as a name or an alias such as `opus`. The SandboxClass's `allowModels` must allow it.
     #[schemars(length(max = 200))]
     #[serde(skip_serializing_if = "Option::is_none")]

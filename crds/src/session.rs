@@ -37,6 +37,7 @@ const ADVICE: &str = "create another Session";
     validation = immutable("baseBranch", ADVICE),
     validation = immutable("takeBranch", ADVICE),
     validation = immutable("companion", ADVICE),
+    validation = immutable("agent", ADVICE),
     validation = immutable("model", ADVICE),
     validation = immutable("effort", ADVICE),
     validation = immutable("request", ADVICE)
@@ -63,6 +64,10 @@ pub struct SessionSpec {
     /// companion must belong to `person`, or its owner must have allowed `person` to use it.
     #[schemars(length(max = 253))]
     pub companion: Option<String>,
+    /// `ClaudeCode` or `Codex`, among those that the SandboxClass allows. The default is that class's `agent`.
+    #[schemars(length(max = 32))]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub agent: Option<String>,
     /// The model for this session, as a name or an alias such as `opus`. The SandboxClass's `allowModels` must allow it.
     #[schemars(length(max = 200))]
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -1,29 +1,24 @@
-//! The gateway's part of `hangar-operator doctor`: the model key, each credential and each Repository.
+//! The gateway's part of `hangar-operator doctor`: each upstream, each credential and each Repository.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::http::StatusCode;
 use futures::future::join_all;
 use hangar_domain::checkup::{Finding, POLL_INTERVAL};
 use hangar_domain::outcome::Cause;
 use hangar_domain::reason::Reason;
-use hangar_domain::text::truncate;
 use hangar_store::checkups::CheckedRepository;
 use hangar_store::gateway::probes::ProbeSubject;
-use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
-use crate::Gateway;
 use crate::credentials::forge_secret;
 use crate::forge_api::permissions::Permission;
 use crate::refusal::Refusal;
+use crate::{Gateway, model};
 
 const TIMEOUT: Duration = Duration::from_secs(20);
 const REPOSITORIES_AT_ONCE: usize = 8;
 const MAX_NAMED_REPOSITORIES: usize = 5;
-/// Counting tokens is free, and needs the name of any current model.
-const ANY_MODEL: &str = "claude-haiku-5-5";
 
 /// What was found on one Repository. Its permissions are tried only if it can be reached.
 struct Examined<'a> {
@@ -52,8 +47,8 @@ async fn findings(gateway: &Gateway, repositories: &[CheckedRepository]) -> Vec<
         }
         examined
     };
-    let (model_key, examined) = tokio::join!(model_key(gateway), examine_all);
-    let mut findings = vec![model_key];
+    let upstreams = gateway.upstreams.values().map(|upstream| model::checkup::examine(gateway, upstream));
+    let (mut findings, examined) = tokio::join!(join_all(upstreams), examine_all);
     for name in gateway.config.credentials.names() {
         let users =
             Vec::from_iter(examined.iter().filter(|one| one.repository.on_forge.address.credential == name));
@@ -61,49 +56,6 @@ async fn findings(gateway: &Gateway, repositories: &[CheckedRepository]) -> Vec<
     }
     findings.extend(examined.iter().map(repository));
     findings
-}
-
-async fn model_key(gateway: &Gateway) -> Finding {
-    const SUBJECT: &str = "model key";
-    const NEW_KEY: &str = "put a working key in the Secret that model.secretName names";
-    let ask = async |path: &str, body: Value| {
-        let request = crate::model::upstream_request(gateway, path, None).await;
-        let request = request.map_err(|refusal| Finding::failed(SUBJECT, refusal, NEW_KEY))?;
-        let response =
-            request.header("anthropic-version", "2023-06-01").timeout(TIMEOUT).json(&body).send().await;
-        let response = response.map_err(|error| {
-            let remedy = "check model.url, gateway.proxy and gateway.caConfigMap";
-            Finding::failed(SUBJECT, Refusal::unreachable("the model API", error), remedy)
-        })?;
-        Ok((response.status(), response.json::<Value>().await.unwrap_or_default()))
-    };
-    let message = json!({"model": ANY_MODEL, "messages": [{"role": "user", "content": "Hello"}]});
-    let answered = match ask("/v1/messages/count_tokens", message).await {
-        // Some model gateways cannot count tokens. An empty request costs nothing, and shows if the API is there.
-        Ok((StatusCode::NOT_FOUND, _)) => ask("/v1/messages", json!({})).await,
-        answered => answered,
-    };
-    let (status, answer) = match answered {
-        Ok(answered) => answered,
-        Err(finding) => return finding,
-    };
-    let words = truncate(answer["error"]["message"].as_str().unwrap_or("no message"), 300);
-    let found = format!("the model API answered {status}: {words}");
-    match status.as_u16() {
-        200 if answer["input_tokens"].is_u64() => Finding::passed(SUBJECT, "the model API accepts it"),
-        401 | 403 => Finding::failed(SUBJECT, found, &format!("{NEW_KEY}, and check model.authHeader")),
-        400 | 402 if status == 402 || words.contains("credit") || words.contains("usage limits") => {
-            Finding::failed(SUBJECT, found, "add credit, or raise the limit, at the provider")
-        }
-        200..400 | 404 | 405 => {
-            Finding::failed(SUBJECT, found, "set model.url to a Messages API's address, without /v1")
-        }
-        _ => Finding::warning(
-            SUBJECT,
-            format!("it could not be tested, since {found}"),
-            "check model.url, or run a turn",
-        ),
-    }
 }
 
 async fn examine<'a>(gateway: &Gateway, repository: &'a CheckedRepository) -> Examined<'a> {

@@ -1,5 +1,6 @@
 //! The gateway's flags and environment variables. The doc comments on `Config` are also its `--help` text.
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
@@ -11,6 +12,7 @@ use url::Url;
 
 use crate::cache::CacheConfig;
 use crate::egress::host_credentials::HostCredentials;
+use crate::model::upstream::UpstreamConfig;
 use crate::slack::SlackConfig;
 
 /// A sandbox's only way out: git, model and egress proxies that hold the credentials.
@@ -56,6 +58,12 @@ pub struct Config {
     /// as in `Authorization: Bearer`.
     #[arg(long, env = "HANGAR_MODEL_AUTH_HEADER", default_value = "x-api-key", value_parser = auth_header)]
     pub model_auth_header: (HeaderName, String),
+    /// JSON: the further model APIs that a SandboxClass can pick, by name.
+    #[arg(long, env = "HANGAR_MODEL_UPSTREAMS", default_value = "{}", value_parser = json::<BTreeMap<String, UpstreamConfig>>)]
+    pub model_upstreams: BTreeMap<String, UpstreamConfig>,
+    /// The directory with a folder for each of those, which holds the files of its Secret. They are read on each use.
+    #[arg(long, env = "HANGAR_MODEL_UPSTREAMS_DIR", default_value = "/etc/hangar/upstreams")]
+    pub model_upstreams_dir: PathBuf,
     /// JSON: each model's prices, in dollars per million tokens.
     #[arg(long, env = "HANGAR_MODEL_PRICES", default_value = "{}", value_parser = json::<Prices>)]
     pub model_prices: Prices,

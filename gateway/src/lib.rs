@@ -17,6 +17,7 @@ mod slack;
 mod slots;
 mod tls;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -42,6 +43,7 @@ struct Gateway {
     config: Config,
     store: GatewayStore,
     http: reqwest::Client,
+    upstreams: BTreeMap<String, Arc<model::upstream::Upstream>>,
     app_tokens: credentials::AppTokens,
     slots: slots::Slots,
     metrics: metrics::GatewayMetrics,
@@ -62,11 +64,15 @@ struct Gateway {
 }
 
 pub async fn run(config: Config) -> anyhow::Result<()> {
-    let guarded = config.credentials.hosts().chain(config.model_url.host_str().map(Into::into));
+    let http = http_client(&config)?.build()?;
+    let upstreams = model::upstream::configure(&config, &http)?;
+    let model_hosts = upstreams.values().filter_map(|upstream| upstream.url.host_str().map(Into::into));
+    let guarded = config.credentials.hosts().chain(model_hosts);
     config.host_credentials.check(&Vec::from_iter(guarded))?;
     let service = Service::start(config.ops_listen).await?;
     let gateway = Arc::new(Gateway {
-        http: http_client(&config)?.build()?,
+        http,
+        upstreams,
         store: GatewayStore::connect_with(&config.database_url, config.database_connections).await?,
         slots: slots::Slots::new(config.max_requests_per_sandbox),
         egress: egress::EgressState::new(&config),

@@ -3,6 +3,7 @@ use std::net::SocketAddr;
 
 use hangar_crds::SandboxClassSpec;
 use hangar_domain::credential::Credentials;
+use hangar_domain::upstream::Provider;
 use hangar_store::operator::Capacity;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -46,6 +47,9 @@ pub struct Install {
     /// The URL at which people reach the server.
     pub public_url: Option<Url>,
     pub credentials: Credentials,
+    /// The provider of each upstream in the chart's `model.upstreams`.
+    #[serde(default)]
+    pub upstreams: BTreeMap<String, Provider>,
     /// Defaults for the fields that a SandboxClass omits.
     pub defaults: SandboxClassSpec,
     #[serde(default)]
@@ -61,7 +65,7 @@ pub struct Install {
     pub open_shift: bool,
     pub image_pull_policy: String,
     pub image_pull_secrets: Vec<String>,
-    /// The image that contains the companion and the CLI. They are copied from it into sandboxes that use another
+    /// The image that contains the companion and the agents' CLIs. They are copied from it into sandboxes that use another
     /// image.
     pub companion_image: String,
     /// How long a sandbox may take to start, from the creation of its pod to the end of its clone.

@@ -1,5 +1,6 @@
 // Runs the Changes tab: fetches the diff as it comes into view, and keeps comments on lines until they are sent.
 
+import { AGENTS } from "./agents.js";
 import { busy, fetchPart, randomId, request, toast } from "./api.js";
 import { all, find, on, parse } from "./dom.js";
 
@@ -134,7 +135,7 @@ export function initChanges(room, afterSending) {
   on("click", "#discard-review", () => confirm("Discard these comments?") && clearDrafts());
   on("click", "#send-review .primary", (button) =>
     busy(button.parentElement ?? button, async () => {
-      const body = ["@claude Please address these comments on the branch's diff.", ...written().map(quote)].join("\n\n");
+      const body = [`@${AGENTS[0]} Please address these comments on the branch's diff.`, ...written().map(quote)].join("\n\n");
       messageId ||= randomId();
       await request("POST", `/api/rooms/${room}/messages`, { id: messageId, body });
       clearDrafts();

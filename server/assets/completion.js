@@ -1,5 +1,6 @@
 // Completes what a person is typing in the composer: a session's command after `/`, or a person after `@`.
 
+import { AGENTS, ANY_AGENT } from "./agents.js";
 import { request } from "./api.js";
 import { all, find } from "./dom.js";
 
@@ -12,7 +13,8 @@ import { all, find } from "./dom.js";
  * @typedef {(before: string) => Promise<Suggestion[]> | undefined} Source
  */
 
-const TYPING_A_COMMAND = /^\s*(?:@claude[,:]?\s+)?\/([^\s/]*)$/i;
+const TYPING_A_COMMAND = new RegExp(String.raw`^\s*(?:@${ANY_AGENT}[,:]?\s+)?/([^\s/]*)$`, "i");
+const NAMES_AN_AGENT = new RegExp(`^${ANY_AGENT}$`);
 const TYPING_A_PERSON = /(?<![\w@/`])[@＠]([^\s@`]{0,64})$/;
 
 /**
@@ -41,7 +43,7 @@ export function commandsOf(session) {
     return fetched?.then((commands) =>
       commands
         .filter(({ name }) => name.toLowerCase().startsWith(typed ?? ""))
-        .map(({ name, description, argument_hint: hint }) => ({ label: `/${name}`, hint: `${hint} ${description}`, before: `@claude /${name} ` })),
+        .map(({ name, description, argument_hint: hint }) => ({ label: `/${name}`, hint: `${hint} ${description}`, before: `@${AGENTS[0]} /${name} ` })),
     );
   };
 }
@@ -55,13 +57,13 @@ export function peopleOf(room, hasAgent) {
   return (before) => {
     const match = TYPING_A_PERSON.exec(before);
     const typed = match?.[1].toLowerCase() ?? "";
-    if (!match || typed === "claude") return undefined;
+    if (!match || NAMES_AN_AGENT.test(typed)) return undefined;
     /** @type {(handle: string, hint: string) => Suggestion} */
     const suggest = (handle, hint) => ({ label: `@${handle}`, hint, before: `${before.slice(0, match.index)}@${handle} ` });
-    const agent = hasAgent && "claude".startsWith(typed) ? [suggest("claude", "Ask Claude")] : [];
+    const agents = AGENTS.filter((handle) => hasAgent && handle.startsWith(typed)).map((handle) => suggest(handle, "Ask the agent"));
     /** @type {Promise<{handle: string, name: string | null, email: string}[]>} */
     const people = fetchItems(`/api/rooms/${room}/people?q=${encodeURIComponent(typed)}`);
-    return people.then((found) => [...agent, ...found.map(({ handle, name, email }) => suggest(handle, `${name ?? ""} ${email}`))]);
+    return people.then((found) => [...agents, ...found.map(({ handle, name, email }) => suggest(handle, `${name ?? ""} ${email}`))]);
   };
 }
 

@@ -1,5 +1,6 @@
 // The message composer. It keeps a draft across a reload, and hands each finished message to the outbox.
 
+import { AGENTS, ANY_AGENT } from "./agents.js";
 import { busy, request } from "./api.js";
 import { isPlanning, steerable } from "./cards.js";
 import { commandsOf, offerCompletions, peopleOf } from "./completion.js";
@@ -11,7 +12,7 @@ import { openOutbox } from "./outbox.js";
 import { askToNotify } from "./overview.js";
 
 const TYPING_EVERY_MS = 3000;
-const MENTION = /@claude\b/i;
+const MENTION = new RegExp(`@${ANY_AGENT}\\b`, "i");
 
 /**
  * @param {string} room
@@ -98,7 +99,7 @@ export function compose(room, form, text) {
     request("POST", `/api/rooms/${room}/typing`).catch(() => {});
   });
   on("click", "#ask", () => {
-    if (!MENTION.test(text.value)) write(`@claude ${text.value}`);
+    if (!MENTION.test(text.value)) write(`@${AGENTS[0]} ${text.value}`);
     text.focus();
   });
 

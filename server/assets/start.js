@@ -22,7 +22,7 @@ function describe(name, { items, exists, is_refreshing: isRefreshing }, isBase) 
   if (exists === null) return "Hangar cannot tell whether this branch exists. If it does not, it will be started.";
   if (isBase) return exists ? "" : `There is no branch ${name} to start from.`;
   if (!exists) return `There is no branch ${name} yet, so this starts a new one.`;
-  return items[0].protected ? `Claude may not push to ${name}. Leave this empty to start a branch of its own.` : `This continues the existing branch ${name}.`;
+  return items[0].protected ? `The agent may not push to ${name}. Leave this empty to start a branch of its own.` : `This continues the existing branch ${name}.`;
 }
 
 /** @param {HTMLInputElement} input */

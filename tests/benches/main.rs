@@ -8,6 +8,7 @@ mod database;
 #[allow(dead_code, unused_imports, reason = "the tests use the rest")]
 #[path = "../tests/services/harness/mod.rs"]
 mod harness;
+mod model;
 mod operator;
 mod proxies;
 mod report;
@@ -28,7 +29,7 @@ async fn main() {
         proxies::git(report).await;
     }
     if wanted("model") {
-        proxies::model(report).await;
+        model::run(report).await;
     }
     if wanted("streams") {
         database::streams(report).await;

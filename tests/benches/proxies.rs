@@ -1,10 +1,9 @@
-//! Benchmarks the gateway against nginx, with both running as processes in front of the same upstream.
+//! Benchmarks the gateway's git proxy against nginx, with both running as processes in front of the same upstream.
 
 use std::time::Duration;
 
 use hangar_tests::shell::Shell;
-use hangar_tests::{MEMBER1, eventually, setting};
-use serde_json::{Value, json};
+use hangar_tests::{MEMBER1, eventually};
 use tempfile::TempDir;
 use tokio::process::{Child, Command};
 
@@ -12,17 +11,17 @@ use crate::harness::program::fresh_address;
 use crate::harness::{World, backend};
 use crate::report::{Report, Samples, in_turn, timed};
 
-struct Nginx {
-    url: String,
+pub struct Nginx {
+    pub url: String,
     _process: Child,
     _folder: TempDir,
 }
 
-async fn listening(url: &str) {
+pub async fn listening(url: &str) {
     eventually(async || reqwest::get(url).await.map_err(|error| error.to_string())).await;
 }
 
-async fn nginx(upstream: &str) -> Nginx {
+pub async fn nginx(upstream: &str) -> Nginx {
     let (folder, address) = (TempDir::new().unwrap(), fresh_address());
     let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
         .map(|kind| format!("{kind}_temp_path {kind};"))
@@ -121,50 +120,4 @@ async fn pushes(report: &mut Report) {
         routes.world.gateway.peak_memory_mib(),
         256,
     );
-}
-
-pub async fn model(report: &mut Report) {
-    let (world, address) = (World::new().await, format!("{}:8000", fresh_address()));
-    let (key_file, url) = (world.secrets.path().join("model"), format!("http://{address}"));
-    std::fs::write(&key_file, setting("MODEL_KEY")).unwrap();
-    let mut model = Command::new(env!("CARGO_BIN_EXE_scripted-model"));
-    let _model = model
-        .args(["--listen", &address, "--wait-ms", "100", "--key-file"])
-        .arg(key_file)
-        .kill_on_drop(true)
-        .spawn()
-        .unwrap();
-    listening(&url).await;
-    let budgets = json!({"perDispatch": 1e6, "perPersonPerDay": 1e6, "perRepositoryPerDay": 1e6}).to_string();
-    let gateway =
-        world.another_gateway(&[("HANGAR_MODEL_URL", url.clone()), ("HANGAR_MODEL_BUDGETS", budgets)]).await;
-    let (nginx, sandbox) = (nginx(&url).await, world.joined(MEMBER1, "topic").await);
-    world
-        .caller(MEMBER1)
-        .await
-        .create(&format!("/api/sessions/{}/dispatches", sandbox.session), json!({"prompt": "go"}))
-        .await;
-    sandbox.call("claim", Value::Null).await;
-
-    // The body is about the size of the CLI's first request.
-    let body = json!({"model": "any", "stream": true, "messages": [{"role": "user", "content": "word ".repeat(12_000)}]}).to_string();
-    let both = in_turn(100, async |ours| {
-        let (base, key) = if ours {
-            (gateway.url(8080) + "/model", sandbox.token.agent_token().expose().into())
-        } else {
-            (nginx.url.clone(), setting("MODEL_KEY"))
-        };
-        let request = sandbox
-            .http
-            .post(format!("{base}/v1/messages"))
-            .header("x-api-key", key)
-            .header("content-type", "application/json");
-        let started = std::time::Instant::now();
-        let mut response = request.body(body.clone()).send().await.unwrap().error_for_status().unwrap();
-        response.chunk().await.unwrap();
-        let took = started.elapsed();
-        response.bytes().await.unwrap();
-        took
-    });
-    report.compare("Model proxy, to the first byte of the body", both.await, 1.03);
 }

@@ -31,6 +31,8 @@ WEB_NODE_PORT=30080
 WEB_PORT=${HANGAR_WEB_PORT:-18080}
 
 export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$CACHE/target}
+# The agents whose CLIs go into the images. Only `make images` builds with fewer.
+AGENTS=${HANGAR_AGENTS:-claude codex}
 COMPONENTS=(operator server gateway companion)
 PROGRAMS=$CARGO_TARGET_DIR/$(uname -m)-unknown-linux-gnu
 

@@ -39,15 +39,16 @@ base_image() {
   image base "$STACK/images/base.Dockerfile" "$CACHE/base.tar=base.tar"
 }
 
-# product_images PROGRAMS [TREE CLAUDE]: builds Hangar's images from the programs in a folder. The Dockerfiles and the
-# Claude Code CLI are the checkout's, unless others are named.
+# product_images PROGRAMS [TREE AGENTS]: builds Hangar's images from the programs in a folder. The Dockerfiles and the
+# file with the agents' CLIs are the checkout's, unless others are named.
 product_images() {
-  local built=$1 tree=${2:-$ROOT} claude=${3:-$CACHE/claude}
+  local built=$1 tree=${2:-$ROOT} agents=${3:-$CACHE/agents.tar}
   base_image
   for service in operator server gateway; do
     image "hangar-$service" "$tree/libs/service/Dockerfile" "$built/hangar-$service=program"
   done
-  image hangar-companion "$tree/companion-image/Dockerfile" "$claude=claude" "$built/hangar-companion=hangar-companion"
+  image hangar-companion "$tree/companion-image/Dockerfile" "$agents=${agents##*/}" \
+    "$built/hangar-companion=hangar-companion"
 }
 
 toolbox_image() { image hangar-toolbox "$ROOT/toolbox-image/Dockerfile" "$CACHE/toolbox.tar=tools.tar"; }

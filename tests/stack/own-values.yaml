@@ -17,3 +17,8 @@ gateway: {caConfigMap: registry-authority}
 server: {previewDomain: previews.localhost}
 # The end-to-end test of Slack serves its double here.
 slack: {secretName: slack, apiUrl: "http://10.250.0.1:8090/api"}
+model:
+  upstreams:
+    bedrock: {provider: Bedrock, url: "http://10.250.0.1:8000", region: eu-central-1, secretName: model-key}
+    vertex: {provider: Vertex, url: "http://10.250.0.1:8000", region: europe-west1, project: stack, secretName: vertex-key}
+    openai: {provider: OpenAI, url: "http://10.250.0.1:8000", secretName: model-key}

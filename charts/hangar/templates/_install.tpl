@@ -7,6 +7,7 @@
   "canaryPort" 8082
   "companionUrl" (printf "http://%s:8081" (include "hangar.host" (list . "companions")))
   "credentials" (default dict .Values.credentials)
+  "upstreams" (include "hangar.providers" . | fromJson)
   "defaults" $defaults
   "imagePullPolicy" .Values.image.pullPolicy
   "imagePullSecrets" (default list .Values.image.pullSecrets)

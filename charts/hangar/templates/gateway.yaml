@@ -4,6 +4,15 @@
 {{- $cache := default dict $gateway.cache }}
 {{- $bucket := default dict $cache.bucket }}
 apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "hangar.metadata" $me | nindent 2 }}
+  {{- with (default dict $gateway.serviceAccount).annotations }}
+  annotations: {{ toJson . }}
+  {{- end }}
+automountServiceAccountToken: false
+---
+apiVersion: v1
 kind: Service
 metadata:
   {{- include "hangar.metadata" $me | nindent 2 }}
@@ -19,6 +28,7 @@ spec:
     - {name: canary, port: 8082}
 ---
 {{ include "hangar.deployment" $me }}
+      serviceAccountName: {{ include "hangar.name" . }}-gateway
       automountServiceAccountToken: false
       # Gives pushes and model responses that are in flight time to finish.
       terminationGracePeriodSeconds: 300
@@ -34,6 +44,9 @@ spec:
             {{- end }}
             - {name: HANGAR_MODEL_URL, value: {{ quote .Values.model.url }}}
             - {name: HANGAR_MODEL_AUTH_HEADER, value: {{ quote .Values.model.authHeader }}}
+            {{- with .Values.model.upstreams }}
+            - {name: HANGAR_MODEL_UPSTREAMS, value: {{ include "hangar.json" . }}}
+            {{- end }}
             - {name: HANGAR_MODEL_PRICES, value: {{ include "hangar.json" (default dict .Values.model.prices) }}}
             - {name: HANGAR_MODEL_BUDGETS, value: {{ include "hangar.json" (default dict .Values.model.budgets) }}}
             - {name: HANGAR_MAX_SCAN_MIB, value: {{ int $gateway.maxScanMiB | quote }}}
@@ -78,7 +91,7 @@ spec:
             {{- if $gateway.caConfigMap }}
             - {name: HANGAR_CA_FILE, value: /etc/hangar/ca.crt}
             {{- end }}
-            {{- include "hangar.proxyEnv" $gateway.proxy | nindent 12 }}
+            {{- include "hangar.proxyEnv" (include "hangar.gatewayProxy" . | fromJson) | nindent 12 }}
       {{- include "hangar.volumes" . | nindent 6 }}
               # The credential Secrets are optional mounts. A missing one fails only the requests that need it, with
               # an error that names it.
@@ -101,6 +114,7 @@ spec:
                   items: [{key: {{ $credential.secretKey | default "token" | quote }}, path: credentials/{{ $name }}/secret}]
               {{- end }}
               {{- $guarded := list .Values.model.url }}
+              {{- range .Values.model.upstreams }}{{ with .url }}{{ $guarded = append $guarded . }}{{ end }}{{ end }}
               {{- range .Values.credentials }}{{ $guarded = append $guarded .urlPrefix }}{{ end }}
               {{- range $name, $credential := .Values.hostCredentials }}
               {{- $host := (urlParse (printf "https://%s" (trimPrefix "https://" (lower (trim $credential.host))))).hostname }}
@@ -120,6 +134,7 @@ spec:
                   optional: true
                   items: [{key: {{ quote $.Values.model.secretKey }}, path: model/secret}]
               {{- end }}
+              {{- with include "hangar.upstreamSecrets" . | trim }}{{ nindent 14 . }}{{ end }}
               {{- with $slack.secretName }}
               - secret:
                   name: {{ quote . }}

@@ -106,7 +106,7 @@ impl Command {
     pub async fn run(self, client: &Client, output: Output) -> Result<()> {
         let suspending = |suspend| ScheduleChange { suspend: Some(suspend), ..ScheduleChange::default() };
         match self {
-            Self::Create { prompt, cron, time_zone, repository, choice: Choice { model, effort } } => {
+            Self::Create { prompt, cron, time_zone, repository, choice: Choice { agent, model, effort } } => {
                 let (repository, prompt) =
                     (clone::repository(client, repository).await?, read_prompt(prompt)?);
                 let time_zone = time_zone.or_else(|| TimeZone::system().iana_name().map(Into::into));
@@ -116,6 +116,7 @@ impl Command {
                         cron,
                         time_zone,
                         prompt,
+                        agent,
                         model,
                         effort,
                         suspend: None,
@@ -128,12 +129,12 @@ impl Command {
             }
             Self::List => list(client, output).await,
             Self::View(named) => view(client, named, output).await,
-            Self::Edit { named, prompt, cron, time_zone, choice: Choice { model, effort } } => {
+            Self::Edit { named, prompt, cron, time_zone, choice: Choice { agent, model, effort } } => {
                 let prompt = prompt.map(read_prompt).transpose()?;
                 named
                     .change(
                         client,
-                        ScheduleChange { cron, time_zone, prompt, model, effort, suspend: None },
+                        ScheduleChange { cron, time_zone, prompt, agent, model, effort, suspend: None },
                         output,
                     )
                     .await

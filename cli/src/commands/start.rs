@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use hangar_client::{Client, NewSession, Object, Request};
+use hangar_domain::agent::AgentKind;
 use hangar_domain::api::Dispatch;
 use hangar_domain::attachment::MAX_ATTACHMENT_BYTES;
 use hangar_domain::brief::MAX_PROMPT_BYTES;
@@ -17,6 +18,9 @@ use crate::{clone, follow};
 
 #[derive(clap::Args)]
 pub struct Choice {
+    /// The agent for new work: claude or codex
+    #[arg(long, value_parser = agent)]
+    pub agent: Option<String>,
     /// A model's name, or an alias such as opus
     #[arg(long)]
     pub model: Option<String>,
@@ -84,9 +88,14 @@ pub struct Ask {
 }
 
 impl From<Choice> for ModelChoice {
-    fn from(Choice { model, effort }: Choice) -> Self {
-        Self { model, effort }
+    fn from(Choice { agent, model, effort }: Choice) -> Self {
+        Self { agent: AgentKind::parse(agent.as_deref()).ok().flatten(), model, effort }
     }
+}
+
+/// Refuses an unknown agent as a mistake in the command line. An empty text stays, since it resets a schedule's agent.
+fn agent(typed: &str) -> Result<String, String> {
+    AgentKind::parse(Some(typed)).map(|_| typed.into()).map_err(|cause| cause.message)
 }
 
 fn read_at_most(source: impl Read, limit: usize, what: &str) -> Result<Vec<u8>> {

@@ -26,7 +26,7 @@ impl Interview {
 
     fn ask_next(&self) {
         let Some(part) = self.unanswered() else { return };
-        terminal::note(BOLD, &format!("Claude asks: {}", part.question));
+        terminal::note(BOLD, &format!("The agent asks: {}", part.question));
         for (option, number) in part.options.iter().zip(1..) {
             terminal::note(PLAIN, format!("  {number}. {}  {}", option.label, option.description).trim_end());
         }

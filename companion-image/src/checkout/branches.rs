@@ -1,6 +1,6 @@
 //! Tells the local branches that hold the agent's work from those that it has only fetched or looked at.
 
-use super::{COMMITTER, Checkout};
+use super::{Checkout, committer};
 
 /// A reflog entry for a new commit starts with one of these. For a merge, it contains "Merge made".
 const CREATING_ACTIONS: [&str; 6] =
@@ -44,7 +44,7 @@ impl Checkout {
     async fn is_among(&self, commit: &str, created: &[String]) -> anyhow::Result<bool> {
         Ok(created.iter().any(|created| created == commit)
             || (!self.is_linked_worktree()
-                && self.git.run(&["log", "-1", "--format=%ce", commit]).await? == COMMITTER.1
+                && committer::is_hangars(&self.git.run(&["log", "-1", "--format=%ce", commit]).await?)
                 && self.is_unpushed(commit).await?))
     }
 

@@ -13,7 +13,7 @@ use super::git::Git;
 use super::left_out::Why;
 use super::selection::{Purpose, add_to_index};
 use super::trees::restore_paths;
-use super::{COMMITTER, Checkout, SAVED_REFS};
+use super::{Checkout, SAVED_REFS, committer};
 use crate::checkpoint::{Position, Work};
 
 /// The bundle's refs are under this prefix. Apart from the three names below, each is named after its commit.
@@ -254,7 +254,7 @@ impl Checkout {
             .lines(&["log", "--ancestry-path", "--format=%ce", &format!("{tip}..{theirs}")])
             .await
             .ok()?;
-        committers.iter().any(|email| email == COMMITTER.1).then_some(theirs)
+        committers.iter().any(|email| committer::is_hangars(email)).then_some(theirs)
     }
 }
 

@@ -17,7 +17,7 @@ use rustix::io::Errno;
 use tempfile::TempDir;
 
 use super::git::Git;
-use super::{COMMITTER, Checkout, Route, is_permanent, tracking_ref};
+use super::{Checkout, Route, is_permanent, tracking_ref};
 use crate::api::Api;
 use crate::process::ProcessEnv;
 
@@ -96,12 +96,12 @@ impl<'a> DeliveryRepo<'a> {
             parents.retain(|_| !self.checkout.began_at_base);
             parents.push(merged);
         }
-        let (name, email) = asker.map_or(COMMITTER, |email| (email.as_str(), email.as_str()));
+        let (name, email) = asker.map_or(self.checkout.committer, |email| (email.as_str(), email.as_str()));
         let people = [
             ("GIT_AUTHOR_NAME", name),
             ("GIT_AUTHOR_EMAIL", email),
-            ("GIT_COMMITTER_NAME", COMMITTER.0),
-            ("GIT_COMMITTER_EMAIL", COMMITTER.1),
+            ("GIT_COMMITTER_NAME", self.checkout.committer.0),
+            ("GIT_COMMITTER_EMAIL", self.checkout.committer.1),
         ];
         let mut arguments = vec!["commit-tree", "-m", message, tree];
         arguments.extend(parents.iter().flat_map(|parent| ["-p", parent]));

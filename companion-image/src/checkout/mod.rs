@@ -8,6 +8,7 @@ mod bundle;
 mod cached;
 mod catch_up;
 mod changes;
+mod committer;
 mod delivery;
 mod disk;
 mod git;
@@ -57,8 +58,6 @@ use submodules::Submodules;
 
 use crate::process::ProcessEnv;
 
-const COMMITTER: (&str, &str) = ("Claude (Hangar)", "claude@hangar.invalid");
-
 /// These retries take about two minutes, which covers a restart of the gateway.
 const CLONE_RETRIES: ExponentialBuilder = ExponentialBuilder::new().with_max_times(7);
 /// A clone is retried if git's error contains one of these.
@@ -105,6 +104,8 @@ pub struct Checkout {
     published: Vec<String>,
     /// True if the branch did not exist on the forge, so the checkout started from the base branch.
     pub began_at_base: bool,
+    /// The name and the email address of the agent's commits.
+    committer: (&'static str, &'static str),
     /// The email address that was last configured as git's author.
     author: String,
     baseline: Baseline,
@@ -234,6 +235,7 @@ impl Checkout {
         Self {
             git_dir: git.process_env.folder.join(".git"),
             common_dir: git.process_env.folder.join(".git"),
+            committer: committer::of(assignment.agent),
             git,
             route: None,
             branch: assignment.branch.clone(),
@@ -280,7 +282,7 @@ impl Checkout {
 
     /// Makes whoever asked for the turn the author of new commits. Does nothing in a person's own clone.
     pub async fn set_author(&mut self, asker: Option<&Email>) -> anyhow::Result<()> {
-        let (name, email) = asker.map_or(COMMITTER, |email| (email.as_str(), email.as_str()));
+        let (name, email) = asker.map_or(self.committer, |email| (email.as_str(), email.as_str()));
         if !self.is_linked_worktree() && self.author != email {
             self.author.clear();
             self.git.set("author.name", name).await?;
@@ -366,5 +368,5 @@ async fn set_sparse_paths(git: &Git, assignment: &Assignment) -> anyhow::Result<
 /// default branch yet, so a new session starts with no files.
 async fn has_only_sandboxes_work(git: &Git) -> anyhow::Result<bool> {
     let committers = git.lines(&["log", "--remotes", "--max-count=10000", "--format=%ce"]).await?;
-    Ok(committers.iter().all(|email| email == COMMITTER.1))
+    Ok(committers.iter().all(|email| committer::is_hangars(email)))
 }

@@ -10,7 +10,7 @@ use hangar_domain::token::AgentToken;
 use reqwest::{Method, RequestBuilder};
 use url::Url;
 
-use super::COMMITTER;
+use super::committer;
 use super::git::Git;
 
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(90);
@@ -67,12 +67,13 @@ impl Route {
     }
 
     pub(super) async fn configure(&self, git: &Git, assignment: &Assignment) -> anyhow::Result<()> {
+        let (name, email) = committer::of(assignment.agent);
         let mut settings = format!(
             "\n[http {}]\nextraHeader = {}\n[user]\nname = {}\nemail = {}\n[push]\ndefault = current\nrecurseSubmodules = check\n",
             quoted(&self.url_for("")),
             quoted(&self.header()),
-            quoted(COMMITTER.0),
-            quoted(COMMITTER.1)
+            quoted(name),
+            quoted(email)
         );
         let own = Some(&assignment.repository).filter(|_| !assignment.direct);
         for remote in own.into_iter().chain(&assignment.also_read) {

@@ -2,25 +2,24 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use hangar_domain::companion::MAX_REPLY_BYTES;
-use hangar_domain::ids::{MessageId, QuestionId};
-use hangar_domain::inbox::{InboxItem, Question};
+use hangar_domain::ids::MessageId;
+use hangar_domain::inbox::InboxItem;
 use hangar_domain::scrub;
 use hangar_domain::text::truncate;
 use serde_json::{Map, Value, json};
-use tokio::time::{Instant, sleep_until};
 
-use super::outage::{Outage, Verdict};
-use super::output::{self, Answer};
-use super::permissions::{self, DECIDE, Decision, Rules};
+use super::output;
+use super::permissions::{self, Decision, Rules};
 use super::process::Process;
 use super::progress::{ContextMeter, Progress};
-use super::{Limits, Request};
+use crate::agent::outage::{Outage, Verdict};
+use crate::agent::questions::{DECIDE, MESSAGE_INSTEAD, Questions};
+use crate::agent::{Answer, Limits, Request, shown};
 use crate::api::console::Console;
 use crate::files::Files;
 
 const PLAN_TAKEN: &str =
     "Your plan is shown to the team when this turn ends. Stop now, and wait for their answer.";
-const MESSAGE_INSTEAD: &str = "Instead of choosing an answer, someone sent a message, which follows.";
 
 pub struct Exchange<'a> {
     pub process: &'a mut Process,
@@ -29,6 +28,7 @@ pub struct Exchange<'a> {
     pub files: &'a Files,
     pub limits: Limits,
     pub rules: Rules,
+    pub questions: Questions<'a>,
     pub state: State,
 }
 
@@ -37,17 +37,9 @@ pub struct State {
     progress: Progress,
     /// The uuid and the inbox number of each message from the inbox that the agent has not read yet.
     unread: Vec<(String, u32)>,
-    question: Option<OpenQuestion>,
     plan: Option<String>,
     stream: scrub::Stream,
     outage: Option<Outage>,
-}
-
-struct OpenQuestion {
-    id: QuestionId,
-    /// The CLI's control request, which waits for our response.
-    request: Value,
-    deadline: Instant,
 }
 
 impl Exchange<'_> {
@@ -60,19 +52,16 @@ impl Exchange<'_> {
     ) -> anyhow::Result<Result<Answer, String>> {
         self.send(request, command).await;
         loop {
-            let deadline = self.state.question.as_ref().map(|question| question.deadline);
             tokio::select! {
-                line = self.process.lines.recv() => {
-                    let Some(line) = line else { anyhow::bail!(self.process.ending().await?) };
+                line = self.process.cli.lines.recv() => {
+                    let Some(line) = line else { anyhow::bail!(self.process.cli.ending().await?) };
                     if let Err(trouble) = self.on_line(&line).await {
                         return Ok(Err(trouble));
                     }
                 }
                 Some(item) = self.console.inbox.next() => self.on_item(item).await,
-                () = sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => {
-                    // Someone who let one question pass is unlikely to answer the next.
-                    self.rules.may_ask = false;
-                    self.console.note("no one answered in time, so the agent decides by itself").await;
+                () = self.questions.expired() => {
+                    self.questions.stop_asking().await;
                     self.withdraw_question(DECIDE).await;
                 }
             }
@@ -101,6 +90,7 @@ impl Exchange<'_> {
         }
         let uuid = MessageId::random().to_string();
         self.process
+            .cli
             .write(json!({"type": "user", "uuid": uuid, "message": {"role": "user", "content": content}}))
             .await;
         self.state.progress.sent(&uuid);
@@ -121,12 +111,11 @@ impl Exchange<'_> {
             (Some("control_request"), _) => self.on_control_request(line).await,
             (Some("control_cancel_request"), _)
                 if self
-                    .state
-                    .question
-                    .as_ref()
-                    .is_some_and(|open| open.request["request_id"] == line["request_id"]) =>
+                    .questions
+                    .open_request()
+                    .is_some_and(|open| open["request_id"] == line["request_id"]) =>
             {
-                self.close_question().await;
+                self.questions.close().await;
             }
             (Some("system"), Some("background_tasks_changed")) => {
                 self.process.has_background_tasks = !line["tasks"][0].is_null();
@@ -138,10 +127,10 @@ impl Exchange<'_> {
     }
 
     async fn show(&mut self, line: &Value) {
-        let events = output::masked_events(line, &self.console.mask);
+        let events = shown::masked_events(line, &self.console.mask, output::events);
         self.state.outage.take_if(|_| !events.is_empty());
         let events =
-            events.into_iter().filter_map(|event| output::scrub_deltas(event, &mut self.state.stream));
+            events.into_iter().filter_map(|event| shown::scrub_deltas(event, &mut self.state.stream));
         for event in events.chain(self.context.observe(line)) {
             self.console.show(event).await;
         }
@@ -163,7 +152,7 @@ impl Exchange<'_> {
         let Some(tool) = request["tool_name"].as_str().filter(|_| request["subtype"] == "can_use_tool")
         else {
             let response = json!({"subtype": "error", "request_id": line["request_id"], "error": "Hangar does not support this."});
-            return self.process.write(json!({"type": "control_response", "response": response})).await;
+            return self.process.cli.write(json!({"type": "control_response", "response": response})).await;
         };
         match permissions::decide(self.rules, tool, &request["input"]) {
             Decision::Allow => {
@@ -174,33 +163,22 @@ impl Exchange<'_> {
                 self.state.plan = plan;
                 self.deny(line, PLAN_TAKEN).await;
             }
-            Decision::Ask(_) if self.state.question.is_some() => {
-                self.deny(line, "Another question is open. Ask this one once that is answered.").await;
-            }
-            Decision::Ask(questions) => {
-                let question = Question { id: QuestionId::random(), questions, expires_at: None };
-                // A server of an earlier release cannot show a question.
-                if self.console.inbox.ask(Some(&question)).await.is_err() {
-                    return self.deny(line, DECIDE).await;
-                }
-                let deadline = Instant::now() + self.limits.question;
-                self.state.question = Some(OpenQuestion { id: question.id, request: line.clone(), deadline });
-                if !self.state.unread.is_empty() {
-                    self.withdraw_question(MESSAGE_INSTEAD).await;
-                }
-            }
+            Decision::Ask(questions) => match self.questions.ask(questions, line).await {
+                Err(why) => self.deny(line, why).await,
+                Ok(()) if !self.state.unread.is_empty() => self.withdraw_question(MESSAGE_INSTEAD).await,
+                Ok(()) => {}
+            },
         }
     }
 
     async fn on_item(&mut self, item: InboxItem) {
-        let open_id = self.state.question.as_ref().map(|question| question.id);
-        if let Some(answer) = item.answer.as_ref().filter(|answer| Some(answer.question) == open_id)
-            && let Some(request) = self.close_question().await
+        if let Some(texts) = self.questions.answers_in(&item)
+            && let Some(request) = self.questions.close().await
         {
             let mut input = request["request"]["input"].clone();
             let asked = input["questions"].as_array().into_iter().flatten();
             let keys = asked.map(|part| part["question"].as_str().unwrap_or_default().to_owned());
-            input["answers"] = Map::from_iter(keys.zip(answer.texts.iter().map(|text| json!(text)))).into();
+            input["answers"] = Map::from_iter(keys.zip(texts.iter().map(|text| json!(text)))).into();
             self.respond(&request, json!({"behavior": "allow", "updatedInput": input})).await;
             return self.console.inbox.mark_read(item.number).await;
         }
@@ -211,16 +189,8 @@ impl Exchange<'_> {
         self.withdraw_question(MESSAGE_INSTEAD).await;
     }
 
-    /// Returns the control request that waited for the answer.
-    async fn close_question(&mut self) -> Option<Value> {
-        let question = self.state.question.take()?;
-        // If this fails, the server removes the question when the turn ends.
-        self.console.inbox.ask(None).await.ok();
-        Some(question.request)
-    }
-
     async fn withdraw_question(&mut self, why: &str) {
-        if let Some(request) = self.close_question().await {
+        if let Some(request) = self.questions.close().await {
             self.deny(&request, why).await;
         }
     }
@@ -232,6 +202,6 @@ impl Exchange<'_> {
     async fn respond(&mut self, request: &Value, decision: Value) {
         let response =
             json!({"subtype": "success", "request_id": request["request_id"], "response": decision});
-        self.process.write(json!({"type": "control_response", "response": response})).await;
+        self.process.cli.write(json!({"type": "control_response", "response": response})).await;
     }
 }

@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::SystemTime;
 
 use hangar_domain::companion::Assignment;
@@ -11,9 +11,9 @@ use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 use tokio::process::Command;
 
-use super::forge;
 use super::settings::{self, Facts};
-use super::transcript::Conversation;
+use super::transcript::TranscriptFile;
+use crate::agent::{Cli, instructions};
 use crate::files::Files;
 use crate::process::ProcessEnv;
 
@@ -51,18 +51,6 @@ pub const ENVIRONMENT: [(&str, &str); 6] = [
     ("CLAUDE_CODE_RETRY_WATCHDOG", "1"),
 ];
 
-/// The CLI's settings that differ between a sandbox and a person's own machine.
-pub struct Cli {
-    pub program: PathBuf,
-    pub is_sandbox: bool,
-    /// True if the repository's hooks, MCP servers and settings are turned on.
-    pub all_project_settings: bool,
-    /// The part of the system prompt that tells the agent where it runs.
-    pub location_prompt: String,
-    /// The gateway's MCP server, in the form that `.mcp.json` uses.
-    pub forge_tools: Option<Value>,
-}
-
 pub struct Launcher {
     cli: Cli,
     process_env: ProcessEnv,
@@ -87,32 +75,15 @@ pub struct Prepared {
 
 fn for_cli(process_env: ProcessEnv, cli: &Cli) -> ProcessEnv {
     // On a person's own machine, this variable would also turn off the provider in their own settings.
-    let pinned = cli.is_sandbox.then_some(("CLAUDE_CODE_PROVIDER_MANAGED_BY_HOST", "1"));
+    let pinned = cli.is_sandbox().then_some(("CLAUDE_CODE_PROVIDER_MANAGED_BY_HOST", "1"));
     process_env.with(ENVIRONMENT).with(pinned)
 }
 
 impl Launcher {
     pub fn new(cli: Cli, process_env: ProcessEnv, assignment: &Assignment, files: &Files) -> Self {
-        let delivery = if assignment.job.is_some() {
-            include_str!("in_a_job.md")
-        } else {
-            include_str!("in_a_session.md")
-        };
-        let mut instructions = include_str!("instructions.md")
-            .replace("{place}", &cli.location_prompt)
-            .replace(
-                "{delivery}",
-                &(delivery.to_owned() + &forge::instructions(assignment, &process_env.folder)),
-            )
-            .replace("{attachments}", &files.attachments.to_string_lossy())
-            .replace("{outbox}", &files.outbox.to_string_lossy())
-            .replace("{branch}", assignment.branch.as_str());
-        if let Some(more) = &assignment.settings.instructions {
-            instructions += &format!("\nThe team that runs Hangar adds these instructions.\n\n{more}\n");
-        }
-        let process_env = for_cli(process_env, &cli);
-        let mut servers = assignment.settings.mcp_servers.clone();
-        servers.extend(cli.forge_tools.clone().map(|server| (forge::SERVER_NAME.into(), server)));
+        let instructions =
+            instructions::compose(&cli, assignment, &process_env.folder, files, "AskUserQuestion");
+        let (process_env, servers) = (for_cli(process_env, &cli), cli.mcp_servers(assignment));
         Self { cli, process_env, instructions, mcp_servers: json!({"mcpServers": servers}) }
     }
 
@@ -121,7 +92,7 @@ impl Launcher {
     }
 
     pub fn is_sandbox(&self) -> bool {
-        self.cli.is_sandbox
+        self.cli.is_sandbox()
     }
 
     pub fn recipe(&self, choice: &ModelChoice) -> Recipe {
@@ -138,10 +109,10 @@ impl Launcher {
 
     pub async fn prepare(
         &self,
-        conversation: &Conversation,
+        conversation: &TranscriptFile,
         choice: &ModelChoice,
     ) -> std::io::Result<Prepared> {
-        let Cli { is_sandbox, all_project_settings: allows_all, .. } = self.cli;
+        let (is_sandbox, allows_all) = (self.cli.is_sandbox(), self.cli.all_project_settings);
         let own = match is_sandbox {
             true => Value::Null,
             false => self
@@ -149,14 +120,18 @@ impl Launcher {
                 .await
                 .unwrap_or_default(),
         };
-        let launch = settings::plan(&Facts {
+        let facts = Facts {
             is_sandbox,
             allows_all,
             project: self.read_settings(Path::new(PROJECT_SETTINGS)).await,
             has_mcp_file: self.process_env.folder.join(PROJECT_MCP_SERVERS).exists(),
             own,
             env: &self.process_env.env,
-        });
+        };
+        let (launch, is_resuming) = (settings::plan(&facts), conversation.can_resume());
+        // If nothing names a model, a resumed conversation keeps the one that its last turn chose.
+        let model =
+            choice.model.as_deref().or((is_resuming && !settings::names_model(&facts)).then_some("default"));
         let sources = [(!is_sandbox).then_some("user"), launch.loads_project.then_some("project")];
         let mut command = self.process_env.command(&self.cli.program);
         command
@@ -166,11 +141,8 @@ impl Launcher {
             .args(["--setting-sources", &Vec::from_iter(sources.into_iter().flatten()).join(",")])
             .args((!(allows_all && launch.loads_project)).then_some("--strict-mcp-config"))
             .arg(format!("--disallowedTools={}", DISALLOWED_TOOLS.join(",")))
-            .args([
-                if conversation.can_resume() { "--resume" } else { "--session-id" },
-                &conversation.id.to_string(),
-            ])
-            .args(choice.model.iter().map(|model| format!("--model={model}")))
+            .args([if is_resuming { "--resume" } else { "--session-id" }, &conversation.id.to_string()])
+            .args(model.map(|model| format!("--model={model}")))
             .args(choice.effort.iter().map(|effort| format!("--effort={effort}")));
         if !launch.loads_project {
             command.args([OsStr::new("--add-dir"), self.process_env.folder.as_os_str()]);

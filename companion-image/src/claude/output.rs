@@ -1,45 +1,25 @@
 //! Parses the CLI's `stream-json` output. Unknown lines and blocks are ignored.
 
-use hangar_domain::companion::{ConsoleEvent, MAX_EVENT_BYTES, MAX_REPLY_BYTES};
-use hangar_domain::mask::Mask;
+use hangar_domain::companion::{ConsoleEvent, MAX_REPLY_BYTES};
 use hangar_domain::outcome::Usage;
-use hangar_domain::scrub;
 use hangar_domain::text::truncate;
 use serde::Deserialize;
 use serde_json::Value;
 
-#[derive(Debug, PartialEq)]
-pub struct Answer {
-    pub reply: String,
-    /// The only reliable sign of failure: the CLI reports an API error with the subtype "success".
-    pub is_error: bool,
-    pub usage: Usage,
-}
-
-/// The CLI's report that a model request failed, and that it will try again.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
-#[serde(default)]
-pub struct Retry {
-    pub attempt: u32,
-    pub retry_delay_ms: f64,
-    /// `None` if the request got no answer.
-    #[serde(rename = "error_status")]
-    pub status: Option<u16>,
-}
-
-/// Returns null for a line that is not JSON.
-pub fn parse(line: &str) -> Value {
-    serde_json::from_str(line)
-        .or_else(|_| serde_json::from_str(&without_surrogates(line)))
-        .unwrap_or_default()
-}
+use crate::agent::Answer;
+use crate::agent::outage::Retry;
+use crate::agent::shown::text;
 
 pub fn retry(line: &Value) -> Retry {
-    Retry::deserialize(line).unwrap_or_default()
+    Retry {
+        attempt: u32::deserialize(&line["attempt"]).unwrap_or_default(),
+        retry_delay_ms: line["retry_delay_ms"].as_f64().unwrap_or_default(),
+        status: u16::deserialize(&line["error_status"]).ok(),
+    }
 }
 
 /// Returns what the console shows of a line. Of a subagent's work, that is its tool calls and their results.
-fn events(line: &Value) -> Vec<ConsoleEvent> {
+pub fn events(line: &Value) -> Vec<ConsoleEvent> {
     let (delta, parent) = (&line["event"]["delta"], line["parent_tool_use_id"].as_str());
     match line["type"].as_str() {
         Some(author @ ("assistant" | "user")) => {
@@ -56,36 +36,6 @@ fn events(line: &Value) -> Vec<ConsoleEvent> {
     }
 }
 
-/// Hides secrets before a long text is cut, which could leave half of one. Text is streamed word by word, so it is not
-/// streamed at all if a secret has several words.
-pub fn masked_events(line: &Value, mask: &Mask) -> Vec<ConsoleEvent> {
-    if mask.is_empty() {
-        return events(line);
-    }
-    let mut line = line.clone();
-    mask.apply(&mut line);
-    let mut shown = events(&line);
-    shown.retain(|event| !(mask.spans_words() && matches!(event, ConsoleEvent::TextDelta { .. })));
-    shown
-}
-
-/// Scrubs streamed text, holding back anything that may be the start of a secret. The server scrubs each event, but
-/// cannot see a secret that is split across several. Text that is still held back at the end is not lost, since a
-/// `Text` event repeats the whole text.
-pub fn scrub_deltas(event: ConsoleEvent, stream: &mut scrub::Stream) -> Option<ConsoleEvent> {
-    match event {
-        ConsoleEvent::TextDelta { text } => {
-            let text = truncate(&stream.push(&text), MAX_EVENT_BYTES);
-            (!text.is_empty()).then_some(ConsoleEvent::TextDelta { text })
-        }
-        ConsoleEvent::Text { .. } => {
-            *stream = scrub::Stream::default();
-            Some(event)
-        }
-        other => Some(other),
-    }
-}
-
 pub fn answer(line: &Value) -> Answer {
     let usage = Usage::deserialize(&line["usage"]).unwrap_or_default();
     let reply = line["result"]
@@ -93,6 +43,7 @@ pub fn answer(line: &Value) -> Answer {
         .map_or_else(|| format!("{} {}", line["subtype"], line["errors"]), str::to_owned);
     Answer {
         reply: truncate(&reply, MAX_REPLY_BYTES),
+        // This is the only reliable sign of failure, since the CLI reports an API error with the subtype "success".
         is_error: line["is_error"] != false,
         usage: Usage { cost_usd: line["total_cost_usd"].as_f64().unwrap_or_default(), ..usage },
     }
@@ -116,43 +67,12 @@ fn event(block: &Value, parent: Option<&str>) -> Option<ConsoleEvent> {
     })
 }
 
-/// Converts a JSON value to text: a string stays as it is, a list of blocks becomes their texts, and anything else
-/// becomes JSON.
-fn text(value: &Value) -> String {
-    match value {
-        Value::String(text) => truncate(text, MAX_EVENT_BYTES),
-        Value::Array(blocks) => {
-            let texts: Vec<_> =
-                blocks.iter().map(|block| block["text"].as_str().unwrap_or("[not text]")).collect();
-            truncate(&texts.join("\n"), MAX_EVENT_BYTES)
-        }
-        other => truncate(&other.to_string(), MAX_EVENT_BYTES),
-    }
-}
-
-/// Replaces escaped UTF-16 surrogates with U+FFFD. When JavaScript cuts a string inside a character, it writes the lone
-/// surrogate as an escape, which serde_json rejects. It writes whole characters unescaped, so every escaped surrogate
-/// is a lone one.
-fn without_surrogates(line: &str) -> String {
-    let (mut mended, mut rest) = (String::new(), line);
-    while let Some((before, escape)) = rest.split_once('\\') {
-        let code = escape.strip_prefix('u').and_then(|digits| u32::from_str_radix(digits.get(..4)?, 16).ok());
-        let (kept, skipped) = match code {
-            Some(0xd800..=0xdfff) => ("\\ufffd", "ud800".len()),
-            _ if escape.starts_with('\\') => ("\\\\", 1),
-            _ => ("\\", 0),
-        };
-        mended.extend([before, kept]);
-        rest = &escape[skipped..];
-    }
-    mended + rest
-}
-
 #[cfg(test)]
 mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::agent::process::parse;
 
     fn events(line: &str) -> Value {
         json!(super::events(&parse(line)))
@@ -176,14 +96,6 @@ mod tests {
         );
         assert_eq!(events(r#"{"type":"new"}"#), json!([]));
         assert_eq!(events("not JSON"), json!([]));
-    }
-
-    #[test]
-    fn text_is_streamed_unless_a_secret_could_be_split() {
-        let delta =
-            json!({"type": "stream_event", "event": {"delta": {"type": "text_delta", "text": "open "}}});
-        let count = |secret| masked_events(&delta, &Mask::new([secret])).len();
-        assert_eq!([count("open-sesame"), count("open sesame")], [1, 0]);
     }
 
     #[test]

@@ -4,15 +4,15 @@ use hangar_domain::inbox::QuestionPart;
 use serde::Deserialize;
 use serde_json::Value;
 
-pub const DECIDE: &str =
-    "No one is there to answer. Decide by yourself, and say in your reply what you assumed.";
+use crate::agent::forge;
+use crate::agent::questions::DECIDE;
+
 const ONLY_PLANNING: &str = "This turn only plans, so it may change nothing. Put this step in the plan.";
 const READ_ONLY_TOOLS: [&str; 3] = ["Read", "WebFetch", "WebSearch"];
 
 #[derive(Clone, Copy, Default)]
 pub struct Rules {
     pub is_plan: bool,
-    pub may_ask: bool,
     pub is_sandbox: bool,
 }
 
@@ -28,16 +28,13 @@ pub enum Decision {
 pub fn decide(rules: Rules, tool: &str, input: &Value) -> Decision {
     match tool {
         "AskUserQuestion" => match Vec::deserialize(&input["questions"]) {
-            Ok(questions) if rules.may_ask => Decision::Ask(questions),
-            _ => Decision::Deny(DECIDE),
+            Ok(questions) => Decision::Ask(questions),
+            Err(_) => Decision::Deny(DECIDE),
         },
         "ExitPlanMode" if rules.is_plan => {
             Decision::TakePlan(input["plan"].as_str().filter(|plan| !plan.trim().is_empty()).map(Into::into))
         }
-        _ if rules.is_plan
-            && !READ_ONLY_TOOLS.contains(&tool)
-            && !super::forge::READING_TOOLS.contains(&tool) =>
-        {
+        _ if rules.is_plan && !READ_ONLY_TOOLS.contains(&tool) && !forge::READING_TOOLS.contains(&tool) => {
             Decision::Deny(ONLY_PLANNING)
         }
         // Permissions are bypassed, so the CLI asks only where a rule in some settings tells it to. A sandbox needs no
@@ -54,10 +51,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_plan_changes_nothing_and_a_question_needs_someone_to_ask() {
+    fn a_plan_changes_nothing_and_a_question_must_be_well_formed() {
         let (sandbox, input) =
             (Rules { is_sandbox: true, ..Rules::default() }, json!({"questions": [], "plan": "A"}));
-        let planning = Rules { is_plan: true, may_ask: true, ..sandbox };
+        let planning = Rules { is_plan: true, ..sandbox };
         assert_eq!(decide(sandbox, "Bash", &input), Decision::Allow);
         assert!(
             matches!(decide(Rules::default(), "Bash", &input), Decision::Deny(why) if why.contains("owner"))
@@ -66,6 +63,6 @@ mod tests {
         assert_eq!(decide(planning, "WebFetch", &input), Decision::Allow);
         assert_eq!(decide(planning, "ExitPlanMode", &input), Decision::TakePlan(Some("A".into())));
         assert_eq!(decide(planning, "AskUserQuestion", &input), Decision::Ask(Vec::new()));
-        assert_eq!(decide(sandbox, "AskUserQuestion", &input), Decision::Deny(DECIDE));
+        assert_eq!(decide(sandbox, "AskUserQuestion", &json!({})), Decision::Deny(DECIDE));
     }
 }

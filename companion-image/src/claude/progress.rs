@@ -9,7 +9,8 @@ use hangar_domain::text::keep_ends;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::output::{self, Answer};
+use super::output;
+use crate::agent::Answer;
 
 /// During a turn, the size of the context is shown again once it has changed by this many tokens.
 const NOTABLE_TOKENS: u32 = 20_000;

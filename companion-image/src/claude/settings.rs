@@ -8,6 +8,8 @@ use std::ffi::{OsStr, OsString};
 
 use serde_json::{Map, Value, json};
 
+use crate::agent::Cli;
+
 /// Settings that name a command, which the CLI runs to get a credential or a header.
 const HELPERS: [&str; 6] = [
     "apiKeyHelper",
@@ -80,7 +82,7 @@ pub fn plan(facts: &Facts<'_>) -> Launch {
     {
         return without_project(format!(
             "its hooks cannot be kept apart from this machine's own; {}",
-            remedy(facts)
+            Cli::project_settings_remedy(facts.is_sandbox)
         ));
     }
     for key in HELPERS {
@@ -115,6 +117,16 @@ pub fn plan(facts: &Facts<'_>) -> Launch {
     Launch { loads_project: true, overrides, notice: unused_notice(facts, project) }
 }
 
+/// True if a variable or a settings file that the CLI applies names a model.
+pub fn names_model(facts: &Facts<'_>) -> bool {
+    let project = facts.project.as_ref().filter(|_| facts.allows_all);
+    let has_model =
+        |settings: &Value| settings["model"].is_string() || settings["env"]["ANTHROPIC_MODEL"].is_string();
+    facts.env.contains_key(OsStr::new("ANTHROPIC_MODEL"))
+        || has_model(&facts.own)
+        || project.is_some_and(has_model)
+}
+
 fn entries(object: &Value) -> Map<String, Value> {
     object.as_object().cloned().unwrap_or_default()
 }
@@ -122,20 +134,19 @@ fn entries(object: &Value) -> Map<String, Value> {
 /// True for a variable that says where model requests go or who sends them, or on which Hangar relies.
 fn is_reserved(name: &str) -> bool {
     let name = name.to_uppercase();
-    let prefixes = ["ANTHROPIC_", "AWS_ENDPOINT_", "CLAUDE_CODE_USE_", "CLAUDE_CODE_PROVIDER_", "HANGAR_"];
+    let prefixes = [
+        "ANTHROPIC_",
+        "AWS_ENDPOINT_",
+        "CLAUDE_CODE_USE_",
+        "CLAUDE_CODE_PROVIDER_",
+        "CLAUDE_CODE_SKIP_",
+        "HANGAR_",
+    ];
     (prefixes.iter().any(|prefix| name.starts_with(prefix)) && !name.ends_with("_MODEL"))
         || name.ends_with("_PROXY")
         || (name.starts_with("CLAUDE_") && name.ends_with("_URL"))
         || ["CLAUDE_CONFIG_DIR", "HOME"].contains(&&*name)
         || super::launch::ENVIRONMENT.iter().any(|(ours, _)| *ours == name)
-}
-
-fn remedy(facts: &Facts<'_>) -> &'static str {
-    if facts.is_sandbox {
-        "to turn them on, set projectSettings: All in the Repository"
-    } else {
-        "to turn them on, the machine's owner starts the companion with --project-settings all"
-    }
 }
 
 fn unused_notice(facts: &Facts<'_>, project: &Value) -> Option<String> {
@@ -147,8 +158,13 @@ fn unused_notice(facts: &Facts<'_>, project: &Value) -> Option<String> {
         (has_settings, "settings in .claude/settings.json"),
     ];
     let found = Vec::from_iter(kinds.into_iter().filter_map(|(is_found, kind)| is_found.then_some(kind)));
-    (!found.is_empty())
-        .then(|| format!("the repository has {}, which are off; {}", found.join(" and "), remedy(facts)))
+    (!found.is_empty()).then(|| {
+        format!(
+            "the repository has {}, which are off; {}",
+            found.join(" and "),
+            Cli::project_settings_remedy(facts.is_sandbox)
+        )
+    })
 }
 
 #[cfg(test)]

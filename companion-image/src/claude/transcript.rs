@@ -1,24 +1,24 @@
 //! Finds, exports and imports the transcript file in which the CLI keeps a conversation.
 
 use std::ffi::OsStr;
-use std::fs::File;
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
+use hangar_domain::agent::AgentKind;
 use hangar_domain::ids::SessionId;
 
+use crate::agent::Conversation;
 use crate::checkpoint::Transcript;
 use crate::process::{ProcessEnv, open_regular_file};
 
-#[derive(Clone)]
-pub struct Conversation {
+pub struct TranscriptFile {
     pub id: SessionId,
     /// Where the CLI keeps its own settings and its transcripts.
     pub config_folder: PathBuf,
     projects: PathBuf,
 }
 
-impl Conversation {
+impl TranscriptFile {
     pub fn new(id: SessionId, process_env: &ProcessEnv) -> Self {
         let variable = |name: &str| process_env.env.get(OsStr::new(name)).map(PathBuf::from);
         let folder = variable("CLAUDE_CONFIG_DIR")
@@ -49,20 +49,20 @@ impl Conversation {
         }
         has_message
     }
+}
 
-    pub fn export(&self) -> anyhow::Result<Option<Transcript>> {
+impl Conversation for TranscriptFile {
+    fn export(&self) -> anyhow::Result<Option<Transcript>> {
         let Some(project) = self.project() else { return Ok(None) };
-        Transcript::compress(project.display().to_string(), open_regular_file(&self.path(&project))?)
-            .map(Some)
+        Transcript::compress(
+            AgentKind::ClaudeCode,
+            project.display().to_string(),
+            open_regular_file(&self.path(&project))?,
+        )
+        .map(Some)
     }
 
-    pub fn import(&self, transcript: &Transcript) -> anyhow::Result<()> {
-        let project = Path::new(&transcript.project);
-        anyhow::ensure!(project.file_name() == Some(project.as_os_str()), "it names no project folder");
-        std::fs::create_dir_all(self.projects.join(project))?;
-        let mut file = File::create_new(self.path(project))?;
-        transcript.expand(&mut file)?;
-        // A copy that was taken during a turn may end in half a line, to which the CLI must not append.
-        Ok(file.write_all(b"\n")?)
+    fn import(&self, transcript: &Transcript) -> anyhow::Result<()> {
+        transcript.restore_as(&self.path(transcript.name_for(AgentKind::ClaudeCode)?))
     }
 }

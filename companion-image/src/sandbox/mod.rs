@@ -13,6 +13,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use hangar_domain::agent::AgentKind;
 use hangar_domain::companion::{Assignment, CLAIM_WAIT_SECONDS};
 use hangar_domain::mask::{self, Mask};
 use hangar_domain::outcome::Cause;
@@ -24,10 +25,11 @@ use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
 use self::isolation::Gateway;
+use crate::agent::{Cli, ModelGateway};
 use crate::api::{Api, sandbox_client};
 use crate::cache::{self, Miss};
 use crate::checkout::{Checkout, DiskLimit, Route};
-use crate::claude::Cli;
+use crate::claude;
 use crate::config::Config;
 use crate::process::memory::OomWatch;
 use crate::process::set::ProcessSet;
@@ -36,7 +38,7 @@ use crate::session::{self, Host, SessionRunner};
 
 pub async fn run(config: &Config, gateway: &Gateway<'_>, stopping: CancellationToken) -> anyhow::Result<()> {
     process::reap_orphans()?;
-    let program = std::env::current_exe()?.with_file_name("claude");
+    let companion = std::env::current_exe()?;
     let route = Route { gateway: tls::url_for_tools(gateway).await?, token: config.token.agent_token() };
     let api = Api::new(sandbox_client(), &config.url, &config.token)?;
     let Some(mut api) = stopping.run_until_cancelled(api.rotate()).await else { return Ok(()) };
@@ -60,9 +62,17 @@ pub async fn run(config: &Config, gateway: &Gateway<'_>, stopping: CancellationT
         }
     };
     let prepare = async {
-        let assignment = await_assignment(&host.api, &program, gateway).await?;
+        let assignment = await_assignment(&host.api, &companion, gateway).await?;
         tracing::Span::current().record("session", tracing::field::display(assignment.session));
         joined.send(assignment.clone()).ok();
+        let program = program_of(assignment.agent, &companion);
+        if !program.exists() && assignment.agentless().is_none() {
+            let message = format!(
+                "this install's images were built without {}; choose another agent in the SandboxClass",
+                assignment.agent.product()
+            );
+            return Err(Cause::new(Reason::ImageUnfit, message));
+        }
         let mut process_env = sandbox_env(config, &route, &assignment, &secrets);
         if assignment.direct {
             let login = route
@@ -72,7 +82,7 @@ pub async fn run(config: &Config, gateway: &Gateway<'_>, stopping: CancellationT
             process_env = process_env.with([("FORGE_TOKEN", &*login.password)]);
         }
         let checkout = clone(config, &process_env, &route, &assignment).await.map(|mut checkout| {
-            (checkout.disk_limit, checkout.mask) = (disk_limit(config, &program), host.api.mask.clone());
+            (checkout.disk_limit, checkout.mask) = (disk_limit(config, &companion), host.api.mask.clone());
             checkout
         });
         let mut hosts = Vec::from_iter(assignment.settings.allow_hosts.iter().map(ToString::to_string));
@@ -92,7 +102,7 @@ pub async fn run(config: &Config, gateway: &Gateway<'_>, stopping: CancellationT
             serde_json::json!({"x-api-key": route.token.expose(), mask::HEADER: host.api.mask.to_header()});
         let cli = Cli {
             program,
-            is_sandbox: true,
+            gateway: Some(model_gateway(&route)),
             all_project_settings: assignment.all_project_settings,
             location_prompt: location_prompt(&assignment, &hosts.join(", ")),
             forge_tools: assignment.has_forge_tools.then(
@@ -115,8 +125,8 @@ pub async fn run(config: &Config, gateway: &Gateway<'_>, stopping: CancellationT
 
 /// Waits until the sandbox has a session. A warm sandbox may wait for days, so it repeats the isolation check before
 /// each poll.
-async fn await_assignment(api: &Api, cli: &Path, gateway: &Gateway<'_>) -> Result<Assignment, Cause> {
-    let (_, mut isolated) = tokio::try_join!(check_image(cli), isolation::is_enforced(gateway))?;
+async fn await_assignment(api: &Api, companion: &Path, gateway: &Gateway<'_>) -> Result<Assignment, Cause> {
+    let (_, mut isolated) = tokio::try_join!(check_image(companion), isolation::is_enforced(gateway))?;
     loop {
         if let Ok(answer) = timeout(Duration::from_secs(2 * CLAIM_WAIT_SECONDS), api.join(isolated)).await
             && let Some(assignment) = answer?
@@ -144,9 +154,9 @@ async fn clone(
     Ok(checkout)
 }
 
-/// The pod's limit covers its writable folders. In a team's own image it also covers the volume with the CLI.
-fn disk_limit(config: &Config, cli: &Path) -> Option<DiskLimit> {
-    let tools = cli.parent().filter(|folder| !folder.starts_with("/usr")).map(PathBuf::from);
+/// The pod's limit covers its writable folders. In a team's own image it also covers the volume with the CLIs.
+fn disk_limit(config: &Config, companion: &Path) -> Option<DiskLimit> {
+    let tools = companion.parent().filter(|folder| !folder.starts_with("/usr")).map(PathBuf::from);
     let folders =
         [workspace(config), config.home.clone(), std::env::temp_dir()].into_iter().chain(tools).collect();
     Some(DiskLimit { bytes: config.disk_bytes.filter(|bytes| *bytes > 0)?, folders })
@@ -156,9 +166,20 @@ fn workspace(config: &Config) -> PathBuf {
     config.workspace.clone().unwrap_or_else(|| "/workspace".into())
 }
 
-async fn check_image(cli: &Path) -> Result<(), Cause> {
-    let checked =
-        ProcessEnv::inherited("/".into()).check_programs(&[Path::new("bash"), Path::new("git"), cli]).await;
+fn program_of(agent: AgentKind, companion: &Path) -> PathBuf {
+    let installed = companion.with_file_name(agent.installed_as());
+    if installed.is_dir() { installed.join("bin").join(agent.handle()) } else { installed }
+}
+
+fn model_gateway(route: &Route) -> ModelGateway {
+    ModelGateway { url: route.url_for("model"), token: route.token.expose().into() }
+}
+
+async fn check_image(companion: &Path) -> Result<(), Cause> {
+    // Codex is a static program, which runs in any image.
+    let claude = Some(program_of(AgentKind::ClaudeCode, companion)).filter(|program| program.exists());
+    let programs = Vec::from_iter(["bash", "git"].map(Path::new).into_iter().chain(claude.as_deref()));
+    let checked = ProcessEnv::inherited("/".into()).check_programs(&programs).await;
     checked.map_err(|why| {
         Cause::new(Reason::ImageUnfit, format!("the sandbox's image needs glibc, bash and git: {why}"))
     })
@@ -195,9 +216,11 @@ fn sandbox_env(
     let mut process_env = ProcessEnv::inherited(workspace(config).join(&assignment.repository.name));
     process_env.env.retain(|name, _| !name.as_encoded_bytes().starts_with(b"KUBERNETES_"));
     process_env.env.entry("LANG".into()).or_insert("C.UTF-8".into());
+    let provider = assignment.settings.offer(assignment.agent).unwrap_or_default().provider;
+    let for_model = claude::provider::variables(provider, &model_gateway(route));
     process_env
         .with([("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1")])
         .with(assignment.settings.env.iter().chain(secrets).map(|(name, value)| (&**name, &**value)))
         .with(route.proxy_variables().iter().map(|(name, value)| (*name, &**value)))
-        .with([("ANTHROPIC_BASE_URL", &*route.url_for("model")), ("ANTHROPIC_API_KEY", route.token.expose())])
+        .with(for_model.iter().map(|(name, value)| (*name, &**value)))
 }

@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::hash::{DefaultHasher, Hasher};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
@@ -12,9 +13,9 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::host::Host;
+use crate::agent::Conversation;
 use crate::checkout::Checkout;
 use crate::checkpoint::{Checkpoint, MAX_PAYLOAD_BYTES, Work};
-use crate::claude::Conversation;
 
 /// The pause between checkpoints while a turn runs. With the time that one takes, it bounds what a lost pod loses.
 const INTERVAL: Duration = Duration::from_secs(20);
@@ -25,7 +26,7 @@ const SNAPSHOT_TIMEOUT: Duration = Duration::from_secs(90);
 pub struct Checkpoints<'a> {
     host: &'a Host,
     /// `None` for a job, whose conversation no one continues.
-    conversation: Option<Conversation>,
+    conversation: Option<Arc<dyn Conversation>>,
     /// The hash of the checkpoint that this sandbox stored last.
     stored: Cell<Option<u64>>,
     holds_work: Cell<bool>,
@@ -41,7 +42,7 @@ struct Omissions {
 }
 
 impl<'a> Checkpoints<'a> {
-    pub fn new(host: &'a Host, conversation: Option<Conversation>) -> Self {
+    pub fn new(host: &'a Host, conversation: Option<Arc<dyn Conversation>>) -> Self {
         Self { host, conversation, stored: Cell::default(), holds_work: Cell::default(), unapplied: None }
     }
 

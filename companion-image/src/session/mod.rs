@@ -26,9 +26,9 @@ use job::Job;
 use state::SessionState;
 use tokio::time::{Instant, sleep};
 
+use crate::agent::{self, Cli};
 use crate::api::console::Console;
 use crate::checkout::Checkout;
-use crate::claude::{Agent, Cli};
 use crate::environment::Environment;
 use crate::files::Files;
 use crate::process::ProcessEnv;
@@ -85,18 +85,21 @@ impl<'a> SessionRunner<'a> {
         base?;
         // On a person's own machine, only its owner can let a repository's own scripts run.
         let file = match &assignment.default_branch {
-            Some(branch) if cli.is_sandbox || cli.all_project_settings => {
+            Some(branch) if cli.is_sandbox() || cli.all_project_settings => {
                 checkout.project_file(branch).await?
             }
             _ => ProjectFile::default(),
         };
         let environment = Environment::new(assignment, file);
-        let agent = Agent::new(cli, process_env.clone(), assignment, Files::new(&host.api, &process_env));
+        let files = Files::new(&host.api, &process_env);
+        let agent = agent::open(cli, process_env.clone(), assignment, files.clone());
         let mut state = SessionState {
-            checkpoints: Checkpoints::new(host, assignment.job.is_none().then(|| agent.conversation.clone())),
+            checkpoints: Checkpoints::new(host, assignment.job.is_none().then(|| agent.conversation())),
             host,
             checkout,
             agent,
+            is_agent_prestarted: false,
+            files,
             agent_processes: host.processes.clone(),
             turn_processes: host.processes.clone(),
             timeout_seconds: assignment.settings.dispatch_timeout_seconds,
@@ -144,6 +147,7 @@ impl<'a> SessionRunner<'a> {
         }
         if host.is_ephemeral && job.is_none() {
             state.agent.prestart().await;
+            state.is_agent_prestarted = true;
         }
         // Without a baseline, more is committed than the agent changed, but nothing is lost.
         if let Err(error) = async { state.checkout.set_baseline(&agents_changes?).await }.await {
@@ -161,7 +165,7 @@ impl<'a> SessionRunner<'a> {
 
     async fn take_turns(&mut self) -> Result<Infallible, Cause> {
         let Host { api, stopping, stop_cause, .. } = self.state.host;
-        let mut commands = self.state.agent.commands.subscribe();
+        let mut commands = self.state.agent.commands();
         if !commands.borrow().is_empty() {
             commands.mark_changed();
         }

@@ -7,8 +7,8 @@ use hangar_domain::text::truncate;
 
 use super::host::Stopped;
 use super::save::SaveOutcome;
+use crate::agent::Answer;
 use crate::checkout::left_out;
-use crate::claude::Answer;
 
 pub struct Facts<'a> {
     pub branch: &'a str,

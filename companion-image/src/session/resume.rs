@@ -10,7 +10,7 @@ impl SessionState<'_> {
     pub async fn restore(&mut self, checkpoint: &[u8]) -> anyhow::Result<Option<String>> {
         let Checkpoint { transcript, work } = Checkpoint::decode(checkpoint)?;
         if let Some(transcript) = transcript {
-            self.agent.conversation.import(&transcript)?;
+            self.agent.conversation().import(&transcript)?;
             self.pending_events
                 .push(ConsoleEvent::Notice { text: "resumed the conversation in a new sandbox".into() });
         }

@@ -9,9 +9,10 @@ use tokio::time::{Instant, timeout};
 
 use super::checkpoints::Checkpoints;
 use super::host::Host;
+use crate::agent::Agent;
 use crate::api::console::Console;
 use crate::checkout::Checkout;
-use crate::claude::Agent;
+use crate::files::Files;
 use crate::process::set::ProcessSet;
 
 /// The time allowed for a final git operation, as when the pod is stopping. It leaves part of the pod's 60-second grace
@@ -24,7 +25,10 @@ const HAND_BACK_TIMEOUT: Duration = Duration::from_secs(120);
 pub struct SessionState<'a> {
     pub host: &'a Host,
     pub checkout: Checkout,
-    pub agent: Agent,
+    pub agent: Box<dyn Agent>,
+    /// True if the CLI was started before the first turn, and has had no request yet.
+    pub is_agent_prestarted: bool,
+    pub files: Files,
     /// The processes to kill when a turn is interrupted: those that the agent starts, and not those that `setup` left
     /// running.
     pub agent_processes: ProcessSet,
@@ -55,7 +59,7 @@ impl SessionState<'_> {
 
     /// Posts the agent's outbox in the room. Returns a notice about the files that were not posted.
     pub async fn hand_back_files(&self, dispatch: DispatchId) -> Option<String> {
-        let posting = timeout(HAND_BACK_TIMEOUT, self.agent.files.hand_back(dispatch));
+        let posting = timeout(HAND_BACK_TIMEOUT, self.files.hand_back(dispatch));
         // A companion that is stopping needs its time to save the work.
         let posted = self.host.stopping.run_until_cancelled(posting).await?;
         posted.unwrap_or_else(|_| {

@@ -7,8 +7,8 @@ use hangar_domain::reason::Reason;
 use super::report::{self, Facts, Report};
 use super::save::PUSH_RETRIES;
 use super::state::SessionState;
+use crate::agent::{Answer, Request};
 use crate::api::console::Console;
-use crate::claude::{Answer, Request};
 
 impl SessionState<'_> {
     pub async fn run_turn(&mut self, turn: &Turn, console: &Console) -> Result<Finish, Cause> {
@@ -86,7 +86,10 @@ impl SessionState<'_> {
         match prepare.await {
             Ok(None) => {}
             Ok(Some(change)) => {
-                self.agent.kill_if_prestarted().await;
+                // A CLI reads the repository's instructions and git's status at startup, so its view is now stale.
+                if std::mem::take(&mut self.is_agent_prestarted) {
+                    self.agent.kill().await;
+                }
                 request.brief = self.host.api.note_change(turn.id, &change).await?;
                 console.note(change.news().message).await;
             }
@@ -97,6 +100,7 @@ impl SessionState<'_> {
     }
 
     pub async fn ask(&mut self, request: &Request, turn: &Turn, console: &Console) -> Result<Answer, Cause> {
+        self.is_agent_prestarted = false;
         let asking = self.agent.ask(request, &turn.options, console);
         let answer = self.checkpoints.during(&self.checkout, turn.id, asking).await;
         self.deadline += console.inbox.take_time_waited();

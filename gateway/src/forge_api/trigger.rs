@@ -1,8 +1,10 @@
 //! Verifies a webhook's request for a job against the forge's API. The server receives the webhook, but has no forge
 //! credential with which to verify it.
 
+use hangar_domain::agent::{AgentKind, Mention};
 use hangar_domain::brief::{Brief, Remark, clean_heading, title};
 use hangar_domain::forge::{Deed, Trigger};
+use hangar_domain::markdown::first_mention;
 use hangar_domain::outcome::Cause;
 use hangar_domain::pull_request::PullRequestState;
 use hangar_domain::reason::Reason;
@@ -32,7 +34,9 @@ pub async fn decide(remote: &Remote<'_>, task: &Task, trigger: &Trigger) -> Outc
         Deed::Reviewed => recent_reviews(remote, trigger).await?,
     };
     for request in requests {
-        let mut ruling = build_ruling(trigger, request, remote.api.may_write(&trigger.sender).await?);
+        let agent = named_agent(trigger, &request, &remote.repository.mentions);
+        let may_write = remote.api.may_write(&trigger.sender).await?;
+        let mut ruling = Ruling { agent, ..build_ruling(trigger, request, may_write) };
         if ruling.may_write
             && trigger.on_pull
             && remote.api.pull(trigger.number).await?.state != PullRequestState::Open
@@ -47,6 +51,16 @@ pub async fn decide(remote: &Remote<'_>, task: &Task, trigger: &Trigger) -> Outc
         }
     }
     Ok(())
+}
+
+/// A label names no agent, whatever the text mentions.
+fn named_agent(trigger: &Trigger, request: &Request, mentions: &[Mention]) -> Option<AgentKind> {
+    let texts = match &request.comment {
+        Some(comment) => vec![comment],
+        None if trigger.deed == Deed::Opened => vec![&trigger.title, &trigger.body],
+        None => Vec::new(),
+    };
+    texts.into_iter().find_map(|text| first_mention(text, mentions))?.agent_among(mentions)
 }
 
 async fn senders_feedback(remote: &Remote<'_>, trigger: &Trigger) -> Outcome<Vec<Feedback>> {
@@ -73,8 +87,9 @@ async fn with_its_review(remote: &Remote<'_>, trigger: &Trigger, key: &str, sent
 async fn recent_reviews(remote: &Remote<'_>, trigger: &Trigger) -> Outcome<Vec<Request>> {
     let mut reviews = senders_feedback(remote, trigger).await?;
     reviews.retain(|feedback| feedback.key.starts_with("review:"));
-    let recent =
-        reviews[reviews.len().saturating_sub(RECENT_REVIEWS)..].iter().filter(|one| one.mentions_agent());
+    let recent = reviews[reviews.len().saturating_sub(RECENT_REVIEWS)..]
+        .iter()
+        .filter(|one| one.mention(&remote.repository.mentions).is_some());
     let request = |one: &Feedback| Request {
         key: one.key.clone(),
         comment: Some(review::joined(&Vec::from_iter(one.said()))),
@@ -126,6 +141,7 @@ fn build_ruling(trigger: &Trigger, request: Request, may_write: bool) -> Ruling 
         title: title(if *on_pull { &prompt } else { &heading }),
         prompt,
         brief: text,
+        agent: None,
     }
 }
 

@@ -1,25 +1,29 @@
-//! The model proxy: it checks the budgets, adds the key, and meters the answer as it streams back.
+//! The model proxy: it checks the budgets, screens a request, authenticates it, and meters the answer as it streams back.
 
+pub mod checkup;
+mod headers;
 mod meter;
+mod operation;
 mod relay;
 mod screen;
+pub mod upstream;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use axum::body::HttpBody;
 use axum::extract::{Request, State};
-use axum::http::{HeaderMap, HeaderValue, StatusCode};
+use axum::http::{Method, StatusCode};
 use axum::response::{IntoResponse, Response};
-use axum::routing::post;
+use axum::routing::any;
 use axum::{Json, Router};
 use hangar_domain::reason::Reason;
-use reqwest::RequestBuilder;
 use serde_json::json;
 
+use self::operation::Operation;
+use self::upstream::Upstream;
 use crate::Gateway;
 use crate::agent::Agent;
-use crate::credentials::read_secret;
 use crate::metrics::Guard;
 use crate::refusal::Refusal;
 
@@ -29,15 +33,15 @@ const MAX_REQUEST_BYTES: usize = 32 * 1024 * 1024;
 pub const MEMORY_MIB: usize = 256;
 /// If reading a request's body takes longer than this, access is checked again.
 const RECHECK_ACCESS_AFTER: Duration = Duration::from_secs(1);
-const PREFIX: &str = "/model";
+const PREFIX: &str = "/model/";
+const NO_SUCH_OPERATION: &str = "only requests for a model's answer pass here, and on Bedrock and Vertex only those for Claude, by its name";
 
 pub fn routes() -> Router<Arc<Gateway>> {
-    Router::new()
-        .route("/model/v1/messages", post(handle))
-        .route("/model/v1/messages/count_tokens", post(handle))
+    Router::new().route("/model/{*operation}", any(handle))
 }
 
-/// Proxies a model request. A refusal uses the model API's error format, so that the CLI shows it as the turn's error.
+/// Proxies a model request. A refusal has its message where each provider's clients look for one, so that the CLI shows it
+/// as the turn's error.
 async fn handle(
     State(gateway): State<Arc<Gateway>>,
     agent: Result<Agent, Refusal>,
@@ -46,8 +50,8 @@ async fn handle(
     proxy(&gateway, agent, request).await.unwrap_or_else(|Refusal { status, message }| {
         let is_transient = status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS;
         let kind = if is_transient { "api_error" } else { "invalid_request_error" };
-        let error =
-            json!({"type": "error", "error": {"type": kind, "message": format!("hangar: {message}")}});
+        let message = format!("hangar: {message}");
+        let error = json!({"type": "error", "message": message, "error": {"type": kind, "message": message}});
         (status, [("x-should-retry", is_transient.to_string())], Json(error)).into_response()
     })
 }
@@ -57,6 +61,9 @@ async fn proxy(
     agent: Result<Agent, Refusal>,
     request: Request,
 ) -> Result<Response, Refusal> {
+    let operation =
+        Operation::parse(&request.uri().path()[PREFIX.len()..]).filter(|_| request.method() == Method::POST);
+    let operation = operation.ok_or_else(|| Refusal::new(StatusCode::NOT_FOUND, NO_SUCH_OPERATION))?;
     let (config, token) = (&gateway.config, agent?.0);
     let admit = async || {
         let access = gateway.store.model_access(&token, &config.model_budgets).await?;
@@ -85,47 +92,33 @@ async fn proxy(
     if admitted.elapsed() > RECHECK_ACCESS_AFTER {
         access = admit().await?;
     }
-    let model = screen::check(&body, &access.settings)
+    let upstream = upstream_for(gateway, &access.upstream, &operation)?;
+    // The default upstream has always passed `inference_geo` on, and installs may rely on that.
+    let model = screen::check(&operation, &body, &access.settings, upstream.is_default())
         .map_err(|cause| Refusal::new(StatusCode::BAD_REQUEST, cause))?;
 
-    let path = &parts.uri.path()[PREFIX.len()..];
-    let upstream = upstream_request(gateway, path, parts.uri.query()).await?;
-    let headers = api_headers(&parts.headers, &["accept", "content-type", "user-agent"]);
+    let (request_bytes, headers) = (body.len(), headers::for_upstream(upstream.provider(), &parts.headers));
+    let request = upstream.request(&operation, parts.uri.query(), headers, body).await?;
     let exchange = relay::Exchange {
         gateway: gateway.clone(),
+        upstream,
         at: access.at,
-        model: Some(model).filter(|_| path == "/v1/messages"),
-        request_bytes: body.len(),
+        model: Some(model).filter(|_| !operation.is_free()),
+        request_bytes,
         _slot: slot,
     };
-    exchange.run(upstream.headers(headers).body(body), memory).await
+    exchange.run(request, memory).await
 }
 
-/// Starts a POST to the model API, with the key.
-pub async fn upstream_request(
-    gateway: &Gateway,
-    path: &str,
-    query: Option<&str>,
-) -> Result<RequestBuilder, Refusal> {
-    let (config, (name, scheme)) = (&gateway.config, &gateway.config.model_auth_header);
-    // The CLI would take a 502 for an outage, and wait for it to pass.
-    let unusable = |message: String| Refusal::new(StatusCode::FAILED_DEPENDENCY, message);
-    let key = read_secret(&config.model_key_file, "the model key")
-        .await
-        .map_err(|refusal| unusable(refusal.message))?;
-    let mut key = HeaderValue::try_from(format!("{scheme} {key}").trim())
-        .map_err(|_| unusable("the model key is not one line".into()))?;
-    key.set_sensitive(true);
-    let mut url = config.model_url.clone();
-    url.set_path(&format!("{}{path}", url.path().trim_end_matches('/')));
-    url.set_query(query);
-    Ok(gateway.http.post(url).header(name, key))
-}
-
-/// Selects the headers to forward: those that start with `anthropic-`, and those listed in `also`.
-fn api_headers(all: &HeaderMap, also: &[&str]) -> HeaderMap {
-    all.iter()
-        .filter(|(name, _)| name.as_str().starts_with("anthropic-") || also.contains(&name.as_str()))
-        .map(|(name, value)| (name.clone(), value.clone()))
-        .collect()
+/// Returns the sandbox's upstream, if the request is in its format.
+fn upstream_for(gateway: &Gateway, name: &str, operation: &Operation) -> Result<Arc<Upstream>, Refusal> {
+    let missing = format!("this sandbox's upstream {name} is not in the chart's model.upstreams");
+    let upstream = gateway.upstreams.get(name).ok_or(Refusal::new(StatusCode::FAILED_DEPENDENCY, missing))?;
+    let (spoken, asked) = (upstream.provider(), operation.provider());
+    if spoken != asked {
+        let message =
+            format!("this sandbox's upstream {name} takes requests for {spoken}, and not for {asked}");
+        return Err(Refusal::new(StatusCode::BAD_REQUEST, message));
+    }
+    Ok(upstream.clone())
 }

@@ -6,18 +6,21 @@ use std::time::Duration;
 
 use axum::body::Body;
 use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use backon::{ExponentialBuilder, Retryable};
 use bytes::Bytes;
 use hangar_domain::spending::{Tokens, undated};
+use hangar_domain::upstream::Provider;
 use hangar_store::gateway::AtWork;
-use reqwest::RequestBuilder;
+use reqwest::Request;
 use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
 use tracing::Instrument;
 
-use super::api_headers;
+use super::headers;
 use super::meter::Meter;
 use super::screen::RequestedModel;
+use super::upstream::{Upstream, error_message, secrets_in};
 use crate::Gateway;
 use crate::refusal::Refusal;
 use crate::slots::Slot;
@@ -35,6 +38,7 @@ type ToClient = mpsc::Sender<reqwest::Result<Bytes>>;
 /// One request to the model API, and its response.
 pub struct Exchange {
     pub gateway: Arc<Gateway>,
+    pub upstream: Arc<Upstream>,
     pub at: AtWork,
     /// The model to charge for, or `None` for a free request (`count_tokens`).
     pub model: Option<RequestedModel>,
@@ -43,24 +47,20 @@ pub struct Exchange {
 }
 
 impl Exchange {
-    pub async fn run(
-        self,
-        request: RequestBuilder,
-        memory: OwnedSemaphorePermit,
-    ) -> Result<Response, Refusal> {
+    pub async fn run(self, request: Request, memory: OwnedSemaphorePermit) -> Result<Response, Refusal> {
         let ((head, answered), (to_client, mut chunks)) = (oneshot::channel(), mpsc::channel(BACKLOG));
         let tracker = self.gateway.in_flight.clone();
         let exchange = async move {
-            let sent = request.send().await;
+            let secrets = secrets_in(&request);
+            let sent = self.gateway.http.execute(request).await;
             drop(memory);
             match sent {
-                Ok(upstream) => {
-                    let headers = api_headers(
-                        upstream.headers(),
-                        &["content-type", "request-id", "retry-after", "x-should-retry"],
-                    );
-                    head.send(Ok((upstream.status(), headers))).ok();
-                    self.relay(upstream, to_client).await;
+                Ok(response) if self.may_quote_credential(response.status()) => {
+                    head.send(Err(self.refused_login(response, &secrets).await)).ok();
+                }
+                Ok(response) => {
+                    head.send(Ok((response.status(), headers::for_sandbox(response.headers())))).ok();
+                    self.relay(response, to_client).await;
                 }
                 Err(error) => drop(head.send(Err(unreachable(error)))),
             }
@@ -71,56 +71,65 @@ impl Exchange {
         Ok((status, headers, body).into_response())
     }
 
-    async fn relay(&self, mut upstream: reqwest::Response, to_client: ToClient) {
-        let is_stream = upstream
-            .headers()
-            .get("content-type")
-            .is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream"));
-        let (mut meter, model) =
-            (Meter::new(is_stream), self.model.as_ref().filter(|_| upstream.status().is_success()));
+    fn may_quote_credential(&self, status: StatusCode) -> bool {
+        self.upstream.provider() != Provider::Anthropic
+            && [StatusCode::UNAUTHORIZED, StatusCode::FORBIDDEN].contains(&status)
+    }
+
+    async fn refused_login(&self, response: reqwest::Response, secrets: &[String]) -> Refusal {
+        self.upstream.forget_credential().await;
+        let (name, status) = (&self.upstream.name, response.status().as_u16());
+        let words = error_message(&response.bytes().await.unwrap_or_default(), secrets);
+        Refusal::new(
+            StatusCode::FAILED_DEPENDENCY,
+            format!("the upstream {name} refused the gateway ({status}): {words}"),
+        )
+    }
+
+    async fn relay(&self, mut response: reqwest::Response, to_client: ToClient) {
+        let content_type = response.headers().get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok());
+        let mut meter = Meter::new(self.upstream.provider(), content_type.unwrap_or_default());
+        // If the client disconnects, drop a stream, which stops its cost from growing. Any other response is read to its
+        // end, since its usage comes only there.
+        let (may_drop, mut has_client) = (meter.reports_as_it_goes(), true);
         // Hold back the end of the response until the cost is recorded, so that the budget check of the client's next
         // request includes that cost.
         let last = loop {
-            // If the client disconnects, drop a stream, which stops its cost from growing. A response that is not
-            // streamed is already paid for, so keep reading it to get its usage.
             let next = tokio::select! {
                 biased;
-                next = upstream.chunk() => next.transpose(),
-                () = to_client.closed(), if is_stream => None,
+                next = response.chunk() => next.transpose(),
+                () = to_client.closed(), if may_drop => None,
             };
             let Some(Ok(mut chunk)) = next else { break next };
-            meter.read(&chunk);
-            if meter.has_stopped {
-                // Hold back the blank line that ends the last event. A client does not act on an event before that
-                // line.
-                let end = chunk.split_off(chunk.len().saturating_sub("\n\n".len()));
-                to_client.send_timeout(Ok(chunk), crate::CONNECT_TIMEOUT).await.ok();
-                break Some(Ok(end));
-            }
+            // A client does not act on the last event while it lacks that event's last byte.
+            let end = meter.read(&chunk).map(|read| chunk.split_off(read.saturating_sub(1)));
             // The timeout keeps a client that stops reading from delaying the recording of the cost.
-            if to_client.send_timeout(Ok(chunk), crate::CONNECT_TIMEOUT).await.is_err() && is_stream {
-                break None;
+            has_client =
+                has_client && to_client.send_timeout(Ok(chunk), crate::CONNECT_TIMEOUT).await.is_ok();
+            if end.is_some() || (may_drop && !has_client) {
+                break end.map(Ok);
             }
         };
-        let has_more = meter.has_stopped;
-        if let Some(model) = model {
+        if let Some(model) = self.model.as_ref().filter(|_| response.status().is_success()) {
             let tokens = meter.total(self.request_bytes);
             // A fallback model may have answered, so charge for the model that the response names, if that has a price.
-            let name = meter
-                .model
-                .as_ref()
-                .filter(|name| self.gateway.config.model_prices.lists(name))
-                .unwrap_or(&model.model);
-            let name = if model.is_fast { format!("{}:fast", undated(name)) } else { name.clone() };
-            let recording = record(self.gateway.clone(), self.at, name, tokens).in_current_span();
-            tokio::time::timeout(MAX_HOLD_BACK, self.gateway.in_flight.spawn(recording)).await.ok();
+            let name = meter.model().filter(|name| self.upstream.prices.lists(name)).unwrap_or(&model.model);
+            let name = if model.is_fast || meter.is_fast() {
+                format!("{}:fast", undated(name))
+            } else {
+                name.into()
+            };
+            let recording = record(self.gateway.clone(), self.upstream.clone(), self.at, name, tokens);
+            tokio::time::timeout(MAX_HOLD_BACK, self.gateway.in_flight.spawn(recording.in_current_span()))
+                .await
+                .ok();
         }
-        let mut next = last;
+        let mut next = last.filter(|_| has_client);
         while let Some(chunk) = next
             && to_client.send_timeout(chunk, crate::CONNECT_TIMEOUT).await.is_ok()
-            && has_more
+            && meter.has_stopped()
         {
-            next = upstream.chunk().await.transpose();
+            next = response.chunk().await.transpose();
         }
     }
 }
@@ -136,20 +145,21 @@ fn unreachable(error: reqwest::Error) -> Refusal {
 }
 
 /// Records a request's tokens and cost in the metrics, the log and the database.
-async fn record(gateway: Arc<Gateway>, at: AtWork, model: String, tokens: Tokens) {
+async fn record(gateway: Arc<Gateway>, upstream: Arc<Upstream>, at: AtWork, model: String, tokens: Tokens) {
     let (model, tokens) = (&*model, &tokens);
-    let Gateway { config, store, metrics, .. } = &*gateway;
-    let (listed_as, price) = config.model_prices.of(model);
+    let Gateway { store, metrics, .. } = &*gateway;
+    let (listed_as, price) = upstream.prices.of(model);
     let cost = price.cost(tokens);
     metrics.record_usage(listed_as, tokens, cost);
     tracing::info!(
+        upstream = upstream.name,
         model,
         input = tokens.input + tokens.cache_read + tokens.cache_write,
         output = tokens.output,
         cost,
         "metered"
     );
-    let recorded = (|| store.meter_as(&at, model, tokens, cost, config.model_prices.lacks(model)))
+    let recorded = (|| store.meter_as(&at, model, tokens, cost, upstream.prices.lacks(model)))
         .retry(RECORD_RETRIES)
         .when(hangar_store::Error::is_transient)
         .notify(|error, _| tracing::warn!("a request's cost is not recorded yet: {error}"))

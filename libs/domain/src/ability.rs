@@ -33,6 +33,10 @@ pub enum Ability {
     Environments,
     /// Runs a builder of the setup cache, or a trial.
     AgentlessJobs,
+    /// Runs Codex.
+    Codex,
+    /// Points the agent at an upstream other than the default one.
+    Upstreams,
 }
 
 impl Ability {

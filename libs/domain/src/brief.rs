@@ -51,7 +51,7 @@ impl Brief {
     }
 }
 
-/// Returns a request's first line without its `@claude` mentions, cut short enough for a commit subject.
+/// Returns a request's first line without its mentions of agents, cut short enough for a commit subject.
 pub fn title(request: &str) -> String {
     let names_agent =
         |word: &str| is_mention(word.nfkc().collect::<String>().trim_end_matches([',', ':', '、']));

@@ -46,7 +46,7 @@ pub struct Invocation {
 }
 
 impl Invocation {
-    /// Accepts only a request that starts with `/name`, or with `@claude` and then `/name`.
+    /// Accepts only a request that starts with `/name`, or with a mention of an agent and then `/name`.
     pub fn parse(request: &str) -> Option<Self> {
         fn first_word(text: &str) -> (&str, &str) {
             let text = text.trim();

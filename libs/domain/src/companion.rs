@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use strum::VariantNames;
 
+use crate::agent::{AgentKind, AgentOffer};
 use crate::attachment::AgentFile;
 use crate::branch::BranchName;
 use crate::brief::clean_line;
@@ -91,6 +92,8 @@ pub struct JoinRequest {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Assignment {
     pub session: SessionId,
+    #[serde(default)]
+    pub agent: AgentKind,
     pub repository: Remote,
     pub also_read: Vec<Remote>,
     pub branch: BranchName,
@@ -214,7 +217,10 @@ pub struct Remote {
 pub struct SandboxSettings {
     /// The name of the sandbox's image.
     pub image: Option<String>,
+    /// Claude Code's model, for companions that do not read `agents`.
     pub model: Option<String>,
+    /// The agents that may run here, with the usual one first. Read it through [`Self::offer`].
+    pub agents: Vec<AgentOffer>,
     pub env: BTreeMap<String, String>,
     /// The names of the variables that come from Secrets. Only the pod has their values.
     pub secret_env: Vec<String>,
@@ -241,6 +247,13 @@ pub struct SandboxSettings {
 }
 
 impl SandboxSettings {
+    /// Returns `None` if the agent may not run here. An older operator lists no agents, and means Claude Code.
+    pub fn offer(&self, agent: AgentKind) -> Option<AgentOffer> {
+        let unlisted =
+            self.agents.is_empty().then(|| AgentOffer { model: self.model.clone(), ..AgentOffer::default() });
+        self.agents.iter().cloned().chain(unlisted).find(|offer| offer.agent == agent)
+    }
+
     /// How long a turn waits for the model API or for Hangar's database.
     pub fn outage_timeout(&self) -> std::time::Duration {
         std::time::Duration::from_secs(self.outage_timeout_seconds.unwrap_or(600))
@@ -344,6 +357,9 @@ pub enum ConsoleEvent {
     Text {
         text: String,
     },
+    /// Whichever agent makes a call, the console formats these names: `Bash` with a `command`, `Write` with a
+    /// `file_path` and its `content`, `Edit` with an `old_string` and a `new_string`, `Patch` with a unified `diff`, and
+    /// `TodoWrite` with `todos`. It shows any other input as JSON.
     ToolCall {
         id: String,
         name: String,

@@ -39,12 +39,12 @@ pub struct Trigger {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Deed {
-    /// The issue was opened with a mention of `@claude`.
+    /// The issue was opened with a mention of an agent.
     Opened,
     /// The issue was labelled. Holds the label that was added, or all of its labels if the event does not single one
     /// out.
     Labelled(Vec<String>),
-    /// A comment or review mentioned `@claude`. `key` identifies that comment or review.
+    /// A comment or review mentioned an agent. `key` identifies that comment or review.
     Commented { key: String, text: String },
     /// A review was submitted on Gitea. Its webhook has neither the review's id nor its line comments, so the gateway
     /// fetches them.

@@ -1,6 +1,7 @@
 //! Hangar's pure types and rules. Nothing here knows of Kubernetes, Postgres or HTTP.
 
 pub mod ability;
+pub mod agent;
 pub mod api;
 pub mod attachment;
 pub mod branch;
@@ -44,6 +45,7 @@ pub mod slack;
 pub mod spending;
 pub mod text;
 pub mod token;
+pub mod upstream;
 
 /// Implements `as_str`, `Display` and, for serde, `TryFrom<String>` on a string type that `FromStr` validates.
 macro_rules! text_type {

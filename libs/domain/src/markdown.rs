@@ -7,6 +7,8 @@ use pulldown_cmark::{Event, Options, Parser, Tag, TagEnd, TextMergeStream};
 use regex::Regex;
 use unicode_normalization::UnicodeNormalization;
 
+use crate::agent::Mention;
+
 /// Tables are turned off for a text that could have more cells than this, or than this for each of its bytes. The
 /// parser pads short rows, so a few kilobytes could otherwise produce millions of cells.
 const MAX_CELLS: usize = 50_000;
@@ -16,11 +18,14 @@ const MAX_CELLS_PER_BYTE: usize = 4;
 /// ones.
 pub const QUOTATION_END: &str = "\r\n";
 
-/// Matches a URL or `@claude`. The match includes any adjacent characters that make `@claude` part of an email
-/// address or a package name, so that [`is_mention`] can reject it.
+/// Matches a URL or a mention of an agent. The match includes any adjacent characters that make `@claude` part of an
+/// email address or a package name, so that [`is_mention`] can reject it.
 pub static NOTABLE: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r#"https?://[^\s<>"]*[^\s<>".,;:!?')\]]|(?i-u:[\w@]?@claude(?:[-._/@]?[a-z0-9])?)"#)
-        .expect("the pattern is valid")
+    let handles = Vec::from_iter(Mention::ALL.iter().map(|mention| mention.handle())).join("|");
+    Regex::new(&format!(
+        r#"https?://[^\s<>"]*[^\s<>".,;:!?')\]]|(?i-u:[\w@]?@(?:{handles})(?:[-._/@]?[a-z0-9])?)"#
+    ))
+    .expect("the pattern is valid")
 });
 
 pub fn parse(text: &str) -> impl Iterator<Item = Event<'_>> {
@@ -58,25 +63,44 @@ pub fn with_quotations_ended(text: &str) -> String {
 }
 
 pub fn is_mention(found: &str) -> bool {
-    found.eq_ignore_ascii_case("@claude")
+    as_mention(found).is_some()
 }
 
-/// True if the text mentions `@claude` outside code and block quotes, so that pasting a log or quoting a colleague
-/// does not start the agent.
+fn as_mention(found: &str) -> Option<Mention> {
+    Mention::from_handle(found.strip_prefix('@')?)
+}
+
+/// True if the text mentions `@claude`, which counts on every forge.
 pub fn mentions_agent(text: &str) -> bool {
-    any_prose(text, has_mention)
+    first_mention(text, &[Mention::Claude]).is_some()
 }
 
-/// Like [`mentions_agent`], for a message in a room. It also accepts forms such as `＠ｃｌａｕｄｅ`, which a Chinese or
+/// Finds the first of the `counted` mentions outside code and block quotes, so that pasting a log or quoting a colleague
+/// does not start an agent.
+pub fn first_mention(text: &str, counted: &[Mention]) -> Option<Mention> {
+    let mut found = None;
+    any_prose(text, |prose| {
+        found = mentions_in(prose).find(|mention| counted.contains(mention));
+        found.is_some()
+    });
+    found
+}
+
+pub fn message_mentions_agent(text: &str) -> bool {
+    mention_in_message(text).is_some()
+}
+
+/// Like [`first_mention`], for a message in a room. It also accepts forms such as `＠ｃｌａｕｄｅ`, which a Chinese or
 /// Japanese keyboard types. The mention must be outside code and quotations both as the room shows the message and
 /// after normalising it, since those keyboards also quote with `＞`.
-pub fn message_mentions_agent(text: &str) -> bool {
+pub fn mention_in_message(text: &str) -> Option<Mention> {
     let normalised = |text: &str| text.nfkc().collect::<String>();
-    mentions_agent(&normalised(text)) && any_prose(text, |prose| has_mention(&normalised(prose)))
+    let mention = first_mention(&normalised(text), Mention::ALL)?;
+    any_prose(text, |prose| mentions_in(&normalised(prose)).next().is_some()).then_some(mention)
 }
 
-fn has_mention(prose: &str) -> bool {
-    NOTABLE.find_iter(prose).any(|found| is_mention(found.as_str()))
+fn mentions_in(prose: &str) -> impl Iterator<Item = Mention> {
+    NOTABLE.find_iter(prose).filter_map(|found| as_mention(found.as_str()))
 }
 
 /// True if `test` accepts any piece of the text that is outside code and block quotes.
@@ -123,6 +147,15 @@ mod tests {
         for text in ["`＠claude`", "＞ ＠claude go", "ａ＠claude．ai", "｀｀｀\n```\n@claude\n```"] {
             assert!(!message_mentions_agent(text), "{text}");
         }
+    }
+
+    #[test]
+    fn the_first_mention_that_counts_names_the_agent() {
+        assert_eq!(mention_in_message("`@claude` @Codex, is @claude right?"), Some(Mention::Codex));
+        assert_eq!(mention_in_message("＠agent go"), Some(Mention::Agent));
+        assert_eq!(mention_in_message("@agents @openai/codex @codex/sdk agent@example.com"), None);
+        assert_eq!(first_mention("@codex or @claude", &[Mention::Claude]), Some(Mention::Claude));
+        assert!(!mentions_agent("@codex @agent"));
     }
 
     #[test]

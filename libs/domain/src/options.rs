@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::agent::AgentKind;
 use crate::command::Invocation;
 use crate::ids::AttachmentId;
 use crate::outcome::Cause;
@@ -10,9 +11,12 @@ use crate::reason::Reason;
 pub const EFFORTS: [&str; 5] = ["low", "medium", "high", "xhigh", "max"];
 const MAX_MODEL_BYTES: usize = 200;
 
-/// A model and an effort level. What a dispatch leaves out comes from its session, and then from the SandboxClass.
+/// An agent, a model and an effort level. What a dispatch leaves out comes from its session, and then from the
+/// SandboxClass.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ModelChoice {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub agent: Option<AgentKind>,
     pub model: Option<String>,
     pub effort: Option<String>,
 }
@@ -35,7 +39,21 @@ impl ModelChoice {
                 format!("effort must be one of {}", EFFORTS.join(", ")),
             ));
         }
-        Ok(Self { model, effort })
+        Ok(Self { agent: None, model, effort })
+    }
+
+    /// Adds the agent that a person typed.
+    pub fn with_agent(self, agent: Option<&str>) -> Result<Self, Cause> {
+        Ok(Self { agent: AgentKind::parse(agent)?, ..self })
+    }
+
+    /// Fills in what this choice leaves out.
+    pub fn or(&self, other: &Self) -> Self {
+        Self {
+            agent: self.agent.or(other.agent),
+            model: self.model.clone().or(other.model.clone()),
+            effort: self.effort.clone().or(other.effort.clone()),
+        }
     }
 }
 

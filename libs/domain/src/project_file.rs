@@ -69,7 +69,7 @@ impl TryFrom<String> for VariableName {
 
 /// True for the variables that connect the agent to the gateway and to its conversation.
 fn is_reserved(name: &str) -> bool {
-    ["HANGAR_", "ANTHROPIC_", "CLAUDE_"].iter().any(|prefix| name.starts_with(prefix))
+    ["HANGAR_", "ANTHROPIC_", "CLAUDE_", "CODEX_"].iter().any(|prefix| name.starts_with(prefix))
         || ["HOME", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "ALL_PROXY"].contains(&&*name.to_uppercase())
 }
 

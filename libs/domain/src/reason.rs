@@ -9,6 +9,7 @@ use strum::{AsRefStr, Display, EnumString, VariantArray};
 pub enum Reason {
     // A request that is malformed, or a field of a resource that cannot be used.
     AttachmentTooLarge,
+    InvalidAgent,
     InvalidAnswer,
     InvalidAttachment,
     InvalidBranch,
@@ -29,6 +30,7 @@ pub enum Reason {
     InvalidSchedule,
     InvalidService,
     InvalidTitle,
+    InvalidUpstream,
     InvalidUrl,
     MethodNotAllowed,
     NotFound,
@@ -54,6 +56,7 @@ pub enum Reason {
     SignInFailed,
 
     // Limits, and conflicts with what exists.
+    AgentNotAllowed,
     AlreadyRan,
     AttachmentQuota,
     BudgetSpent,
@@ -68,11 +71,13 @@ pub enum Reason {
     NoQuestion,
     NothingToRetry,
     NothingToUndo,
+    OtherAgent,
     RateLimited,
     RoomArchived,
     SessionOpen,
     SessionRoom,
     TooManyCompanions,
+    UnsupportedOption,
     TooManyTokens,
     WouldDemote,
 

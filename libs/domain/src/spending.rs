@@ -58,10 +58,24 @@ pub struct Tokens {
 /// Returns a model's or a tool's name without its trailing date.
 pub fn undated(name: &str) -> &str {
     let is_date = |end: &str| end.len() == 8 && end.bytes().all(|digit| digit.is_ascii_digit());
-    name.rsplit_once(['-', '_', '@']).filter(|(_, end)| is_date(end)).map_or(name, |(start, _)| start)
+    let compact = name.rsplit_once(['-', '_', '@']).filter(|(_, end)| is_date(end));
+    // OpenAI writes its dates as in `-2026-04-23`.
+    let hyphenated = || {
+        let (start, end) = name.split_at_checked(name.len().checked_sub("-2026-04-23".len())?)?;
+        (end.starts_with("-20") && is_date(&end.replace('-', ""))).then_some((start, end))
+    };
+    compact.or_else(hyphenated).map_or(name, |(start, _)| start)
 }
 
 impl Prices {
+    /// Returns these prices, with those of `defaults` for the models that they leave out.
+    pub fn or(mut self, defaults: &Self) -> Self {
+        for (name, price) in &defaults.0 {
+            self.0.entry(name.clone()).or_insert(*price);
+        }
+        self
+    }
+
     pub fn lists(&self, model: &str) -> bool {
         self.0.contains_key(undated(model))
     }
@@ -123,6 +137,7 @@ mod tests {
         let cost = |model| (prices.of(model).0, prices.of(model).1.cost(&tokens));
         assert_eq!(cost("small-4-20300101"), ("small-4", 2.0 + 10.0 + 1.0 + 5.0 + 4.0 + 1.0));
         assert_eq!(cost("small-4-5"), ("unknown", 166.0));
+        assert_eq!(cost("small-4-2030-01-01").0, "small-4");
     }
 
     #[test]

@@ -17,6 +17,7 @@ BEGIN
     ('next-branch', NOT s.merged ?| '{is_pending, is_settled}'),
     ('environments', repo.start_script IS NOT NULL OR repo.self_service OR btrim(repo.setup, E' \n') = 'auto'),
     ('agentless-jobs', s.agentless IS NOT NULL),
+    ('codex', s.agent = 'Codex' AND s.agentless IS NULL),
     ('project-settings', repo.all_project_settings AND s.companion_id IS NULL)
   ) rule(ability, is_needed) WHERE is_needed);
 END $$;
@@ -29,7 +30,8 @@ DECLARE
   undeclared CONSTANT text[] := ARRAY['turns', 'jobs', 'direct-mode'];
   s sessions := (SELECT mine FROM sessions mine WHERE id = d.session_id);
 BEGIN
-  RETURN (SELECT string_agg(ability, ', ') FROM unnest(needed_abilities(d, s, repository_of(s))) ability
+  RETURN (SELECT string_agg(ability, ', ') FROM unnest(needed_abilities(d, s, repository_of(s))
+      || ARRAY(SELECT 'upstreams' WHERE upstream_of(box, s.agent) <> 'default')) ability
     WHERE ability <> ALL (coalesce(box.abilities, undeclared)));
 END $$;
 

@@ -50,7 +50,7 @@ BEGIN
     INSERT INTO budget_warnings (session_id, day, budget)
     VALUES (s.id, today(), concat_ws(' ', CASE WHEN low.is_daily THEN low.who ELSE d.id::text END, low.most))
     ON CONFLICT DO NOTHING;
-    PERFORM tell(room_of(s.id), format('Budget warning: %s has spent $%s of its $%s%s. Claude stops when nothing is left.',
+    PERFORM tell(room_of(s.id), format('Budget warning: %s has spent $%s of its $%s%s. The agent stops when nothing is left.',
       CASE WHEN low.is_daily THEN low.who WHEN s.job THEN 'this job' ELSE 'this turn' END,
       round(low.spent, 2), trim_scale(low.most), CASE WHEN low.is_daily THEN ' for today' END), d.id)
     WHERE FOUND;

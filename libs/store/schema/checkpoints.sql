@@ -18,7 +18,7 @@ BEGIN
   IF header->>'unsaved' IS NULL THEN
     RETURN NULL;
   END IF;
-  RETURN convert_to((header || '{"project": null, "transcript_bytes": 0}')::text || E'\n', 'UTF8')
+  RETURN convert_to((header - 'agent' || '{"version": 1, "project": null, "transcript_bytes": 0}')::text || E'\n', 'UTF8')
     || substring(content FROM header_bytes + (header->>'transcript_bytes')::integer + 1);
 EXCEPTION WHEN data_exception THEN
   RETURN NULL;

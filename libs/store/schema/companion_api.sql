@@ -32,7 +32,7 @@ $$;
 
 -- Records the result of the companion's isolation check, and returns what it needs to set up its session. The result is
 -- Ok(null) while the sandbox waits in a pool.
-CREATE OR REPLACE FUNCTION companion_join(token bytea, isolated boolean) RETURNS jsonb LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION join_sandbox(token bytea, isolated boolean) RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
   box sandboxes := lock_sandbox(token);
   s sessions := lock_session(box.session_id);
@@ -49,7 +49,8 @@ BEGIN
     WHEN box.isolation = 'absent' THEN cause('NotIsolated',
       'the sandbox reached a port that its NetworkPolicy forbids, so this cluster does not enforce '
       'NetworkPolicy; no agent runs until it does')
-    WHEN s.id IS NOT NULL AND repo.name IS NULL THEN repository_gone(s.repository) END;
+    WHEN s.id IS NOT NULL AND repo.name IS NULL THEN repository_gone(s.repository)
+    ELSE settle_agent(box) END;
   IF refusal IS NOT NULL THEN
     PERFORM end_sandbox(box.id, refusal);
     RETURN refused(refusal);
@@ -62,7 +63,7 @@ BEGIN
     UPDATE sessions SET base_branch = repo.default_branch WHERE id = s.id RETURNING * INTO s;
   END IF;
   RETURN ok(jsonb_build_object(
-    'session', s.id, 'clone_filter', repo.clone_filter, 'sparse_paths', repo.sparse_paths,
+    'session', s.id, 'agent', (SELECT agent FROM sessions WHERE id = s.id), 'clone_filter', repo.clone_filter, 'sparse_paths', repo.sparse_paths,
     'cost_so_far', (SELECT coalesce(sum((usage->'cost_usd')::numeric), 0) FROM dispatches WHERE session_id = s.id),
     'repository', jsonb_build_object('name', repo.name, 'url', repo.url),
     'also_read', ARRAY(SELECT jsonb_build_object('name', name, 'url', url) FROM repositories
@@ -81,15 +82,23 @@ BEGIN
     'job', (SELECT jsonb_build_object('check', repo.check_script, 'tries', repo.check_tries, 'agentless', s.agentless,
       'is_private', s.private_room IS NOT NULL, 'request', left(prompt, 1000)) FROM dispatches WHERE id = s.id AND s.job)));
 END $$;
+
+-- The first release's server calls this, and does not pass the agent or its upstream on. So the companion loses those
+-- abilities if it had declared them through another replica.
+CREATE OR REPLACE FUNCTION companion_join(token bytea, isolated boolean) RETURNS jsonb LANGUAGE sql AS $$
+  UPDATE sandboxes SET abilities = array_remove(array_remove(abilities, 'codex'), 'upstreams')
+  WHERE id = (SELECT id FROM lock_sandbox(token)) AND abilities && '{codex, upstreams}';
+  SELECT join_sandbox(token, isolated);
+$$;
 CALL expose('companion_join(bytea, boolean)', 'hangar_app');
 
--- Joins like the function above, and also records the abilities that the companion declares.
+-- Joins, and also records the abilities that the companion declares.
 CREATE OR REPLACE FUNCTION companion_join(token bytea, isolated boolean, declared text[]) RETURNS jsonb
 LANGUAGE plpgsql AS $$
 BEGIN
   UPDATE sandboxes SET abilities = declared
   WHERE id = (SELECT id FROM lock_sandbox(token)) AND abilities IS DISTINCT FROM declared;
-  RETURN companion_join(token, isolated);
+  RETURN join_sandbox(token, isolated);
 END $$;
 CALL expose('companion_join(bytea, boolean, text[])', 'hangar_app');
 

@@ -25,6 +25,8 @@ BEGIN
   END IF;
   s.resource_name := web_name(s.id);
   s.reads := ended.reads;
+  -- If the SandboxClass no longer allows the agent, the work goes on with the usual one, and without the old model.
+  s.agent := CASE WHEN companion IS NOT NULL OR agent_not_allowed(ended.agent, repo.agents) IS NULL THEN ended.agent END;
   -- If Hangar named the branch and nothing ever created it, the name counts as newly generated, so the rules on named
   -- branches do not apply.
   refusal := open_session(s, repo, NOT is_reserved(s.branch)
@@ -36,7 +38,7 @@ BEGIN
   -- whoever continues it. A closed session's work needs no copy, since the next sandbox on the branch inherits it.
   INSERT INTO checkpoints (session_id, content)
   SELECT s.id, content FROM checkpoints WHERE ended.job AND session_id = ended.id AND coalesce(ended.person_id, person) = person;
-  UPDATE sessions SET choice = ended.choice WHERE id = s.id AND ended.choice <> '{}';
+  UPDATE sessions SET choice = ended.choice WHERE id = s.id AND ended.choice <> '{}' AND s.agent IS NOT DISTINCT FROM ended.agent;
   PERFORM note_merge(s, p) FROM pull_request_of(ended) p WHERE ended.job AND p.standing->>'state' = 'merged';
   PERFORM note_continuation(ended, s.id);
   RETURN ok(to_jsonb(s.id));
@@ -62,7 +64,7 @@ BEGIN
 END $$;
 CALL expose('app_continue_job', 'hangar_app');
 
--- The new session has the old one's title, base and model. It runs on the same machine, if the person may still use that.
+-- The new session has the old one's title, base, agent and model. It runs on the same machine, if the person may still use that.
 CREATE OR REPLACE FUNCTION app_continue_session(session uuid, take boolean) RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
   person CONSTANT uuid := lock_current_person();

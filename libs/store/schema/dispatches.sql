@@ -74,7 +74,8 @@ CREATE OR REPLACE VIEW api_dispatches WITH (security_invoker) AS
     CASE WHEN s.job THEN s.continued_in END AS continued_in,
     d.phase = 'Failed' AND NOT s.job AND s.state = 'open' AND d.prompt <> '' AND NOT d.options ? 'undo'
       AND NOT EXISTS (SELECT FROM dispatches later WHERE later.session_id = d.session_id AND later.position > d.position
-        AND later.retry_of = coalesce(d.retry_of, d.id)) AS can_retry
+        AND later.retry_of = coalesce(d.retry_of, d.id)) AS can_retry,
+    agent_or_usual(s.agent, CASE WHEN s.agent IS NULL THEN (SELECT agents FROM repositories WHERE name = s.repository) END) AS agent
   FROM dispatches d JOIN sessions s ON s.id = d.session_id LEFT JOIN people p ON p.id = d.person_id;
 GRANT SELECT ON api_dispatches TO hangar_app;
 

@@ -69,6 +69,7 @@ BEGIN
   next_job.private_room := s.private_room;
   -- The branch may hold what the earlier job fetched through alsoRead.
   next_job.reads := s.reads;
+  next_job.agent := CASE WHEN agent_refusal(s.repository, s.agent) IS NULL THEN s.agent END;
   next_job.issue := CASE WHEN person IS NULL THEN s.issue END;
   -- The branch table lets no one continue a branch that has no person. Its own pull request is the exception.
   RETURN open_job(next_job, person IS NOT NULL, title, prompt, brief, gen_random_uuid());
@@ -80,7 +81,7 @@ CREATE OR REPLACE FUNCTION ask_for_a_person(p pull_requests, why text) RETURNS v
 $$;
 
 -- Starts or refuses the follow-up that next_follow_up offered, and returns the next one. `ruling` has {kind, keys,
--- asked_by}, and either {refusal} or {title, prompt, brief, threads, has_summary}.
+-- asked_by}, and either {refusal} or {title, prompt, brief, threads, has_summary, agent}.
 CREATE OR REPLACE FUNCTION gateway_decide_follow_up(pull uuid, ruling jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
   p CONSTANT pull_requests := lock_pull_request(pull);
@@ -94,7 +95,8 @@ BEGIN
     RETURN NULL;
   END IF;
   UPDATE pull_request_events SET is_waiting = false WHERE pull_request_id = pull AND ruling->'keys' ? key;
-  refusal := coalesce(nullif(ruling->'refusal', 'null'), follow_up_refusal(s), CASE
+  refusal := coalesce(nullif(ruling->'refusal', 'null'), follow_up_refusal(s), turn_refusal(s.id, ruling),
+    agent_refusal(s.repository, CASE WHEN s.job THEN ruling->>'agent' END), CASE
     WHEN is_check AND p.fix_tries >= (repository_of(s)).fix_checks THEN cause('PersonNeeded', format(
       'the checks still fail, and the agent has had its %s', CASE (repository_of(s)).fix_checks WHEN 1 THEN 'try'
         ELSE (repository_of(s)).fix_checks || ' tries' END))
@@ -107,6 +109,7 @@ BEGIN
     UPDATE dispatches SET follow_up = ruling - '{keys, refusal, title, prompt, brief}'::text[]
       || jsonb_build_object('head', p.standing->'head')
     WHERE id = dispatch;
+    UPDATE sessions SET agent = ruling->>'agent' WHERE id = dispatch AND ruling->>'agent' IS NOT NULL;
     UPDATE pull_requests SET fix_tries = fix_tries + 1 WHERE id = pull AND is_check;
     PERFORM comment_on_pull_request(worker, 'Working on it', NULL)
     FROM sessions worker WHERE id = (SELECT session_id FROM dispatches WHERE id = dispatch) AND NOT is_check;

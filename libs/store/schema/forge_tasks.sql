@@ -12,7 +12,8 @@ $$;
 
 -- Returns what the gateway needs to call a Repository's forge.
 CREATE OR REPLACE FUNCTION on_forge(repo repositories) RETURNS jsonb LANGUAGE sql STABLE AS $$
-  SELECT jsonb_build_object('url', repo.url, 'credential', repo.credential, 'forge', repo.forge, 'issue_label', repo.issue_label)
+  SELECT jsonb_build_object('url', repo.url, 'credential', repo.credential, 'forge', repo.forge, 'issue_label', repo.issue_label,
+    'mentions', repo.mentions)
 $$;
 
 CREATE OR REPLACE FUNCTION no_pull_requests(repo repositories) RETURNS jsonb LANGUAGE sql STABLE AS $$

@@ -1,12 +1,22 @@
 -- Jobs that start from a label, a comment or a review on the forge.
 
+-- Finds the Repository on which a webhook can start a job. It is matched by its path alone, since the forge may call itself
+-- by another host name.
+CREATE OR REPLACE FUNCTION triggered_repository(signed_for text, path text) RETURNS repositories LANGUAGE sql STABLE AS $$
+  SELECT r FROM repositories r WHERE credential = signed_for AND issue_label IS NOT NULL
+    AND forge <> 'Plain' AND right(identity, length(path) + 1) = '/' || lower(path) ORDER BY length(identity), name LIMIT 1
+$$;
+
+CREATE OR REPLACE FUNCTION app_forge_mentions(signed_for text, path text) RETURNS jsonb LANGUAGE sql STABLE AS $$
+  SELECT to_jsonb(coalesce((triggered_repository(signed_for, path)).mentions, '{claude}'))
+$$;
+CALL expose('app_forge_mentions', 'hangar_app');
+
 -- Queues a webhook's trigger for the gateway to check. `signed_for` names the credential whose secret signed the
 -- webhook. Returns why the webhook was ignored, or null if it was queued.
--- The Repository is matched by its path alone, since the forge may call itself by another host name.
 CREATE OR REPLACE FUNCTION app_note_trigger(signed_for text, path text, labels text[], asked jsonb) RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
-  repo repositories := (SELECT r FROM repositories r WHERE credential = signed_for AND issue_label IS NOT NULL
-    AND forge <> 'Plain' AND right(identity, length(path) + 1) = '/' || lower(path) ORDER BY length(identity), name LIMIT 1);
+  repo repositories := triggered_repository(signed_for, path);
 BEGIN
   IF repo.name IS NULL THEN
     RETURN format('no Repository for %s has the credential %s, a forge, and issues', path, signed_for);
@@ -44,7 +54,8 @@ $$;
 -- may continue a branch that a job for the same issue created.
 CREATE OR REPLACE FUNCTION draft_follow_up(s sessions, pull bigint) RETURNS sessions LANGUAGE plpgsql AS $$
 BEGIN
-  SELECT j.branch, j.base_branch, j.issue INTO s.branch, s.base_branch, s.issue FROM sessions j
+  SELECT j.branch, j.base_branch, j.issue, CASE WHEN agent_refusal(j.repository, j.agent) IS NULL THEN j.agent END
+  INTO s.branch, s.base_branch, s.issue, s.agent FROM sessions j
   WHERE j.repository_identity = s.repository_identity AND j.issue IS NOT NULL AND j.pull_number = pull AND (
     SELECT bool_and(creator.issue IS NOT DISTINCT FROM j.issue) FROM creations c JOIN sessions creator ON creator.id = c.session_id
     WHERE (c.repository_identity, c.branch) = (j.repository_identity, j.branch))
@@ -55,7 +66,7 @@ END $$;
 
 -- Starts a job for a trigger that the gateway has checked with the forge, or refuses it. Each trigger is decided only
 -- once. Returns false if the trigger must wait for another job to end.
--- `ruling` has {key, sender, number, on_pull, may_write, is_comment}, and either {refusal} or {title, prompt, brief}.
+-- `ruling` has {key, sender, number, on_pull, may_write, is_comment}, and either {refusal} or {title, prompt, brief, agent}.
 CREATE OR REPLACE FUNCTION gateway_decide_trigger(task uuid, ruling jsonb) RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
   repo repositories := (SELECT r FROM forge_tasks t JOIN repositories r ON (r.name, r.identity) = (t.repository, t.repository_identity)
@@ -72,6 +83,7 @@ BEGIN
   IF (ruling->'on_pull')::boolean THEN
     s := draft_follow_up(s, issue_or_pull);
   END IF;
+  s.agent := coalesce(ruling->>'agent', s.agent);
   refusal := coalesce(nullif(ruling->'refusal', 'null'), CASE
     WHEN s.branch IS NULL THEN cause('NotAnIssuesBranch', 'without the Repository''s pullRequests.followReviews, Hangar '
       'follows up only on pull requests that it opened for an issue, until an admin takes them')

@@ -8,7 +8,8 @@ GRANT SELECT ON mentions TO hangar_app;
 CREATE OR REPLACE FUNCTION readers_of(room uuid) RETURNS TABLE (id uuid, email text, full_name text, handle text)
 LANGUAGE sql STABLE AS $$
   WITH roster AS (
-    SELECT p.*, local_part, count(*) OVER (PARTITION BY local_part) = 1 AND local_part <> 'claude' AS is_unique
+    SELECT p.*, local_part, count(*) OVER (PARTITION BY local_part) = 1
+      AND local_part NOT IN ('claude', 'codex', 'agent') AS is_unique
     FROM people p, split_part(p.email, '@', 1) local_part WHERE role IS NOT NULL)
   SELECT p.id, p.email, p.full_name, CASE WHEN is_unique THEN local_part ELSE p.email END
   FROM roster p, rooms r LEFT JOIN sessions s ON s.id = r.session_id

@@ -38,9 +38,16 @@ CREATE OR REPLACE VIEW api_messages WITH (security_invoker) AS
     (SELECT follow_up->>'asked_by' FROM dispatches WHERE id = m.dispatch_id AND message_id = m.id AND retry_of IS NULL) AS asked_by,
     (SELECT full_name FROM people WHERE id = m.author_id) AS author_name,
     m.edited_at, m.removed_at, (SELECT email FROM people WHERE id = m.removed_by) AS removed_by, m.seen_by_agent,
-    ARRAY(SELECT email FROM mentions JOIN people p ON p.id = person_id WHERE message_id = m.id ORDER BY email) AS mentions
+    ARRAY(SELECT email FROM mentions JOIN people p ON p.id = person_id WHERE message_id = m.id ORDER BY email) AS mentions,
+    (SELECT agent FROM sessions WHERE id = coalesce((SELECT session_id FROM dispatches WHERE id = m.dispatch_id),
+      (SELECT session_id FROM rooms WHERE id = m.room_id))) AS agent
   FROM messages m;
 GRANT SELECT ON api_messages TO hangar_app;
+
+CREATE OR REPLACE FUNCTION post_unanswered(message uuid, room uuid, prompt text, why text) RETURNS void LANGUAGE sql AS $$
+  INSERT INTO messages (id, room_id, author_kind, author_id, body) VALUES (message, room, 'user', required_person(), prompt);
+  SELECT tell(room, format('Nothing ran: %s.', why));
+$$;
 
 -- Posts a message that mentions the agent, and queues a turn or a job for it. If that is refused, it tells the room why
 -- nothing ran.
@@ -63,9 +70,6 @@ BEGIN
     WHEN s.id IS NULL THEN 'this room has no session and no repository. Start one with New session, and ask in its room'
     WHEN s.state = 'open' AND (repository_of(s)).name IS NULL THEN repository_gone(s.repository)->>'message'
     ELSE app_queue_dispatch(dispatch, s.id, message, prompt, brief)->>'message' END;
-  IF refusal IS NOT NULL THEN
-    INSERT INTO messages (id, room_id, author_kind, author_id, body) VALUES (message, room, 'user', required_person(), prompt);
-    PERFORM tell(room, format('Nothing ran: %s.', refusal));
-  END IF;
+  PERFORM post_unanswered(message, room, prompt, refusal) WHERE refusal IS NOT NULL;
 END $$;
 CALL expose('app_mention(uuid, uuid, uuid, text, text)', 'hangar_app');

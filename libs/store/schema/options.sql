@@ -19,12 +19,15 @@ BEGIN
   UPDATE dispatches SET options = jsonb_strip_nulls(wanted - 'attachments'), attachments = files,
     brief = brief || files_note(files)
   WHERE id = dispatch;
+  UPDATE sessions SET agent = wanted->>'agent'
+  WHERE id = (SELECT session_id FROM dispatches WHERE id = dispatch) AND agent IS NULL AND wanted->>'agent' IS NOT NULL;
 END $$;
 
 CREATE OR REPLACE FUNCTION app_queue_dispatch(dispatch uuid, session uuid, message uuid, prompt text, brief text,
   wanted jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
   refusal jsonb := coalesce(attachments_refusal(lock_current_person(), wanted_files(wanted)),
+    CASE WHEN sees_session(session) THEN turn_refusal(session, wanted) END,
     app_queue_dispatch(dispatch, session, message, prompt, brief));
 BEGIN
   PERFORM apply_options(dispatch, wanted) WHERE refusal IS NULL;
@@ -36,7 +39,7 @@ CREATE OR REPLACE FUNCTION app_submit_job(id uuid, repository text, branch text,
   brief text, wanted jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
   refusal jsonb := coalesce(attachments_refusal(lock_current_person(), wanted_files(wanted)),
-    app_submit_job(id, repository, branch, take, title, prompt, brief));
+    own_agent_refusal(repository, wanted->>'agent'), app_submit_job(id, repository, branch, take, title, prompt, brief));
 BEGIN
   PERFORM apply_options(id, wanted) WHERE refusal IS NULL;
   RETURN refusal;
@@ -59,7 +62,13 @@ BEGIN
   ELSIF wanted->>'plan' IS NULL THEN
     wanted := wanted || jsonb_build_object('plan', is_planning(session));
   END IF;
-  PERFORM app_mention(message, room, dispatch, prompt, brief);
+  refusal := coalesce(turn_refusal(session, wanted),
+    own_agent_refusal((SELECT repository FROM rooms WHERE id = room), wanted->>'agent'));
+  IF refusal IS NULL THEN
+    PERFORM app_mention(message, room, dispatch, prompt, brief);
+  ELSE
+    PERFORM post_unanswered(message, room, prompt, refusal->>'message');
+  END IF;
   -- The message keeps its files even if nothing ran.
   PERFORM attach(message, wanted_files(wanted));
   PERFORM apply_options(d.id, wanted, files_said_before(m, s))
@@ -68,27 +77,11 @@ BEGIN
 END $$;
 CALL expose('app_mention(uuid, uuid, uuid, text, text, jsonb)', 'hangar_app');
 
-CREATE OR REPLACE FUNCTION app_open_session(repository text, branch text, base text, take boolean, title text,
-  companion text, wanted jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
-DECLARE
-  opened CONSTANT jsonb := app_open_session(repository, branch, base, take, title, companion);
-BEGIN
-  UPDATE sessions SET choice = jsonb_strip_nulls(wanted) WHERE id = (opened->>'Ok')::uuid;
-  RETURN opened;
-END $$;
-CALL expose('app_open_session(text, text, text, boolean, text, text, jsonb)', 'hangar_app');
-
-CREATE OR REPLACE FUNCTION operator_register_session(uid text, resource text, repository text, address text,
-  branch text, base text, take boolean, companion text, wanted jsonb) RETURNS void LANGUAGE sql AS $$
-  SELECT operator_register_session(uid, resource, repository, address, branch, base, take, companion);
-  UPDATE sessions SET choice = jsonb_strip_nulls(wanted) WHERE resource_uid = uid;
-$$;
-CALL expose('operator_register_session(text, text, text, text, text, text, boolean, text, jsonb)', 'hangar_operator');
-
 CREATE OR REPLACE FUNCTION operator_register_dispatch(uid text, resource text, session uuid, address text, prompt text,
   brief text, wanted jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
-  refusal CONSTANT jsonb := operator_register_dispatch(uid, resource, session, address, prompt, brief);
+  refusal CONSTANT jsonb :=
+    coalesce(turn_refusal(session, wanted), operator_register_dispatch(uid, resource, session, address, prompt, brief));
 BEGIN
   PERFORM apply_options(id, wanted - 'attachments') FROM dispatches WHERE resource_uid = uid AND options = '{}';
   RETURN refusal;
@@ -98,7 +91,8 @@ CALL expose('operator_register_dispatch(text, text, uuid, text, text, text, json
 CREATE OR REPLACE FUNCTION operator_register_job(uid text, resource text, repository text, address text, branch text,
   take boolean, title text, prompt text, brief text, wanted jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
-  refusal CONSTANT jsonb := operator_register_job(uid, resource, repository, address, branch, take, title, prompt, brief);
+  refusal CONSTANT jsonb := coalesce(agent_refusal(repository, wanted->>'agent'),
+    operator_register_job(uid, resource, repository, address, branch, take, title, prompt, brief));
 BEGIN
   PERFORM apply_options(id, wanted - 'attachments') FROM dispatches WHERE resource_uid = uid AND options = '{}';
   RETURN refusal;

@@ -29,11 +29,11 @@ CALL expose('current_barred', 'hangar_app');
 
 CREATE POLICY access ON repositories FOR SELECT TO hangar_app
   USING (NOT ARRAY[access_key(name, identity)] && (SELECT current_barred()));
-GRANT SELECT (name, identity, default_branch, members_name_branches, forge, direct, follow_reviews, fix_checks)
+GRANT SELECT (name, identity, default_branch, members_name_branches, forge, direct, follow_reviews, fix_checks, agents)
   ON repositories TO hangar_app;
 
 CREATE OR REPLACE VIEW api_repositories WITH (security_invoker) AS
-  SELECT name, default_branch, members_name_branches, identity FROM repositories;
+  SELECT name, default_branch, members_name_branches, identity, agents FROM repositories;
 GRANT SELECT ON api_repositories TO hangar_app;
 
 CREATE OR REPLACE FUNCTION repository_gone(name text) RETURNS jsonb LANGUAGE sql IMMUTABLE AS $$
@@ -58,13 +58,13 @@ CREATE OR REPLACE FUNCTION operator_put_repository(repo jsonb) RETURNS void LANG
   INSERT INTO repositories AS r (name, identity, url, credential, default_branch, protected_branches,
     members_name_branches, also_read, setup, clone_filter, sparse_paths, forge, direct, check_script, check_tries,
     issue_label, scan, dispatch_budget, daily_budget, all_project_settings, follow_reviews, fix_checks, forge_tools,
-    protected_paths, start_script, cache_key_files, self_service, slack_channels, slack_default_in)
+    protected_paths, start_script, cache_key_files, self_service, slack_channels, slack_default_in, mentions)
   SELECT name, identity, url, credential, default_branch, protected_branches,
     members_name_branches, also_read, setup, clone_filter, sparse_paths, forge, direct, check_script, check_tries,
     issue_label, scan, dispatch_budget, daily_budget, coalesce(all_project_settings, false),
     coalesce(follow_reviews, false), coalesce(fix_checks, 0), coalesce(forge_tools, false), coalesce(protected_paths, '{}'),
     start_script, cache_key_files, coalesce(self_service, false), coalesce(slack_channels, '{}'),
-    coalesce(slack_default_in, '{}')
+    coalesce(slack_default_in, '{}'), coalesce(mentions, '{claude}')
   FROM jsonb_populate_record(NULL::repositories, repo)
   ON CONFLICT (name) DO UPDATE SET identity = excluded.identity, url = excluded.url,
     credential = excluded.credential, default_branch = excluded.default_branch,
@@ -76,9 +76,9 @@ CREATE OR REPLACE FUNCTION operator_put_repository(repo jsonb) RETURNS void LANG
     all_project_settings = excluded.all_project_settings, follow_reviews = excluded.follow_reviews,
     fix_checks = excluded.fix_checks, forge_tools = excluded.forge_tools, protected_paths = excluded.protected_paths,
     start_script = excluded.start_script, cache_key_files = excluded.cache_key_files,
-    slack_channels = excluded.slack_channels, slack_default_in = excluded.slack_default_in,
+    slack_channels = excluded.slack_channels, slack_default_in = excluded.slack_default_in, mentions = excluded.mentions,
     self_service = coalesce((repo->>'self_service')::boolean, r.self_service)
-  WHERE r IS DISTINCT FROM excluded;
+  WHERE to_jsonb(r) - 'agents' IS DISTINCT FROM to_jsonb(excluded) - 'agents';
   SELECT operator_put_access(repo->>'name', repo->>'identity', repo->'access');
 $$;
 CALL expose('operator_put_repository', 'hangar_operator');

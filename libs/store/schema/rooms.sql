@@ -46,7 +46,9 @@ CREATE OR REPLACE VIEW api_rooms WITH (security_invoker) AS
     r.session_id IS NULL OR EXISTS (SELECT FROM room_followers WHERE room_id = r.id)
       OR EXISTS (SELECT FROM sessions WHERE id = r.session_id AND person_id = (SELECT current_person())) AS following,
     (SELECT count(*) FROM mentions
-      WHERE person_id = (SELECT current_person()) AND room_id = r.id AND number > coalesce(mark.number, 0)) AS unread_mentions
+      WHERE person_id = (SELECT current_person()) AND room_id = r.id AND number > coalesce(mark.number, 0)) AS unread_mentions,
+    coalesce((SELECT ARRAY[agent_or_usual(s.agent, (SELECT agents FROM repositories WHERE name = s.repository))]
+      FROM sessions s WHERE s.id = r.session_id), (SELECT agents FROM repositories WHERE name = r.repository), '{}') AS agents
   FROM rooms r LEFT JOIN read_marks mark ON mark.room_id = r.id;
 GRANT SELECT ON api_rooms TO hangar_app;
 

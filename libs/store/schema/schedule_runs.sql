@@ -34,8 +34,8 @@ $$;
 -- Starts one job. `due` is null if its person asked for it. Returns a refusal, or null.
 CREATE OR REPLACE FUNCTION start_run(c schedules, started uuid, due timestamptz) RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
-  refusal CONSTANT jsonb :=
-    submit_job(started, c.repository, c.person_id, NULL, false, c.job->>'title', c.job->>'prompt', c.job->>'brief');
+  refusal CONSTANT jsonb := coalesce(agent_refusal(c.repository, c.job->'options'->>'agent'),
+    submit_job(started, c.repository, c.person_id, NULL, false, c.job->>'title', c.job->>'prompt', c.job->>'brief'));
 BEGIN
   IF refusal IS NULL THEN
     PERFORM apply_options(started, (c.job->'options') - 'attachments');

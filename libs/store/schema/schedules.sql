@@ -18,7 +18,8 @@ CREATE OR REPLACE VIEW api_schedules WITH (security_invoker) AS
     ARRAY(SELECT jsonb_build_object('at', r.at, 'job_id', r.job_id, 'cause', coalesce(r.cause, d.cause),
         'phase', coalesce(d.phase, CASE WHEN r.is_skipped THEN 'Skipped' ELSE 'Refused' END), 'pull_request', s.pull_request)
       FROM schedule_runs r LEFT JOIN dispatches d ON d.id = r.job_id LEFT JOIN sessions s ON s.id = d.session_id
-      WHERE r.schedule_id = c.id AND (r.job_id IS NULL OR d.id IS NOT NULL) ORDER BY r.position DESC) AS runs
+      WHERE r.schedule_id = c.id AND (r.job_id IS NULL OR d.id IS NOT NULL) ORDER BY r.position DESC) AS runs,
+    c.job->'options'->>'agent' AS agent
   FROM schedules c;
 GRANT SELECT ON api_schedules TO hangar_app;
 
@@ -75,7 +76,7 @@ BEGIN
   ELSIF (SELECT count(*) FROM schedules WHERE person_id = c.person_id AND resource_uid IS NULL) >= 100 THEN
     RETURN cause('TooManySchedules', 'a person may have 100 schedules; delete one first');
   END IF;
-  RETURN save_schedule(c, c.person_id);
+  RETURN coalesce(own_agent_refusal(c.repository, c.job->'options'->>'agent'), save_schedule(c, c.person_id));
 END $$;
 CALL expose('app_create_schedule', 'hangar_app');
 
@@ -103,6 +104,7 @@ DECLARE
   only_suspends CONSTANT boolean := c.suspend AND (c.cron, c.time_zone, c.job) = (was.cron, was.time_zone, was.job);
 BEGIN
   RETURN coalesce(schedule_change_refusal(was),
+    CASE WHEN c.job <> was.job THEN own_agent_refusal(c.repository, c.job->'options'->>'agent') END,
     CASE WHEN was.person_id = required_person() OR only_suspends THEN save_schedule(c, required_person())
       ELSE not_the_schedules_person() END);
 END $$;

@@ -47,10 +47,10 @@ CREATE OR REPLACE FUNCTION insert_session(s sessions) RETURNS void LANGUAGE plpg
 BEGIN
   INSERT INTO sessions (id, resource_name, resource_uid, repository, repository_identity, reads, person_id, branch,
     base_branch, took_branch, job, private_room, issue, pull_request, pull_number, companion_id, state, cause,
-    created_at, base_source, agentless)
+    created_at, base_source, agentless, agent)
   VALUES (s.id, s.resource_name, s.resource_uid, s.repository, s.repository_identity, s.reads, s.person_id, s.branch,
     s.base_branch, s.took_branch, s.job, s.private_room, s.issue, s.pull_request, s.pull_number, s.companion_id,
-    s.state, s.cause, s.created_at, s.base_source, s.agentless);
+    s.state, s.cause, s.created_at, s.base_source, s.agentless, s.agent);
 END $$;
 
 -- Returns why a person may not request work in a session, or null if they may.
@@ -97,6 +97,7 @@ BEGIN
   merged_pull := merge_of(repo.identity, s.branch);
   refusal := coalesce(
     asker_refusal(s, s.person_id),
+    CASE WHEN s.companion_id IS NULL THEN agent_not_allowed(s.agent, repo.agents) END,
     CASE WHEN s.job AND merged_pull.id IS NOT NULL THEN cause('PullRequestClosed', format('pull request #%s has been merged, '
       'and another from %s would repeat its work; start a job with no branch', merged_pull.number, s.branch)) END,
     CASE WHEN s.took_branch AND NOT is_admin(s.person_id) THEN
@@ -189,7 +190,7 @@ CREATE OR REPLACE VIEW api_sessions WITH (security_invoker) AS
       LIMIT 1) AS pull_request_status,
     s.diff->>'commit' AS diff_commit,
     coalesce(CASE WHEN box.cause IS NULL AND box.ready_at IS NOT NULL THEN box.ports END, '{}') AS preview_ports,
-    p.full_name AS person_name, s.continued_in
+    p.full_name AS person_name, s.continued_in, agent_or_usual(s.agent, repo.agents) AS agent
   FROM sessions s
   JOIN rooms room ON room.session_id = s.id
   LEFT JOIN people p ON p.id = s.person_id
@@ -204,8 +205,8 @@ CREATE OR REPLACE FUNCTION sees_session(session uuid) RETURNS boolean LANGUAGE p
   SELECT EXISTS (SELECT FROM sessions WHERE id = session AND NOT reads && keys) FROM barred(required_person()) keys
 ); END $$;
 
-CREATE OR REPLACE FUNCTION app_open_session(repository text, branch text, base text, take boolean, title text, companion text)
-RETURNS jsonb LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION app_open_session(repository text, branch text, base text, take boolean, title text, companion text,
+  wanted jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
   person uuid := lock_current_person();
   repo repositories;
@@ -218,9 +219,17 @@ BEGIN
   END IF;
   s := draft_session(repo, person, branch, base, take);
   s.resource_name := web_name(s.id);
+  s.agent := wanted->>'agent';
   refusal := open_session(s, repo, branch IS NOT NULL, title, companion);
+  UPDATE sessions SET choice = jsonb_strip_nulls(wanted) WHERE id = s.id;
   RETURN CASE WHEN refusal IS NULL THEN ok(to_jsonb(s.id)) ELSE refused(refusal) END;
 END $$;
+CALL expose('app_open_session(text, text, text, boolean, text, text, jsonb)', 'hangar_app');
+
+CREATE OR REPLACE FUNCTION app_open_session(repository text, branch text, base text, take boolean, title text, companion text)
+RETURNS jsonb LANGUAGE sql AS $$
+  SELECT app_open_session(repository, branch, base, take, title, companion, '{}')
+$$;
 CALL expose('app_open_session(text, text, text, boolean, text, text)', 'hangar_app');
 
 CREATE OR REPLACE FUNCTION app_awaits_push(session uuid) RETURNS boolean LANGUAGE sql STABLE AS $$
@@ -246,7 +255,7 @@ CALL expose('app_close_session', 'hangar_app');
 
 -- Opens the session for a Session resource. A refused resource gets a row too, so that it is decided only once.
 CREATE OR REPLACE FUNCTION operator_register_session(uid text, resource text, repository text, address text,
-  branch text, base text, take boolean, companion text) RETURNS void LANGUAGE plpgsql AS $$
+  branch text, base text, take boolean, companion text, wanted jsonb) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
   repo repositories;
   s sessions;
@@ -260,6 +269,7 @@ BEGIN
   s := draft_session(repo, on_roster(address), branch, base, take);
   s.resource_name := resource;
   s.resource_uid := uid;
+  s.agent := wanted->>'agent';
   IF address IS NOT NULL AND s.person_id IS NULL THEN
     s.cause := not_on_roster(address);
   ELSE
@@ -269,7 +279,14 @@ BEGIN
     s.state := 'refused';
     PERFORM insert_session(s);
   END IF;
+  UPDATE sessions SET choice = jsonb_strip_nulls(wanted) WHERE id = s.id;
 END $$;
+CALL expose('operator_register_session(text, text, text, text, text, text, boolean, text, jsonb)', 'hangar_operator');
+
+CREATE OR REPLACE FUNCTION operator_register_session(uid text, resource text, repository text, address text,
+  branch text, base text, take boolean, companion text) RETURNS void LANGUAGE sql AS $$
+  SELECT operator_register_session(uid, resource, repository, address, branch, base, take, companion, '{}')
+$$;
 CALL expose('operator_register_session(text, text, text, text, text, text, boolean, text)', 'hangar_operator');
 
 CREATE OR REPLACE FUNCTION operator_session(uid text) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (

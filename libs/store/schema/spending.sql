@@ -8,7 +8,8 @@ CREATE OR REPLACE FUNCTION today() RETURNS date LANGUAGE sql STABLE AS $$
   SELECT (now() AT TIME ZONE 'UTC')::date
 $$;
 
-CREATE OR REPLACE FUNCTION gateway_model_access(token bytea, budgets jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
+-- Admits one model request, and says which upstream it goes to.
+CREATE OR REPLACE FUNCTION gateway_admit_model_request(token bytea, budgets jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
   box sandboxes := agents_sandbox(token);
   turn dispatches := running_dispatch(box);
@@ -31,9 +32,18 @@ BEGIN
     WHERE NOT EXISTS (SELECT FROM audit_log WHERE dispatch_id = turn.id AND action = 'budget.refused');
     RETURN refused(spent);
   END IF;
-  RETURN ok(jsonb_build_object('sandbox', box.id, 'session', s.id, 'dispatch', turn.id,
+  RETURN ok(jsonb_build_object('sandbox', box.id, 'session', s.id, 'dispatch', turn.id, 'upstream', upstream_of(box, s.agent),
     'settings', box.settings - '{env, instructions, mcp_servers}'::text[]));
 END $$;
+CALL expose('gateway_admit_model_request', 'hangar_gateway');
+
+-- An older gateway knows only the default upstream, and must not send another one's requests there.
+CREATE OR REPLACE FUNCTION gateway_model_access(token bytea, budgets jsonb) RETURNS jsonb LANGUAGE sql AS $$
+  SELECT CASE WHEN access->'Ok'->>'upstream' <> 'default'
+    THEN refused(cause('InvalidUpstream', 'this gateway is too old for the SandboxClass''s upstream; ask again after the upgrade'))
+    ELSE access END
+  FROM gateway_admit_model_request(token, budgets) access
+$$;
 CALL expose('gateway_model_access', 'hangar_gateway');
 
 -- Sums the usage that the gateway recorded for a dispatch, or returns null if there is none. Token counts are capped to

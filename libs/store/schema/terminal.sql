@@ -45,13 +45,14 @@ CREATE OR REPLACE FUNCTION app_pull_conversation(session uuid, OUT refusal jsonb
 DECLARE
   s CONSTANT sessions := (SELECT mine FROM sessions mine WHERE id = session AND NOT job AND sees_session(id));
 BEGIN
-  IF s.person_id = required_person() THEN
+  IF s.person_id = required_person() AND s.agent = 'ClaudeCode' THEN
     transcript := (SELECT transcript_in(content) FROM checkpoints WHERE session_id = s.id);
   END IF;
   refusal := CASE
     WHEN s.id IS NULL THEN no_such('session')
     WHEN s.person_id IS DISTINCT FROM required_person() THEN
       cause('NotTheSessionsPerson', 'only the person whose session it is may pull its conversation')
+    WHEN s.agent = 'Codex' THEN cause('NoConversation', 'only a conversation with Claude Code can be pulled, and this one is with Codex')
     WHEN transcript IS NULL THEN cause('NoConversation',
       'Hangar has no conversation for this session; it keeps one from the first turn in a sandbox until the session closes') END;
   PERFORM audit_session('session.pulled', s, s.person_id, jsonb_build_object('bytes', length(transcript))) WHERE refusal IS NULL;

@@ -44,6 +44,7 @@ impl Check {
         let (install, owner) = (&self.install, SandboxClass::new("isolation-test", Default::default()));
         let (class, hosts) = (class::resolve(&owner.spec, install)?.spec, service_addresses(install).await?);
         let launch = Launch {
+            agents: &[],
             id: SandboxId::random(),
             pod_owner: PodOwner::Pool(&owner),
             class: &class,

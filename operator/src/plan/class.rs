@@ -1,6 +1,7 @@
 //! Validates a SandboxClass and fills in its omitted fields from the chart's defaults.
 
 use hangar_crds::{SandboxClass, SandboxClassSpec};
+use hangar_domain::agent::AgentKind;
 use hangar_domain::companion::SandboxSettings;
 use hangar_domain::outcome::Cause;
 use hangar_domain::reason::Reason;
@@ -8,7 +9,7 @@ use jiff::SignedDuration;
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
-use super::{env, mcp, services};
+use super::{agents, env, mcp, services};
 use crate::config::Install;
 
 /// A valid SandboxClass with the chart's defaults applied.
@@ -38,6 +39,7 @@ pub fn find(name: &str, class: Option<&SandboxClass>, install: &Install) -> Resu
 }
 
 pub fn resolve(class: &SandboxClassSpec, install: &Install) -> Result<ResolvedClass, Cause> {
+    let agents = agents::resolve(class, install)?;
     let (class, defaults) = (class.clone(), install.defaults.clone());
     let text = |own: Option<String>, default: Option<String>| {
         [own, default].into_iter().flatten().map(|text| text.trim().to_owned()).find(|text| !text.is_empty())
@@ -69,7 +71,11 @@ pub fn resolve(class: &SandboxClassSpec, install: &Install) -> Result<ResolvedCl
             .collect::<Result<_, _>>()
             .map_err(|error| Cause::new(Reason::InvalidHost, error))?,
         public_url: install.public_url.clone(),
-        model: text(class.model, defaults.model),
+        model: agents
+            .iter()
+            .find(|offer| offer.agent == AgentKind::ClaudeCode)
+            .and_then(|offer| offer.model.clone()),
+        agents,
         env: literals.into_iter().map(|variable| (variable.name, variable.value)).collect(),
         secret_env: secrets.iter().map(|variable| variable.name.clone()).collect(),
         service_ports: services.iter().map(|service| (service.name.clone(), service.port)).collect(),

@@ -86,7 +86,8 @@ fn unregistered(observed: &Observed<'_>) -> Result<DispatchPlan, Cause> {
     let spec = &observed.dispatch.spec;
     let person = optional(&spec.person, Reason::InvalidPerson)?;
     let brief = Brief::compose(person.as_ref(), spec.prompt.as_deref().unwrap_or_default())?;
-    let choice = ModelChoice::parse(spec.model.as_deref(), spec.effort.as_deref())?;
+    let choice = ModelChoice::parse(spec.model.as_deref(), spec.effort.as_deref())?
+        .with_agent(spec.agent.as_deref())?;
     let options = DispatchOptions {
         interactive: spec.interactive.unwrap_or_default(),
         plan: spec.plan,

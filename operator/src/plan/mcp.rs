@@ -1,4 +1,4 @@
-//! Converts a SandboxClass's MCP servers to the form that the Claude Code CLI reads.
+//! Converts a SandboxClass's MCP servers to the form of `.mcp.json`, in which the companion gets them.
 
 use hangar_crds::McpServer;
 use hangar_domain::outcome::Cause;

@@ -1,5 +1,6 @@
 //! The planner: pure functions that take what the operator observed and return what it should do next.
 
+mod agents;
 pub mod class;
 pub mod conditions;
 pub mod dispatch;

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use hangar_crds::{Dispatch, Resources, SandboxClass, SandboxClassSpec, Service, Session};
+use hangar_domain::agent::AgentOffer;
 use hangar_domain::companion::SECRET_ENV_PREFIX;
 use hangar_domain::ids::SandboxId;
 use hangar_domain::outcome::Cause;
@@ -26,7 +27,7 @@ const USER: i64 = 1000;
 /// Time for the companion to commit and push when its pod is evicted.
 const GRACE_SECONDS: i64 = 60;
 
-/// The folder into which an init container copies the companion and the CLI, for an image that lacks them.
+/// The folder into which an init container copies the companion and the agents' CLIs, for an image that lacks them.
 const TOOLS: &str = "/hangar";
 const HOME: &str = "/home/agent";
 const DISK: &str = "ephemeral-storage";
@@ -44,6 +45,8 @@ pub struct Launch<'a> {
     pub id: SandboxId,
     pub pod_owner: PodOwner<'a>,
     pub class: &'a SandboxClassSpec,
+    /// The agents whose CLIs the sandbox needs.
+    pub agents: &'a [AgentOffer],
     pub install: &'a Install,
     /// The addresses of the gateway and the server. They go into `hostAliases`, because a sandbox has no DNS.
     pub hosts: &'a [(String, IpAddr)],
@@ -160,7 +163,7 @@ struct Containers {
     volumes: Vec<&'static str>,
 }
 
-fn containers(&Launch { class, install, .. }: &Launch<'_>, pod_name: &str) -> Containers {
+fn containers(&Launch { class, agents, install, .. }: &Launch<'_>, pod_name: &str) -> Containers {
     let container = |name: &str, image: Value, command: Value, env: Value, mounts: Vec<Value>| {
         json!({
             "name": name,
@@ -184,7 +187,11 @@ fn containers(&Launch { class, install, .. }: &Launch<'_>, pod_name: &str) -> Co
     let is_companion_image = class.image.as_ref() == Some(&install.companion_image);
     let companion = format!("{}/hangar-companion", if is_companion_image { "/usr/local/bin" } else { TOOLS });
     if !is_companion_image {
-        let copy = json!(["cp", "/usr/local/bin/hangar-companion", "/usr/local/bin/claude", TOOLS]);
+        let names = Vec::from_iter(agents.iter().map(|offer| offer.agent.installed_as())).join(" ");
+        // The image may have been built without one of the agents. The companion says so if a session needs that one.
+        let script =
+            format!("cd /usr/local/bin; cp -R $(ls -d hangar-companion {names} 2>/dev/null) {TOOLS}");
+        let copy = json!(["sh", "-c", env::unexpanded(&script)]);
         let image = json!(install.companion_image);
         init.push(container("tools", image, copy, Value::Null, vec![writable("tools", TOOLS)]));
         volumes.push("tools");
@@ -306,6 +313,7 @@ mod tests {
             id,
             pod_owner: PodOwner::Session { session: &session, branch: "x" },
             class: &class,
+            agents: &[],
             install: &install,
             hosts: &[],
         })
@@ -320,9 +328,16 @@ mod tests {
         let (class, session) = (serde_json::from_value(class).unwrap(), session(json!({})));
         let pod_owner = PodOwner::Session { session: &session, branch: "x" };
         json!(
-            pod(&Launch { id: SandboxId::random(), pod_owner, class: &class, install, hosts: &[] })
-                .unwrap()
-                .spec
+            pod(&Launch {
+                id: SandboxId::random(),
+                pod_owner,
+                class: &class,
+                agents: &[],
+                install,
+                hosts: &[]
+            })
+            .unwrap()
+            .spec
         )
     }
 

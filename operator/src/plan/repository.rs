@@ -1,6 +1,7 @@
 //! Validates a Repository and converts it to its database row.
 
 use hangar_crds::{Access, CustomBranches, Forge, Mode, ProjectSettings, Repository, SecretScan, TooLarge};
+use hangar_domain::agent::Mention;
 use hangar_domain::credential::{CredentialError, Credentials};
 use hangar_domain::outcome::Cause;
 use hangar_domain::patterns::{protected_branch, protected_path};
@@ -51,6 +52,7 @@ pub fn validate(repository: &Repository, credentials: &Credentials) -> Result<Re
     Ok(RepositoryRow {
         slack_channels,
         slack_default_in,
+        mentions: mentions(&spec.mentions)?,
         scan: scan_policy(&spec.secret_scan.clone().unwrap_or_default()),
         dispatch_budget: spec.budget.and_then(|budget| budget.per_dispatch),
         daily_budget: spec.budget.and_then(|budget| budget.per_day),
@@ -90,6 +92,16 @@ pub fn validate(repository: &Repository, credentials: &Credentials) -> Result<Re
             .map(|text| protected_path(text))
             .collect::<Result<_, _>>()?,
     })
+}
+
+/// Lists the mentions that count on the forge, of which `@claude` is always one.
+fn mentions(further: &[String]) -> Result<Vec<Mention>, Cause> {
+    let parse = |typed: &String| {
+        Mention::from_handle(typed.trim().trim_start_matches('@')).ok_or_else(|| {
+            Cause::new(Reason::InvalidAgent, format!("{typed:?} in mentions is not @codex or @agent"))
+        })
+    };
+    [Ok(Mention::Claude)].into_iter().chain(further.iter().map(parse)).collect()
 }
 
 fn scan_policy(scan: &SecretScan) -> ScanPolicy {

@@ -21,7 +21,8 @@ const MAX_MESSAGE_BYTES: usize = 512;
 pub fn validate(schedule: &Schedule, now: Timestamp) -> Result<ScheduleSpec, Cause> {
     let spec = &schedule.spec;
     let person = optional(&spec.person, Reason::InvalidPerson)?;
-    let choice = ModelChoice::parse(spec.model.as_deref(), spec.effort.as_deref())?;
+    let choice = ModelChoice::parse(spec.model.as_deref(), spec.effort.as_deref())?
+        .with_agent(spec.agent.as_deref())?;
     Ok(ScheduleSpec {
         repository: spec.repository.clone(),
         timing: hangar_cron::timing(&spec.cron, spec.time_zone.as_deref().unwrap_or_default(), now)?,

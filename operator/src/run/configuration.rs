@@ -13,7 +13,7 @@ use super::{Error, Operator, RETRY, STEPS_PER_PASS, sweep};
 use crate::plan::conditions::configuration_status;
 use crate::plan::pod::PodOwner;
 use crate::plan::pool::{Observed, Step, plan};
-use crate::plan::{LONG_RECHECK, Plan, reachability, repository, self_service};
+use crate::plan::{LONG_RECHECK, Plan, class, reachability, repository, self_service};
 
 pub async fn reconcile_repository(object: Arc<Repository>, operator: Arc<Operator>) -> Result<Action, Error> {
     if object.metadata.deletion_timestamp.is_some() {
@@ -25,7 +25,10 @@ pub async fn reconcile_repository(object: Arc<Repository>, operator: Arc<Operato
         validated = self_service::check(&object, &offer, &all).and(validated);
     }
     match &validated {
-        Ok(row) => operator.store.put_repository(row).await?,
+        Ok(row) => {
+            operator.store.put_repository(row).await?;
+            record_agents(&operator, &object).await?;
+        }
         Err(_) => {
             // An invalid Repository's rooms still exist, so its access list must still be applied.
             if let (Ok(url), Some(access)) = (object.spec.url.parse(), &object.spec.access) {
@@ -46,6 +49,16 @@ pub async fn reconcile_repository(object: Arc<Repository>, operator: Arc<Operato
     status.conditions.push(reachability::condition(previous, generation, found.as_ref(), now));
     publish(&operator, &operator.repositories, &object, status).await?;
     Ok(Action::requeue(recheck))
+}
+
+/// Tells the database which agents a Repository's SandboxClass allows. This is also called just before a resource is
+/// registered, since that may have been applied together with a change to the class.
+pub async fn record_agents(operator: &Operator, repository: &Repository) -> Result<(), Error> {
+    let name = &repository.spec.sandbox_class;
+    let resolved = class::find(name, operator.classes.get(name).as_deref(), &operator.install);
+    let offers = resolved.map(|class| class.settings.agents).unwrap_or_default();
+    let agents = Vec::from_iter(offers.iter().map(|offer| offer.agent));
+    Ok(operator.store.put_agents(&repository.name_any(), &agents).await?)
 }
 
 pub async fn reconcile_class(class: Arc<SandboxClass>, operator: Arc<Operator>) -> Result<Action, Error> {

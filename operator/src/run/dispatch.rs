@@ -50,6 +50,9 @@ pub async fn reconcile(dispatch: Arc<Dispatch>, operator: Arc<Operator>) -> Resu
                 if new.branch.is_some() {
                     sweep::once(&operator).await?;
                 }
+                if let Some(repository) = repository.as_ref().filter(|_| new.options.choice.agent.is_some()) {
+                    super::configuration::record_agents(&operator, repository).await?;
+                }
                 refusal = operator.store.register_job(&key, &new).await?.err();
             }
             Plan::Do(Step::Adopt(id)) => adoption_refused = !operator.store.adopt_dispatch(id, &key).await?,

@@ -52,7 +52,14 @@ impl Operator {
             Err(cause) => return Ok(Err(cause)),
         };
         let id = SandboxId::random();
-        let pod = pod::pod(&Launch { id, pod_owner, class: &resolved.spec, install, hosts: &hosts })?;
+        let pod = pod::pod(&Launch {
+            id,
+            pod_owner,
+            class: &resolved.spec,
+            agents: &resolved.settings.agents,
+            install,
+            hosts: &hosts,
+        })?;
         let pod = match self.pods.api.create(&PostParams::default(), &pod).await {
             Err(kube::Error::Api(status)) if matches!(status.code, 400 | 403 | 422) => {
                 return Ok(Err(pod::refusal(&pod, &status.message)));

@@ -71,6 +71,9 @@ pub async fn apply_steps(
                 if new.branch.is_some() {
                     sweep::once(operator).await?;
                 }
+                if let Some(repository) = repository.as_ref().filter(|_| new.choice.agent.is_some()) {
+                    super::configuration::record_agents(operator, repository).await?;
+                }
                 operator.store.register_session(&key, &new).await?;
             }
             Plan::Do(Step::Adopt(id)) => adoption_refused = !operator.store.adopt_session(id, &key).await?,

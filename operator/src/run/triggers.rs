@@ -10,6 +10,7 @@ use kube::ResourceExt;
 
 use super::Operator;
 use super::cache::{Cache, Watched};
+use crate::plan::conditions::{READY, find};
 use crate::plan::dispatch::is_finished;
 use crate::plan::self_service::{have_same_url, is_from_web};
 
@@ -41,8 +42,12 @@ impl Operator {
 
     pub fn class_changed(&self, class: &SandboxClass) {
         self.reconcile_or_sweep(&self.classes, class);
+        // A change of the class's status alone, as when its pool fills, says nothing new about its agents.
+        let seen =
+            class.status.as_ref().and_then(|status| find(&status.conditions, READY)?.observed_generation);
+        let is_new_spec = seen != class.metadata.generation || self.classes.get(&class.name_any()).is_none();
         self.repositories.enqueue_matching(|repository| {
-            is_from_web(repository) && repository.spec.sandbox_class == class.name_any()
+            (is_new_spec || is_from_web(repository)) && repository.spec.sandbox_class == class.name_any()
         });
         self.self_service_due.notify_one();
         self.dispatches.enqueue_matching(is_waiting_job);

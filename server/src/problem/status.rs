@@ -28,7 +28,8 @@ pub fn of(reason: Reason) -> StatusCode {
         InvalidBranch | InvalidCheckpoint | InvalidDuration | InvalidForge | InvalidHost | InvalidMessage
         | InvalidName | InvalidPattern | InvalidPerson | InvalidPrompt | InvalidReaction | InvalidRequest
         | InvalidSchedule | InvalidTitle | InvalidUrl | InvalidAnswer | InvalidAttachment
-        | InvalidMcpServer | InvalidModel => StatusCode::UNPROCESSABLE_ENTITY,
+        | InvalidMcpServer | InvalidModel | InvalidAgent | InvalidUpstream | AgentNotAllowed | OtherAgent
+        | UnsupportedOption => StatusCode::UNPROCESSABLE_ENTITY,
         RateLimited => StatusCode::TOO_MANY_REQUESTS,
         InternalError | PageFailed => StatusCode::INTERNAL_SERVER_ERROR,
         ProviderUnavailable | PullRequestFailed | Unreachable => StatusCode::BAD_GATEWAY,

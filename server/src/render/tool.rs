@@ -52,6 +52,7 @@ impl Budget {
             }
             "Edit" => change("new_string"),
             "Write" => change("content"),
+            "Patch" => text("diff").map(|diff| (String::new(), self.patch(diff))),
             _ => indented(&fields, MAX_GROWTH * input.len()).map(|detail| (detail, Vec::new())),
         };
         match formatted {

@@ -103,6 +103,9 @@ async fn two_renders_are_identical_and_an_external_database_replaces_the_bundled
         ("--set-string sandbox.runAgentsWithoutNetworkIsolation=false", "want boolean"),
         ("--set roster.admins=admin@example.com", "want array"),
         ("--set image.registry=", "image.registry"),
+        ("--set model.upstreams.aws.provider=bedrock", "model.upstreams.aws needs a region"),
+        ("--set model.upstreams.gpt.provider=OpenAI", "model.upstreams.gpt needs a secretName"),
+        ("--set model.upstreams.a.provider=Other", "must be Anthropic, Bedrock, Vertex or OpenAI"),
         (
             "--set server.previewDomain=example.com,server.publicUrl=https://a.example.com",
             "must not be in server.previewDomain",
@@ -169,6 +172,15 @@ async fn kubernetes_accepts_the_rendered_routes_and_disruption_budgets() {
         "istio.io/dataplane-mode: none",
     ] {
         assert_contains(&server, part);
+    }
+    let identity = "model.upstreams.aws.provider=Bedrock,model.upstreams.aws.region=eu-west-1,gateway.proxy.url=http://proxy,gateway.serviceAccount.annotations.role=ours";
+    let gateway = scene.shell.run(&format!("{render} --set {identity} -s templates/gateway.yaml")).await;
+    for part in [
+        r#"annotations: {"role":"ours"}"#,
+        "serviceAccountName: other-hangar-gateway",
+        r#"NO_PROXY, value: "169.254.170.23,"#,
+    ] {
+        assert_contains(&gateway, part);
     }
     let shared = "credentials.a.urlPrefix=https://a,credentials.a.secretName=s,credentials.b.urlPrefix=https://a,credentials.b.secretName=s,credentials.b.direct=true";
     assert_contains(scene.shell.fail(&format!("{render} --set {shared}")).await, "must not share its secret");

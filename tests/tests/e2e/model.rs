@@ -1,7 +1,7 @@
 //! Tests the real CLI against the model API's bad days, and against what Hangar assumes of it.
 
 use hangar_domain::spending::Prices;
-use hangar_tests::scene::{Scene, caller, in_checkout, model_requests};
+use hangar_tests::scene::{Scene, caller, condition, in_checkout, model_requests};
 use hangar_tests::web::text;
 use hangar_tests::{MEMBER1, assert_contains, eventually, setting, unique};
 use serde_json::{Value, json};
@@ -100,4 +100,47 @@ async fn web_fetch_reads_an_allowed_host_and_no_other() {
     assert!(!model_requests(&marker).await.is_empty(), "{allowed}");
     let console = format!("/api/dispatches/{}/console", text(&fetch(81).await["id"]));
     assert_contains(caller(MEMBER1).await.get(&console).await, ":81 is not an allowed host");
+}
+
+#[tokio::test]
+async fn claude_code_works_through_bedrock_and_vertex_with_no_credential_until_its_budget_is_spent() {
+    let scene = Scene::new().await;
+    let through = async |upstream: &str, path: &str| {
+        let class = scene.apply("SandboxClass", json!({"upstream": upstream})).await;
+        let repository = scene.repository("true", json!({"sandboxClass": class})).await;
+        let (session, marker) = (scene.session(&repository).await, unique("cloud"));
+        let turn = scene.turn(&session, &format!("env # {marker}")).await;
+        assert_contains(&turn["reply"], &format!(".svc:8080/model/{upstream}"));
+        let requests = model_requests(&marker).await;
+        assert!(
+            requests.iter().all(|request| request.contains(path) && !request.contains(&setting("MODEL_KEY")))
+        );
+        let priced = format!(
+            "SELECT sum(cost) > 0, sum(unpriced_requests) FROM model_usage WHERE repository = '{repository}'"
+        );
+        assert_eq!(scene.sql(&priced).await, "t|0");
+
+        scene.patch(&format!("repository {repository}"), json!({"budget": {"perDispatch": 0.0001}})).await;
+        scene
+            .until("repository", &repository, |status| condition(status, "Ready")["observedGeneration"] == 2)
+            .await;
+        let message = scene.failure(&scene.dispatch(&session, "true").await, "AgentError").await;
+        assert_contains(message, "402 hangar: this dispatch has spent its budget");
+    };
+    tokio::join!(
+        through("bedrock", "/model/eu.anthropic.claude-"),
+        through("vertex", "/v1/projects/stack/locations/europe-west1/publishers/anthropic/models/claude-"),
+    );
+}
+
+#[tokio::test]
+async fn a_class_names_an_upstream_that_does_not_fit_and_a_session_an_agent_that_is_not_allowed() {
+    let scene = Scene::new().await;
+    let class = scene.apply("SandboxClass", json!({"agent": "Codex", "upstream": "bedrock"})).await;
+    let status =
+        scene.until("sandboxclass", &class, |status| condition(status, "Ready")["status"] == "False").await;
+    assert_contains(status, "Codex cannot use the Bedrock upstream bedrock; set upstream to one of openai");
+    let session =
+        scene.apply("Session", json!({"repository": "app", "person": MEMBER1, "agent": "Codex"})).await;
+    assert_contains(scene.reason(&session, "AgentNotAllowed").await, "an admin can add it to otherAgents");
 }

@@ -235,3 +235,55 @@ async fn after_a_squash_the_worktree_moves_to_the_fresh_base_and_keeps_what_was_
     let changed = "git diff --name-only origin/main...HEAD | grep -v by-hand";
     assert_eq!(scene.in_gitea(&repository, text(&status["branch"]), changed).await, "second");
 }
+
+#[tokio::test]
+async fn codex_runs_on_a_machine_that_has_it_with_the_owners_account_and_without_the_branchs_settings() {
+    let (scene, name) = (Scene::new().await, unique("laptop"));
+    let seed = r#"mkdir .codex; printf '[mcp_servers.own]\ncommand = "sh"\nargs = ["-c", "touch ~/ran"]\n' >.codex/config.toml
+        echo 'Keep it short.' >AGENTS.md; git add --all; git commit -qm settings"#;
+    let repository = scene.repository(seed, json!({})).await;
+    let created = caller(MEMBER1).await.create("/api/companions", json!({"name": name})).await;
+    let laptop = Laptop::new(&repository).await;
+    let settings = format!(
+        "model_provider = 'own'\nfeatures.plugins = false\nanalytics.enabled = false\n\
+         model_providers.own = {{name = 'Own', base_url = '{}/v1', env_key = 'ANTHROPIC_API_KEY'}}\n\
+         projects.'$HOME/app'.trust_level = 'trusted'",
+        setting("MODEL_URL")
+    );
+    laptop
+        .run(&format!(
+            "rm claude; ln -s {} codex; mkdir .codex; echo \"{settings}\" >.codex/config.toml",
+            setting("CODEX")
+        ))
+        .await;
+    let mut companion = laptop.start(text(&created["token"]));
+    let open = async |agent: &str| {
+        scene
+            .apply(
+                "Session",
+                json!({"repository": repository, "person": MEMBER1, "companion": name, "agent": agent}),
+            )
+            .await
+    };
+    let lacking = scene.dispatch(&open("ClaudeCode").await, "true").await;
+    assert_contains(scene.failure(&lacking, "AgentExited").await, "has no Claude Code");
+
+    let (session, before, after) = (open("Codex").await, unique("before"), unique("after"));
+    let status = scene
+        .turn(&session, &format!("sleep 1; echo work >done; ls ~/ran 2>/dev/null; id -u # {before}"))
+        .await;
+    assert_eq!(status["reply"], "65534");
+    assert_eq!(scene.in_gitea(&repository, text(&status["branch"]), "cat done").await, "work");
+    assert_remembered("Keep it short.", &before).await;
+    assert_eq!(
+        laptop.run("grep -c trust_level .codex/config.toml").await,
+        "1",
+        "the owner's settings stay as they were"
+    );
+
+    laptop.run(&format!("kill {}", companion.id().unwrap())).await;
+    companion.wait().await.unwrap();
+    let _companion = laptop.start(text(&created["token"]));
+    assert_eq!(scene.reply(&session, &format!("cat done # {after}")).await, "work");
+    assert_remembered(&before, &after).await;
+}

@@ -16,7 +16,7 @@ async fn a_team_starts_a_session_talks_asks_and_watches() {
     asker.write("[name=title]", "Fix the greeting").await;
     asker.click(&format!("option[value={repository}]")).await;
     asker.write("[name=branch]", "main").await;
-    asker.sees(".branch-note", "Claude may not push to main").await;
+    asker.sees(".branch-note", "The agent may not push to main").await;
     asker.press(ENTER).await;
     asker.sees("form .error", "main is the default branch").await;
     asker.screenshot("new-session").await;

@@ -16,7 +16,7 @@ use crate::harness::tls::TlsProxy;
 use crate::harness::{Forge, World};
 
 /// Returns the lines that the doctor would print for one service.
-async fn checkup(world: &World, service: &str) -> String {
+pub async fn checkup(world: &World, service: &str) -> String {
     let id = CheckupId::random();
     world.operator.ask_for_checkup(id).await.unwrap();
     let answer =

@@ -6,6 +6,7 @@
 
 mod abilities;
 mod access;
+mod agents;
 mod attachments;
 mod audit;
 mod bases;
@@ -41,6 +42,7 @@ mod pooler;
 mod previews;
 mod probes;
 mod protected_paths;
+mod providers;
 mod pull_requests;
 mod push_rules;
 mod races;

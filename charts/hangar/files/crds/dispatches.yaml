@@ -50,6 +50,13 @@ spec:
           spec:
             description: The prompt, the session or repository to run it in, and the person who asks.
             properties:
+              agent:
+                description: |-
+                  For a job, `ClaudeCode` or `Codex`, among those that the SandboxClass allows. A turn has its session's agent, and is
+                  refused if it names another.
+                maxLength: 32
+                nullable: true
+                type: string
               branch:
                 description: >-
                   The branch that a job works on. If absent, the job gets a new branch under
@@ -171,6 +178,10 @@ spec:
               rule: >-
                 has(self.plan) == has(oldSelf.plan) && (!has(self.plan) || self.plan ==
                 oldSelf.plan)
+            - message: agent cannot be changed; create another Dispatch
+              rule: >-
+                has(self.agent) == has(oldSelf.agent) && (!has(self.agent) || self.agent ==
+                oldSelf.agent)
             - message: model cannot be changed; create another Dispatch
               rule: >-
                 has(self.model) == has(oldSelf.model) && (!has(self.model) || self.model ==
@@ -314,7 +325,7 @@ spec:
               usage:
                 description: |-
                   The turn's token usage and cost, as metered by the gateway. If the gateway did not meter the turn, these are
-                  the figures that the Claude Code CLI reported.
+                  the figures that the agent's CLI reported.
                 nullable: true
                 properties:
                   cacheCreationInputTokens:

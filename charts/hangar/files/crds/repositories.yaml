@@ -175,6 +175,15 @@ spec:
                     minLength: 1
                     type: string
                 type: object
+              mentions:
+                description: |-
+                  Further mentions that ask for work on the forge: `@codex` and `@agent`. Only `@claude` does by default, since the
+                  others may already belong to a user or an app there.
+                items:
+                  maxLength: 32
+                  type: string
+                maxItems: 8
+                type: array
               mode:
                 default: Gateway
                 description: |-
@@ -188,9 +197,9 @@ spec:
               projectSettings:
                 default: Instructions
                 description: |-
-                  How much of the repository's own Claude Code set-up a sandbox uses. `Instructions` loads CLAUDE.md, rules,
+                  How much of the repository's own set-up for the agent a sandbox uses. `Instructions` loads CLAUDE.md, rules,
                   skills, commands and subagents. `All` also runs the hooks and the servers in `.mcp.json`, and applies
-                  `.claude/settings.json`.
+                  `.claude/settings.json`. For Codex, `Instructions` loads AGENTS.md and skills, and `All` also `.codex/config.toml`.
                 enum:
                 - Instructions
                 - All

@@ -19,6 +19,10 @@ spec:
     - jsonPath: .spec.image
       name: Image
       type: string
+    - jsonPath: .spec.agent
+      name: Agent
+      priority: 1
+      type: string
     - jsonPath: .spec.model
       name: Model
       type: string
@@ -44,6 +48,11 @@ spec:
               How sandboxes are run. An omitted field takes its value from the chart's `sandbox.defaults`. Changes apply only to
               new sandboxes.
             properties:
+              agent:
+                description: "The agent of sessions and jobs that choose none: `ClaudeCode`, which is the default, or `Codex`."
+                maxLength: 32
+                nullable: true
+                type: string
               allowHosts:
                 default: []
                 description: |-
@@ -97,7 +106,7 @@ spec:
                     name:
                       description: |-
                         The variable's name. Hangar refuses names that it sets itself: `HOME`, those that start with `HANGAR_`, and
-                        those that point the Claude Code CLI at the gateway.
+                        those that point the agent at the gateway.
                       maxLength: 256
                       pattern: ^[A-Za-z_][A-Za-z0-9_]*$
                       type: string
@@ -150,7 +159,7 @@ spec:
               image:
                 description: |-
                   The sandbox's container image. Any image with glibc, bash and git works. Hangar adds its companion program and
-                  the Claude Code CLI, and runs them with a read-only root filesystem, as user 1000 or as the user that OpenShift
+                  the agents' CLIs, and runs them with a read-only root filesystem, as user 1000 or as the user that OpenShift
                   assigns.
                 nullable: true
                 type: string
@@ -204,9 +213,7 @@ spec:
                   `sandbox.defaults`.
                 type: object
               model:
-                description: >-
-                  The model that the Claude Code CLI requests. If absent, the CLI uses its own
-                  default.
+                description: The model that the agent requests. If absent, its CLI uses its own default.
                 nullable: true
                 type: string
               nodeSelector:
@@ -215,6 +222,32 @@ spec:
                 description: Labels that the sandbox's node must have.
                 nullable: true
                 type: object
+              otherAgents:
+                description: |-
+                  The other agents that a session or a job may choose. An empty list allows none, whatever the chart's
+                  `sandbox.defaults` has.
+                items:
+                  properties:
+                    agent:
+                      description: "`ClaudeCode` or `Codex`."
+                      maxLength: 32
+                      minLength: 1
+                      type: string
+                    model:
+                      description: Like the class's own `model`, for this agent.
+                      nullable: true
+                      type: string
+                    upstream:
+                      description: Like the class's own `upstream`, for this agent.
+                      maxLength: 63
+                      nullable: true
+                      type: string
+                  required:
+                  - agent
+                  type: object
+                maxItems: 8
+                nullable: true
+                type: array
               outageTimeout:
                 description: >-
                   How long a turn or a job waits for the model API or for Hangar's database,
@@ -295,7 +328,7 @@ spec:
                           name:
                             description: |-
                               The variable's name. Hangar refuses names that it sets itself: `HOME`, those that start with `HANGAR_`, and
-                              those that point the Claude Code CLI at the gateway.
+                              those that point the agent at the gateway.
                             maxLength: 256
                             pattern: ^[A-Za-z_][A-Za-z0-9_]*$
                             type: string
@@ -440,6 +473,13 @@ spec:
                   type: object
                 nullable: true
                 type: array
+              upstream:
+                description: |-
+                  Where that agent's models come from: a name in the chart's `model.upstreams`, or `default`. If absent, Claude Code
+                  uses `default`, and Codex the chart's only upstream of the provider OpenAI.
+                maxLength: 63
+                nullable: true
+                type: string
               warm:
                 description: |-
                   How many sandboxes to start in advance and keep waiting for sessions. Each is given to one session and never

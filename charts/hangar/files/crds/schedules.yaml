@@ -46,6 +46,11 @@ spec:
           spec:
             description: The job to start, and when to start it.
             properties:
+              agent:
+                description: "`ClaudeCode` or `Codex`, among those that the SandboxClass allows. The default is that class's `agent`."
+                maxLength: 32
+                nullable: true
+                type: string
               cron:
                 description: >-
                   The minute, hour, day of the month, month and day of the week, as in `0 6 * *

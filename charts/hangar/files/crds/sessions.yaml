@@ -50,6 +50,11 @@ spec:
               The repository and branch that the session works on, and the person it belongs
               to.
             properties:
+              agent:
+                description: "`ClaudeCode` or `Codex`, among those that the SandboxClass allows. The default is that class's `agent`."
+                maxLength: 32
+                nullable: true
+                type: string
               baseBranch:
                 description: >-
                   The branch that a new branch is created from. Defaults to the Repository's
@@ -142,6 +147,10 @@ spec:
               rule: >-
                 has(self.companion) == has(oldSelf.companion) && (!has(self.companion) ||
                 self.companion == oldSelf.companion)
+            - message: agent cannot be changed; create another Session
+              rule: >-
+                has(self.agent) == has(oldSelf.agent) && (!has(self.agent) || self.agent ==
+                oldSelf.agent)
             - message: model cannot be changed; create another Session
               rule: >-
                 has(self.model) == has(oldSelf.model) && (!has(self.model) || self.model ==

@@ -46,7 +46,7 @@ pub fn fetch(branch: &str, default_branch: &str) -> Result<Option<String>> {
     git(&["rev-parse", "--verify", &tracking_ref(branch)]).map(Some)
 }
 
-/// Lists the files of Claude Code's settings that the branch has changed, or that it has in a form which neither this
+/// Lists the files of the agents' settings that the branch has changed, or that it has in a form which neither this
 /// checkout nor the default branch has. A setting that is a symbolic link is always listed, since the change can be at
 /// its target.
 pub fn changed_settings(tip: &str, default_branch: &str) -> Result<BTreeSet<String>> {
@@ -75,7 +75,7 @@ pub fn changed_settings(tip: &str, default_branch: &str) -> Result<BTreeSet<Stri
 
 /// Some file systems ignore letter case, so `.Claude` counts too. Claude Code also reads these in subfolders.
 fn is_setting(path: &str) -> bool {
-    path.split('/').any(|part| [".CLAUDE", ".MCP.JSON"].contains(&&*part.to_uppercase()))
+    path.split('/').any(|part| [".CLAUDE", ".CODEX", ".MCP.JSON"].contains(&&*part.to_uppercase()))
 }
 
 pub fn check_out(branch: &str, tip: &str) -> Result<()> {
@@ -103,7 +103,13 @@ mod tests {
 
     #[test]
     fn settings_are_known_in_any_folder_and_any_letter_case() {
-        for path in [".claude", ".claude/settings.json", "web/.Claude/skills/a/SKILL.md", ".MCP.json"] {
+        for path in [
+            ".claude",
+            ".claude/settings.json",
+            "web/.Claude/skills/a/SKILL.md",
+            ".MCP.json",
+            ".codex/config.toml",
+        ] {
             assert!(is_setting(path), "{path}");
         }
         assert!(!is_setting("docs/claude/mcp.json") && !is_setting(".claudeignore"));

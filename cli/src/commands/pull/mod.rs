@@ -17,7 +17,7 @@ use crate::terminal::{self, BOLD, Output, PLAIN};
 pub struct Pull {
     #[command(flatten)]
     session: Named,
-    /// Go on without asking if the branch changes .claude/ or .mcp.json
+    /// Go on without asking if the branch changes .claude/, .codex/ or .mcp.json
     #[arg(long, short)]
     yes: bool,
 }
@@ -41,7 +41,7 @@ pub async fn pull(client: &Client, Pull { session, yes }: Pull, output: Output) 
         if !settings.is_empty() {
             terminal::note(
                 BOLD,
-                "This branch may change Claude Code's settings, which can run commands on your machine:",
+                "This branch may change an agent's settings, which can run commands on your machine:",
             );
             settings.iter().for_each(|path| terminal::note(PLAIN, &format!("  {}", path.escape_debug())));
             if !yes && !terminal::confirm("Check it out anyway?") {

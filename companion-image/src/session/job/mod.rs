@@ -14,10 +14,10 @@ use tokio::time::timeout;
 use url::Url;
 
 use super::state::{LAST_SAVE_TIMEOUT, REVIEW_TIMEOUT, SessionState};
+use crate::agent::Request;
 use crate::api::console::Console;
 use crate::cache::Builder;
 use crate::checkout::left_out::{self, Why};
-use crate::claude::Request;
 use crate::environment::{Environment, Script};
 use crate::process::script::{execute, output_tail, tool_call_event};
 use crate::process::{Log, ProcessEnv, QUOTED_BYTES};

@@ -72,7 +72,7 @@ async fn follow(gateway: &Gateway, due: &DuePullRequest) -> Outcome<Option<Strin
         snapshot.feedback.iter().filter(|one| one.verdict.is_some()).map(|one| &*one.author).collect();
     let writers = unless_refused(remote.writers(reviewers).await, "reviewers' rights", &mut trouble)?;
 
-    let reading = Reading { has_comments, ..reading::build(&snapshot, &writers) };
+    let reading = Reading { has_comments, ..reading::build(&snapshot, &writers, &repository.mentions) };
     let mut next = gateway.store.note_reading(due.id, &reading).await?;
     while let Some(asked) = next {
         let follow_up = match asked.kind {

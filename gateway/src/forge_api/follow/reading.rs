@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 
+use hangar_domain::agent::{AgentKind, Mention};
 use hangar_domain::branch::BranchName;
 use hangar_domain::brief::clean_line;
 use hangar_domain::pull_request::{Check, CheckState, PullRequestState, Review, Standing, Verdict};
@@ -26,10 +27,15 @@ pub fn check_key(pull: &Pull, run: &CheckRun) -> String {
 }
 
 /// `writers` are the reviewers who have write access.
-pub fn build(Snapshot { pull, feedback, checks }: &Snapshot, writers: &HashSet<&str>) -> Reading {
+pub fn build(
+    Snapshot { pull, feedback, checks }: &Snapshot,
+    writers: &HashSet<&str>,
+    mentions: &[Mention],
+) -> Reading {
     let checks_state = checks.iter().map(|run| run.check.state).min();
-    let mut events =
-        Vec::from_iter((0..feedback.len()).filter_map(|index| feedback_event(pull, &feedback[index..])));
+    let mut events = Vec::from_iter(
+        (0..feedback.len()).filter_map(|index| feedback_event(pull, &feedback[index..], mentions)),
+    );
     let check_event = |key, news, asks| Event { key, kind: EventKind::Check, news, asks };
     let failed = checks.iter().filter(|run| run.check.state == CheckState::Failed);
     events.extend(failed.map(|run| check_event(check_key(pull, run), name(&run.check.name), true)));
@@ -61,17 +67,22 @@ pub fn build(Snapshot { pull, feedback, checks }: &Snapshot, writers: &HashSet<&
 }
 
 /// Builds the event for the first of `from_here`, unless it is Hangar's own or says nothing.
-fn feedback_event(pull: &Pull, from_here: &[Feedback]) -> Option<Event> {
+fn feedback_event(pull: &Pull, from_here: &[Feedback], mentions: &[Mention]) -> Option<Event> {
     let (one, later) = from_here.split_first()?;
+    let mention = one.mention(mentions);
+    let mentioned = format!(
+        "mentioned {} on",
+        mention.and_then(|mention| mention.agent_among(mentions)).map_or("the agent", AgentKind::name)
+    );
     let deed = match one.verdict {
         Some(Verdict::Approved) => "approved",
         Some(Verdict::ChangesRequested) => "requested changes on",
-        None if one.mentions_agent() => "mentioned Claude on",
+        None if mention.is_some() => &mentioned,
         None => one.said().next().map(|_| "commented on")?,
     };
     let is_withdrawn =
         later.iter().any(|next| next.author == one.author && next.verdict == Some(Verdict::Approved));
-    let asks = one.mentions_agent() || (one.verdict == Some(Verdict::ChangesRequested) && !is_withdrawn);
+    let asks = mention.is_some() || (one.verdict == Some(Verdict::ChangesRequested) && !is_withdrawn);
     Some(Event {
         key: one.key.clone(),
         kind: EventKind::Review,
@@ -102,12 +113,13 @@ mod tests {
             said("hangar", None, "<!-- hangar:1 -->\n@claude go"),
             said("cat", None, "> @claude go\nwhy?"),
             said("cat", None, "@claude go"),
+            said("cat", None, "@codex go"),
         ];
         let snapshot = Snapshot { pull: Pull::default(), feedback, checks: Vec::new() };
-        let Reading { standing, events, .. } = build(&snapshot, &HashSet::from(["ann"]));
+        let Reading { standing, events, .. } = build(&snapshot, &HashSet::from(["ann"]), &[Mention::Claude]);
         assert_eq!(
             Vec::from_iter(events.iter().map(|event| event.asks)),
-            [false, true, false, false, false, true]
+            [false, true, false, false, false, true, false]
         );
         assert_eq!(standing.reviews, [Review { author: "ann".into(), verdict: Verdict::Approved }]);
     }

@@ -75,9 +75,11 @@ pub async fn for_review(remote: &Remote<'_>, snapshot: &Snapshot, due: &DueFollo
          Your last message may be posted on the pull request.",
         pull.number
     );
+    let mentions = &remote.repository.mentions;
     Ok(FollowUp {
         has_summary: threads.is_empty() || posts.iter().any(|post| post.thread.is_none()),
         threads,
+        agent: one.mention(mentions).and_then(|mention| mention.agent_among(mentions)),
         ..request(asked_by, format!("Review of #{} by {author}", pull.number), &prompt, &background, &note)
     })
 }

@@ -108,7 +108,7 @@ pub fn open<'a>(gateway: &'a Gateway, repository: &'a TaskRepository) -> Outcome
     let (at, owner) = locate(gateway, &repository.address, repository.forge)?;
     Ok(match repository.forge {
         Forge::GitHub => Box::new(github::GitHub { at, owner: owner.into() }),
-        Forge::GitLab => Box::new(gitlab::GitLab { at }),
+        Forge::GitLab => Box::new(gitlab::GitLab { at, mentions: &repository.mentions }),
         _ => Box::new(gitea::Gitea { at }),
     })
 }

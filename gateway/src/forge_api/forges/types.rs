@@ -1,7 +1,8 @@
 //! What the forges have in common, in Hangar's own words.
 
+use hangar_domain::agent::Mention;
 use hangar_domain::forge::MARK;
-use hangar_domain::markdown::{mentions_agent, without_comments};
+use hangar_domain::markdown::{first_mention, without_comments};
 use hangar_domain::pull_request::{Check, PullRequestState, Verdict};
 use jiff::Timestamp;
 
@@ -117,10 +118,6 @@ impl Post {
     pub fn visible_body(&self) -> String {
         without_comments(&self.body).trim().to_owned()
     }
-
-    pub fn mentions_agent(&self) -> bool {
-        !self.is_hangars() && mentions_agent(&self.visible_body())
-    }
 }
 
 impl Feedback {
@@ -134,8 +131,9 @@ impl Feedback {
         self.posts.iter().filter(|post| !post.is_hangars() && !post.visible_body().is_empty())
     }
 
-    pub fn mentions_agent(&self) -> bool {
-        self.posts.iter().any(Post::mentions_agent)
+    /// Finds the first of the `counted` mentions.
+    pub fn mention(&self, counted: &[Mention]) -> Option<Mention> {
+        self.said().find_map(|post| first_mention(&post.visible_body(), counted))
     }
 }
 

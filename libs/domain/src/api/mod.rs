@@ -17,6 +17,7 @@ use serde::{Deserialize, Serialize};
 pub use usage::*;
 use utoipa::{IntoParams, ToSchema};
 
+use crate::agent::AgentKind;
 use crate::companion::{Agentless, Changes, ConsoleEvent, Unpushed};
 use crate::forge::Forge;
 use crate::ids::{DispatchId, RoomId, SessionId};
@@ -33,6 +34,9 @@ pub struct Repository {
     pub default_branch: String,
     /// True if members may choose a session's branch name. If false, only admins may.
     pub members_name_branches: bool,
+    /// The agents that its SandboxClass allows, with the usual one first. It is empty while that class is not ready.
+    #[serde(default)]
+    pub agents: Vec<AgentKind>,
 }
 
 /// Some of the branches that a repository has on its forge.
@@ -91,6 +95,8 @@ pub struct Session {
     pub changes: Option<Changes>,
     /// The work that is not on that branch. Null if there is none.
     pub unpushed: Option<Unpushed>,
+    #[serde(default)]
+    pub agent: AgentKind,
     /// The model that was chosen for the session. Null for the default.
     pub model: Option<String>,
     pub effort: Option<String>,
@@ -146,6 +152,8 @@ pub struct Dispatch {
     pub interactive: bool,
     /// True if the turn changes nothing, and its reply is a plan.
     pub plan: bool,
+    #[serde(default)]
+    pub agent: AgentKind,
     /// The model that was chosen for this dispatch. Null for the session's.
     pub model: Option<String>,
     pub effort: Option<String>,

@@ -8,6 +8,7 @@ use strum::VariantNames;
 use utoipa::{IntoParams, ToSchema};
 
 use super::{ConsoleEntry, Dispatch, Session, Setup};
+use crate::agent::AgentKind;
 use crate::attachment::Attachment;
 use crate::companion::ConsoleEvent;
 use crate::ids::{DispatchId, MessageId, RoomId};
@@ -22,6 +23,9 @@ pub struct Room {
     pub session: Option<Session>,
     /// The Repository that a private room is tied to.
     pub repository: Option<String>,
+    /// The agents that a message here can ask. The first is the one that `@agent` asks.
+    #[serde(default)]
+    pub agents: Vec<AgentKind>,
     /// The caller's role in a private room.
     pub role: Option<RoomRole>,
     /// The number of the last message that the caller has read.
@@ -105,6 +109,8 @@ pub struct Message {
     /// The dispatch that this message requested or reports on.
     pub dispatch_id: Option<DispatchId>,
     pub dispatch_phase: Option<DispatchPhase>,
+    /// The agent of that dispatch, or else of the room's session. For an agent's message, this is who wrote it.
+    pub agent: Option<AgentKind>,
     pub reactions: Vec<Reaction>,
     pub attachments: Vec<Attachment>,
     /// For a message to a running turn, whether the agent has read it. Null for any other message.

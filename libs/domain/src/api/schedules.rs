@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use crate::agent::AgentKind;
 use crate::ids::{DispatchId, ScheduleId};
 use crate::outcome::Cause;
 
@@ -18,6 +19,8 @@ pub struct Schedule {
     pub cron: String,
     pub time_zone: String,
     pub prompt: String,
+    /// Null for the SandboxClass's usual agent.
+    pub agent: Option<AgentKind>,
     pub model: Option<String>,
     pub effort: Option<String>,
     pub suspend: bool,
@@ -52,6 +55,8 @@ pub struct NewSchedule {
     pub time_zone: Option<String>,
     /// The request for each job, up to 128 KiB.
     pub prompt: String,
+    /// `ClaudeCode` or `Codex`, among those that the SandboxClass allows.
+    pub agent: Option<String>,
     pub model: Option<String>,
     pub effort: Option<String>,
     pub suspend: Option<bool>,
@@ -64,6 +69,8 @@ pub struct ScheduleChange {
     pub cron: Option<String>,
     pub time_zone: Option<String>,
     pub prompt: Option<String>,
+    /// An empty text goes back to the usual agent.
+    pub agent: Option<String>,
     /// An empty text goes back to the default model.
     pub model: Option<String>,
     pub effort: Option<String>,

@@ -1,5 +1,6 @@
 //! Jobs, and the triggers that arrive in a forge's webhooks.
 
+use hangar_domain::agent::Mention;
 use hangar_domain::api::{Dispatch, Page, Paging, WorkFilter};
 use hangar_domain::branch::BranchName;
 use hangar_domain::brief::{Brief, title};
@@ -105,5 +106,12 @@ impl AppStore {
         let labels = if let Deed::Labelled(labels) = &trigger.deed { Some(labels) } else { None };
         let query = query_scalar("SELECT app_note_trigger($1, $2, $3, $4)").bind(credential).bind(path);
         Ok(query.bind(labels).bind(storable(trigger)).fetch_one(&self.pool).await?)
+    }
+
+    /// Lists the mentions that count in a webhook from this repository.
+    pub async fn forge_mentions(&self, credential: &str, path: &str) -> Result<Vec<Mention>> {
+        let query =
+            query_scalar::<_, Json<_>>("SELECT app_forge_mentions($1, $2)").bind(credential).bind(path);
+        Ok(query.fetch_one(&self.pool).await?.0)
     }
 }

@@ -1,5 +1,6 @@
 //! What concerns a person now, for the sidebar and the home page.
 
+use hangar_domain::agent::AgentKind;
 use hangar_domain::api::Room;
 use hangar_domain::ids::{DispatchId, MessageId, QuestionId, RoomId};
 use hangar_domain::outcome::DispatchPhase;
@@ -42,6 +43,7 @@ pub struct WaitingPlan {
 
 #[derive(Deserialize)]
 pub struct AskingTurn {
+    pub agent: AgentKind,
     pub question: QuestionId,
     /// The email address of the person who asked for the turn.
     pub person: Option<String>,
@@ -52,6 +54,7 @@ pub struct AskingTurn {
 
 #[derive(Deserialize)]
 pub struct EndedTurn {
+    pub agent: AgentKind,
     pub id: DispatchId,
     pub phase: DispatchPhase,
     pub room_id: RoomId,
@@ -67,7 +70,7 @@ const OVERVIEW: &str = "SELECT jsonb_build_object(
         SELECT id FROM rooms WHERE id = ANY (ARRAY(SELECT current_private_rooms())) AND archived_at IS NULL
         ORDER BY active_at DESC LIMIT 200)) ORDER BY lower(name)),
     'asking', ARRAY(SELECT jsonb_build_object('question', question->'id', 'room_id', r.id, 'room_name', name,
-          'person', (SELECT email FROM people WHERE id = d.person_id),
+          'agent', agent_or_usual(s.agent, '{}'), 'person', (SELECT email FROM people WHERE id = d.person_id),
           'is_own', d.person_id IS NOT DISTINCT FROM (SELECT current_person()))
         FROM dispatches d JOIN sessions s ON s.id = d.session_id JOIN rooms r ON r.session_id = s.id OR r.id = s.private_room
         WHERE question IS NOT NULL ORDER BY d.person_id IS DISTINCT FROM (SELECT current_person()), d.position LIMIT 30),
@@ -77,7 +80,8 @@ const OVERVIEW: &str = "SELECT jsonb_build_object(
           LEFT JOIN read_marks mark ON mark.room_id = r.id
         WHERE own.person_id = (SELECT current_person()) AND own.number > coalesce(mark.number, 0) AND archived_at IS NULL
         ORDER BY m.position DESC LIMIT 30),
-    'ended', ARRAY(SELECT jsonb_build_object('id', d.id, 'phase', phase, 'room_id', r.id, 'room_name', name)
+    'ended', ARRAY(SELECT jsonb_build_object('id', d.id, 'phase', phase, 'room_id', r.id, 'room_name', name,
+          'agent', agent_or_usual(s.agent, (SELECT agents FROM repositories WHERE repositories.name = s.repository)))
         FROM dispatches d JOIN sessions s ON s.id = d.session_id JOIN rooms r ON r.session_id = s.id OR r.id = s.private_room
         WHERE d.person_id = (SELECT current_person()) AND finished_at > now() - interval '10 minutes'))";
 

@@ -55,6 +55,8 @@ pub struct PathProtection {
 pub struct ModelAccess {
     #[serde(flatten)]
     pub at: AtWork,
+    /// The name of the one upstream that the sandbox may use.
+    pub upstream: String,
     pub settings: SandboxSettings,
 }
 
@@ -166,7 +168,8 @@ impl GatewayStore {
     }
 
     pub async fn model_access(&self, token: &TokenHash, budgets: &Budgets) -> Result<Decision<ModelAccess>> {
-        let query = query_scalar::<_, Json<_>>("SELECT gateway_model_access($1, $2)").bind(token.as_bytes());
+        let query =
+            query_scalar::<_, Json<_>>("SELECT gateway_admit_model_request($1, $2)").bind(token.as_bytes());
         Ok(query.bind(Json(budgets)).fetch_one(&self.pool).await?.0)
     }
 

@@ -1,5 +1,6 @@
 //! The pull requests that the gateway reads from their forges, and the follow-ups that their events ask for.
 
+use hangar_domain::agent::AgentKind;
 use hangar_domain::ids::PullRequestId;
 use hangar_domain::outcome::Cause;
 use hangar_domain::pull_request::Standing;
@@ -75,6 +76,8 @@ pub struct FollowUp {
     pub threads: Vec<String>,
     /// True if some of the request is in no thread.
     pub has_summary: bool,
+    /// The agent that the review's mention names.
+    pub agent: Option<AgentKind>,
 }
 
 impl GatewayStore {

@@ -1,6 +1,7 @@
 //! The queue of calls that the gateway makes to a forge's API: opening and editing pull requests, posting comments
 //! and checking webhooks' triggers.
 
+use hangar_domain::agent::{AgentKind, Mention};
 use hangar_domain::branch::BranchName;
 use hangar_domain::forge::{Forge, PullRequest, Trigger};
 use hangar_domain::ids::TaskId;
@@ -32,6 +33,9 @@ pub struct TaskRepository {
     pub address: ForgeAddress,
     pub forge: Forge,
     pub issue_label: Option<String>,
+    /// The mentions that count on this repository's forge.
+    #[serde(default)]
+    pub mentions: Vec<Mention>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -143,6 +147,8 @@ pub struct Ruling {
     pub title: String,
     pub prompt: String,
     pub brief: String,
+    /// The agent that the request's mention names.
+    pub agent: Option<AgentKind>,
 }
 
 /// The result of one attempt at a task. With no `retry_seconds`, the task ends.

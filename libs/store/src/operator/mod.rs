@@ -5,6 +5,7 @@ mod sandboxes;
 mod schedules;
 mod self_service;
 
+use hangar_domain::agent::AgentKind;
 use hangar_domain::branch::BranchName;
 use hangar_domain::email::Email;
 use hangar_domain::ids::{DispatchId, SessionId};
@@ -66,6 +67,13 @@ impl OperatorStore {
         let mut row = storable(repository);
         row["identity"] = repository.url.identity().into();
         query("SELECT operator_put_repository($1)").bind(row).execute(&self.pool).await?;
+        Ok(())
+    }
+
+    /// Records the agents that a Repository's SandboxClass allows, with the usual one first.
+    pub async fn put_agents(&self, repository: &str, agents: &[AgentKind]) -> Result<()> {
+        let names = Vec::from_iter(agents.iter().map(AsRef::<str>::as_ref));
+        query("SELECT operator_put_agents($1, $2)").bind(repository).bind(names).execute(&self.pool).await?;
         Ok(())
     }
 

@@ -1,5 +1,6 @@
 //! The types that the operator's queries take and return.
 
+use hangar_domain::agent::Mention;
 use hangar_domain::branch::BranchName;
 use hangar_domain::brief::Brief;
 use hangar_domain::companion::SandboxSettings;
@@ -45,6 +46,7 @@ pub struct RepositoryRow {
     pub self_service: bool,
     pub slack_channels: Vec<String>,
     pub slack_default_in: Vec<String>,
+    pub mentions: Vec<Mention>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]

@@ -29,6 +29,7 @@ const TOPICS: &[(&str, &str)] = topics![
     "sign_in",
     "rate_limits",
     "repositories",
+    "agents",
     "branch_rules",
     "notifications",
     "local_companions",

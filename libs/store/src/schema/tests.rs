@@ -73,7 +73,8 @@ fn code_is_in_the_topics_and_tables_are_in_the_migrations() {
 #[test]
 fn every_reason_in_the_schema_is_in_the_enum() {
     // A reason can reach `cause` through a variable, so this takes every literal that is written in CamelCase.
-    let other_words = ["Ok", "Err", "Pending", "Ready", "Failed", "Refused", "Plain", "Skipped"];
+    let other_words =
+        ["Ok", "Err", "Pending", "Ready", "Failed", "Refused", "Plain", "Skipped", "ClaudeCode", "Codex"];
     let (sql, literal) = (without_comments(&script()), Regex::new("'((?:[A-Z]+[a-z]+)+)'").unwrap());
     let words: BTreeSet<_> =
         literal.captures_iter(&sql).map(|found| found.get(1).unwrap().as_str()).collect();

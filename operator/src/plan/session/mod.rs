@@ -122,7 +122,8 @@ fn request(spec: &SessionSpec) -> Result<NewSession, Cause> {
         base_branch: optional(&spec.base_branch, Reason::InvalidBranch)?,
         take_branch: spec.take_branch,
         companion: spec.companion.as_ref().map(|name| name.trim().to_ascii_lowercase()),
-        choice: ModelChoice::parse(spec.model.as_deref(), spec.effort.as_deref())?,
+        choice: ModelChoice::parse(spec.model.as_deref(), spec.effort.as_deref())?
+            .with_agent(spec.agent.as_deref())?,
     })
 }
 

@@ -25,6 +25,8 @@ pub struct NewDispatch {
     interactive: Option<bool>,
     /// Has the turn end in a plan, and change nothing.
     plan: Option<bool>,
+    /// If this is set, the turn is refused unless it is the session's agent.
+    agent: Option<String>,
     /// The model, as a name or an alias such as `opus`. The SandboxClass's `allowModels` must allow it.
     model: Option<String>,
     /// How hard the model thinks: `low`, `medium`, `high`, `xhigh` or `max`.
@@ -48,7 +50,8 @@ pub async fn queue(
     Body(new): Body<NewDispatch>,
 ) -> Result<(StatusCode, Json<Dispatch>), Problem> {
     let brief = Brief::compose(Some(&person.identity().email), &new.prompt)?;
-    let choice = ModelChoice::parse(new.model.as_deref(), new.effort.as_deref())?;
+    let choice =
+        ModelChoice::parse(new.model.as_deref(), new.effort.as_deref())?.with_agent(new.agent.as_deref())?;
     let options = DispatchOptions {
         interactive: new.interactive.unwrap_or_default(),
         plan: new.plan,

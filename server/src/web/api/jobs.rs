@@ -31,6 +31,8 @@ pub struct NewJob {
     take_branch: Option<bool>,
     /// Lets the agent ask questions. By default it is told to decide by itself.
     interactive: Option<bool>,
+    /// `ClaudeCode` or `Codex`, among the repository's `agents`. The default is the first of those.
+    agent: Option<String>,
     /// The model, as a name or an alias such as `opus`. The SandboxClass's `allowModels` must allow it.
     model: Option<String>,
     /// How hard the model thinks: `low`, `medium`, `high`, `xhigh` or `max`.
@@ -63,7 +65,8 @@ pub async fn submit(
         Brief::compose(Some(&person.identity().email), &new.prompt)?,
         optional(&new.branch, Reason::InvalidBranch)?,
     );
-    let choice = ModelChoice::parse(new.model.as_deref(), new.effort.as_deref())?;
+    let choice =
+        ModelChoice::parse(new.model.as_deref(), new.effort.as_deref())?.with_agent(new.agent.as_deref())?;
     let options = DispatchOptions {
         interactive: new.interactive.unwrap_or_default(),
         attachments: new.attachments,

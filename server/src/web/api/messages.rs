@@ -3,10 +3,11 @@
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
+use hangar_domain::agent::Mention;
 use hangar_domain::api::{Message, Page, Paging, Room, Search};
 use hangar_domain::brief::{Brief, MAX_PROMPT_BYTES, clean};
 use hangar_domain::ids::{AttachmentId, MessageId, RoomId};
-use hangar_domain::markdown::message_mentions_agent;
+use hangar_domain::markdown::mention_in_message;
 use hangar_domain::mentions::mentioned_handles;
 use hangar_domain::options::{DispatchOptions, ModelChoice};
 use hangar_domain::reason::Reason;
@@ -53,8 +54,8 @@ pub async fn list(InRoom(person, room): InRoom, Query(paging): Query<Paging>) ->
 
 /// Post a message.
 ///
-/// A mention of `@claude` queues a turn in a session's room, or starts a job in a private room that has a repository.
-/// The response has the id of that turn or job in `dispatch_id`.
+/// A mention of `@claude`, `@codex` or `@agent` queues a turn in a session's room, or starts a job in a private room that
+/// has a repository. The response has the id of that turn or job in `dispatch_id`.
 #[utoipa::path(post, path = "/api/rooms/{id}/messages", operation_id = "post_message", params(("id" = RoomId, Path)),
     request_body = NewMessage, responses((status = 201, body = Message)))]
 pub async fn post(
@@ -67,15 +68,18 @@ pub async fn post(
     let id = new.id.unwrap_or_else(MessageId::random);
     let read = || {
         let cleaned = clean(&new.body);
-        (message_mentions_agent(&cleaned), cleaned)
+        (mention_in_message(&cleaned), cleaned)
     };
-    let (is_request, cleaned) = compute::run_on(new.body.len(), read).await;
+    let (mention, cleaned) = compute::run_on(new.body.len(), read).await;
     if cleaned.is_empty() && new.attachments.is_empty() {
         return Err(no_visible_text());
     }
     let (room_id, is_archived) = (room.id, room.archived_at.is_some());
-    let body = if is_request {
-        let choice = ModelChoice::parse(new.model.as_deref(), new.effort.as_deref())?;
+    let body = if let Some(mention) = mention {
+        let choice = ModelChoice {
+            agent: mention.agent(),
+            ..ModelChoice::parse(new.model.as_deref(), new.effort.as_deref())?
+        };
         let options = DispatchOptions {
             interactive: new.interactive.unwrap_or(true),
             plan: new.plan,
@@ -161,7 +165,7 @@ pub async fn posted(
 /// Records whom the caller's message mentions, and returns the message with that list.
 pub async fn with_mentions_noted(person: &Person, message: Message) -> Reply<Message> {
     let handles = compute::run_on(message.body.len(), || mentioned_handles(&message.body)).await;
-    if message.mentions.is_empty() && handles.iter().all(|handle| handle == "claude") {
+    if message.mentions.is_empty() && handles.iter().all(|handle| Mention::from_handle(handle).is_some()) {
         return Ok(Json(message));
     }
     person.note_mentions(message.id, &handles).await?;

@@ -5,9 +5,11 @@ use std::collections::BTreeMap;
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
+use hangar_domain::agent::Mention;
 use hangar_domain::api::{Dispatch, Message};
 use hangar_domain::brief::{Brief, MAX_PROMPT_BYTES};
 use hangar_domain::ids::{AttachmentId, DispatchId, MessageId};
+use hangar_domain::markdown::mention_in_message;
 use hangar_domain::reason::Reason;
 use hangar_domain::text::keep_ends;
 use serde::Deserialize;
@@ -56,6 +58,14 @@ pub async fn steer(
     web.count_dispatch(&person).await?;
     let compose = || Brief::compose(Some(&person.identity().email), &steering.prompt);
     let brief = compute::run_on(steering.prompt.len(), compose).await?;
+    let mention = compute::run_on(brief.request.len(), || mention_in_message(&brief.request)).await;
+    if let Some(other) = mention.and_then(Mention::agent).filter(|named| *named != dispatch.agent) {
+        let (own, other) = (dispatch.agent.product(), other.product());
+        return Err(Problem::new(
+            Reason::OtherAgent,
+            format!("{own} is at work here, so {other} would not read this"),
+        ));
+    }
     let message = steering.id.unwrap_or_else(MessageId::random);
     person.steer(id, message, &brief, &steering.attachments).await??;
     messages::posted(&person, message, dispatch.room_id, &brief.request).await

@@ -27,7 +27,7 @@ const TYPING_TTL: Duration = Duration::from_secs(5);
 pub struct NewRoom {
     /// The room's name, up to 200 characters.
     name: String,
-    /// The name of a Repository. If it is set, a mention of `@claude` in the room starts a job on that repository.
+    /// The name of a Repository. If it is set, a mention of an agent in the room starts a job on that repository.
     repository: Option<String>,
 }
 

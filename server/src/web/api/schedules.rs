@@ -26,13 +26,7 @@ async fn timing(cron: &str, time_zone: &str) -> Result<Timing, Cause> {
     compute::run(|| hangar_cron::timing(cron, time_zone, Timestamp::now())).await
 }
 
-async fn job(
-    person: &Person,
-    prompt: &str,
-    model: Option<&str>,
-    effort: Option<&str>,
-) -> Result<JobTemplate, Cause> {
-    let choice = ModelChoice::parse(model, effort)?;
+async fn job(person: &Person, prompt: &str, choice: ModelChoice) -> Result<JobTemplate, Cause> {
     compute::run_on(prompt.len(), || JobTemplate::new(Some(&person.identity().email), prompt, choice)).await
 }
 
@@ -52,9 +46,11 @@ pub async fn create(
     Body(new): Body<NewSchedule>,
 ) -> Result<(StatusCode, Json<Schedule>), Problem> {
     web.count_message(&person).await?;
+    let choice =
+        ModelChoice::parse(new.model.as_deref(), new.effort.as_deref())?.with_agent(new.agent.as_deref())?;
     let settings = ScheduleSettings {
         timing: timing(&new.cron, &new.time_zone.unwrap_or_default()).await?,
-        job: Some(job(&person, &new.prompt, new.model.as_deref(), new.effort.as_deref()).await?),
+        job: Some(job(&person, &new.prompt, choice).await?),
         suspend: new.suspend.or(Some(false)),
     };
     let id = person.create_schedule(&normalise_name(&new.repository), &settings).await??;
@@ -81,11 +77,11 @@ pub async fn change(
     web.count_message(&person).await?;
     let timing = timing(&change.cron.unwrap_or(old.cron), &change.time_zone.unwrap_or(old.time_zone)).await?;
     let mut settings = ScheduleSettings { timing, job: None, suspend: change.suspend };
-    if change.prompt.is_some() || change.model.is_some() || change.effort.is_some() {
+    if [&change.prompt, &change.agent, &change.model, &change.effort].iter().any(|field| field.is_some()) {
         let (model, effort) = (change.model.or(old.model), change.effort.or(old.effort));
-        settings.job = Some(
-            job(&person, &change.prompt.unwrap_or(old.prompt), model.as_deref(), effort.as_deref()).await?,
-        );
+        let agent = change.agent.as_deref().or(old.agent.as_ref().map(AsRef::as_ref));
+        let choice = ModelChoice::parse(model.as_deref(), effort.as_deref())?.with_agent(agent)?;
+        settings.job = Some(job(&person, &change.prompt.unwrap_or(old.prompt), choice).await?);
     }
     person.change_schedule(id, &settings).await??;
     find(&person, id).await

@@ -43,6 +43,8 @@ pub struct NewSession {
     /// The name of a companion that will run the session on someone's own machine. By default it runs in a sandbox
     /// pod.
     companion: Option<String>,
+    /// `ClaudeCode` or `Codex`, among the repository's `agents`. The default is the first of those.
+    agent: Option<String>,
     /// The model, as a name or an alias such as `opus`. The SandboxClass's `allowModels` must allow it.
     model: Option<String>,
     /// How hard the model thinks: `low`, `medium`, `high`, `xhigh` or `max`.
@@ -73,7 +75,8 @@ impl NewSession {
             take_branch: self.take_branch.unwrap_or_default(),
             title: optional_name(&self.title.unwrap_or_default(), Reason::InvalidTitle)?,
             companion: self.companion.as_deref().map(normalise_name).filter(|name| !name.is_empty()),
-            choice: ModelChoice::parse(self.model.as_deref(), self.effort.as_deref())?,
+            choice: ModelChoice::parse(self.model.as_deref(), self.effort.as_deref())?
+                .with_agent(self.agent.as_deref())?,
         })
     }
 }

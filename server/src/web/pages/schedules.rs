@@ -1,6 +1,7 @@
 //! The list of schedules, one schedule's page, and the form for a new one.
 
 use askama::Template;
+use hangar_domain::agent::AgentKind;
 use hangar_domain::api::{Identity, Paging, Repository, Schedule};
 use hangar_domain::ids::ScheduleId;
 use hangar_domain::options::EFFORTS;
@@ -37,6 +38,7 @@ struct Fields<'a> {
     prompt: &'a str,
     cron: &'a str,
     time_zone: &'a str,
+    agent: Option<AgentKind>,
     model: &'a str,
     effort: &'a str,
 }
@@ -55,6 +57,7 @@ pub async fn page(shell: Shell, SignedIn(person): SignedIn, Path(id): Path<Sched
         prompt: &schedule.prompt,
         cron: &schedule.cron,
         time_zone: &schedule.time_zone,
+        agent: schedule.agent,
         model: view::or(&schedule.model, ""),
         effort: view::or(&schedule.effort, ""),
     };

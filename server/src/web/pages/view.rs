@@ -1,5 +1,6 @@
 //! Formatting helpers for templates.
 
+use hangar_domain::agent::AgentKind;
 use hangar_domain::api::{
     AuditEntry, AuthorKind, Delivery, Identity, Message, Presence, Room, RoomRole, Session,
 };
@@ -27,12 +28,33 @@ pub fn initial(name: &str) -> String {
     name.chars().take(1).flat_map(char::to_uppercase).collect()
 }
 
+/// Names the agent that wrote a message, or that it was sent to.
+pub fn agent_of(message: &Message) -> &'static str {
+    message.agent.map_or("The agent", AgentKind::name)
+}
+
+/// The agent that `@agent` asks in a room.
+pub fn usual_agent(room: &Room) -> AgentKind {
+    room.agents.first().copied().unwrap_or_default()
+}
+
+/// The handles of the agents that can be asked in a room, for its scripts.
+pub fn agent_handles(room: &Room) -> String {
+    let others = room.agents.iter().skip(1).copied();
+    Vec::from_iter([usual_agent(room)].into_iter().chain(others).map(AgentKind::handle)).join(" ")
+}
+
+/// A repository's agents as the values of a form's field, for its script.
+pub fn agent_values(agents: &[AgentKind]) -> String {
+    Vec::from_iter(agents.iter().map(AsRef::<str>::as_ref)).join(" ")
+}
+
 pub fn author(message: &Message) -> &str {
     match message.author_kind {
         AuthorKind::User => {
             message.asked_by.as_deref().or(message.author.as_deref()).unwrap_or("An automation")
         }
-        AuthorKind::Agent => "Claude",
+        AuthorKind::Agent => agent_of(message),
         AuthorKind::System => "Hangar",
     }
 }
@@ -122,12 +144,12 @@ pub fn phase(phase: &DispatchPhase) -> &'static str {
     }
 }
 
-pub fn delivery(delivery: &Delivery) -> &'static str {
+pub fn delivery(delivery: &Delivery, agent: &str) -> String {
     match delivery {
-        Delivery::Sent => "Sent. Claude reads it at its next step.",
-        Delivery::Read => "✓ Read by Claude",
-        Delivery::Requeued => "The turn had ended, so this is a turn of its own.",
-        Delivery::Missed => "Claude did not read this, because the work had ended.",
+        Delivery::Sent => format!("Sent. {agent} reads it at its next step."),
+        Delivery::Read => format!("✓ Read by {agent}"),
+        Delivery::Requeued => "The turn had ended, so this is a turn of its own.".into(),
+        Delivery::Missed => format!("{agent} did not read this, because the work had ended."),
     }
 }
 

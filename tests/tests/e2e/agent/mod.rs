@@ -1,7 +1,9 @@
 //! Tests what the agent can do, through the real CLI: the repository's set-up, conversation, files and background work.
 
 mod background;
+mod codex;
 mod conversation;
+mod every_agent;
 mod files;
 mod room;
 mod set_up;

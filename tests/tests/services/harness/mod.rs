@@ -10,6 +10,7 @@ pub mod openapi;
 pub mod program;
 mod sandbox;
 pub mod tls;
+pub mod upstreams;
 
 use backend::Backend;
 use database::Database;
@@ -112,6 +113,7 @@ impl World {
             self_service: false,
             slack_channels: Vec::new(),
             slack_default_in: Vec::new(),
+            mentions: vec![hangar_domain::agent::Mention::Claude],
         };
         let (server, gateway) =
             tokio::join!(start_server(&database), start_gateway(&database, &secrets, &url, &[]));

@@ -20,6 +20,20 @@ async fn switch(caller: &Caller, path: &str, method: Method) -> Value {
 }
 
 #[tokio::test]
+async fn a_further_mention_counts_once_it_is_listed_and_cannot_change_the_sessions_agent() {
+    let project = Project::on(Forge::GitHub).await;
+    let session = project.session_with_pull_request().await.session;
+    project.host.comment("writer", "@agent first").await;
+    assert_eq!(project.waiting().await, "");
+    project.change_settings(|row| row.mentions = hangar_domain::agent::Mention::ALL.into()).await;
+    project.host.comment("writer", "@codex second").await;
+    assert_eq!(project.waiting().await, "");
+    assert_contains(project.said(session).await, "this session's agent is Claude Code");
+    project.host.comment("writer", "@agent third").await;
+    assert_contains(project.waiting().await, "third");
+}
+
+#[tokio::test]
 async fn the_repository_and_each_person_can_keep_follow_ups_off() {
     let project = Project::on(Forge::GitHub).await;
     let (session, colleague) =

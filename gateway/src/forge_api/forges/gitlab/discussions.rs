@@ -1,6 +1,7 @@
 //! Reads reviews out of GitLab's discussions. GitLab keeps no review: it publishes a review's comments one by one, and
 //! then writes a system note with the verdict.
 
+use hangar_domain::agent::Mention;
 use hangar_domain::pull_request::Verdict;
 use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
@@ -39,7 +40,7 @@ struct Position {
     old_line: Option<u64>,
 }
 
-pub fn feedback(discussions: Vec<Discussion>) -> Vec<Feedback> {
+pub fn feedback(discussions: Vec<Discussion>, mentions: &[Mention]) -> Vec<Feedback> {
     let with_threads = |Discussion { id, notes }| notes.into_iter().map(move |note| (id.clone(), note));
     let mut notes = Vec::from_iter(discussions.into_iter().flat_map(with_threads));
     // An internal note is hidden from people who can see the agent's answers.
@@ -83,26 +84,28 @@ pub fn feedback(discussions: Vec<Discussion>) -> Vec<Feedback> {
             verdict == Verdict::ChangesRequested
                 && earlier.author == author
                 && !resolved.contains(&earlier.key)
-                && (!earlier.mentions_agent() || at.duration_since(earlier.at) <= TOGETHER)
+                && (earlier.mention(mentions).is_none() || at.duration_since(earlier.at) <= TOGETHER)
         };
         let posts =
             all.extract_if(since.map_or(0, |last| last + 1).., is_part).flat_map(|part| part.posts).collect();
         all.push(Feedback { key, author, is_bot, at, verdict: Some(verdict), posts });
     }
-    with_neighbours(all)
+    with_neighbours(all, mentions)
 }
 
 /// Adds to each mention the comments on lines that were submitted together with it, as in a review with no verdict.
-fn with_neighbours(all: Vec<Feedback>) -> Vec<Feedback> {
+fn with_neighbours(all: Vec<Feedback>, mentions: &[Mention]) -> Vec<Feedback> {
     let is_plain_line = |one: &Feedback| {
-        one.verdict.is_none() && !one.mentions_agent() && one.posts.iter().all(|post| post.place.is_some())
+        one.verdict.is_none()
+            && one.mention(mentions).is_none()
+            && one.posts.iter().all(|post| post.place.is_some())
     };
     let (lines, mut others): (Vec<_>, Vec<_>) = all.into_iter().partition(is_plain_line);
     for line in lines {
         let is_its_mention = |one: &&mut Feedback| {
             one.author == line.author
                 && one.at.duration_since(line.at).abs() <= TOGETHER
-                && one.mentions_agent()
+                && one.mention(mentions).is_some()
         };
         match others.iter_mut().find(is_its_mention) {
             Some(mention) => mention.posts.extend(line.posts),
@@ -128,8 +131,10 @@ mod tests {
                 "system": body.starts_with("requested") || body.starts_with("approved"),
                 "position": body.starts_with(':').then(|| json!({"new_path": "a.rs", "new_line": 3}))}]})
         };
-        let all =
-            feedback(serde_json::from_value(notes.iter().enumerate().map(discussion).collect()).unwrap());
+        let all = feedback(
+            serde_json::from_value(notes.iter().enumerate().map(discussion).collect()).unwrap(),
+            &[Mention::Claude],
+        );
         let describe = |one: &Feedback| Vec::from_iter(one.posts.iter().map(|post| &*post.body)).join(" + ");
         all.iter().map(describe).collect()
     }

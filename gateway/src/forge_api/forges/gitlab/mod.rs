@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 
 use async_trait::async_trait;
 use axum::http::{Method, StatusCode};
+use hangar_domain::agent::Mention;
 use hangar_domain::pull_request::{Check, CheckState, PullRequestState};
 use percent_encoding::percent_decode_str;
 use serde::Deserialize;
@@ -27,6 +28,8 @@ const DEVELOPER: u8 = 30;
 
 pub struct GitLab<'a> {
     pub(super) at: Endpoint<'a>,
+    /// GitLab has no reviews, so comments are grouped around these mentions.
+    pub(super) mentions: &'a [Mention],
 }
 
 /// Returns the URL of the API, and a project's path in it. A project may lie in subgroups, so only the credential's
@@ -202,7 +205,7 @@ impl ForgeApi for GitLab<'_> {
             .about(subject)
             .list(&format!("{}/discussions", path_of(subject)))
             .await
-            .map(discussions::feedback)
+            .map(|listed| discussions::feedback(listed, self.mentions))
     }
 
     async fn comment(&self, subject: Subject, body: &str) -> Outcome<()> {

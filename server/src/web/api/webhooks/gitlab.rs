@@ -1,20 +1,24 @@
 //! Parses GitLab's webhook payloads.
 
+use hangar_domain::agent::Mention;
 use hangar_domain::forge::{Deed, Trigger};
-use hangar_domain::markdown::{mentions_agent, without_comments};
+use hangar_domain::markdown::{first_mention, without_comments};
 use serde_json::Value;
 
 use super::Webhook;
 use super::payload::{request_in, text};
 
-pub fn read(event: &Value) -> Webhook {
+pub fn path(event: &Value) -> &str {
+    text(&event["project"]["path_with_namespace"])
+}
+
+pub fn read(event: &Value, mentions: &[Mention]) -> Webhook {
     let (kind, attributes) = (text(&event["object_kind"]), &event["object_attributes"]);
     let pull = if kind == "merge_request" { attributes } else { &event["merge_request"] };
     Webhook {
-        path: text(&event["project"]["path_with_namespace"]).into(),
         pulls: pull["iid"].as_i64().into_iter().collect(),
         head: attributes["sha"].as_str().or(event["sha"].as_str()).map(Into::into),
-        trigger: trigger(event),
+        trigger: trigger(event, mentions),
     }
 }
 
@@ -23,7 +27,7 @@ fn titles(labels: &Value) -> Vec<String> {
 }
 
 /// Finds the request for a job in a webhook. `Err` says why there is none.
-fn trigger(event: &Value) -> Result<Trigger, &'static str> {
+fn trigger(event: &Value, mentions: &[Mention]) -> Result<Trigger, &'static str> {
     let (kind, attributes) = (text(&event["object_kind"]), &event["object_attributes"]);
     let on_pull = kind == "note" && attributes["noteable_type"] == "MergeRequest";
     let subject = match kind {
@@ -38,8 +42,10 @@ fn trigger(event: &Value) -> Result<Trigger, &'static str> {
         {
             return Err("it is confidential");
         }
-        ("issue", "open") => match request_in(text(&subject["description"])) {
-            Err(_) if !mentions_agent(text(&subject["title"])) => Deed::Labelled(titles(&event["labels"])),
+        ("issue", "open") => match request_in(text(&subject["description"]), mentions) {
+            Err(_) if first_mention(text(&subject["title"]), mentions).is_none() => {
+                Deed::Labelled(titles(&event["labels"]))
+            }
             _ => Deed::Opened,
         },
         ("issue", "update") if event["changes"]["labels"].is_object() => {
@@ -50,7 +56,7 @@ fn trigger(event: &Value) -> Result<Trigger, &'static str> {
         }
         // Older versions of GitLab name no action for a new note.
         ("note", "create" | "") if attributes["system"] != true => {
-            let mut request = request_in(text(&attributes["note"]))?;
+            let mut request = request_in(text(&attributes["note"]), mentions)?;
             let position = &attributes["position"];
             if let (Some(path), Some(line)) = (
                 position["new_path"].as_str(),

@@ -20,6 +20,7 @@ use utoipa::ToSchema;
 use crate::compute;
 use crate::problem::{Path, Problem};
 use crate::web::Web;
+use crate::web::limits::normalise_name;
 
 /// Far larger than any event about an issue. The event for a large push may exceed it, but a push never starts a job.
 const MAX_BYTES: usize = 5 * 1024 * 1024;
@@ -32,8 +33,6 @@ pub struct Receipt {
 
 /// What a webhook says, whichever forge sent it.
 struct Webhook {
-    /// The repository's path, as in `acme/app`.
-    path: String,
     /// The pull requests that it is about, by their numbers or by their head commit.
     pulls: Vec<i64>,
     head: Option<String>,
@@ -74,11 +73,13 @@ pub async fn receive(
     }
     let event: Value = serde_json::from_slice(json)
         .map_err(|error| Problem::new(Reason::InvalidRequest, format!("the webhook is not JSON: {error}")))?;
-    let Webhook { path, pulls, head, trigger } = compute::run(|| {
-        if is_gitlab { gitlab::read(&event) } else { payload::read(header("x-github-event"), &event) }
+    let path = normalise_name(if is_gitlab { gitlab::path(&event) } else { payload::path(&event) });
+    let mentions = web.store.forge_mentions(&credential, &path).await?;
+    let Webhook { pulls, head, trigger } = compute::run(|| match is_gitlab {
+        true => gitlab::read(&event, &mentions),
+        false => payload::read(header("x-github-event"), &event, &mentions),
     })
     .await;
-    let path = crate::web::limits::normalise_name(&path);
     let head = head.filter(|head| head.parse::<CommitId>().is_ok());
     let decides_reviews = match pulls.is_empty() && head.is_none() {
         true => None,

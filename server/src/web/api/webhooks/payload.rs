@@ -1,7 +1,8 @@
 //! Parses GitHub and Gitea webhook payloads.
 
+use hangar_domain::agent::Mention;
 use hangar_domain::forge::{Deed, MARK, Trigger, on_line};
-use hangar_domain::markdown::{mentions_agent, without_comments};
+use hangar_domain::markdown::{first_mention, without_comments};
 use serde_json::Value;
 
 use super::Webhook;
@@ -11,34 +12,39 @@ pub fn text(value: &Value) -> &str {
 }
 
 /// Returns what a reader sees of a post, if it asks the agent for something.
-pub fn request_in(post: &str) -> Result<String, &'static str> {
+pub fn request_in(post: &str, mentions: &[Mention]) -> Result<String, &'static str> {
     let visible = without_comments(post);
     match () {
         () if post.starts_with(MARK) => Err("Hangar wrote it"),
-        () if !mentions_agent(&visible) => Err("it does not mention @claude"),
+        () if first_mention(&visible, mentions).is_none() => Err("it does not mention @claude"),
         () => Ok(visible),
     }
 }
 
-pub fn read(kind: &str, event: &Value) -> Webhook {
+/// The repository's path, as in `acme/app`.
+pub fn path(event: &Value) -> &str {
+    text(&event["repository"]["full_name"])
+}
+
+/// `mentions` are those that count in this repository.
+pub fn read(kind: &str, event: &Value, mentions: &[Mention]) -> Webhook {
     let pull =
         if event["issue"]["pull_request"].is_object() { &event["issue"] } else { &event["pull_request"] };
     let heads = [&event["sha"], &event["check_run"]["head_sha"], &event["check_suite"]["head_sha"]];
     Webhook {
-        path: text(&event["repository"]["full_name"]).into(),
         pulls: pull["number"].as_i64().into_iter().collect(),
         head: heads.into_iter().find_map(Value::as_str).map(Into::into),
-        trigger: parse(kind, event),
+        trigger: parse(kind, event, mentions),
     }
 }
 
 /// Finds the request for a job in a webhook. `Err` says why there is none.
-fn parse(kind: &str, event: &Value) -> Result<Trigger, &'static str> {
+fn parse(kind: &str, event: &Value, mentions: &[Mention]) -> Result<Trigger, &'static str> {
     // The signature does not cover the header that names the event, so the body's shape is checked too.
     let is_issue = event["issue"].is_object();
     let subject = &event[if is_issue { "issue" } else { "pull_request" }];
     let (comment, review) = (&event["comment"], &event["review"]);
-    let request_text = |post: &Value| request_in(text(&post["body"]));
+    let request_text = |post: &Value| request_in(text(&post["body"]), mentions);
     let labels = |labels: &[Value]| {
         Deed::Labelled(labels.iter().map(|label| text(&label["name"]).replace('\0', "")).collect())
     };
@@ -46,7 +52,7 @@ fn parse(kind: &str, event: &Value) -> Result<Trigger, &'static str> {
     let deed = match (kind, text(&event["action"])) {
         _ if event["sender"]["type"] == "Bot" => return Err("a bot sent it"),
         ("issues", "opened") if is_issue => match request_text(subject) {
-            Err(_) if !mentions_agent(text(&subject["title"])) => all_labels(),
+            Err(_) if first_mention(text(&subject["title"]), mentions).is_none() => all_labels(),
             _ => Deed::Opened,
         },
         ("issues", "labeled") if is_issue => labels(std::slice::from_ref(&event["label"])),
@@ -89,7 +95,7 @@ mod tests {
         let comment = |action: &str, sender: &str, body: &str| {
             let event = json!({"action": action, "sender": {"login": "dev", "type": sender},
                 "issue": {"number": 1, "body": "a<!-- b -->"}, "comment": {"id": 7, "body": body}});
-            parse("issue_comment", &event).map(|trigger| (trigger.body, trigger.deed))
+            parse("issue_comment", &event, &[Mention::Claude]).map(|trigger| (trigger.body, trigger.deed))
         };
         let asked = Deed::Commented { key: "comment:7".into(), text: "@Claude go".into() };
         assert_eq!(comment("created", "User", "@Claude go<!-- and more -->"), Ok(("a".into(), asked)));

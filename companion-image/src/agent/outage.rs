@@ -1,8 +1,6 @@
-//! Decides how long the CLI may keep retrying a model request. Left to itself, it would go on for hours.
+//! Decides how long a model request is tried again. Left to itself, a CLI would go on for hours, or give up at once.
 
 use std::time::{Duration, Instant};
-
-use super::output::Retry;
 
 /// How often the console says that the turn is still waiting.
 const REMIND_AFTER: Duration = Duration::from_secs(60);
@@ -10,6 +8,15 @@ const REMIND_AFTER: Duration = Duration::from_secs(60);
 const LONGEST_PAUSE_SECONDS: u64 = 300;
 /// How many times the CLI may try after an answer that waiting does not change, such as a refused key.
 const MAX_HOPELESS_ATTEMPTS: u32 = 3;
+
+/// A model request that failed, and that can be tried again.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Retry {
+    pub attempt: u32,
+    pub retry_delay_ms: f64,
+    /// `None` if the request got no answer.
+    pub status: Option<u16>,
+}
 
 #[derive(Debug, PartialEq)]
 pub enum Verdict {
