@@ -174,7 +174,7 @@ sandbox:
 # Maps Kubernetes users to people on the roster. A user may name only themselves in `spec.person`, unless RBAC lets
 # them `impersonate` the resource `people` in the API group hangar.dev.
 kubernetesUsers:
-  # RBAC subjects who may create Sessions and Dispatches, and so run code in a sandbox.
+  # RBAC subjects who may create Sessions, Dispatches and Schedules, and so run code in a sandbox.
   subjects: []
   # A prefix to strip from a Kubernetes user name. The rest of the name is taken as the user's email address.
   namePrefix: ""

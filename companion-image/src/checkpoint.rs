@@ -191,3 +191,23 @@ mod tests {
         assert!(read_limited(&[0; 5][..], 4).unwrap_err().to_string().ends_with("limit of 32 MiB"));
     }
 }
+
+#[cfg(test)]
+mod properties {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn a_length_in_the_header_is_never_trusted(
+            length in prop_oneof![0..40_u64, any::<u64>()],
+            rest in prop::collection::vec(any::<u8>(), 0..40),
+        ) {
+            let header = serde_json::json!({"version": 2, "agent": "Codex", "project": "a", "transcript_bytes": length});
+            let decoded = Checkpoint::decode(&[format!("{header}\n").as_bytes(), &rest].concat());
+            let transcript = decoded.ok().and_then(|checkpoint| checkpoint.transcript).map(|found| found.gzipped.to_vec());
+            prop_assert_eq!(transcript.as_deref(), rest.get(..length as usize));
+        }
+    }
+}

@@ -6,6 +6,9 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use hangar_store::hints::Hint;
 use tokio::sync::watch;
 
+/// The topic that is woken while the database cannot be reached.
+pub const OUTAGE: &str = "outage";
+
 type Senders = HashMap<String, watch::Sender<()>>;
 
 #[derive(Default)]
@@ -28,6 +31,7 @@ impl Wakeups {
             Hint::Work(id) | Hint::Stream(id) => {
                 senders.get(id).into_iter().for_each(|sender| sender.send_replace(()))
             }
+            Hint::Interrupted => senders.get(OUTAGE).into_iter().for_each(|sender| sender.send_replace(())),
             _ => senders.values().for_each(|sender| sender.send_replace(())),
         }
     }

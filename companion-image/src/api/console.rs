@@ -1,22 +1,24 @@
 //! Sends a turn's console events to the server, whose responses carry cancellations and the turn's inbox.
 
 use std::collections::HashSet;
+use std::convert::Infallible;
 use std::time::Duration;
 
-use hangar_domain::companion::{ConsoleEvent, EventBatch, EventReceipt, MAX_EVENTS_PER_BATCH};
+use hangar_domain::companion::{ConsoleEvent, EventBatch, EventReceipt, MAX_EVENTS_PER_BATCH, TurnState};
 use hangar_domain::ids::DispatchId;
 use hangar_domain::mask::Mask;
 use hangar_domain::outcome::Cause;
 use hangar_domain::reason::Reason;
-use tokio::sync::mpsc;
-use tokio::time::{Instant, timeout};
+use tokio::sync::{Notify, mpsc};
+use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 use super::Api;
 use super::inbox::{Inbox, InboxWriter};
 
-/// An empty batch is sent this often, so that a cancellation arrives even while the agent prints nothing.
+/// While the server cannot say when there is news, an empty batch is sent this often, so that a cancellation still arrives.
 const HEARTBEAT: Duration = Duration::from_secs(1);
+const HEARTBEATS_BEFORE_NEXT_POLL: usize = 30;
 /// Only a receipt can say that a turn was cancelled. If the server answers with errors for this long, the turn is
 /// stopped, since no one else could stop it.
 const MAX_TIME_WITHOUT_RECEIPT: Duration = Duration::from_secs(120);
@@ -42,8 +44,21 @@ impl Console {
         let revoked = CancellationToken::new();
         let cancelled = revoked.child_token();
         let (inbox, writer) = Inbox::open(api, dispatch);
-        let sending = send_all(api, dispatch, queue, writer, cancelled.clone(), revoked.clone());
-        (Self { events, inbox, mask: api.mask.clone(), cancelled, revoked }, sending)
+        let console = Self {
+            events,
+            inbox,
+            mask: api.mask.clone(),
+            cancelled: cancelled.clone(),
+            revoked: revoked.clone(),
+        };
+        let sending = async move {
+            let has_news = Notify::new();
+            tokio::select! {
+                () = send_all(api, dispatch, queue, &has_news, writer, cancelled, revoked) => {}
+                never = watch_for_news(api, dispatch, &has_news) => match never {},
+            }
+        };
+        (console, sending)
     }
 
     pub async fn note(&self, text: impl Into<String>) {
@@ -56,10 +71,32 @@ impl Console {
     }
 }
 
+/// Notifies `has_news` whenever a receipt would say something new.
+async fn watch_for_news(api: &Api, dispatch: DispatchId, has_news: &Notify) -> Infallible {
+    let mut seen = TurnState::default();
+    loop {
+        match api.await_news(dispatch, seen).await {
+            Ok(state) if state == seen => {}
+            Ok(state) => {
+                seen = state;
+                has_news.notify_one();
+            }
+            // The turn has ended, which a receipt will confirm, or the server is of a release that lacks this route.
+            Err(_) => {
+                for _ in 0..HEARTBEATS_BEFORE_NEXT_POLL {
+                    has_news.notify_one();
+                    sleep(HEARTBEAT).await;
+                }
+            }
+        }
+    }
+}
+
 async fn send_all(
     api: &Api,
     dispatch: DispatchId,
     mut queue: mpsc::Receiver<ConsoleEvent>,
+    has_news: &Notify,
     mut inbox: InboxWriter,
     cancelled: CancellationToken,
     revoked: CancellationToken,
@@ -69,9 +106,14 @@ async fn send_all(
     let mut shown_notices = HashSet::new();
     loop {
         let capacity = MAX_EVENTS_PER_BATCH - batch.events.len();
-        if timeout(HEARTBEAT, queue.recv_many(&mut batch.events, capacity)).await == Ok(0)
-            && batch.events.is_empty()
-        {
+        let has_more_to_send = !batch.events.is_empty() || failing_since.is_some();
+        let received = tokio::select! {
+            biased;
+            received = queue.recv_many(&mut batch.events, capacity) => Some(received),
+            () = has_news.notified() => None,
+            () = sleep(HEARTBEAT), if has_more_to_send => None,
+        };
+        if received == Some(0) && batch.events.is_empty() {
             return;
         }
         let sent = Instant::now();

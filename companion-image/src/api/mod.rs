@@ -17,7 +17,7 @@ use hangar_domain::ability::Ability;
 use hangar_domain::command::Command;
 use hangar_domain::companion::{
     Assignment, Attach, CLAIM_WAIT_SECONDS, EventBatch, EventReceipt, Finish, Grant, Hello, Join,
-    JoinRequest, LateSave, OutsideChange, Rotate, Sessions, Turn, Welcome,
+    JoinRequest, LateSave, OutsideChange, Rotate, Sessions, Turn, TurnState, Welcome,
 };
 use hangar_domain::diff::BranchDiff;
 use hangar_domain::ids::{DispatchId, SessionId};
@@ -57,6 +57,11 @@ struct Problem {
     reason: String,
     detail: String,
 }
+
+/// A 404 with no reason. An earlier release's server answers so for a route that it lacks, and so may a proxy.
+#[derive(Debug, thiserror::Error)]
+#[error("the answer was 404 Not Found")]
+struct NoRoute;
 
 impl Api {
     pub fn new(client: ClientBuilder, url: &Url, token: &CompanionToken) -> reqwest::Result<Self> {
@@ -122,24 +127,24 @@ impl Api {
     /// Posts a notice in the session's room, and adds it to the agent's next brief. A failure is only logged, since the
     /// first release's server lacks this route and the next one.
     pub async fn notify(&self, text: &str) {
-        if let Err(cause) = self.call::<()>("notice", &text).await {
+        if let Err(cause) = self.call_if_known::<()>("notice", &text).await {
             tracing::warn!("a notice was not posted ({text}): {cause}");
         }
     }
 
     /// Stores the commands that the composer offers. A failure is only logged, since a person can still type them.
     pub async fn list_commands(&self, commands: &[Command]) {
-        if let Err(cause) = self.call::<()>("commands", &commands).await {
+        if let Err(cause) = self.call_if_known::<()>("commands", &commands).await {
             tracing::warn!("the commands were not listed: {cause}");
         }
     }
 
     pub async fn save_diff(&self, diff: &BranchDiff) -> Result<(), Cause> {
-        self.call("diff", diff).await
+        self.call_if_known("diff", diff).await
     }
 
     pub async fn report_late_save(&self, dispatch: DispatchId, save: &LateSave) {
-        if let Err(cause) = self.call::<()>(&format!("dispatches/{dispatch}/saved"), save).await {
+        if let Err(cause) = self.call_if_known::<()>(&format!("dispatches/{dispatch}/saved"), save).await {
             tracing::warn!("a late push was not reported: {cause}");
         }
     }
@@ -171,12 +176,17 @@ impl Api {
     /// Waits until the server answers, and says whether it has been unreachable since `start`. The gateway lets nothing
     /// out during an outage of the database, so a script that failed then deserves another run.
     pub async fn had_outage_since(&self, start: Instant) -> bool {
-        self.send(|| self.post("ping")).await.ok();
+        self.call_if_known::<()>("ping", &()).await.ok();
         self.last_outage.get().is_some_and(|outage| outage > start)
     }
 
     pub async fn add_events(&self, dispatch: DispatchId, batch: &EventBatch) -> Result<EventReceipt, Cause> {
         self.call(&format!("dispatches/{dispatch}/events"), batch).await
+    }
+
+    /// Waits for the turn's state to differ from `seen`, and returns it. After a while it returns the same state.
+    pub async fn await_news(&self, dispatch: DispatchId, seen: TurnState) -> Result<TurnState, Cause> {
+        self.call_if_known(&format!("dispatches/{dispatch}/news"), &seen).await
     }
 
     /// Reports that the branch was changed outside the session. Returns the turn's brief with a note about the change
@@ -198,17 +208,41 @@ impl Api {
     }
 
     async fn call<T: DeserializeOwned>(&self, path: &str, body: &impl Serialize) -> Result<T, Cause> {
-        let mut body = serde_json::json!(body);
-        self.mask.apply(&mut body);
+        let body = self.masked(body);
         parse(&self.send(|| self.post(path).json(&body)).await?)
     }
 
+    /// Like [`Self::call`], for a route that a turn can do without. It fails at once if the server lacks the route.
+    async fn call_if_known<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        body: &impl Serialize,
+    ) -> Result<T, Cause> {
+        let body = self.masked(body);
+        parse(&self.send_while(|| self.post(path).json(&body), |error| !error.is::<NoRoute>()).await?)
+    }
+
+    fn masked(&self, body: &impl Serialize) -> serde_json::Value {
+        let mut body = serde_json::json!(body);
+        self.mask.apply(&mut body);
+        body
+    }
+
     async fn send(&self, request: impl Fn() -> RequestBuilder) -> Result<Bytes, Cause> {
+        self.send_while(request, |_| true).await
+    }
+
+    async fn send_while(
+        &self,
+        request: impl Fn() -> RequestBuilder,
+        may_pass: fn(&anyhow::Error) -> bool,
+    ) -> Result<Bytes, Cause> {
         let answer = || async {
-            let answer = (|| Self::attempt(request())).retry(UNTIL_ANSWERED).notify(|error, _| {
-                self.last_outage.set(Some(Instant::now()));
-                tracing::warn!("will call the server again: {error:#}");
-            });
+            let answer =
+                (|| Self::attempt(request())).retry(UNTIL_ANSWERED).when(may_pass).notify(|error, _| {
+                    self.last_outage.set(Some(Instant::now()));
+                    tracing::warn!("will call the server again: {error:#}");
+                });
             answer.await.unwrap_or_else(|error| Err(Cause::new(Reason::CompanionExited, error)))
         };
         answer.retry(AFTER_A_BUG).when(|cause| cause.reason() == Reason::InternalError).await
@@ -226,6 +260,7 @@ impl Api {
             {
                 Ok(Err(Cause::new(&reason, detail)))
             }
+            _ if status == reqwest::StatusCode::NOT_FOUND => Err(NoRoute.into()),
             _ => anyhow::bail!("the answer was {status}"),
         }
     }

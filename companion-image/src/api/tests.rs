@@ -3,6 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use axum::http::StatusCode;
+use axum::routing::{MethodRouter, post};
 use axum::{Json, Router};
 use hangar_domain::companion::ConsoleEvent;
 use serde_json::{Value, json};
@@ -14,6 +15,10 @@ type Requests = Arc<Mutex<Vec<Value>>>;
 
 /// `answer` gets a request's body, and how many requests came before it.
 async fn mock(answer: fn(&Value, usize) -> (u16, Value)) -> (Api, Requests) {
+    mock_with_news(answer, post(std::future::pending::<()>)).await
+}
+
+async fn mock_with_news(answer: fn(&Value, usize) -> (u16, Value), news: MethodRouter) -> (Api, Requests) {
     let requests = Requests::default();
     let seen = requests.clone();
     let handler = move |Json(body): Json<Value>| async move {
@@ -24,7 +29,13 @@ async fn mock(answer: fn(&Value, usize) -> (u16, Value)) -> (Api, Requests) {
     };
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap()).parse().unwrap();
-    tokio::spawn(axum::serve(listener, Router::new().fallback(handler)).into_future());
+    tokio::spawn(
+        axum::serve(
+            listener,
+            Router::new().route("/companion/v1/dispatches/{id}/news", news).fallback(handler),
+        )
+        .into_future(),
+    );
     (Api::new(sandbox_client(), &url, &CompanionToken::generate()).unwrap(), requests)
 }
 
@@ -100,4 +111,32 @@ async fn a_bug_leaves_a_marked_gap_in_the_console_and_only_a_lost_claim_cancels(
 
     let (api, _) = mock(|_, _| problem(409, "NotClaimed")).await;
     assert!(is_cancelled_after(&api, vec![text("late")]).await);
+}
+
+/// Runs a console with no events for a while, and returns whether its turn was cancelled.
+async fn is_cancelled_within(api: &Api, millis: u64) -> bool {
+    let (console, sending) = Console::open(api, DispatchId::random());
+    tokio::time::timeout(Duration::from_millis(millis), sending).await.ok();
+    console.cancelled.is_cancelled()
+}
+
+#[tokio::test]
+async fn a_quiet_turn_asks_for_a_receipt_only_when_there_is_news_or_the_server_is_older() {
+    let cancel = |_: &Value, _| (200, json!({"cancel": true}));
+    let (api, requests) = mock(cancel).await;
+    assert!(!is_cancelled_within(&api, 2500).await && requests.lock().unwrap().is_empty());
+
+    let news = post(async |Json(seen): Json<TurnState>| {
+        if seen.cancel {
+            std::future::pending::<()>().await;
+        }
+        Json(TurnState { cancel: true, ..seen })
+    });
+    let (api, requests) = mock_with_news(cancel, news).await;
+    assert!(is_cancelled_within(&api, 2500).await);
+    assert_eq!(requests.lock().unwrap().len(), 1);
+
+    let no_route = post(StatusCode::NOT_FOUND);
+    let (api, _) = mock_with_news(|_, earlier| (200, json!({"cancel": earlier > 0})), no_route).await;
+    assert!(is_cancelled_within(&api, 4000).await);
 }

@@ -136,3 +136,19 @@ fn the_key_follows_the_image_the_script_and_the_files_that_count() {
     let named = |changed| key(json!({}), "cache: {keyFiles: ['*.md']}", changed);
     assert!(named("README.md") != named("") && named("web/yarn.lock") == named(""));
 }
+
+#[test]
+fn an_archive_with_any_damage_writes_nothing_outside_its_roots() {
+    let plain =
+        zstd::decode_all(&*packed("mkdir root/a; echo one >root/a/b; ln root/a/b root/c; ln -s a root/d"))
+            .unwrap();
+    let used = Vec::from_iter((0..plain.len()).filter(|index| plain[*index] != 0));
+    let bytes = proptest::sample::select(b"./\0\x01\xff0123ar".to_vec());
+    proptest::proptest!(|(changes in proptest::collection::vec((proptest::sample::select(used), bytes), 1..4))| {
+        let (mut damaged, target) = (plain.clone(), TempDir::new().unwrap());
+        changes.into_iter().for_each(|(index, byte)| damaged[index] = byte);
+        std::fs::create_dir(target.path().join("root")).unwrap();
+        unpack(&zstd::encode_all(&*damaged, 1).unwrap(), &target).ok();
+        assert_eq!(std::fs::read_dir(target.path()).unwrap().count(), 1);
+    });
+}

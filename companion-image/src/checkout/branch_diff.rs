@@ -128,3 +128,23 @@ fn split_patches(all: &str) -> Vec<String> {
     }
     patches
 }
+
+#[cfg(test)]
+mod properties {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn no_output_of_git_gives_more_files_than_it_has_headers(
+            listing in r"(:100644 0 [ADRM]\x00|:|\x00|1\t2\t|-\t-\t|\PC){0,16}",
+            diff in r"(diff --git [ab]\n|@@ |\+|\n|\PC){0,16}",
+        ) {
+            prop_assert!(parse_listing(&listing).len() <= listing.matches(':').count());
+            let patches = split_patches(&diff);
+            prop_assert!(patches.len() <= diff.matches("diff --git ").count());
+            prop_assert!(patches.iter().all(|patch| patch.is_empty() || patch.starts_with("@@ ")));
+        }
+    }
+}

@@ -89,3 +89,19 @@ pub fn to_path(bytes: &[u8]) -> PathBuf {
 pub fn nul_terminated(paths: impl IntoIterator<Item: AsRef<Path>>) -> Vec<u8> {
     paths.into_iter().flat_map(|path| [path.as_ref().as_os_str().as_bytes(), b"\0"].concat()).collect()
 }
+
+#[cfg(test)]
+mod properties {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn a_path_is_always_the_end_of_its_entry(entry in r"[?1u#] ((\.M|A\.|\.D|SCMU|100644|160000|000000|\PC) ){0,11}\PC{0,3}") {
+            if let Some(change) = parse(entry.as_bytes()) {
+                prop_assert!(entry.strip_suffix('/').unwrap_or(&entry).ends_with(change.path.to_str().unwrap()));
+            }
+        }
+    }
+}

@@ -37,7 +37,11 @@ const PREFIX: &str = "/model/";
 const NO_SUCH_OPERATION: &str = "only requests for a model's answer pass here, and on Bedrock and Vertex only those for Claude, by its name";
 
 pub fn routes() -> Router<Arc<Gateway>> {
-    Router::new().route("/model/{*operation}", any(handle))
+    // The first two have routes of their own because the metrics name them.
+    Router::new()
+        .route("/model/v1/messages", any(handle))
+        .route("/model/v1/messages/count_tokens", any(handle))
+        .route("/model/{*operation}", any(handle))
 }
 
 /// Proxies a model request. A refusal has its message where each provider's clients look for one, so that the CLI shows it

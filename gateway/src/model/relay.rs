@@ -12,7 +12,7 @@ use backon::{ExponentialBuilder, Retryable};
 use bytes::Bytes;
 use hangar_domain::spending::{Tokens, undated};
 use hangar_domain::upstream::Provider;
-use hangar_store::gateway::AtWork;
+use hangar_store::gateway::{AtWork, Reading};
 use reqwest::Request;
 use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
 use tracing::Instrument;
@@ -159,7 +159,8 @@ async fn record(gateway: Arc<Gateway>, upstream: Arc<Upstream>, at: AtWork, mode
         cost,
         "metered"
     );
-    let recorded = (|| store.meter_as(&at, model, tokens, cost, upstream.prices.lacks(model)))
+    let reading = Reading::new(&at, model, tokens, cost, upstream.prices.lacks(model));
+    let recorded = (|| store.record_reading(&reading))
         .retry(RECORD_RETRIES)
         .when(hangar_store::Error::is_transient)
         .notify(|error, _| tracing::warn!("a request's cost is not recorded yet: {error}"))

@@ -60,3 +60,20 @@ mod tests {
         assert_eq!(split_repository("fix repo:app"), (None, "fix repo:app"));
     }
 }
+
+#[cfg(test)]
+mod properties {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn what_slack_escapes_comes_back_as_typed(typed in r"(repo:|app|<|>|&|&lt;|&amp;|\||@UBOT|!here| |\PC){0,12}") {
+            let sent = typed.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
+            prop_assert_eq!(as_typed(&format!("<@UBOT> {sent}"), "UBOT"), typed.trim());
+            let unescaped = as_typed(&typed, "UBOT");
+            prop_assert!(unescaped.ends_with(split_repository(&unescaped).1));
+        }
+    }
+}

@@ -100,3 +100,28 @@ mod tests {
         }
     }
 }
+
+#[cfg(test)]
+mod properties {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    const FIELD: &str =
+        r"(\*|\*|\*|[0-9]{1,2}|[0-9]-[0-9]{1,2}|L|[0-9][LW]|[0-7]#[0-9]|MON|\?|\PC)(/[0-9]{1,3})?(,[0-9])?";
+
+    proptest! {
+        #[test]
+        fn any_expression_is_refused_or_has_a_later_tick(fields in prop::collection::vec(FIELD, 5), second in 0..4_000_000_000_i64) {
+            let now = Timestamp::from_second(second).unwrap();
+            // Any one field alone is far more likely to be valid than all five.
+            let alone = |index| (0..5).map(|place| if place == index { &*fields[place] } else { "*" }).collect::<Vec<_>>();
+            for cron in (0..5).map(|index| alone(index).join(" ")).chain([fields.join(" ")]) {
+                match timing(&cron, "Europe/Berlin", now) {
+                    Ok(timing) => prop_assert!(timing.next_at > now),
+                    Err(cause) => prop_assert_eq!(cause.reason(), Reason::InvalidSchedule),
+                }
+            }
+        }
+    }
+}

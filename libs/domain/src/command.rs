@@ -77,3 +77,20 @@ mod tests {
         }
     }
 }
+
+#[cfg(test)]
+mod properties {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn a_command_reads_the_same_when_it_is_written_out_again(request in r"(@claude,? )?/?(review|:|-|/|\.\.| |\n|\PC){0,8}") {
+            if let Some(found) = Invocation::parse(&request) {
+                prop_assert!(!found.name.contains(['/', ' ', '\n']));
+                prop_assert_eq!(Invocation::parse(&format!("/{} {}", found.name, found.arguments)), Some(found));
+            }
+        }
+    }
+}

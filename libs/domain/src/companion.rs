@@ -481,6 +481,15 @@ pub struct EventBatch {
     pub events: Vec<ConsoleEvent>,
 }
 
+/// A summary of what people and the gateway have sent to a running turn. When it changes, an [`EventReceipt`] has news.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TurnState {
+    pub cancel: bool,
+    /// How many items the inbox has had, read or not.
+    pub items: u32,
+    pub notices: u32,
+}
+
 /// The response to an [`EventBatch`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct EventReceipt {

@@ -122,3 +122,21 @@ mod tests {
         }
     }
 }
+
+#[cfg(test)]
+mod properties {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn any_text_gives_a_file_or_an_error_of_one_line(
+            text in r#"(setup:|start:|check:|env:|cache:|keyFiles:|HOME:|A:| |  |\n|\r\n|\||-|&a|\*a|<<:|\{|\}|\[|\]|"|#|---|1|\PC){0,24}"#,
+        ) {
+            if let Err(error) = ProjectFile::parse(&text) {
+                prop_assert!(!error.is_empty() && !error.contains('\n'), "{error:?}");
+            }
+        }
+    }
+}

@@ -15,6 +15,7 @@ use axum::routing::get;
 use axum::serve::{Listener, ListenerExt};
 pub use metrics::{Counters, Gauges, Metrics};
 pub use requests::concerns;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
@@ -46,6 +47,9 @@ pub struct Service {
 impl Service {
     /// Serves `/healthz`, `/readyz` and `/metrics`, and turns SIGTERM and SIGINT into `shutdown`.
     pub async fn start(ops: SocketAddr) -> anyhow::Result<Self> {
+        // Each sandbox keeps connections open, and many container runtimes start a process with a soft limit of 1,024.
+        let limit = getrlimit(Resource::Nofile);
+        setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }).ok();
         let service = Self::default();
         for kind in [SignalKind::terminate(), SignalKind::interrupt()] {
             let (mut signals, service) = (signal(kind)?, service.clone());

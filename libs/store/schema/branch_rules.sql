@@ -7,6 +7,19 @@ CREATE OR REPLACE FUNCTION names_collide(a text, b text) RETURNS boolean LANGUAG
   SELECT starts_with(lower(a) || '/', lower(b) || '/') OR starts_with(lower(b) || '/', lower(a) || '/')
 $$;
 
+-- Returns `a/`, `a/b/` and `a/b/c/` for `A/b/c`.
+CREATE OR REPLACE FUNCTION name_prefixes(name text) RETURNS text[] LANGUAGE plpgsql IMMUTABLE AS $$ BEGIN RETURN ARRAY(
+  SELECT array_to_string(parts[:length], '/') || '/'
+  FROM string_to_array(lower(name), '/') parts, generate_series(1, cardinality(parts)) length
+); END $$;
+
+-- The same as `names_collide`, in a form that the indexes on `holds` and `creator_records` can answer. The character
+-- after `/` is `0`, so the range has the names below `name`.
+CREATE OR REPLACE FUNCTION collides_by_index(branch text, name text) RETURNS boolean LANGUAGE sql IMMUTABLE AS $$
+  SELECT (lower(branch) || '/') COLLATE "C" = ANY (name_prefixes(name))
+    OR ((lower(branch) || '/') COLLATE "C" > lower(name) || '/' AND (lower(branch) || '/') COLLATE "C" < lower(name) || '0')
+$$;
+
 CREATE OR REPLACE FUNCTION is_reserved(branch text) RETURNS boolean LANGUAGE sql IMMUTABLE AS $$
   SELECT names_collide(branch, 'hangar/session') OR names_collide(branch, 'hangar/job')
 $$;
@@ -87,7 +100,7 @@ CREATE OR REPLACE FUNCTION hold_refusal(repo text, name text, asker uuid) RETURN
     END || jsonb_build_object('holder', s.id, 'holder_person', email_of(s.person_id))
   FROM holds h JOIN sessions s ON s.id = h.session_id,
     format('the %s %s (%s)', session_or_job(s), s.resource_name, coalesce(email_of(s.person_id), 'no person')) holder
-  WHERE h.repository_identity = repo AND names_collide(h.branch, name) AND s.id <> asker
+  WHERE h.repository_identity = repo AND collides_by_index(h.branch, name) AND s.id <> asker
   ORDER BY h.branch = name DESC LIMIT 1
 ); END $$;
 
@@ -106,12 +119,14 @@ LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
 -- Refuses a name that collides with an existing branch that an open session created. That branch is still in use, and
 -- the forge would reject the colliding name.
 CREATE OR REPLACE FUNCTION created_branch_collision(repo text, name text) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
+  WITH colliding AS MATERIALIZED (
+    SELECT branch, person_id, session_id FROM creator_records
+    WHERE repository_identity = repo AND branch <> name AND collides_by_index(branch, name))
   SELECT cause('BranchBlocked', format(
     '%s collides with %s, which %s created; choose another name', name, r.branch, whose(r.person_id)))
-  FROM holds h
-  JOIN creator_records r USING (session_id)
-  JOIN branch_tips t ON (t.repository_identity, t.branch) = (r.repository_identity, r.branch)
-  WHERE h.repository_identity = repo AND r.branch <> name AND names_collide(r.branch, name) AND t.commit IS NOT NULL
+  FROM colliding r
+  WHERE (SELECT true FROM holds WHERE session_id = r.session_id)
+    AND (SELECT commit FROM branch_tips t WHERE (t.repository_identity, t.branch) = (repo, r.branch)) IS NOT NULL
   LIMIT 1
 ); END $$;
 

@@ -14,6 +14,23 @@ CREATE OR REPLACE FUNCTION daily_limit(repo repositories, budgets jsonb) RETURNS
   SELECT coalesce(repo.daily_budget, (budgets->>'perRepositoryPerDay')::numeric)
 $$;
 
+-- Keeps `daily_spending` equal to the sums of `model_usage`, so that a budget's check need not add up a day's dispatches.
+CREATE OR REPLACE FUNCTION add_to_daily_spending() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+  -- Two commits of many readings would otherwise lock the same spenders in different orders.
+  PERFORM lock_repository('the daily spending');
+  INSERT INTO daily_spending AS spent (spender, day, cost)
+  SELECT spender, today(), sum(change.cost)
+  FROM (VALUES (OLD.day, -OLD.cost), (NEW.day, NEW.cost)) change (day, cost),
+    unnest(ARRAY[NEW.person_id::text, NEW.repository_identity]) spender
+  WHERE change.day = today() AND spender IS NOT NULL GROUP BY spender
+  ON CONFLICT (spender) DO UPDATE SET day = excluded.day,
+    cost = excluded.cost + CASE WHEN spent.day = excluded.day THEN spent.cost ELSE 0 END
+  WHERE spent.day <= excluded.day;
+  RETURN NULL;
+END $$;
+CREATE TRIGGER daily AFTER INSERT OR UPDATE OF day, cost ON model_usage FOR EACH ROW EXECUTE FUNCTION add_to_daily_spending();
+
 -- Lists the budgets that a dispatch counts against: its own, its person's and its repository's. `budgets` has the
 -- install's defaults. `most` is null where there is no limit.
 CREATE OR REPLACE FUNCTION budgets_of(d dispatches, repo repositories, budgets jsonb)
@@ -24,10 +41,10 @@ BEGIN
       '; ask again to go on, or raise ' || CASE WHEN repo.dispatch_budget IS NULL
         THEN 'model.budgets.perDispatch' ELSE 'the Repository''s budget.perDispatch' END),
     ('the account ' || email_of(d.person_id), true, (budgets->>'perPersonPerDay')::numeric,
-      (SELECT sum(cost) FROM model_usage WHERE day = today() AND person_id = d.person_id),
+      (SELECT cost FROM daily_spending WHERE day = today() AND spender = d.person_id::text),
       ' for today; wait for midnight UTC, or raise model.budgets.perPersonPerDay'),
     ('the repository ' || repo.name, true, daily_limit(repo, budgets),
-      (SELECT sum(cost) FROM model_usage WHERE day = today() AND repository_identity = repo.identity),
+      (SELECT cost FROM daily_spending WHERE day = today() AND spender = repo.identity),
       ' for today; wait for midnight UTC, or raise its budget.perDay');
 END $$;
 

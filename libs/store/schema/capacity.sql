@@ -29,12 +29,37 @@ END $$;
 CREATE TRIGGER occupancy AFTER INSERT OR UPDATE OF session_id, isolation, ended_at ON sandboxes
   FOR EACH ROW WHEN (NEW.pod_name IS NOT NULL) EXECUTE FUNCTION on_occupancy();
 
--- Returns one row for each session that has a pod or has been admitted to get one. The value is the session's person.
-CREATE OR REPLACE FUNCTION occupants() RETURNS SETOF uuid LANGUAGE sql STABLE AS $$
-  SELECT person_id FROM sessions WHERE id IN (
-    SELECT session_id FROM sandboxes WHERE ended_at IS NULL AND pod_name IS NOT NULL
-    UNION SELECT session_id FROM waiting_line WHERE admitted_until > now())
+-- Returns the key under which `pod_counts` has a person's pods.
+CREATE OR REPLACE FUNCTION count_key(person uuid) RETURNS text LANGUAGE sql IMMUTABLE AS $$
+  SELECT coalesce(person::text, 'no person')
 $$;
+
+CREATE OR REPLACE FUNCTION count_pod() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+  INSERT INTO pod_counts (counted_for, pods)
+  SELECT counted_for, change
+  FROM (VALUES (OLD.session_id, OLD.ended_at, -1), (NEW.session_id, NEW.ended_at, 1)) box (session, ended_at, change)
+    JOIN sessions s ON s.id = box.session, unnest(ARRAY['the install', count_key(s.person_id)]) counted_for
+  WHERE box.ended_at IS NULL;
+  RETURN NULL;
+END $$;
+CREATE TRIGGER count_pod AFTER INSERT OR UPDATE OF session_id, ended_at ON sandboxes
+  FOR EACH ROW WHEN (NEW.pod_name IS NOT NULL) EXECUTE FUNCTION count_pod();
+
+-- Replaces the rows that make up a count with their sum.
+CREATE OR REPLACE FUNCTION fold_pod_count(key text) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+  WITH folded AS (DELETE FROM pod_counts WHERE counted_for = key RETURNING pods)
+  INSERT INTO pod_counts (counted_for, pods) SELECT key, sum(pods) FROM folded HAVING sum(pods) <> 0;
+END $$;
+
+-- Counts the sessions that have a pod or have been admitted to get one. `key` is 'the install' or a `count_key`.
+CREATE OR REPLACE FUNCTION places_taken(key text) RETURNS bigint LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
+  SELECT (SELECT coalesce(sum(pods), 0) FROM pod_counts WHERE counted_for = key) + count(*)
+  FROM waiting_line w WHERE admitted_until > now()
+    AND key IN ('the install', (SELECT count_key(person_id) FROM sessions WHERE id = w.session_id))
+    AND (SELECT pod_name FROM sandboxes WHERE session_id = w.session_id AND ended_at IS NULL) IS NULL
+); END $$;
 
 -- Puts the session in the waiting line. Returns null if it may have a sandbox now, and otherwise why it must wait. A
 -- session whose person is at their own limit does not block the sessions behind it.
@@ -52,11 +77,17 @@ BEGIN
     ELSE (SELECT coalesce(min(queued_at), now()) FROM dispatches WHERE session_id = s.id AND finished_at IS NULL) END
   WHERE s.state = 'open' ON CONFLICT (session_id) DO UPDATE SET asked_at = now();
 
-  WITH taken AS (SELECT person FROM occupants() person), line AS (
-    SELECT session_id, since, row_number() OVER (PARTITION BY person_id ORDER BY since, session_id)
-      + (SELECT count(*) FROM taken WHERE person IS NOT DISTINCT FROM person_id) <= per_person AS eligible
-    FROM waiting_line JOIN sessions ON id = session_id WHERE admitted_until <= now() AND asked_at > now() - interval '5 minutes')
-  SELECT eligible, (SELECT count(*) FROM taken) AS occupied,
+  PERFORM fold_pod_count('the install'), fold_pod_count(count_key(s.person_id));
+  WITH waiting AS MATERIALIZED (
+    SELECT session_id, since, (SELECT count_key(person_id) FROM sessions WHERE id = w.session_id) AS person
+    FROM waiting_line w WHERE admitted_until <= now() AND asked_at > now() - interval '5 minutes'
+  ), taken AS MATERIALIZED (
+    SELECT person, places_taken(person) AS places FROM waiting GROUP BY person
+  ), line AS (
+    SELECT session_id, since,
+      row_number() OVER (PARTITION BY person ORDER BY since, session_id) + places <= per_person AS eligible
+    FROM waiting JOIN taken USING (person))
+  SELECT eligible, places_taken('the install') AS occupied,
     (SELECT count(*) FROM line other WHERE eligible AND (since, session_id) < (me.since, me.session_id)) AS ahead
   INTO mine FROM line me WHERE session_id = s.id;
 
@@ -73,21 +104,27 @@ END $$;
 CALL expose('operator_ask_for_place', 'hangar_operator');
 
 -- Returns the state of a SandboxClass's pool of warm sandboxes. When capacity is short, pools get it in the order of
--- their names, so that they do not keep taking it from each other.
-CREATE OR REPLACE FUNCTION operator_pool(class text) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
+-- their names, so that they do not keep taking it from each other. `given` lists those of `pods` that sessions have taken.
+CREATE OR REPLACE FUNCTION operator_pool(class text, pods text[]) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$ BEGIN RETURN (
   SELECT jsonb_build_object(
     'waiting', ARRAY(SELECT sandbox_row(box) || jsonb_build_object('recipe', recipe) FROM sandboxes box
       WHERE pool = class AND ended_at IS NULL AND session_id IS NULL ORDER BY created_at),
-    'given', ARRAY(SELECT pod_name FROM sandboxes WHERE pool = class AND ended_at IS NULL AND session_id IS NOT NULL),
+    'given', ARRAY(SELECT pod_name FROM sandboxes
+      WHERE pod_name = ANY (pods) AND pool = class AND ended_at IS NULL AND session_id IS NOT NULL),
     'just_given', (SELECT count(*) FROM sandboxes
       WHERE pool = class AND ended_at IS NULL AND session_id IS NOT NULL AND created_at > now() - interval '2 seconds'),
     'failure', (SELECT jsonb_build_object('cause', cause, 'recipe', recipe, 'age_seconds', seconds_since(ended_at))
       FROM sandboxes WHERE pool = class AND session_id IS NULL AND ended_at > now() - interval '1 hour'
         AND cause->>'reason' NOT IN ('Retired', 'PodDeleted') ORDER BY ended_at DESC LIMIT 1),
-    'others', (SELECT count(*) FROM occupants())
+    'others', places_taken('the install')
       + (SELECT count(*) FROM sandboxes WHERE pool < class AND ended_at IS NULL AND session_id IS NULL))
 ); END $$;
-CALL expose('operator_pool', 'hangar_operator');
+CALL expose('operator_pool(text, text[])', 'hangar_operator');
+
+CREATE OR REPLACE FUNCTION operator_pool(class text) RETURNS jsonb LANGUAGE sql STABLE AS $$
+  SELECT operator_pool(class, ARRAY(SELECT pod_name FROM sandboxes WHERE pool = class AND ended_at IS NULL))
+$$;
+CALL expose('operator_pool(text)', 'hangar_operator');
 
 CREATE OR REPLACE FUNCTION operator_add_warm(sandbox uuid, class text, digest text, pod text, companion_hash bytea,
   agent_hash bytea, settings jsonb) RETURNS void LANGUAGE sql AS $$

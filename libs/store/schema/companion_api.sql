@@ -245,6 +245,24 @@ BEGIN
 END $$;
 CALL expose('companion_add_events', 'hangar_app');
 
+-- Stores the batches of many turns in one commit, and returns the answer to each. A batch that would have to wait for a
+-- lock is left out and answered with null, so that one busy room cannot hold up the others or cause a deadlock.
+CREATE OR REPLACE FUNCTION companion_add_batches(batches jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
+DECLARE
+  batch jsonb;
+  room uuid;
+  answers jsonb[] := ARRAY[]::jsonb[];
+BEGIN
+  FOR batch IN SELECT * FROM jsonb_array_elements(batches) LOOP
+    SELECT room_of(session_id) INTO room FROM dispatches WHERE id = (batch->>'dispatch')::uuid FOR KEY SHARE SKIP LOCKED;
+    PERFORM FROM rooms WHERE id = room FOR NO KEY UPDATE SKIP LOCKED;
+    answers := array_append(answers, CASE WHEN FOUND THEN companion_add_events(decode(batch->>'token', 'hex'),
+      (batch->>'dispatch')::uuid, (batch->'first_number')::bigint, batch->'events') END);
+  END LOOP;
+  RETURN to_jsonb(answers);
+END $$;
+CALL expose('companion_add_batches', 'hangar_app');
+
 -- Records that the branch changed outside Hangar, and appends a note about it to the brief (the agent's full prompt),
 -- at most once per turn. Returns the brief, so that the agent receives exactly what is stored.
 CREATE OR REPLACE FUNCTION companion_note_change(token bytea, dispatch uuid, change jsonb, news jsonb) RETURNS jsonb

@@ -21,8 +21,9 @@ BEGIN
     UPDATE dispatches SET prompt = '', brief = '', reply = NULL, proposal = NULL
     WHERE id IN (SELECT id FROM dispatches WHERE finished_at < old_message AND brief <> '' LIMIT batch) RETURNING 1
   ), deleted_console_events AS (
-    DELETE FROM console_events WHERE (dispatch_id, number) IN (
-      SELECT dispatch_id, number FROM console_events WHERE at < old_console LIMIT batch) RETURNING 1
+    -- A join on the key could read the whole table for each batch, so the two largest tables go by row address.
+    DELETE FROM console_events WHERE ctid = ANY (ARRAY(
+      SELECT ctid FROM console_events WHERE at < old_console ORDER BY at LIMIT batch)) RETURNING 1
   ), cleared_setup_output AS (
     UPDATE sandboxes SET setup_output = NULL
     WHERE id IN (SELECT id FROM sandboxes WHERE ended_at < old_console AND setup_output IS NOT NULL LIMIT batch) RETURNING 1
@@ -33,8 +34,9 @@ BEGIN
     DELETE FROM diff_files WHERE (session_id, number) IN (
       SELECT session_id, number FROM diff_files JOIN sessions ON id = session_id WHERE closed_at < old_console LIMIT batch) RETURNING 1
   ), deleted_room_events AS (
-    DELETE FROM room_events WHERE (room_id, number) IN (SELECT room_id, number FROM room_events
-      WHERE (kind = 'console' AND at < old_console) OR (kind <> 'console' AND at < old_message) LIMIT batch) RETURNING 1)
+    DELETE FROM room_events WHERE ctid = ANY (ARRAY(
+      (SELECT ctid FROM room_events WHERE kind = 'console' AND at < old_console ORDER BY at LIMIT batch) UNION ALL
+      (SELECT ctid FROM room_events WHERE kind <> 'console' AND at < old_message ORDER BY at LIMIT batch))) RETURNING 1)
   SELECT jsonb_build_object(
     'messages', (SELECT count(*) FROM deleted_messages),
     'dispatch_texts', (SELECT count(*) FROM cleared_dispatches),
@@ -54,7 +56,7 @@ CREATE OR REPLACE FUNCTION operator_gauges() RETURNS jsonb LANGUAGE sql STABLE A
     'running', count(*) FILTER (WHERE phase = 'Running'),
     'succeeded', count(*) FILTER (WHERE phase = 'Succeeded'),
     'failed', count(*) FILTER (WHERE phase = 'Failed'),
-    'occupied', (SELECT count(*) FROM occupants()),
+    'occupied', places_taken('the install'),
     'warm', (SELECT count(*) FROM sandboxes WHERE session_id IS NULL AND ended_at IS NULL),
     'longest_wait_seconds', (SELECT greatest(seconds_since(min(since)), 0) FROM waiting_line),
     'oldest_push_seconds', (SELECT coalesce(seconds_since(min(started_at)), 0) FROM ref_updates WHERE outcome = 'pending'))

@@ -1,19 +1,26 @@
 -- How the operator matches rows to Kubernetes resources.
 
--- Lists the rows that the operator must end or remove if their Kubernetes resource is gone.
-CREATE OR REPLACE FUNCTION operator_inventory() RETURNS jsonb LANGUAGE sql STABLE AS $$
+-- Lists the rows that the operator must end or remove if their Kubernetes resource is gone. Of sessions, jobs and
+-- dispatches, it lists only those whose resources have these UIDs.
+CREATE OR REPLACE FUNCTION operator_inventory(uids text[]) RETURNS jsonb LANGUAGE sql STABLE AS $$
   SELECT jsonb_build_object(
     'repositories', ARRAY(SELECT name FROM repositories),
     'warm', ARRAY(SELECT jsonb_build_object('id', id, 'class', pool) FROM sandboxes
       WHERE session_id IS NULL AND ended_at IS NULL),
     'sessions', ARRAY(SELECT jsonb_build_object('id', id, 'name', resource_name, 'uid', resource_uid)
-      FROM sessions WHERE state = 'open' AND resource_uid IS NOT NULL AND NOT job),
+      FROM sessions WHERE state = 'open' AND resource_uid = ANY (uids) AND NOT job),
     'jobs', ARRAY(SELECT jsonb_build_object('id', id, 'name', resource_name, 'uid', resource_uid)
-      FROM sessions WHERE state = 'open' AND resource_uid IS NOT NULL AND job),
+      FROM sessions WHERE state = 'open' AND resource_uid = ANY (uids) AND job),
     'dispatches', ARRAY(SELECT jsonb_build_object('id', id, 'name', resource_name, 'uid', resource_uid)
-      FROM dispatches WHERE id <> session_id AND finished_at IS NULL AND NOT cancel_requested AND resource_uid IS NOT NULL))
+      FROM dispatches WHERE id <> session_id AND finished_at IS NULL AND NOT cancel_requested AND resource_uid = ANY (uids)))
 $$;
-CALL expose('operator_inventory', 'hangar_operator');
+CALL expose('operator_inventory(text[])', 'hangar_operator');
+
+CREATE OR REPLACE FUNCTION operator_inventory() RETURNS jsonb LANGUAGE sql STABLE AS $$
+  SELECT operator_inventory(ARRAY(
+    SELECT resource_uid FROM sessions WHERE state = 'open' UNION SELECT resource_uid FROM dispatches WHERE finished_at IS NULL))
+$$;
+CALL expose('operator_inventory()', 'hangar_operator');
 
 -- Lists the sessions, jobs and dispatches that have no Kubernetes resource yet, such as those requested on the web.
 -- Prompts are left out, so that they stay out of etcd.

@@ -56,22 +56,57 @@ CREATE OR REPLACE FUNCTION metered(dispatch uuid) RETURNS jsonb LANGUAGE sql STA
 $$;
 
 -- Records the tokens and cost of one model request. A request can finish after its dispatch has, so this also updates
--- the totals of a finished dispatch. `tokens` may also say `is_unpriced`.
-CREATE OR REPLACE FUNCTION gateway_meter(dispatch uuid, name text, tokens jsonb, dollars double precision) RETURNS void LANGUAGE sql AS $$
+-- the totals of a finished dispatch. `tokens` may also say `is_unpriced`, and give the `reading` an id. A reading that is
+-- repeated because its answer was lost then counts once.
+CREATE OR REPLACE FUNCTION gateway_meter(dispatch uuid, name text, tokens jsonb, dollars double precision) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+  s CONSTANT sessions := lock_session((SELECT session_id FROM dispatches WHERE id = dispatch));
+  d CONSTANT dispatches := (SELECT mine FROM dispatches mine WHERE id = dispatch);
+  room CONSTANT uuid := room_of(s.id);
+  reading CONSTANT bigint := (tokens->'reading')::bigint;
+BEGIN
+  IF d.id IS NULL OR EXISTS (SELECT FROM model_usage WHERE dispatch_id = d.id AND reading = ANY (readings)) THEN
+    RETURN;
+  END IF;
+  -- A warning needs the room, and no one may wait for that while they hold the lock on the daily spending.
+  PERFORM FROM rooms WHERE id = room FOR NO KEY UPDATE;
   INSERT INTO model_usage AS u (dispatch_id, day, model, session_id, person_id, repository, repository_identity,
-    requests, input, output, cache_read, cache_write, cost, unpriced_requests)
-  SELECT d.id, today(), name, s.id, d.person_id, s.repository, s.repository_identity, 1, (tokens->'input')::bigint,
+    requests, input, output, cache_read, cache_write, cost, unpriced_requests, readings)
+  VALUES (d.id, today(), name, s.id, d.person_id, s.repository, s.repository_identity, 1, (tokens->'input')::bigint,
     (tokens->'output')::bigint, (tokens->'cache_read')::bigint, (tokens->'cache_write')::bigint, dollars::numeric,
-    coalesce((tokens->'is_unpriced')::boolean::integer, 0)
-  FROM dispatches d, lock_session(d.session_id) s WHERE d.id = dispatch
+    coalesce((tokens->'is_unpriced')::boolean::integer, 0), ARRAY[reading])
   ON CONFLICT (dispatch_id, day, model) DO UPDATE SET requests = u.requests + 1, input = u.input + excluded.input,
     output = u.output + excluded.output, cache_read = u.cache_read + excluded.cache_read,
     cache_write = u.cache_write + excluded.cache_write, cost = u.cost + excluded.cost,
-    unpriced_requests = u.unpriced_requests + excluded.unpriced_requests;
-  UPDATE dispatches SET usage = metered(id) WHERE id = dispatch AND finished_at IS NOT NULL;
-  SELECT warn_of_budgets(d) FROM dispatches d WHERE id = dispatch;
-$$;
+    unpriced_requests = u.unpriced_requests + excluded.unpriced_requests,
+    -- By default a sandbox has at most this many requests in flight.
+    readings = (excluded.readings || u.readings)[:64];
+  UPDATE dispatches SET usage = metered(id) WHERE id = d.id AND finished_at IS NOT NULL;
+  PERFORM warn_of_budgets(d);
+END $$;
 CALL expose('gateway_meter', 'hangar_gateway');
+
+-- Records many readings in one commit, and answers true for each. One whose session or room is locked is left out and
+-- answered with null, so that it cannot hold up the others.
+CREATE OR REPLACE FUNCTION gateway_meter_readings(readings jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
+DECLARE
+  reading jsonb;
+  room uuid;
+  answers boolean[] := ARRAY[]::boolean[];
+BEGIN
+  FOR reading IN SELECT * FROM jsonb_array_elements(readings) LOOP
+    SELECT room_of(id) INTO room FROM sessions
+    WHERE id = (SELECT session_id FROM dispatches WHERE id = (reading->>'dispatch')::uuid) FOR NO KEY UPDATE SKIP LOCKED;
+    PERFORM FROM rooms WHERE id = room FOR NO KEY UPDATE SKIP LOCKED;
+    answers := array_append(answers, nullif(FOUND, false));
+    IF FOUND THEN
+      PERFORM gateway_meter((reading->>'dispatch')::uuid, reading->>'model', reading->'tokens', (reading->'cost')::float8);
+    END IF;
+  END LOOP;
+  RETURN to_jsonb(answers);
+END $$;
+CALL expose('gateway_meter_readings', 'hangar_gateway');
 
 -- Stores the usage that the gateway metered when a dispatch ends. The figure that the CLI reported is kept only if no
 -- request went through the gateway.

@@ -30,18 +30,21 @@ pub enum Hint<'a> {
     Repositories,
     /// A schedule has changed or run. The name is that of its resource, or is empty.
     Schedule(&'a str),
-    /// A companion may have news. The id is that of a local companion, a session or a sandbox.
+    /// A companion may have news. The id is that of a local companion, a session, a sandbox or a running dispatch.
     Work(&'a str),
     /// Event streams may have news. The id is that of a room or a person.
     Stream(&'a str),
     /// Listening has just begun, or begun again: anything may have changed.
     Anything,
+    /// Listening has failed, so the database may be down.
+    Interrupted,
 }
 
 pub(crate) async fn follow(pool: &PgPool, channels: &[&str], on_hint: impl Fn(Hint<'_>)) -> ! {
     loop {
         if let Err(error) = listen(pool, channels, &on_hint).await {
             tracing::warn!("cannot listen to the database: {error}");
+            on_hint(Hint::Interrupted);
             tokio::time::sleep(Duration::from_secs(1)).await;
         }
     }

@@ -6,6 +6,7 @@ pub mod checkups;
 mod connect;
 mod error;
 pub mod gateway;
+mod group_commit;
 pub mod hints;
 pub mod migrate;
 pub mod operator;

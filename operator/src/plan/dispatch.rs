@@ -14,7 +14,7 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 
 use super::conditions::{COMPLETE, Conditions, READY, find, time};
-use super::{LONG_RECHECK, Plan, SHORT_RECHECK, job, repository, row_lost};
+use super::{Plan, RESYNC, job, repository, row_lost};
 
 /// The reply is truncated in the status, because statuses are stored in etcd. The database has the whole reply.
 const MAX_REPLY_BYTES: usize = 16 * 1024;
@@ -205,7 +205,7 @@ fn report(observed: &Observed<'_>, phase: DispatchPhase, cause: &Cause) -> Dispa
             .map(time),
         conditions: vec![conditions.make(COMPLETE, Some(phase.is_final()), cause)],
     };
-    Plan::Report(status, if row.is_some() { SHORT_RECHECK } else { LONG_RECHECK })
+    Plan::Report(status, RESYNC)
 }
 
 #[cfg(test)]

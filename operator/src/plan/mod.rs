@@ -26,11 +26,13 @@ use std::time::Duration;
 use hangar_domain::outcome::Cause;
 use hangar_domain::reason::Reason;
 
-/// How often to recheck a resource that is changing. Database notifications and Kubernetes watches normally trigger a
-/// reconcile sooner, so this is a fallback in case one is lost.
+/// How often to recheck a resource that waits for something which may send no notification, such as a place in line.
 pub const SHORT_RECHECK: Duration = Duration::from_secs(15);
-/// How often to recheck a resource that is not expected to change.
+/// How often to recheck a Repository, a SandboxClass or a Schedule that is not expected to change.
 pub const LONG_RECHECK: Duration = Duration::from_secs(300);
+/// How often to recheck a Session or a Dispatch that has no deadline. There can be many thousands, and every change to
+/// one sends a notification. If the connection that carries those is lost, all of them are reconciled at once anyway.
+pub const RESYNC: Duration = Duration::from_mins(30);
 
 #[derive(Debug, PartialEq)]
 pub enum Plan<Step, Status> {
@@ -38,6 +40,16 @@ pub enum Plan<Step, Status> {
     Do(Step),
     /// No step is left. Write this status, and recheck the resource after this delay.
     Report(Status, Duration),
+}
+
+impl<Step, Status> Plan<Step, Status> {
+    /// Brings the recheck forward to `delay`, if it was later.
+    fn recheck_within(self, delay: Duration) -> Self {
+        match self {
+            Self::Report(status, recheck) => Self::Report(status, recheck.min(delay)),
+            step => step,
+        }
+    }
 }
 
 /// The cause reported for a resource that should have a database row but has none.

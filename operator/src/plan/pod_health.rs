@@ -4,9 +4,39 @@ use hangar_domain::outcome::Cause;
 use hangar_domain::reason::Reason;
 use hangar_domain::text::tail;
 use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::api::core::v1::{ContainerState, ContainerStatus, Pod};
+use k8s_openapi::api::core::v1::{ContainerState, ContainerStatus, Pod, PodCondition, PodSpec};
 
 use super::services;
+
+/// Keeps only what the planner reads of a pod, since the operator caches one for each sandbox.
+pub fn drop_unread_fields(pod: &mut Pod) {
+    let init_containers = pod.spec.take().and_then(|spec| spec.init_containers).unwrap_or_default();
+    let with_secrets =
+        Vec::from_iter(init_containers.iter().filter(|found| services::has_secret_variable(found)).cloned());
+    pod.spec = Some(PodSpec { init_containers: Some(with_secrets), ..PodSpec::default() });
+    (pod.metadata.labels, pod.metadata.annotations) = (None, None);
+    let Some(status) = &mut pod.status else { return };
+    let is_read = |condition: &PodCondition| {
+        matches!(
+            (&*condition.type_, &*condition.status),
+            ("DisruptionTarget", "True") | ("PodScheduled", "False")
+        )
+    };
+    status.conditions =
+        Some(status.conditions.iter().flatten().filter(|found| is_read(found)).cloned().collect());
+    for containers in
+        [&mut status.container_statuses, &mut status.init_container_statuses].into_iter().flatten()
+    {
+        let states = |ContainerStatus { name, state, last_state, .. }| ContainerStatus {
+            name,
+            state,
+            last_state,
+            ..ContainerStatus::default()
+        };
+        *containers = std::mem::take(containers).into_iter().map(states).collect();
+        containers.shrink_to_fit();
+    }
+}
 
 /// Returns the state of the first init container that has not succeeded, or else that of the sandbox container. A
 /// service counts only while it waits for its first start.

@@ -7,7 +7,7 @@ use hangar_domain::outcome::Cause;
 use hangar_domain::reason::Reason;
 use hangar_domain::scrub::scrub;
 use hangar_domain::text::tail;
-use k8s_openapi::api::core::v1::{ContainerStatus, Pod};
+use k8s_openapi::api::core::v1::{Container, ContainerStatus, Pod};
 use serde_json::{Value, json};
 
 use super::env;
@@ -76,10 +76,12 @@ pub fn failure(pod: &Pod) -> Option<Cause> {
 }
 
 fn has_secrets(pod: &Pod, name: &str) -> bool {
-    let containers = pod.spec.iter().flat_map(|spec| spec.init_containers.iter().flatten());
-    let mut variables =
-        containers.filter(|found| found.name == name).flat_map(|found| found.env.iter().flatten());
-    variables.any(|variable| variable.value_from.is_some())
+    let mut containers = pod.spec.iter().flat_map(|spec| spec.init_containers.iter().flatten());
+    containers.any(|found| found.name == name && has_secret_variable(found))
+}
+
+pub fn has_secret_variable(container: &Container) -> bool {
+    container.env.iter().flatten().any(|variable| variable.value_from.is_some())
 }
 
 #[cfg(test)]

@@ -56,6 +56,7 @@ pub struct Feed<K: Watched> {
     api: Api<DeserializeGuard<K>>,
     writer: Writer<K>,
     index: Arc<Mutex<Index<K>>>,
+    trim: fn(&mut K),
 }
 
 impl<K: Watched> Cache<K> {
@@ -65,7 +66,11 @@ impl<K: Watched> Cache<K> {
             (Api::namespaced(client.clone(), namespace), Arc::new(Mutex::new(Index::new(keys))));
         let cache =
             Self { api, namespace: namespace.into(), store: writer.as_reader(), index: index.clone(), queue };
-        (cache, Feed { api: Api::namespaced(client.clone(), namespace), writer, index }, receiver)
+        (
+            cache,
+            Feed { api: Api::namespaced(client.clone(), namespace), writer, index, trim: |_| {} },
+            receiver,
+        )
     }
 
     pub fn store(&self) -> Store<K> {
@@ -123,6 +128,11 @@ impl<K: Watched> Cache<K> {
 }
 
 impl<K: Watched> Feed<K> {
+    /// Applies `trim` to each object before it is cached.
+    pub fn trimmed_by(self, trim: fn(&mut K)) -> Self {
+        Self { trim, ..self }
+    }
+
     /// Runs the watch. Calls `changed` for each object that is added, changed or deleted, after updating the cache.
     pub async fn follow(mut self, labels: &str, changed: impl Fn(&K)) {
         let mut events =
@@ -131,7 +141,9 @@ impl<K: Watched> Feed<K> {
         while let Some(event) = events.next().await {
             let event =
                 event.inspect_err(|error| tracing::warn!(kind = %K::kind(&()), "watch failed: {error}"));
-            let Some(event) = event.ok().and_then(decoded) else { continue };
+            let Some(event) = event.ok().and_then(decoded).map(|event| event.modify(self.trim)) else {
+                continue;
+            };
             let affected = || match &event {
                 Event::Apply(object) | Event::Delete(object) => {
                     Vec::from_iter(reader.get(&ObjectRef::from_obj(object)))

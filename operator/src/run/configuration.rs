@@ -9,7 +9,7 @@ use kube::ResourceExt;
 use kube::runtime::controller::Action;
 
 use super::publish::publish;
-use super::{Error, Operator, RETRY, STEPS_PER_PASS, sweep};
+use super::{Error, Operator, RETRY, STEPS_PER_PASS};
 use crate::plan::conditions::configuration_status;
 use crate::plan::pod::PodOwner;
 use crate::plan::pool::{Observed, Step, plan};
@@ -67,7 +67,8 @@ pub async fn reconcile_class(class: Arc<SandboxClass>, operator: Arc<Operator>) 
     }
     let (name, mut pods, mut pod_refusal) = (class.name_any(), operator.pods_of(&*class), None);
     for _ in 0..STEPS_PER_PASS {
-        let pool = operator.store.warm_pool(&name).await?;
+        let owned = Vec::from_iter(pods.iter().map(ResourceExt::name_any));
+        let pool = operator.store.warm_pool_among(&name, &owned).await?;
         for sandbox in &pool.waiting {
             operator.confirm_pod(sandbox, &mut pods).await?;
         }
@@ -92,7 +93,6 @@ pub async fn reconcile_class(class: Arc<SandboxClass>, operator: Arc<Operator>) 
             }
             Plan::Report(status, recheck) => {
                 publish(&operator, &operator.classes, &class, status).await?;
-                sweep::if_deleted(&operator, &operator.classes, &*class);
                 return Ok(Action::requeue(recheck));
             }
         }

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use kube::runtime::controller::Action;
 
 use super::publish::publish;
-use super::{Error, Operator, RETRY, STEPS_PER_PASS, key, session, sweep};
+use super::{Error, Operator, RETRY, STEPS_PER_PASS, key, requeue, session, sweep};
 use crate::plan::dispatch::{Observed, Step, is_finished, plan};
 use crate::plan::{Plan, job, mirror, pod};
 
@@ -26,13 +26,15 @@ pub async fn reconcile(dispatch: Arc<Dispatch>, operator: Arc<Operator>) -> Resu
     for _ in 0..STEPS_PER_PASS {
         let row = operator.store.dispatch(&key.uid).await?;
         hangar_service::concerns(None, row.as_ref().map(|row| row.id));
-        let sandbox = match row.as_ref().and_then(|_| job::as_session(&dispatch)) {
-            Some(job) => session::apply_steps(&operator, &job, Some(&dispatch)).await?,
-            None => None,
+        let (sandbox, sandbox_recheck) = match row.as_ref().and_then(|_| job::as_session(&dispatch)) {
+            Some(job) => session::apply_steps(&operator, &job, Some(&dispatch))
+                .await?
+                .map_or((None, RETRY), |(status, recheck)| (Some(status), recheck)),
+            None => (None, Duration::MAX),
         };
         let observed = Observed {
             repository: repository.as_deref(),
-            sandbox: sandbox.as_ref().map(|(status, _)| status),
+            sandbox: sandbox.as_ref(),
             dispatch: &dispatch,
             row: row.as_ref(),
             session: session.as_deref(),
@@ -59,8 +61,8 @@ pub async fn reconcile(dispatch: Arc<Dispatch>, operator: Arc<Operator>) -> Resu
             Plan::Do(Step::Cancel(id)) => operator.store.cancel_dispatch(id).await?,
             Plan::Report(status, recheck) => {
                 publish(&operator, &operator.dispatches, &dispatch, status).await?;
-                sweep::if_deleted(&operator, &operator.dispatches, &*dispatch);
-                return Ok(Action::requeue(recheck));
+                // A job has no Session, so its sandbox's deadlines are its own.
+                return Ok(requeue(recheck.min(sandbox_recheck)));
             }
         }
     }

@@ -4,6 +4,7 @@
 mod cache;
 mod configuration;
 mod dispatch;
+mod events;
 mod gauges;
 mod index;
 pub mod leader;
@@ -17,6 +18,7 @@ mod session;
 mod sweep;
 mod triggers;
 
+use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -27,7 +29,6 @@ use hangar_service::Service;
 use hangar_store::operator::{OperatorStore, ResourceKey};
 use k8s_openapi::api::core::v1::{Pod, Secret};
 use kube::runtime::controller::{self, Action};
-use kube::runtime::events::Recorder;
 use kube::{Api, Client, ResourceExt};
 pub use pods::service_addresses;
 use tokio::sync::Notify;
@@ -35,6 +36,7 @@ use tracing::Instrument;
 use tracing::field::Empty;
 
 use crate::config::{Config, Install};
+use crate::plan::RESYNC;
 
 const RETRY: Duration = Duration::from_secs(3);
 const RECONCILES_AT_ONCE: u16 = 8;
@@ -57,7 +59,7 @@ struct Operator {
     outages: outages::Outages,
     service: Service,
     reconciles: hangar_service::Counters,
-    events: Recorder,
+    events: events::Events,
     repositories: Cache<Repository>,
     classes: Cache<SandboxClass>,
     sessions: Cache<Session>,
@@ -65,7 +67,7 @@ struct Operator {
     schedules: Cache<Schedule>,
     pods: Cache<Pod>,
     secrets: Api<Secret>,
-    sweep_due: Notify,
+    sweep: sweep::Backlog,
     mirror_due: Notify,
     self_service_due: Notify,
     schedules_due: Notify,
@@ -101,9 +103,9 @@ async fn operate(
         outages: outages::Outages::new(),
         service: service.clone(),
         reconciles: service.metrics.counters("reconciles", "Passes over a resource"),
-        events: Recorder::new(client.clone(), "hangar-operator".into()),
+        events: events::Events::new(client.clone()),
         secrets: Api::namespaced(client, namespace),
-        sweep_due: Notify::new(),
+        sweep: sweep::Backlog::default(),
         mirror_due: Notify::new(),
         self_service_due: Notify::new(),
         schedules_due: Notify::new(),
@@ -122,7 +124,9 @@ async fn operate(
             session_feed.follow("", |session| operator.session_changed(session)),
             dispatch_feed.follow("", |dispatch| operator.dispatch_changed(dispatch)),
             schedule_feed.follow("", |schedule| operator.schedule_changed(schedule)),
-            pod_feed.follow(crate::plan::pod::SELECTOR, |pod| operator.pod_changed(pod)),
+            pod_feed
+                .trimmed_by(crate::plan::pod_health::drop_unread_fields)
+                .follow(crate::plan::pod::SELECTOR, |pod| operator.pod_changed(pod)),
         )
     };
     let work = async {
@@ -170,7 +174,7 @@ async fn operate(
         let (install_gauges, never_due) = (gauges::InstallGauges::new(&service.metrics), Notify::new());
         tokio::select! {
             never = repeat("measuring", &never_due, || install_gauges.refresh(operator)) => never,
-            never = repeat("sweep", &operator.sweep_due, || sweep::once(operator)) => never,
+            never = repeat("sweep", &operator.sweep.due, || sweep::once(operator)) => never,
             never = repeat("mirroring", &operator.mirror_due, || mirror::once(operator)) => never,
             never = repeat("self-service", &operator.self_service_due, || self_service::once(operator)) => never,
             _ = scheduling => {}
@@ -203,7 +207,8 @@ async fn run_controller<K: cache::Watched, Pass>(
             session = Empty,
             dispatch = Empty
         );
-        let counted = reconcile(object, context).inspect(|outcome| {
+        let counted = reconcile(object.clone(), context).inspect(move |outcome| {
+            sweep::if_deleted(operator, cache, &*object);
             operator
                 .reconciles
                 .add(&[("kind", kind), ("result", if outcome.is_ok() { "ok" } else { "error" })], 1.0);
@@ -236,6 +241,13 @@ async fn repeat<Task: Future<Output = Result<(), Error>>>(
         .await
         .ok();
     }
+}
+
+/// Rechecks a Session or a Dispatch after `delay`. A resync comes at a random time in the second half of its period, or
+/// else a whole fleet that was reconciled at the operator's start would queue in front of new work again and again.
+fn requeue(delay: Duration) -> Action {
+    let half = RESYNC.as_secs() / 2;
+    Action::requeue(delay.min(Duration::from_secs(half + RandomState::new().hash_one(()) % half)))
 }
 
 fn key(object: &impl ResourceExt) -> ResourceKey {

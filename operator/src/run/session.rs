@@ -12,7 +12,7 @@ use kube::ResourceExt;
 use kube::runtime::controller::Action;
 
 use super::publish::publish;
-use super::{Error, Operator, RETRY, STEPS_PER_PASS, key, sweep};
+use super::{Error, Operator, RETRY, STEPS_PER_PASS, key, requeue, sweep};
 use crate::plan::Plan;
 use crate::plan::class::ResolvedClass;
 use crate::plan::pod::PodOwner;
@@ -26,8 +26,7 @@ pub async fn reconcile(session: Arc<Session>, operator: Arc<Operator>) -> Result
         return Ok(Action::requeue(RETRY));
     };
     publish(&operator, &operator.sessions, &session, status).await?;
-    sweep::if_deleted(&operator, &operator.sessions, &*session);
-    Ok(Action::requeue(recheck))
+    Ok(requeue(recheck))
 }
 
 fn pod_owner<'a>(session: &'a Session, job: Option<&'a Dispatch>, branch: &'a str) -> PodOwner<'a> {

@@ -1,20 +1,64 @@
 //! Closes, cancels or removes database rows whose Kubernetes resource has been deleted. This sweep replaces
 //! finalizers, which would block an uninstall.
 
+use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Instant;
+
 use hangar_domain::ids::SessionId;
 use hangar_domain::outcome::Cause;
 use hangar_domain::reason::Reason;
-use hangar_store::operator::{Registered, ResourceKey};
+use hangar_store::operator::{Inventory, Registered, ResourceKey};
 use kube::ResourceExt;
+use tokio::sync::Notify;
 
 use super::cache::{Cache, Watched};
 use super::{Error, Operator};
+use crate::plan::LONG_RECHECK;
 use crate::plan::pool::retired;
 
+/// What the next sweep has to look at. Most look only at the rows of resources that were just deleted.
+#[derive(Default)]
+pub struct Backlog {
+    pub due: Notify,
+    deleted_uids: Mutex<BTreeSet<String>>,
+    wants_everything: AtomicBool,
+    /// When all rows were last swept. A sweep holds this lock while it runs.
+    last_full_sweep: tokio::sync::Mutex<Option<Instant>>,
+}
+
+impl Backlog {
+    pub fn add_everything(&self) {
+        self.wants_everything.store(true, Ordering::Relaxed);
+        self.due.notify_one();
+    }
+
+    fn deleted_uids(&self) -> MutexGuard<'_, BTreeSet<String>> {
+        self.deleted_uids.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// When this succeeds, every deletion that the watches had reported before the call has been dealt with.
 pub async fn once(operator: &Operator) -> Result<(), Error> {
     // The sweep runs even when nothing changes, so it notices every long outage.
     operator.store.finish_closing().await.inspect_err(|error| operator.outages.note(error))?;
-    let inventory = operator.store.inventory().await?;
+    let backlog = &operator.sweep;
+    let mut last_full_sweep = backlog.last_full_sweep.lock().await;
+    let uids = Vec::from_iter(std::mem::take(&mut *backlog.deleted_uids()));
+    let wants_everything = backlog.wants_everything.swap(false, Ordering::Relaxed);
+    // After an error the time stays unset, so the next sweep looks at everything.
+    let recent = last_full_sweep.take().filter(|at| at.elapsed() < LONG_RECHECK && !wants_everything);
+    let inventory = match recent {
+        Some(_) => operator.store.inventory_of(&uids).await?,
+        None => operator.store.inventory().await?,
+    };
+    end_rows_of_deleted(operator, inventory).await?;
+    *last_full_sweep = Some(recent.unwrap_or_else(Instant::now));
+    Ok(())
+}
+
+async fn end_rows_of_deleted(operator: &Operator, inventory: Inventory) -> Result<(), Error> {
     for session in inventory.sessions {
         close_if_gone(
             operator,
@@ -74,7 +118,8 @@ async fn close_if_gone<K: Watched>(
 /// have created a row for an object that was deleted in the meantime.
 pub fn if_deleted<K: Watched>(operator: &Operator, cache: &Cache<K>, object: &K) {
     if !cache.get(&object.name_any()).is_some_and(|current| is_current(&*current, object.uid().as_ref())) {
-        operator.sweep_due.notify_one();
+        operator.sweep.deleted_uids().extend(object.uid());
+        operator.sweep.due.notify_one();
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use hangar_crds::{Dispatch, Repository, SandboxClass, Schedule, Session};
+use hangar_crds::{Dispatch, Mode, Repository, SandboxClass, Schedule, Session};
 use hangar_domain::outcome::{DispatchPhase, SessionPhase};
 use hangar_store::hints::Hint;
 use k8s_openapi::api::core::v1::Pod;
@@ -35,8 +35,12 @@ impl Operator {
         self.self_service_due.notify_one();
         self.schedules.enqueue_matching(|schedule| schedule.spec.repository == repository.name_any());
         self.dispatches.enqueue_matching(is_waiting_job);
+        // A Session's status repeats its Repository's mode.
+        let is_direct = repository.spec.mode == Mode::Direct;
         self.sessions.enqueue_matching(|session| {
-            is_pending(session) && session.spec.repository == repository.name_any()
+            let shows_direct = session.status.as_ref().is_some_and(|status| status.mode.is_some());
+            (is_pending(session) || shows_direct != is_direct)
+                && session.spec.repository == repository.name_any()
         });
     }
 
@@ -91,14 +95,14 @@ impl Operator {
                 self.schedules.enqueue(name);
                 self.schedules_due.notify_one();
             }
-            Hint::Work(_) | Hint::Stream(_) => {}
+            Hint::Work(_) | Hint::Stream(_) | Hint::Interrupted => {}
             Hint::Anything => {
                 self.repositories.enqueue_matching(|_| true);
                 self.classes.enqueue_matching(|_| true);
                 self.sessions.enqueue_matching(|_| true);
                 self.dispatches.enqueue_matching(|dispatch| !is_finished(dispatch));
                 self.schedules.enqueue_matching(|_| true);
-                self.sweep_due.notify_one();
+                self.sweep.add_everything();
             }
         }
     }

@@ -1,6 +1,7 @@
 //! The API that companions call. Every call is safe to repeat, because companions retry.
 
 mod conversation;
+mod news;
 mod previews;
 
 use std::sync::Arc;
@@ -9,6 +10,7 @@ use std::time::Duration;
 use axum::body::Bytes;
 use axum::extract::rejection::BytesRejection;
 use axum::extract::{DefaultBodyLimit, FromRequestParts, State};
+use axum::http::HeaderMap;
 use axum::http::request::Parts;
 use axum::routing::{MethodRouter, post};
 use axum::{Json, Router};
@@ -78,6 +80,7 @@ pub fn route_table() -> Vec<(&'static str, MethodRouter<Api>)> {
         ("/companion/v1/fail", post(fail)),
         ("/companion/v1/claim", post(claim)),
         ("/companion/v1/dispatches/{id}/events", post(add_events)),
+        ("/companion/v1/dispatches/{id}/news", post(news::wait)),
         ("/companion/v1/dispatches/{id}/outside-change", post(note_change)),
         ("/companion/v1/dispatches/{id}/grant", post(grant)),
         ("/companion/v1/dispatches/{id}/finish", post(finish)),
@@ -114,7 +117,7 @@ impl FromRequestParts<Api> for Companion {
     type Rejection = Problem;
 
     async fn from_request_parts(parts: &mut Parts, api: &Api) -> Result<Self, Problem> {
-        let token = bearer_token(parts)?;
+        let token = bearer_token(&parts.headers)?;
         let topic = api.store.companion_caller(&token, api.on_web_port).await?.ok_or_else(revoked)?;
         hangar_service::concerns(Some(SessionId(topic)), dispatch_id_in_path(parts));
         Ok(Self { token, topic: topic.to_string() })
@@ -129,15 +132,15 @@ impl FromRequestParts<Api> for FinalSaver {
     type Rejection = Problem;
 
     async fn from_request_parts(parts: &mut Parts, api: &Api) -> Result<Self, Problem> {
-        let token = bearer_token(parts).ok().filter(|_| !api.on_web_port).ok_or_else(revoked)?;
+        let token = bearer_token(&parts.headers).ok().filter(|_| !api.on_web_port).ok_or_else(revoked)?;
         let session = api.store.final_saver(&token).await?.ok_or_else(revoked)?;
         hangar_service::concerns(Some(SessionId(session)), None);
         Ok(Self(token))
     }
 }
 
-fn bearer_token(request: &Parts) -> Result<TokenHash, Problem> {
-    let bearer: Authorization<Bearer> = request.headers.typed_get().ok_or_else(revoked)?;
+fn bearer_token(headers: &HeaderMap) -> Result<TokenHash, Problem> {
+    let bearer: Authorization<Bearer> = headers.typed_get().ok_or_else(revoked)?;
     Ok(CompanionToken::from(bearer.token()).hash())
 }
 
@@ -154,20 +157,32 @@ impl Api {
         fetch: impl Fn() -> Fetch,
         is_ready: impl Fn(&T) -> bool,
     ) -> Reply<T> {
-        let deadline = Instant::now() + Duration::from_secs(CLAIM_WAIT_SECONDS);
+        self.long_poll_for(Duration::from_secs(CLAIM_WAIT_SECONDS), caller, fetch, is_ready).await
+    }
+
+    async fn long_poll_for<T, Fetch: Future<Output = Result<T, Problem>>>(
+        &self,
+        wait: Duration,
+        caller: &Companion,
+        fetch: impl Fn() -> Fetch,
+        is_ready: impl Fn(&T) -> bool,
+    ) -> Reply<T> {
+        let deadline = Instant::now() + wait;
         let mut wakeup = self.wakeups.subscribe(&caller.topic);
-        loop {
-            let found = fetch().await?;
-            if is_ready(&found) {
-                return Ok(Json(found));
-            }
-            self.store.companion_caller(&caller.token, self.on_web_port).await?.ok_or_else(revoked)?;
+        let mut found = fetch().await?;
+        while !is_ready(&found) {
             tokio::select! {
                 _ = wakeup.changed() => {}
-                () = sleep_until(deadline) => return Ok(Json(found)),
-                () = self.service.shutdown.cancelled() => return Ok(Json(found)),
+                () = sleep_until(deadline) => break,
+                () = self.service.shutdown.cancelled() => break,
+            }
+            found = fetch().await?;
+            // The notification may have been for the end of the caller's sandbox.
+            if !is_ready(&found) {
+                self.store.companion_caller(&caller.token, self.on_web_port).await?.ok_or_else(revoked)?;
             }
         }
+        Ok(Json(found))
     }
 }
 

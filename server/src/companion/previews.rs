@@ -1,5 +1,7 @@
 //! The companion's side of previews: it lists the sandbox's ports, and opens the connections that a replica asks for.
 
+use std::time::Duration;
+
 use axum::Json;
 use axum::extract::{Request, State};
 use axum::http::StatusCode;
@@ -11,6 +13,9 @@ use hangar_domain::preview::{Call, MAX_PORTS};
 use super::{Api, Companion};
 use crate::previews::Previews;
 use crate::problem::{Body, Path, Problem, Reply};
+
+/// Every session's sandbox makes this poll all the time, so it is as long as a companion's timeout of 40 seconds allows.
+const CALL_WAIT: Duration = Duration::from_secs(35);
 
 /// A companion on the web port is on a person's own machine, which has no previews.
 fn previews_of(api: &Api) -> Result<&Previews, Problem> {
@@ -30,7 +35,7 @@ pub async fn list_ports(
 pub async fn take_calls(State(api): State<Api>, caller: Companion) -> Reply<Vec<Call>> {
     previews_of(&api)?;
     let fetch = || async { Ok(api.store.take_calls(&caller.token).await?) };
-    api.long_poll(&caller, fetch, |calls| !calls.is_empty()).await
+    api.long_poll_for(CALL_WAIT, &caller, fetch, |calls| !calls.is_empty()).await
 }
 
 /// A request that asks for an upgrade becomes the connection. Only the sandbox that was called knows the call's id.

@@ -52,6 +52,7 @@ mod reviews;
 mod revisions;
 mod rooms;
 mod roster;
+mod scale;
 mod schedules;
 mod search;
 mod secrets;

@@ -80,3 +80,27 @@ pub fn check(
 fn sanitize(text: &str) -> String {
     truncate(&hangar_domain::scrub::scrub(text), 200).replace(char::is_control, " ")
 }
+
+#[cfg(test)]
+mod properties {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    const FIELD: &str = r#""(model|mod\\u0065l|tools|input|messages|fallbacks|stream)": ?("allowed"|"other"|null|true|\[\]|\{\}|\[\{"(type|model)": "(other|function|web_search)"\}\])"#;
+
+    proptest! {
+        /// The provider reads a repeated key as `serde_json::Value` does: the last one counts.
+        #[test]
+        fn no_request_passes_that_a_provider_would_read_as_another_model(fields in prop::collection::vec(FIELD, 0..4)) {
+            let body = format!("{{{}}}", [&[r#""model": "allowed""#.to_owned()], &fields[..]].concat().join(","));
+            let class = SandboxSettings { allow_models: vec!["allowed".into()], ..Default::default() };
+            for operation in ["v1/messages", "v1/responses"].map(|path| Operation::parse(path).unwrap()) {
+                if check(&operation, body.as_bytes(), &class, false).is_ok() {
+                    let read: serde_json::Value = body.parse().unwrap();
+                    prop_assert!(read["model"] == "allowed" && read["tools"][0]["type"] != "web_search", "{body}");
+                }
+            }
+        }
+    }
+}

@@ -3,11 +3,12 @@
 use hangar_domain::command::Command;
 use hangar_domain::companion::{
     Assignment, Attach, ConsoleEvent, Ending, EventBatch, EventReceipt, Finish, Grant, Hello, Join,
-    JoinRequest, LateSave, OutsideChange, SandboxSettings, Sessions, Turn, Welcome, clean_notice,
+    JoinRequest, LateSave, OutsideChange, SandboxSettings, Sessions, Turn, TurnState, Welcome, clean_notice,
 };
 use hangar_domain::ids::DispatchId;
 use hangar_domain::outcome::Cause;
 use hangar_domain::token::{CompanionToken, GrantToken, TokenHash};
+use serde_json::json;
 use sqlx::types::Json;
 use sqlx::{query, query_scalar};
 use uuid::Uuid;
@@ -170,12 +171,35 @@ impl AppStore {
         first_number: u32,
         events: &[Option<ConsoleEvent>],
     ) -> Result<Decision<EventReceipt>> {
+        let batch = json!({
+            "token": hex::encode(token.as_bytes()),
+            "dispatch": dispatch,
+            "first_number": first_number,
+            "events": storable(&events),
+        });
+        // An empty batch only reads, and one whose numbers are out of range would fail the others too.
+        let can_share = !events.is_empty() && i32::try_from(first_number as usize + events.len()).is_ok();
+        if can_share && let Some(receipt) = self.console_commits.submit(&batch).await {
+            return Ok(receipt);
+        }
         let query = query_scalar::<_, Json<_>>("SELECT companion_add_events($1, $2, $3, $4)")
             .bind(token.as_bytes())
             .bind(dispatch.0)
             .bind(i64::from(first_number))
-            .bind(storable(&events));
+            .bind(&batch["events"]);
         Ok(query.fetch_one(&self.pool).await?.0)
+    }
+
+    /// Summarizes a running turn. Unlike the other queries, this applies the checks of [`Self::companion_caller`] itself.
+    pub async fn turn_state(
+        &self,
+        token: &TokenHash,
+        outside: bool,
+        dispatch: DispatchId,
+    ) -> Result<Decision<TurnState>> {
+        let query =
+            query_scalar::<_, Json<_>>("SELECT companion_turn_state($1, $2, $3)").bind(token.as_bytes());
+        Ok(query.bind(outside).bind(dispatch.0).fetch_one(&self.pool).await?.0)
     }
 
     /// Records that the branch was changed outside the session. Returns the turn's brief with a note about the change
@@ -224,7 +248,7 @@ impl AppStore {
         // The room shows a failure's message anyway. The agent gets it too if it is about work that was not saved.
         let is_about_work = report.phase == Ending::Failed && report.unpushed.is_some();
         let note = is_about_work.then(|| clean_notice(&format!("the last turn failed: {}", report.cause)));
-        let mut report = serde_json::json!(report);
+        let mut report = json!(report);
         report["note_for_agent"] = note.into();
         let query = query_scalar("SELECT companion_finish($1, $2, $3)")
             .bind(token.as_bytes())

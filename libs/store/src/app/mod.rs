@@ -36,12 +36,14 @@ pub use schedules::ScheduleSettings;
 pub use sessions::SessionRequest;
 use sqlx::PgPool;
 
+use crate::group_commit::GroupCommit;
 use crate::hints::{self, Hint};
 use crate::{Result, connect};
 
 #[derive(Clone)]
 pub struct AppStore {
     pub(crate) pool: PgPool,
+    console_commits: GroupCommit,
 }
 
 impl AppStore {
@@ -51,7 +53,11 @@ impl AppStore {
 
     /// Opens a pool of at most this many connections. Listening for notifications takes one more.
     pub async fn connect_with(url: &str, connections: u32) -> Result<Self> {
-        Ok(Self { pool: connect::pool(url, connections).await? })
+        let pool = connect::pool(url, connections).await?;
+        Ok(Self {
+            console_commits: GroupCommit::start(&pool, "SELECT companion_add_batches($1::jsonb)"),
+            pool,
+        })
     }
 
     /// Listens forever for the notifications that wake companions' long polls and rooms' event streams.

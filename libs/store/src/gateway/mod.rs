@@ -2,6 +2,7 @@
 
 pub mod caches;
 pub mod inspections;
+mod metering;
 pub mod probes;
 pub mod pull_requests;
 pub mod slack;
@@ -16,14 +17,16 @@ use hangar_domain::hosts::HostPattern;
 use hangar_domain::ids::{DispatchId, PushId, SandboxId, SessionId};
 use hangar_domain::outcome::Cause;
 use hangar_domain::repository::RepositoryUrl;
-use hangar_domain::spending::{Budgets, Tokens};
+use hangar_domain::spending::Budgets;
 use hangar_domain::token::TokenHash;
 use serde::{Deserialize, Serialize};
 use sqlx::types::Json;
 use sqlx::{PgPool, query, query_scalar};
 
+pub use metering::Reading;
 pub use tasks::*;
 
+use crate::group_commit::GroupCommit;
 use crate::{Decision, Result, connect, storable};
 
 /// The sandbox that a request comes from, with its session and the dispatch that is running in it, if any.
@@ -155,6 +158,7 @@ pub struct Egress {
 #[derive(Clone)]
 pub struct GatewayStore {
     pub(crate) pool: PgPool,
+    meter_commits: GroupCommit,
 }
 
 impl GatewayStore {
@@ -164,35 +168,17 @@ impl GatewayStore {
 
     /// Opens a pool of at most this many connections. Listening for notifications takes one more.
     pub async fn connect_with(url: &str, connections: u32) -> Result<Self> {
-        Ok(Self { pool: connect::pool(url, connections).await? })
+        let pool = connect::pool(url, connections).await?;
+        Ok(Self {
+            meter_commits: GroupCommit::start(&pool, "SELECT gateway_meter_readings($1::jsonb)"),
+            pool,
+        })
     }
 
     pub async fn model_access(&self, token: &TokenHash, budgets: &Budgets) -> Result<Decision<ModelAccess>> {
         let query =
             query_scalar::<_, Json<_>>("SELECT gateway_admit_model_request($1, $2)").bind(token.as_bytes());
         Ok(query.bind(Json(budgets)).fetch_one(&self.pool).await?.0)
-    }
-
-    /// Adds one model request's tokens and cost to the usage of its dispatch.
-    pub async fn meter(&self, at: &AtWork, model: &str, tokens: &Tokens, cost: f64) -> Result<()> {
-        self.meter_as(at, model, tokens, cost, false).await
-    }
-
-    /// Like [`Self::meter`]. `is_unpriced` says that the cost comes from the price for unknown models.
-    pub async fn meter_as(
-        &self,
-        at: &AtWork,
-        model: &str,
-        tokens: &Tokens,
-        cost: f64,
-        is_unpriced: bool,
-    ) -> Result<()> {
-        let mut tokens = storable(tokens);
-        tokens["is_unpriced"] = is_unpriced.into();
-        let query =
-            query("SELECT gateway_meter($1, $2, $3, $4)").bind(at.dispatch.map(|id| id.0)).bind(model);
-        query.bind(tokens).bind(cost).execute(&self.pool).await?;
-        Ok(())
     }
 
     /// Records the commits that a push adds as the session's own. `unscanned` is the reason, if any, why part of the

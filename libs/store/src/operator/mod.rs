@@ -46,6 +46,15 @@ impl OperatorStore {
         Ok(query_scalar::<_, Json<_>>("SELECT operator_inventory()").fetch_one(&self.pool).await?.0)
     }
 
+    /// Like [`Self::inventory`], but of sessions, jobs and dispatches it lists only those with these resource UIDs.
+    pub async fn inventory_of(&self, uids: &[String]) -> Result<Inventory> {
+        Ok(query_scalar::<_, Json<_>>("SELECT operator_inventory($1)")
+            .bind(uids)
+            .fetch_one(&self.pool)
+            .await?
+            .0)
+    }
+
     pub async fn unmirrored(&self) -> Result<Unmirrored> {
         Ok(query_scalar::<_, Json<_>>("SELECT operator_unmirrored()").fetch_one(&self.pool).await?.0)
     }

@@ -68,6 +68,12 @@ impl OperatorStore {
         Ok(query_scalar::<_, Json<_>>("SELECT operator_pool($1)").bind(class).fetch_one(&self.pool).await?.0)
     }
 
+    /// Like [`Self::warm_pool`], but [`Pool::given`] lists only names that are among `pods`.
+    pub async fn warm_pool_among(&self, class: &str, pods: &[String]) -> Result<Pool> {
+        let query = query_scalar::<_, Json<_>>("SELECT operator_pool($1, $2)").bind(class).bind(pods);
+        Ok(query.fetch_one(&self.pool).await?.0)
+    }
+
     /// Gives the session a warm sandbox. Returns false if the pool has none of that recipe that has finished its
     /// isolation check.
     pub async fn take_warm(&self, session: SessionId, class: &str, recipe: &str) -> Result<bool> {

@@ -56,6 +56,7 @@ const TOPICS: &[(&str, &str)] = topics![
     "attachments",
     "options",
     "inbox",
+    "turn_news",
     "plans",
     "undo",
     "retries",

@@ -18,7 +18,7 @@ use k8s_openapi::api::core::v1::Pod;
 use status::{report, report_trouble};
 
 use super::class::{self, ResolvedClass};
-use super::{LONG_RECHECK, Plan, pod, repository, row_lost};
+use super::{Plan, RESYNC, pod, repository, row_lost};
 use crate::config::Install;
 
 pub struct Observed<'a> {
@@ -97,7 +97,7 @@ fn unregistered(observed: &Observed<'_>) -> SessionPlan {
     let Session { spec, status, .. } = observed.session;
     match status {
         Some(status) if status.phase == SessionPhase::Refused => {
-            return Plan::Report(status.clone(), LONG_RECHECK);
+            return Plan::Report(status.clone(), RESYNC);
         }
         Some(status) if status.id.is_some() => return report(observed, SessionPhase::Failed, &row_lost()),
         _ => {}

@@ -11,13 +11,37 @@ use kube::ResourceExt;
 
 use super::status::{report, report_trouble};
 use super::{Observed, SessionPlan, Step, offline, suspended};
-use crate::plan::{Plan, pod, pod_health, services};
+use crate::plan::{Plan, SHORT_RECHECK, pod, pod_health, services};
 
 /// How long a companion may take to claim a turn, or to save and report a turn that is past its deadline. A companion
 /// on a developer's machine may also be offline for this long before its sandbox is ended.
 const GRACE_SECONDS: u64 = 600;
 
 pub fn plan(
+    observed: &Observed<'_>,
+    row: &SessionRow,
+    sandbox: &SandboxRow,
+    pod: Option<&Pod>,
+) -> SessionPlan {
+    next_step(observed, row, sandbox, pod).recheck_within(time_to_deadline(row, sandbox, pod))
+}
+
+/// Returns how soon the sandbox could have to be ended although nothing has changed. It is never less than
+/// `SHORT_RECHECK`, because a deadline that is near can stay near: a question stops the turn's clock, and after an outage
+/// no deadline counts.
+fn time_to_deadline(row: &SessionRow, sandbox: &SandboxRow, pod: Option<&Pod>) -> Duration {
+    let (spent, allowed) = match (row.turn_seconds, row.queued_seconds) {
+        _ if pod.is_some_and(|pod| pod.metadata.deletion_timestamp.is_some()) => return SHORT_RECHECK,
+        // Nothing is sent while a person's machine stays offline.
+        _ if row.companion.is_some() => return SHORT_RECHECK,
+        (Some(running), _) => (running, sandbox.settings.dispatch_timeout_seconds),
+        (None, Some(queued)) => (queued, 0),
+        (None, None) => return Duration::MAX,
+    };
+    Duration::from_secs((allowed + GRACE_SECONDS + 1).saturating_sub(spent)).max(SHORT_RECHECK)
+}
+
+fn next_step(
     observed: &Observed<'_>,
     row: &SessionRow,
     sandbox: &SandboxRow,
@@ -101,15 +125,14 @@ fn idle(observed: &Observed<'_>, row: &SessionRow, sandbox: &SandboxRow) -> Sess
     );
     let limit = sandbox.settings.idle_timeout_seconds;
     let left = Duration::from_secs(limit.saturating_sub(row.idle_seconds.unwrap_or_default()));
-    match waiting {
-        _ if limit == 0 || row.queued_seconds.is_some() => waiting,
-        _ if left.is_zero() => {
-            let limit = SignedDuration::from_secs(limit.cast_signed());
-            let message =
-                format!("it was idle for {limit:#} and gave up its sandbox; the next dispatch resumes it");
-            Plan::Do(Step::Suspend(sandbox.id, Cause::new(Reason::IdleTimeout, message)))
-        }
-        Plan::Report(status, recheck) => Plan::Report(status, recheck.min(left)),
-        step => step,
+    if limit == 0 || row.queued_seconds.is_some() {
+        waiting
+    } else if left.is_zero() {
+        let limit = SignedDuration::from_secs(limit.cast_signed());
+        let message =
+            format!("it was idle for {limit:#} and gave up its sandbox; the next dispatch resumes it");
+        Plan::Do(Step::Suspend(sandbox.id, Cause::new(Reason::IdleTimeout, message)))
+    } else {
+        waiting.recheck_within(left)
     }
 }

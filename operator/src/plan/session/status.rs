@@ -7,7 +7,7 @@ use hangar_store::operator::{Isolation, SessionState};
 
 use super::{Observed, SessionPlan, Step, live_sandbox};
 use crate::plan::conditions::{Conditions, READY};
-use crate::plan::{LONG_RECHECK, Plan, SHORT_RECHECK};
+use crate::plan::{Plan, RESYNC, SHORT_RECHECK};
 
 /// Reports the status, after clearing any problem that is recorded in the session's row.
 pub fn report(observed: &Observed<'_>, phase: SessionPhase, cause: &Cause) -> SessionPlan {
@@ -65,10 +65,10 @@ fn status(observed: &Observed<'_>, phase: SessionPhase, cause: &Cause) -> Sessio
             conditions.make("Isolated", isolated, &finding),
         ],
     };
-    let is_changing = matches!(phase, SessionPhase::Pending | SessionPhase::Starting | SessionPhase::Working);
+    let is_changing = matches!(phase, SessionPhase::Pending | SessionPhase::Starting);
     // No notification is sent when a companion goes offline, so its session is rechecked often.
     let is_online = row.and_then(|row| row.companion.as_ref()).is_some_and(|companion| companion.online);
-    Plan::Report(status, if is_changing || is_online { SHORT_RECHECK } else { LONG_RECHECK })
+    Plan::Report(status, if is_changing || is_online { SHORT_RECHECK } else { RESYNC })
 }
 
 fn isolation(found: Option<Isolation>) -> (Option<bool>, Cause) {

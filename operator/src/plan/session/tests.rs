@@ -35,7 +35,8 @@ impl World {
         let sandbox = json!({"sandbox": {"id": SandboxId::random(), "pod_name": "pod", "ready": false,
             "age_seconds": 1, "settings": {"dispatch_timeout_seconds": 60, "setup_timeout_seconds": 100, "idle_timeout_seconds": 30}}});
         let owned = json!({"metadata": {"name": "pod", "ownerReferences": [{"uid": "session-uid"}]}});
-        let pods = vec![from_value(merged(owned, pod)).unwrap()];
+        let mut pods = vec![from_value(merged(owned, pod)).unwrap()];
+        pods.iter_mut().for_each(crate::plan::pod_health::drop_unread_fields);
         Self { pods, ..Self::with_row(merged(sandbox, changes)) }
     }
 
@@ -269,4 +270,24 @@ fn a_session_on_someones_own_machine_gets_no_pod() {
         World { pods: vec![], ..World::with_sandbox(row, json!({})) }.outcome()
     };
     assert_eq!([working(600), working(601)], ["Working: Working", "end: CompanionOffline"]);
+}
+
+#[test]
+fn a_session_is_rechecked_at_its_next_deadline_and_otherwise_seldom() {
+    let seconds = |row: Value, pod: Value, is_after_outage| {
+        let row = merged(json!({"sandbox": {"ready": true}}), row);
+        match (World { is_after_outage, ..World::with_sandbox(row, pod) }).plan_at(now()) {
+            Plan::Report(_, recheck) => recheck.as_secs(),
+            step => panic!("{step:?}"),
+        }
+    };
+    assert_eq!(seconds(json!({"turn_seconds": 10}), json!({}), false), 651);
+    assert_eq!(seconds(json!({"queued_seconds": 100}), json!({}), false), 501);
+    assert_eq!(seconds(json!({"idle_seconds": 25}), json!({}), false), 5);
+    assert_eq!(seconds(json!({"sandbox": {"holds_work": true}}), json!({}), false), 1800);
+    assert_eq!(seconds(json!({"turn_seconds": 9000}), json!({}), true), 15);
+    let offline = json!({"name": "laptop", "online": false, "silent_seconds": 100});
+    assert_eq!(seconds(json!({"turn_seconds": 10, "companion": offline}), json!({}), false), 15);
+    let terminating = json!({"metadata": {"deletionTimestamp": "2099-01-01T00:00:00Z"}});
+    assert_eq!(seconds(json!({"turn_seconds": 10}), terminating, false), 15);
 }

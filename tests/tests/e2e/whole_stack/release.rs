@@ -114,7 +114,7 @@ async fn work_past_the_limits_waits_in_order_and_finished_mirrors_are_removed() 
     let open = "SELECT count(*) FROM sessions WHERE state = 'open'";
     let admitted = r#"kubectl get sessions -o json | { grep -c '"it holds ' || true; }"#;
     eventually_equal(&scene.shell.run(admitted).await, async || scene.sql(open).await).await;
-    let others: u32 = scene.sql("SELECT count(*) FROM occupants()").await.parse().unwrap();
+    let others: u32 = scene.sql("SELECT places_taken('the install')").await.parse().unwrap();
     let values = format!("sandbox.limits.perInstall={},operator.keepFinishedDispatches=2s", others + 1);
     let _upgrade = Upgrade::with(&scene, &values).await;
 

@@ -1,7 +1,7 @@
 //! Receives Slack's events and clicks. The server only checks and stores them, so that it can answer within Slack's
 //! three seconds. The gateway has the bot's token, and later asks Slack who the user is.
 
-mod payload;
+pub(super) mod payload;
 
 use std::time::Duration;
 

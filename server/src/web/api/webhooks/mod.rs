@@ -3,6 +3,8 @@
 
 mod gitlab;
 mod payload;
+#[cfg(test)]
+mod properties;
 
 use axum::Json;
 use axum::body::Body;
