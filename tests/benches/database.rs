@@ -145,3 +145,43 @@ pub async fn search(report: &mut Report) {
         );
     }
 }
+
+/// Times a turn's console writes while retention removes a million old events of the same room, and before that.
+pub async fn retention(report: &mut Report) {
+    let world = World::new().await;
+    let sandbox = world.joined(MEMBER1, "").await;
+    let path = format!("/api/sessions/{}/dispatches", sandbox.session);
+    world.caller(MEMBER1).await.create(&path, json!({"prompt": "go"})).await;
+    let turn = sandbox.call("claim", json!(null)).await.1;
+    let fill = "SET session_replication_role = replica; SET synchronous_commit = off;
+        INSERT INTO console_events SELECT id, -n, now() - interval '9 days', jsonb_build_object('kind', 'text', 'text', repeat('word ', 40))
+        FROM dispatches, generate_series(1, 1000000) n;
+        INSERT INTO room_events SELECT id, e.number, 'console', dispatch_id, e.number, at FROM rooms, console_events e;
+        ANALYZE; CHECKPOINT";
+    world.database.sql("postgres", fill).await.unwrap();
+
+    let (path, mut number) = (format!("dispatches/{}/events", text(&turn["id"])), 0);
+    let mut write = async || {
+        tokio::time::sleep(Duration::from_millis(10)).await;
+        number += 1;
+        let batch = json!({"first_number": number, "events": [{"kind": "text", "text": "hello"}]});
+        timed(async { assert_eq!(sandbox.call(&path, batch).await.0, 200) }).await
+    };
+    let (mut during, mut before) = (Samples::default(), Samples::default());
+    for _ in 0..300 {
+        before.0.push(write().await);
+    }
+    let (url, started) = (world.database.url("hangar_retention"), Instant::now());
+    let sweep = tokio::spawn(async move { hangar_store::retention::sweep(&url, 0, 7).await.unwrap() });
+    while !sweep.is_finished() {
+        during.0.push(write().await);
+    }
+    assert_eq!(sweep.await.unwrap()["console_events"], 1_000_000);
+    report.figure(
+        "Seconds in which retention removes 1,000,000 console events",
+        started.elapsed().as_secs_f64(),
+        60.0,
+    );
+    report.figure("The slowest console write meanwhile, in ms", during.milliseconds(100), 250.0);
+    report.compare("A console write during retention, against one before it", [during, before], 2.0);
+}

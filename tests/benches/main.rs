@@ -5,6 +5,7 @@
 
 mod cache;
 mod database;
+mod fleet;
 #[allow(dead_code, unused_imports, reason = "the tests use the rest")]
 #[path = "../tests/services/harness/mod.rs"]
 mod harness;
@@ -13,6 +14,7 @@ mod operator;
 mod proxies;
 mod report;
 mod sessions;
+mod steering;
 
 #[tokio::main]
 async fn main() {
@@ -22,8 +24,14 @@ async fn main() {
     if wanted("sessions") {
         sessions::run(report).await;
     }
+    if wanted("steering") {
+        steering::run(report).await;
+    }
     if wanted("cache") {
         cache::run(report).await;
+    }
+    if wanted("clone") {
+        sessions::with_cached_clone(report).await;
     }
     if wanted("git") {
         proxies::git(report).await;
@@ -40,8 +48,14 @@ async fn main() {
     if wanted("search") {
         database::search(report).await;
     }
+    if wanted("retention") {
+        database::retention(report).await;
+    }
     if wanted("operator") {
         operator::run(report).await;
+    }
+    if wanted("fleet") {
+        fleet::run(report).await;
     }
     report.finish(&hangar_tests::setting("BENCH_JSON"));
 }

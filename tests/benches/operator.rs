@@ -103,6 +103,9 @@ pub async fn run(report: &mut Report) {
     report.compare("Operator settling 5,000 Sessions, against 500, with no write", both, 11.0);
     let pod = format!("-n hangar {}", operator_pod_field(&scene, "", "metadata.name").await);
     report.peak("Operator, with 5,000 Sessions", scene.peak_memory_mib(&pod).await, 128);
-    // Skip the scene's cleanup. Removing the whole stack afterwards is faster than deleting each Session.
-    std::mem::forget(scene);
+    // This is far faster than the scene's cleanup, which deletes one Session at a time.
+    scene
+        .shell
+        .run("kubectl delete --raw /apis/hangar.dev/v1alpha1/namespaces/hangar-sandboxes/sessions >/dev/null")
+        .await;
 }

@@ -106,7 +106,7 @@ async fn pushes(report: &mut Report) {
         (GitRoutes::seeded("true").await, "git -c pack.window=0 push -q origin HEAD:$branch");
     let small = "[ -e .git ] || git clone -q $url .; commit $RANDOM$RANDOM-$branch";
     let both = in_turn(40, async |ours| routes.sample(ours, small, push).await);
-    report.compare("Push of one commit", both.await, 1.3);
+    report.compare("Push of one commit", both.await, 1.15);
     let large = format!("{}; sync", files(50));
     let both = in_turn(7, async |ours| routes.sample(ours, &large, push).await);
     report.compare("Push of 50 MiB", both.await, 1.5);

@@ -9,7 +9,7 @@ pub struct Samples(pub Vec<Duration>);
 
 impl Samples {
     /// The given percentile of the samples, in milliseconds.
-    fn milliseconds(&self, percent: usize) -> f64 {
+    pub fn milliseconds(&self, percent: usize) -> f64 {
         let mut sorted = self.0.clone();
         sorted.sort();
         sorted[(sorted.len() * percent).div_ceil(100) - 1].as_secs_f64() * 1000.0
@@ -39,8 +39,10 @@ pub async fn in_turn(rounds: usize, mut sample: impl AsyncFnMut(bool) -> Duratio
 pub struct Report {
     times: Vec<Value>,
     memory: Vec<Value>,
-    /// The rows of the two Markdown tables: times, then memory.
-    lines: [Vec<String>; 2],
+    figures: Vec<Value>,
+    fleet: Vec<Value>,
+    /// The rows of the Markdown tables: times, memory, other figures and the fleet.
+    lines: [Vec<String>; 4],
 }
 
 fn verdict(is_met: bool) -> &'static str {
@@ -77,21 +79,36 @@ impl Report {
         self.show(1, format!("| {of} | {mebibytes} | {target} | {} |", verdict(mebibytes < target)));
     }
 
+    /// Records any other figure, which should be at most `target`.
+    pub fn figure(&mut self, of: &str, value: f64, target: f64) {
+        self.figures.push(json!({"of": of, "value": value, "target": target}));
+        self.show(2, format!("| {of} | {value:.3} | {target} | {} |", verdict(value <= target)));
+    }
+
+    /// Records what was measured of a fleet of one size.
+    pub fn fleet(&mut self, sandboxes: usize, of: &str, value: f64) {
+        self.fleet.push(json!({"sandboxes": sandboxes, "of": of, "value": value}));
+        self.show(3, format!("| {sandboxes} | {of} | {value:.3} |"));
+    }
+
     fn show(&mut self, table: usize, line: String) {
         eprintln!("{line}");
         self.lines[table].push(line);
     }
 
     pub fn finish(&self, path: &str) {
-        println!(
-            "\n| Work | Runs | Hangar, median / p95 in ms | Baseline | Ratio | Target | |\n|---|---|---|---|---|---|---|\n{}",
-            self.lines[0].join("\n")
-        );
-        println!(
-            "\n| Peak resident memory | MiB | Target | |\n|---|---|---|---|\n{}",
-            self.lines[1].join("\n")
-        );
-        std::fs::write(path, format!("{:#}\n", json!({"times": self.times, "memory": self.memory}))).unwrap();
+        let heads = [
+            "| Work | Runs | Hangar, median / p95 in ms | Baseline | Ratio | Target | |",
+            "| Peak resident memory | MiB | Target | |",
+            "| Figure | Value | Target | |",
+            "| Sandboxes | Figure | Value |",
+        ];
+        for (head, lines) in heads.iter().zip(&self.lines).filter(|(_, lines)| !lines.is_empty()) {
+            println!("\n{head}\n{}|\n{}", "|---".repeat(head.matches('|').count() - 1), lines.join("\n"));
+        }
+        let all =
+            json!({"times": self.times, "memory": self.memory, "figures": self.figures, "fleet": self.fleet});
+        std::fs::write(path, format!("{all:#}\n")).unwrap();
         println!("\nThe same as JSON: {path}");
     }
 }

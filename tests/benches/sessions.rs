@@ -65,7 +65,7 @@ fn bare_script(repository: &str, program: &str) -> String {
     )
 }
 
-fn bare_cli(repository: &str) -> tokio::process::Child {
+pub fn bare_cli(repository: &str) -> tokio::process::Child {
     let mut command = Command::new("bash");
     command
         .args(["-c", &bare_script(repository, &setting("CLAUDE_CODE"))])
@@ -138,7 +138,7 @@ pub async fn run(report: &mut Report) {
         await_full_pool(&scene, &class).await;
         if ours { new_session(&member, &repository, 1000).await } else { with_no_pod(&repository).await }
     });
-    report.compare("New session on a warm pool", both.await, 1.25);
+    report.compare("New session on a warm pool", both.await, 1.1);
 
     let name =
         scene.apply("Session", json!({"repository": repository, "person": MEMBER1, "suspend": true})).await;
@@ -152,7 +152,7 @@ pub async fn run(report: &mut Report) {
             with_no_pod(&repository).await
         }
     });
-    report.compare("Resuming on a warm pool", both.await, 1.5);
+    report.compare("Resuming on a warm pool", both.await, 1.2);
 
     scene.patch(&format!("sandboxclass {class}"), json!({"warm": 0})).await;
     let name = scene.session(&repository).await;
@@ -168,7 +168,7 @@ pub async fn run(report: &mut Report) {
         while output.next_line().await.unwrap().unwrap().parse::<Value>().unwrap()["type"] != "result" {}
         watch.stop().await
     });
-    report.compare("Follow-up", both.await, 3.0);
+    report.compare("Follow-up", both.await, 2.0);
     drop(input);
     cli.wait().await.unwrap();
     let pod = scene.pod(&name).await;
@@ -182,5 +182,30 @@ pub async fn run(report: &mut Report) {
             in_a_bare_pod(&repository, text(&image), &resources).await
         }
     });
-    report.compare("New session with no pool", both.await, 1.25);
+    report.compare("New session with no pool", both.await, 1.2);
+}
+
+/// Times a new session on a repository of 200 MiB whose clone is in the cache. A tenth of that is in its newest commit.
+pub async fn with_cached_clone(report: &mut Report) {
+    let (scene, member) = (Scene::new().await, caller(MEMBER1).await);
+    let resources = json!({"requests": {"cpu": "250m", "memory": "512Mi"}, "limits": {"memory": "4Gi"}});
+    let class = scene.apply("SandboxClass", json!({"warm": 1, "resources": resources})).await;
+    let seed = "for round in $(seq 10); do head -c 20M /dev/urandom | split -b 100K; git add --all; git commit -qm $round; done";
+    let repository =
+        scene.repository(seed, json!({"sandboxClass": class, "setup": "true", "cache": {}})).await;
+    new_session(&member, &repository, 1000).await;
+    let built = format!(
+        "SELECT phase FROM dispatches JOIN sessions USING (id) WHERE agentless = 'builder' AND repository = '{repository}'"
+    );
+    eventually_equal("Succeeded", async || scene.sql(&built).await).await;
+    let stored = format!(
+        "SELECT count(*) FROM cache_archives JOIN sessions s ON s.id = builder WHERE repository = '{repository}' AND part = 'clone' AND bytes IS NOT NULL"
+    );
+    assert_eq!(scene.sql(&stored).await, "1");
+    let both = in_turn(5, async |ours| {
+        await_full_pool(&scene, &class).await;
+        scene.shell.run("sync").await;
+        if ours { new_session(&member, &repository, 1000).await } else { with_no_pod(&repository).await }
+    });
+    report.compare("New session on a warm pool with a cache, for 200 MiB", both.await, 0.5);
 }

@@ -22,6 +22,8 @@ use rules::Endpoint;
 use serde_json::{Value, json};
 
 /// The state folder. It holds a lock file, the on/off switch, and a file for each pod with its UID and IP address.
+/// The fleet benchmark makes thousands of pods that are on no node.
+const ON_THE_NODE: &str = "spec.nodeName=node";
 const STATE: &str = "/run/policy-enforcer";
 
 #[tokio::main(flavor = "current_thread")]
@@ -71,7 +73,8 @@ async fn watch(client: &Client) {
     let config = watcher::Config::default;
     let policies = watcher(Api::<NetworkPolicy>::all(client.clone()), config()).default_backoff().map(drop);
     let namespaces = watcher(Api::<Namespace>::all(client.clone()), config()).default_backoff().map(drop);
-    let pods = watcher(Api::<Pod>::all(client.clone()), config()).default_backoff().map(drop);
+    let pods =
+        watcher(Api::<Pod>::all(client.clone()), config().fields(ON_THE_NODE)).default_backoff().map(drop);
     let mut changes =
         futures::stream::select_all([policies.boxed(), namespaces.boxed(), pods.boxed()]).ready_chunks(1024);
     while changes.next().await.is_some() {
@@ -87,13 +90,13 @@ async fn sync(client: &Client) -> anyhow::Result<()> {
     let state = Path::new(STATE);
     let lock = File::create(state.join("lock"))?;
     lock.lock()?;
-    let all = Default::default();
+    let all = kube::api::ListParams::default();
     let mut policies = Api::<NetworkPolicy>::all(client.clone()).list(&all).await?.items;
     if fs::read_to_string(state.join("switch")).is_ok_and(|switch| switch == "off") {
         policies.clear();
     }
     let namespaces = Api::<Namespace>::all(client.clone()).list_metadata(&all).await?;
-    let pods = Api::<Pod>::all(client.clone()).list_metadata(&all).await?;
+    let pods = Api::<Pod>::all(client.clone()).list_metadata(&all.fields(ON_THE_NODE)).await?;
     let endpoint = |entry: fs::DirEntry| {
         let record = fs::read_to_string(entry.path()).ok()?;
         let (uid, address) = record.split_once(' ')?;
