@@ -8,7 +8,7 @@ use hangar_tests::web::text;
 use hangar_tests::{MEMBER1, MEMBER2, assert_contains, eventually_equal, unique};
 use serde_json::{Value, json};
 
-use super::{QUESTION, Talk, path};
+use super::{Talk, path, question_for};
 use crate::cancel::{HANG, SLEEPERS_AND_ZOMBIES};
 
 macro_rules! for_every_agent {
@@ -113,12 +113,7 @@ async fn a_turn_is_steered_asks_waits_out_an_outage_and_is_cancelled(agent: Agen
     assert_eq!(talk.succeeded(&turn).await["reply"], marker);
     assert_eq!(talk.member.items(&format!("/api/sessions/{}/dispatches", talk.id)).await.len(), 1);
 
-    let question = match agent {
-        AgentKind::ClaudeCode => QUESTION.into(),
-        AgentKind::Codex => QUESTION
-            .replace("AskUserQuestion", "request_user_input")
-            .replace(r#""multiSelect": false"#, r#""id": "db""#),
-    };
+    let question = question_for(agent);
     assert_contains(talk.reply(&question).await, "Decide by yourself");
     let turn = talk.queue(json!({"prompt": question, "interactive": true})).await;
     assert_eq!(talk.asked(&turn).await["question"]["questions"][0]["options"][1]["label"], "SQLite");

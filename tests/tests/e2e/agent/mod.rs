@@ -8,12 +8,23 @@ mod files;
 mod room;
 mod set_up;
 
+use hangar_domain::agent::AgentKind;
 use hangar_tests::scene::{Scene, caller};
 use hangar_tests::web::{Caller, text};
 use hangar_tests::{MEMBER1, eventually};
 use serde_json::{Value, json};
 
 pub const QUESTION: &str = r#"tool: AskUserQuestion {"questions": [{"question": "Which database?", "header": "Database", "multiSelect": false, "options": [{"label": "Postgres", "description": "As in production"}, {"label": "SQLite", "description": "One file"}]}]}"#;
+
+/// The line that makes this agent ask [`QUESTION`].
+pub fn question_for(agent: AgentKind) -> String {
+    match agent {
+        AgentKind::ClaudeCode => QUESTION.into(),
+        AgentKind::Codex => QUESTION
+            .replace("AskUserQuestion", "request_user_input")
+            .replace(r#""multiSelect": false"#, r#""id": "db""#),
+    }
+}
 
 /// A session that member 1 uses through the web API.
 struct Talk {

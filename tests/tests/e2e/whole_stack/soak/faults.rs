@@ -11,9 +11,12 @@ pub enum Fault {
     Kill(&'static str),
     /// Drops all packets from the first component to the second for some seconds.
     Cut(&'static str, &'static str),
+    /// Replaces the pods of all three services, as an upgrade does.
+    RollingRestart,
 }
 
-pub const ALL: [Fault; 10] = [
+pub const ALL: [Fault; 11] = [
+    Fault::RollingRestart,
     Fault::Kill("operator"),
     Fault::Kill("server"),
     Fault::Kill("gateway"),
@@ -53,6 +56,9 @@ pub async fn strike(scene: &Scene, fault: Fault, dice: &mut Dice) -> bool {
     // A cut lasts 2 to 14 seconds, so that some cuts are longer than a push's 10-second lease.
     let (choice, seconds) = (dice.below(1000), 2 + dice.below(13) as u64);
     match fault {
+        Fault::RollingRestart => {
+            scene.shell.attempt("kubectl -n hangar rollout restart deployment").await.is_ok()
+        }
         Fault::Kill(part) => {
             let containers = pods(scene, part, "status.containerStatuses[0].containerID").await;
             let Some(container) = containers.get(choice % containers.len().max(1)) else { return false };

@@ -2,7 +2,9 @@
 //! version, and `make soak` a long one.
 
 mod faults;
+mod logs;
 mod verdict;
+mod workload;
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -12,6 +14,7 @@ use std::time::{Duration, Instant};
 use axum::extract::Path;
 use axum::http::StatusCode;
 use faults::Dice;
+use hangar_domain::agent::AgentKind;
 use hangar_tests::scene::{Scene, caller, condition};
 use hangar_tests::web::{Caller, text};
 use hangar_tests::{ADMIN, MEMBER1, MEMBER2, gitea, setting};
@@ -19,9 +22,17 @@ use reqwest::Method;
 use serde_json::{Value, json};
 use tokio::time::sleep;
 use verdict::Evidence;
+use workload::{Person, SETUP, end_of};
 
 /// How long to wait for one successful response, or for one dispatch to end.
 const TIMEOUT: Duration = Duration::from_secs(600);
+const PAUSE: Duration = Duration::from_millis(500);
+
+/// Each agent's turns, attachments, steering, questions, jobs, follow-ups, schedules and a builder of the cache.
+const KINDS: usize = 9;
+
+const MISCOUNTED_PODS: &str = "SELECT (SELECT coalesce(sum(pods), 0) FROM pod_counts WHERE counted_for = 'the install') - count(*) \
+    FROM sandboxes WHERE ended_at IS NULL AND pod_name IS NOT NULL AND session_id IS NOT NULL";
 
 /// Reads a number from an environment variable. The defaults give the short run.
 fn number_from_env(name: &str, short: usize) -> usize {
@@ -44,7 +55,7 @@ async fn retry_until(
             Ok(answer) if wanted(&answer) => return answer,
             other => assert!(started.elapsed() < TIMEOUT, "{path}: {other:?}"),
         }
-        sleep(Duration::from_millis(500)).await;
+        sleep(PAUSE).await;
     }
 }
 
@@ -65,80 +76,6 @@ async fn witness() -> (String, Arc<Mutex<BTreeMap<String, usize>>>) {
             .into_future(),
     );
     (address, runs)
-}
-
-/// Describes how a dispatch ended, as `PHASE REASON TIME`.
-fn end_of(dispatch: &Value) -> String {
-    format!(
-        "{} {} {}",
-        text(&dispatch["phase"]),
-        text(&dispatch["cause"]["reason"]),
-        text(&dispatch["finished_at"])
-    )
-}
-
-/// Runs one session's workload, and records what it observes in `seen`. It asks for two turns at a time, so that faults
-/// also hit queued turns.
-async fn work(caller: &Caller, room: &str, turns: usize, witness: &str, seen: &RefCell<Evidence>) {
-    let say = async |body: String| {
-        let message = json!({"id": uuid::Uuid::new_v4(), "body": body});
-        let posted = retry_until(caller, Method::POST, &format!("{room}/messages"), &message, |_| true).await;
-        seen.borrow_mut().acknowledged.insert(text(&posted["id"]).into());
-        posted
-    };
-    for pair in Vec::from_iter(0..turns).chunks(2) {
-        let mut asked = Vec::new();
-        for number in pair {
-            let name = hangar_tests::unique("turn");
-            let side = if number % 4 == 0 {
-                format!("git push -q origin HEAD:refs/heads/hangar/{name}")
-            } else {
-                "true".into()
-            };
-            say(format!("{name} comes next")).await;
-            let command = format!(
-                "git ls-remote http://{witness}/{name} 2>/dev/null; git commit -q --allow-empty -m {name}; touch {name}; {side}"
-            );
-            asked.push((say(format!("@claude run: {command}")).await["dispatch_id"].take(), name));
-        }
-        for (id, name) in asked {
-            await_end(caller, text(&id), &name, seen).await;
-        }
-    }
-}
-
-/// Runs jobs one after another, and records how each ends. They are Dispatch resources, since applying one twice is safe.
-async fn run_jobs(
-    scene: &Scene,
-    repository: &str,
-    count: usize,
-    witness: &str,
-    caller: &Caller,
-    seen: &RefCell<Evidence>,
-) {
-    for number in 0..count {
-        let name = format!("{repository}-job-{number}");
-        let prompt = format!("run: git ls-remote http://{witness}/{name} 2>/dev/null; touch {name}");
-        let job = [scene.object(
-            "Dispatch",
-            &name,
-            json!({"repository": repository, "person": MEMBER1, "prompt": prompt}),
-        )];
-        hangar_tests::eventually(async || scene.try_apply("", &job).await).await;
-        await_end(caller, &scene.id("dispatch", &name).await, &name, seen).await;
-    }
-}
-
-/// Waits for a dispatch to end. `file` is the file that it creates.
-async fn await_end(caller: &Caller, id: &str, file: &str, seen: &RefCell<Evidence>) {
-    let has_ended = |found: &Value| found["finished_at"].is_string();
-    let ended =
-        retry_until(caller, Method::GET, &format!("/api/dispatches/{id}"), &Value::Null, has_ended).await;
-    let mut seen = seen.borrow_mut();
-    seen.ends.entry(id.into()).or_default().insert(end_of(&ended));
-    if ended["phase"] == "Succeeded" {
-        seen.succeeded.insert(format!("{} {file}", text(&ended["branch"])));
-    }
 }
 
 /// Completes the evidence with the final state of the API, the forge, the database and the cluster.
@@ -182,6 +119,15 @@ async fn gather(scene: &Scene, repository: &str, mut seen: Evidence) -> Evidence
     seen.accepted = audited("push.accepted").await;
     seen.audited.extend([seen.accepted.clone(), audited("push.unknown").await].concat());
     seen.stored.extend(lines(scene.sql("SELECT id FROM messages").await));
+    for page in 1.. {
+        let pulls = gitea::list(&format!("repos/acme/{repository}/pulls?state=all&page={page}")).await;
+        seen.pull_requests.extend(pulls.iter().map(|pull| text(&pull["head"]["ref"]).to_owned()));
+        if pulls.is_empty() {
+            break;
+        }
+    }
+    seen.miscounted_pods = scene.sql(MISCOUNTED_PODS).await.parse().unwrap();
+    seen.logs.extend(logs::collect(scene).await);
     seen.left_over = in_use(scene, repository).await;
     seen
 }
@@ -233,27 +179,35 @@ async fn nothing_is_lost_run_twice_or_left_over_while_services_die_and_links_bre
         number_from_env("SOAK_SEED", 1),
     );
     let (scene, (witness, runs), started) = (Scene::alone().await, witness().await, Instant::now());
-    let class = scene.apply("SandboxClass", json!({"allowHosts": [witness], "warm": 1})).await;
-    let repository = scene.repository("true", json!({"sandboxClass": class})).await;
+    let class = scene
+        .apply(
+            "SandboxClass",
+            json!({"allowHosts": [witness], "warm": 1, "otherAgents": [{"agent": "Codex"}]}),
+        )
+        .await;
+    let spec = json!({"sandboxClass": class, "setup": SETUP, "cache": {}, "forge": "Gitea", "pullRequests": {"followReviews": true}});
+    let repository = scene.repository("true", spec).await;
     scene.until("sandboxclass", &class, |status| condition(status, "Warm")["status"] == "True").await;
     let mut rooms = Vec::new();
     for (number, person) in [MEMBER1, MEMBER2, ADMIN].into_iter().cycle().take(sessions).enumerate() {
         let (name, caller) = (format!("{repository}-{number}"), caller(person).await);
-        scene
-            .try_apply(
-                "",
-                &[scene.object("Session", &name, json!({"repository": repository, "person": person}))],
-            )
-            .await
-            .unwrap();
-        rooms.push((caller.room_of(scene.id("session", &name).await).await, caller));
+        let agent = AgentKind::ALL[number % 2];
+        let spec = json!({"repository": repository, "person": person, "agent": agent});
+        scene.try_apply("", &[scene.object("Session", &name, spec)]).await.unwrap();
+        rooms.push((caller.room_of(scene.id("session", &name).await).await, caller, agent));
     }
 
-    let (seen, is_done, mut injected) = (RefCell::default(), Cell::new(false), 0);
+    let (seen, is_done, mut injected) = (RefCell::<Evidence>::default(), Cell::new(false), 0);
+    let secrets = logs::installs_secrets(&scene).await;
+    seen.borrow_mut().secrets.extend(secrets);
+    let people =
+        Vec::from_iter(rooms.iter().map(|(_, caller, _)| Person { caller, witness: &witness, seen: &seen }));
+    let schedule = people[0].schedule(&scene, &repository).await;
     let workers = async {
-        let turns =
-            rooms.iter().map(|(room, caller)| work(caller, room, dispatches / sessions, &witness, &seen));
-        let jobs = run_jobs(&scene, &repository, dispatches / 12, &witness, &rooms[0].1, &seen);
+        let turns = rooms.iter().enumerate().map(|(number, (room, _, agent))| {
+            people[number].work(room, *agent, number, dispatches / sessions)
+        });
+        let jobs = people[0].run_jobs(&scene, &repository, dispatches / 12);
         tokio::join!(futures::future::join_all(turns), jobs);
         is_done.set(true);
     };
@@ -263,6 +217,8 @@ async fn nothing_is_lost_run_twice_or_left_over_while_services_die_and_links_bre
             sleep(Duration::from_secs(3 + dice.below(2 + sessions) as u64)).await;
             deck.extend(deck.is_empty().then_some(faults::ALL).into_iter().flatten());
             let fault = deck.swap_remove(dice.below(deck.len()));
+            let logs = logs::collect(&scene).await;
+            seen.borrow_mut().logs.extend(logs);
             let hit = faults::strike(&scene, fault, &mut dice).await;
             injected += usize::from(hit);
             println!(
@@ -274,6 +230,7 @@ async fn nothing_is_lost_run_twice_or_left_over_while_services_die_and_links_bre
     };
     tokio::join!(workers, chaos);
     scene.shell.run("kubectl -n hangar rollout status deployment,statefulset --timeout 3m").await;
+    people[0].end_schedule(&scene, &schedule).await;
     let in_use = hangar_tests::eventually(async || in_use_with_no_strays(&scene, &repository).await).await;
     scene.shell.run(&format!("kubectl delete sessions -l test={}", scene.label)).await;
     retry_until(&rooms[0].1, Method::GET, "/api/me", &Value::Null, |_| true).await;
@@ -281,7 +238,8 @@ async fn nothing_is_lost_run_twice_or_left_over_while_services_die_and_links_bre
     let from_pool =
         format!("SELECT count(*) > 0 FROM sandboxes WHERE pool = '{class}' AND session_id IS NOT NULL");
     assert_eq!(scene.sql(&from_pool).await, "t", "no sandbox came from the warm pool");
-    let seen = Evidence { runs: runs.lock().unwrap().clone(), ..seen.into_inner() };
+    let mut seen = seen.take();
+    seen.runs.extend(runs.lock().unwrap().clone());
     let seen = hangar_tests::eventually(async || {
         let seen = gather(&scene, &repository, seen.clone()).await;
         let breaches = verdict::breaches(&seen);
@@ -295,10 +253,19 @@ async fn nothing_is_lost_run_twice_or_left_over_while_services_die_and_links_bre
         .flatten()
         .for_each(|end| *tally.entry(end.rsplit_once(' ').unwrap().0).or_default() += 1);
     println!(
-        "seed {seed}: {injected} faults, {} pushes and {} branches in {} s; {tally:?}",
+        "seed {seed}: {injected} faults, {} pushes and {} branches in {} s; {tally:?}; succeeded: {:?}; no secret in {} log lines",
         seen.landed.len(),
         seen.authors.len(),
-        started.elapsed().as_secs()
+        started.elapsed().as_secs(),
+        seen.kinds,
+        seen.logs.len()
     );
+    let builds = format!(
+        "SELECT count(*) > 0 FROM cache_archives a JOIN sessions s ON s.id = builder WHERE repository = '{repository}'"
+    );
+    // In a short run, a fault can take the only request of its kind.
+    let kinds_needed = if dispatches >= 100 { KINDS } else { KINDS - 2 };
+    let succeeded = seen.kinds.len() + usize::from(scene.sql(&builds).await == "t");
+    assert!(succeeded >= kinds_needed, "too few kinds of request succeeded: {:?}", seen.kinds);
     assert!(injected > 0 && tally["Succeeded Succeeded"] * 2 > dispatches, "the run proves too little");
 }

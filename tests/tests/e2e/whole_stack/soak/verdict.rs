@@ -2,6 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use hangar_domain::token::CompanionToken;
+
+/// Matches every token that Hangar makes, for a sandbox or for a person.
+const TOKEN_FORM: &str = "hg[a-z]_[0-9a-f]{64}";
+
 /// What was observed during and after a run.
 #[derive(Clone, Debug, Default)]
 pub struct Evidence {
@@ -9,6 +14,17 @@ pub struct Evidence {
     pub ends: BTreeMap<String, BTreeSet<String>>,
     /// How many times each turn's command called the counting server.
     pub runs: BTreeMap<String, usize>,
+    /// Steering whose turn failed. If the sandbox died before it could report the steering as read, that runs again.
+    pub may_run_again: BTreeSet<String>,
+    /// How many requests of each kind succeeded.
+    pub kinds: BTreeMap<&'static str, usize>,
+    /// The branch of each pull request on the forge.
+    pub pull_requests: Vec<String>,
+    pub logs: BTreeSet<String>,
+    /// The install's credentials.
+    pub secrets: BTreeSet<String>,
+    /// How many pods the limits on capacity count, less how many sessions have one.
+    pub miscounted_pods: i64,
     /// The ids of the messages that the API acknowledged.
     pub acknowledged: BTreeSet<String>,
     /// The ids of the messages in the database.
@@ -40,9 +56,18 @@ pub fn breaches(seen: &Evidence) -> Vec<String> {
             .filter(|(_, ends)| ends.len() != 1)
             .map(|(id, ends)| format!("ends of {id}: {ends:?}")),
     );
+    let repeated =
+        seen.runs.iter().filter(|(turn, runs)| **runs > 1 + usize::from(seen.may_run_again.contains(*turn)));
+    found.extend(repeated.map(|(turn, runs)| format!("runs of {turn}: {runs}")));
+    let mut branches = BTreeSet::new();
+    let doubled = seen.pull_requests.iter().filter(|branch| !branches.insert(*branch));
+    found.extend(doubled.map(|branch| format!("second pull request from {branch}")));
+    let secrets = seen.secrets.iter().map(|secret| regex::escape(secret)).chain([TOKEN_FORM.into()]);
+    let secrets = regex::Regex::new(&Vec::from_iter(secrets).join("|")).unwrap();
     found.extend(
-        seen.runs.iter().filter(|(_, runs)| **runs > 1).map(|(turn, runs)| format!("runs of {turn}: {runs}")),
+        seen.logs.iter().filter(|line| secrets.is_match(line)).map(|line| format!("secret in {line}")),
     );
+    found.extend((seen.miscounted_pods != 0).then(|| format!("miscounted pods: {}", seen.miscounted_pods)));
     found.extend(seen.acknowledged.difference(&seen.stored).map(|id| format!("missing message {id}")));
     let misrecorded =
         seen.authors.iter().filter(|(branch, author)| seen.creators.get(*branch) != Some(author));
@@ -78,6 +103,9 @@ pub fn assert_each_check_can_fail(correct: &Evidence, in_use: &[String]) {
         seen.ends.values_mut().for_each(|ends| ends.extend(["another".into()]))
     });
     assert_detected("runs of", &|seen| seen.runs.values_mut().for_each(|runs| *runs += 1));
+    assert_detected("second pull request", &|seen| seen.pull_requests.extend(["a".into(), "a".into()]));
+    assert_detected("secret in", &|seen| seen.secrets.extend(["this replica leads".into()]));
+    assert_detected("secret in", &|seen| seen.logs.extend([CompanionToken::generate().expose().into()]));
     assert_detected("missing message", &|seen| seen.stored.clear());
     assert_detected("record of", &|seen| seen.creators.values_mut().for_each(|person| person.insert(0, 'x')));
     assert_detected("not on its branch", &|seen| seen.delivered.clear());
