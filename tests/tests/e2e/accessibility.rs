@@ -72,7 +72,8 @@ async fn every_page_is_accessible_in_plain_words_and_keeps_its_buttons_in_view()
         ("/tokens", "/tokens".into(), "[name=name]"),
         ("/rooms/{id}", shared, "[data-skip=chat]"),
         ("/rooms/{id}/members", format!("{private}/members"), "[name=email]"),
-        ("/usage", "/usage?days=1".into(), "[name=person]"),
+        // Each running request has a link among the budgets, which come before the filter.
+        ("/usage", "/usage?days=1".into(), "[href='#cost']"),
         ("/branches", "/branches".into(), "[name=repository]"),
         ("/admin/repositories", "/admin/repositories".into(), ".primary"),
         (
