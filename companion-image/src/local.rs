@@ -155,6 +155,7 @@ impl Machine {
     async fn serve(&self, api: Api, session: SessionId) {
         let host = Host {
             api,
+            answer_gate: None,
             processes: ProcessSet::of_session(session),
             memory: OomWatch::NONE,
             is_ephemeral: false,

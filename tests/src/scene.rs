@@ -215,7 +215,7 @@ impl Scene {
     /// Lets a turn that waits in [`AWAIT_GO`] continue, as soon as its sandbox can reach the gateway.
     pub async fn unblock_turn(&self, session: &str) {
         let pod = self.pod(session).await;
-        let go = format!("kubectl exec {pod} -- sh -c 'git -C /workspace/app ls-remote && touch /tmp/go'");
+        let go = format!("kubectl exec {pod} -- sh -c 'git -C /workspace/*/.git ls-remote && touch /tmp/go'");
         eventually(async || self.shell.attempt(&go).await).await;
     }
 

@@ -5,6 +5,7 @@ pub mod instructions;
 pub mod outage;
 pub mod process;
 pub mod questions;
+pub mod rewind;
 pub mod shown;
 
 use std::path::PathBuf;
@@ -22,6 +23,7 @@ use hangar_domain::outcome::Usage;
 use serde_json::Value;
 use tokio::sync::watch;
 
+use self::rewind::RewindPoint;
 use crate::api::console::Console;
 use crate::checkpoint::Transcript;
 use crate::claude::ClaudeCode;
@@ -49,6 +51,12 @@ pub trait Agent {
     ) -> anyhow::Result<Answer>;
 
     async fn kill(&mut self);
+
+    /// Returns a point from which to start over, if this request can do nothing before the model answers it, if that
+    /// answer passes through the sandbox's gate, and if killing the CLI would lose nothing.
+    fn rewind_point(&self, _request: &Request) -> Option<RewindPoint> {
+        None
+    }
 
     fn pid(&self) -> Option<u32>;
 

@@ -62,6 +62,11 @@ impl Inbox {
         self.items.lock().await.recv().await
     }
 
+    /// Keeps all items in the inbox until the returned guard is dropped.
+    pub async fn hold(&self) -> impl Drop {
+        self.items.lock().await
+    }
+
     /// Returns an item that has already arrived, if there is one.
     pub async fn take(&self) -> Option<InboxItem> {
         self.items.lock().await.try_recv().ok()

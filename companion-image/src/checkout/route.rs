@@ -69,7 +69,7 @@ impl Route {
     pub(super) async fn configure(&self, git: &Git, assignment: &Assignment) -> anyhow::Result<()> {
         let (name, email) = committer::of(assignment.agent);
         let mut settings = format!(
-            "\n[http {}]\nextraHeader = {}\n[user]\nname = {}\nemail = {}\n[push]\ndefault = current\nrecurseSubmodules = check\n",
+            "\n[http {}]\nextraHeader = {}\n[user]\nname = {}\nemail = {}\n[push]\ndefault = current\nrecurseSubmodules = check\n[checkout]\nworkers = 4\n",
             quoted(&self.url_for("")),
             quoted(&self.header()),
             quoted(name),

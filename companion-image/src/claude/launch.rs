@@ -95,6 +95,10 @@ impl Launcher {
         self.cli.is_sandbox()
     }
 
+    pub fn runs_project_hooks(&self) -> bool {
+        self.cli.all_project_settings
+    }
+
     pub fn recipe(&self, choice: &ModelChoice) -> Recipe {
         let changed =
             |name| self.process_env.folder.join(name).metadata().and_then(|file| file.modified()).ok();

@@ -27,6 +27,7 @@ use tokio::sync::watch;
 use transcript::TranscriptFile;
 
 use crate::agent::questions::Questions;
+use crate::agent::rewind::RewindPoint;
 use crate::agent::{self, Agent, Answer, Cli, Conversation, Limits, Request};
 use crate::api::console::Console;
 use crate::files::Files;
@@ -176,6 +177,15 @@ impl Agent for ClaudeCode {
         if let Some(mut process) = self.process.take() {
             process.cli.child.kill().await.ok();
         }
+    }
+
+    fn rewind_point(&self, request: &Request) -> Option<RewindPoint> {
+        // A repository's hooks run as soon as a prompt arrives, and so does the shell code in a command.
+        let acts_at_once = self.launcher.runs_project_hooks() || request.command.is_some();
+        if acts_at_once || self.process.as_ref()?.has_background_tasks {
+            return None;
+        }
+        self.conversation.rewind_point()
     }
 
     fn pid(&self) -> Option<u32> {

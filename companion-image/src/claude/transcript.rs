@@ -8,6 +8,7 @@ use hangar_domain::agent::AgentKind;
 use hangar_domain::ids::SessionId;
 
 use crate::agent::Conversation;
+use crate::agent::rewind::RewindPoint;
 use crate::checkpoint::Transcript;
 use crate::process::{ProcessEnv, open_regular_file};
 
@@ -33,6 +34,10 @@ impl TranscriptFile {
     fn project(&self) -> Option<PathBuf> {
         let projects = std::fs::read_dir(&self.projects).into_iter().flatten().flatten();
         projects.map(|entry| PathBuf::from(entry.file_name())).find(|project| self.path(project).exists())
+    }
+
+    pub fn rewind_point(&self) -> Option<RewindPoint> {
+        RewindPoint::at_end_of(&self.path(&self.project()?)).ok()
     }
 
     /// Whether there is a transcript to resume. A CLI that was killed just after it started leaves a file with no

@@ -122,7 +122,15 @@ pub fn reap_orphans() -> io::Result<()> {
 /// Opens a file only if it is a regular file. The agent may have replaced it with a pipe, which would block, or with a
 /// symlink to the companion's memory under `/proc`.
 pub fn open_regular_file(path: &Path) -> io::Result<File> {
-    let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    open_if_regular(path, OFlags::RDONLY)
+}
+
+pub fn open_regular_file_to_write(path: &Path) -> io::Result<File> {
+    open_if_regular(path, OFlags::WRONLY)
+}
+
+fn open_if_regular(path: &Path, access: OFlags) -> io::Result<File> {
+    let flags = access | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
     let file = File::from(rustix::fs::open(path, flags, Mode::empty())?);
     if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other("it is not a file")) }
 }

@@ -1,7 +1,9 @@
 //! The companion in a sandbox pod. The order of its steps matters for security: it rotates its token, checks isolation
 //! and joins before it clones or runs anything from the repository.
 
+pub mod answer_gate;
 pub mod isolation;
+mod loopback;
 mod previews;
 mod secrets;
 mod services;
@@ -24,6 +26,7 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
+use self::answer_gate::AnswerGate;
 use self::isolation::Gateway;
 use crate::agent::{Cli, ModelGateway};
 use crate::api::{Api, sandbox_client};
@@ -44,8 +47,11 @@ pub async fn run(config: &Config, gateway: &Gateway<'_>, stopping: CancellationT
     let Some(mut api) = stopping.run_until_cancelled(api.rotate()).await else { return Ok(()) };
     let secrets = secrets::variables();
     api.mask = Mask::new(secrets.values().map(String::as_str));
+    let answer_gate = AnswerGate::start(&route.gateway).await?;
+    let gated = model_gateway(&Route { gateway: answer_gate.url.clone(), ..route.clone() });
     let host = Host {
         api,
+        answer_gate: Some(answer_gate),
         processes: ProcessSet::whole_sandbox(),
         memory: OomWatch::sandbox(),
         is_ephemeral: true,
@@ -73,7 +79,7 @@ pub async fn run(config: &Config, gateway: &Gateway<'_>, stopping: CancellationT
             );
             return Err(Cause::new(Reason::ImageUnfit, message));
         }
-        let mut process_env = sandbox_env(config, &route, &assignment, &secrets);
+        let mut process_env = sandbox_env(config, &route, &gated, &assignment, &secrets);
         if assignment.direct {
             let login = route
                 .forge_login()
@@ -210,6 +216,7 @@ fn location_prompt(assignment: &Assignment, hosts: &str) -> String {
 fn sandbox_env(
     config: &Config,
     route: &Route,
+    model: &ModelGateway,
     assignment: &Assignment,
     secrets: &BTreeMap<String, String>,
 ) -> ProcessEnv {
@@ -217,7 +224,7 @@ fn sandbox_env(
     process_env.env.retain(|name, _| !name.as_encoded_bytes().starts_with(b"KUBERNETES_"));
     process_env.env.entry("LANG".into()).or_insert("C.UTF-8".into());
     let provider = assignment.settings.offer(assignment.agent).unwrap_or_default().provider;
-    let for_model = claude::provider::variables(provider, &model_gateway(route));
+    let for_model = claude::provider::variables(provider, model);
     process_env
         .with([("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1")])
         .with(assignment.settings.env.iter().chain(secrets).map(|(name, value)| (&**name, &**value)))

@@ -13,6 +13,7 @@ use tokio_rustls::rustls::{ClientConfig, RootCertStore};
 use url::Url;
 
 use super::isolation::Gateway;
+use super::loopback;
 
 /// Returns the URL at which tools reach the gateway. If the gateway uses TLS, starts the relay and returns the relay's
 /// URL.
@@ -25,33 +26,14 @@ pub async fn url_for_tools(gateway: &Gateway<'_>) -> anyhow::Result<Url> {
     let builder = ClientConfig::builder_with_provider(default_provider().into())
         .with_safe_default_protocol_versions()?;
     let connector = TlsConnector::from(Arc::new(builder.with_root_certificates(roots).with_no_client_auth()));
-    let (host, port) = gateway
-        .url
-        .host_str()
-        .map(str::to_owned)
-        .zip(gateway.url.port_or_known_default())
-        .context("the gateway has no host")?;
+    let address = loopback::address_of(gateway.url).context("the gateway has no host")?;
     let listener = TcpListener::bind("127.0.0.1:0").await?;
-    let url = format!("http://{}", listener.local_addr()?).parse()?;
-    tokio::spawn(async move {
-        loop {
-            match listener.accept().await {
-                Ok((tool, _)) => drop(tokio::spawn(relay(tool, connector.clone(), host.clone(), port))),
-                Err(_) => tokio::time::sleep(std::time::Duration::from_secs(1)).await,
-            }
-        }
-    });
-    Ok(url)
+    loopback::serve(listener, move |tool| relay(tool, connector.clone(), address.clone()))
 }
 
-async fn relay(mut tool: TcpStream, connector: TlsConnector, host: String, port: u16) {
-    let connect = async {
-        let plain = TcpStream::connect((&*host, port)).await?;
-        plain.set_nodelay(true).and(tool.set_nodelay(true))?;
-        anyhow::Ok(connector.connect(ServerName::try_from(host.clone())?, plain).await?)
-    };
-    match connect.await {
-        Ok(mut gateway) => drop(tokio::io::copy_bidirectional(&mut tool, &mut gateway).await),
-        Err(error) => tracing::warn!("cannot reach the gateway: {error:#}"),
-    }
+async fn relay(mut tool: TcpStream, connector: TlsConnector, address: (String, u16)) -> anyhow::Result<()> {
+    let plain = loopback::connect(&tool, &address).await?;
+    let mut gateway = connector.connect(ServerName::try_from(address.0)?, plain).await?;
+    tokio::io::copy_bidirectional(&mut tool, &mut gateway).await.ok();
+    Ok(())
 }

@@ -11,10 +11,13 @@ use crate::api::Api;
 use crate::api::console::Console;
 use crate::process::memory::OomWatch;
 use crate::process::set::ProcessSet;
+use crate::sandbox::answer_gate::AnswerGate;
 
 /// Everything that differs between a sandbox and a person's own machine.
 pub struct Host {
     pub api: Api,
+    /// `None` on a person's own machine, where the model's answers do not pass through the companion.
+    pub answer_gate: Option<AnswerGate>,
     pub processes: ProcessSet,
     pub memory: OomWatch,
     /// True if the disk is lost when the companion stops, as in a sandbox. Only then are checkpoints saved.

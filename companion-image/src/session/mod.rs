@@ -1,6 +1,7 @@
 //! Serves one session, in a sandbox or on a person's own machine: runs `setup`, and then one turn after another.
 
 mod checkpoints;
+mod head_start;
 mod host;
 mod job;
 mod plan;
@@ -78,19 +79,22 @@ impl<'a> SessionRunner<'a> {
         checkout: anyhow::Result<Checkout>,
     ) -> Result<Self, Cause> {
         let checkout = checkout.map_err(|error| Cause::new(Reason::CloneFailed, format!("{error:#}")))?;
-        let (base, checkpoint) = tokio::join!(
+        // On a person's own machine, only its owner can let a repository's own scripts run.
+        let read_project_file = async {
+            match &assignment.default_branch {
+                Some(branch) if cli.is_sandbox() || cli.all_project_settings => {
+                    checkout.project_file(branch).await
+                }
+                _ => Ok(ProjectFile::default()),
+            }
+        };
+        let (base, checkpoint, file) = tokio::join!(
             async { if checkout.began_at_base { host.api.check_base().await } else { Ok(()) } },
             async { if host.is_ephemeral { Some(host.api.load_checkpoint().await) } else { None } },
+            read_project_file,
         );
         base?;
-        // On a person's own machine, only its owner can let a repository's own scripts run.
-        let file = match &assignment.default_branch {
-            Some(branch) if cli.is_sandbox() || cli.all_project_settings => {
-                checkout.project_file(branch).await?
-            }
-            _ => ProjectFile::default(),
-        };
-        let environment = Environment::new(assignment, file);
+        let environment = Environment::new(assignment, file?);
         let files = Files::new(&host.api, &process_env);
         let agent = agent::open(cli, process_env.clone(), assignment, files.clone());
         let mut state = SessionState {

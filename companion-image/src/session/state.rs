@@ -14,6 +14,7 @@ use crate::api::console::Console;
 use crate::checkout::Checkout;
 use crate::files::Files;
 use crate::process::set::ProcessSet;
+use crate::sandbox::answer_gate::AnswerGate;
 
 /// The time allowed for a final git operation, as when the pod is stopping. It leaves part of the pod's 60-second grace
 /// period for the checkpoint and the report.
@@ -54,6 +55,8 @@ impl SessionState<'_> {
     pub async fn stop_agent(&mut self, ending: Ending) {
         if ending == Ending::Cancelled { &self.turn_processes } else { &self.agent_processes }.kill();
         self.agent.kill().await;
+        // The turn may have been interrupted while its first answer was held back.
+        self.host.answer_gate.iter().for_each(AnswerGate::open);
         self.checkout.clear_locks();
     }
 

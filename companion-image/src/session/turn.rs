@@ -1,6 +1,6 @@
 //! Runs one turn. However the turn ends, its work is saved before the result is reported.
 
-use hangar_domain::companion::{CommitRange, Finish, Turn};
+use hangar_domain::companion::{CommitRange, Finish, OutsideChange, Turn};
 use hangar_domain::outcome::Cause;
 use hangar_domain::reason::Reason;
 
@@ -9,12 +9,16 @@ use super::save::PUSH_RETRIES;
 use super::state::SessionState;
 use crate::agent::{Answer, Request};
 use crate::api::console::Console;
+use crate::checkout::Checkout;
 
 impl SessionState<'_> {
     pub async fn run_turn(&mut self, turn: &Turn, console: &Console) -> Result<Finish, Cause> {
         let (host, mut start) = (self.host, None);
         let seconds = self.timeout_seconds;
         let work = async {
+            if let Some(head_start) = self.head_start(turn) {
+                return self.ask_with(head_start, turn, console, &mut start).await;
+            }
             let request = self.catch_up(turn, console).await?;
             start = self.checkout.begin_turn().await;
             match &turn.undo {
@@ -78,31 +82,40 @@ impl SessionState<'_> {
 
     /// Brings the checkout up to date, and returns the turn's request with a note about any change from outside.
     pub async fn catch_up(&mut self, turn: &Turn, console: &Console) -> Result<Request, Cause> {
-        let mut request = Request::from(turn);
-        let prepare = async {
-            self.checkout.set_author(turn.asker.as_ref()).await?;
-            self.checkout.catch_up(turn.last_seen.as_ref()).await
+        let Some(change) = update_checkout(&mut self.checkout, turn, console).await else {
+            return Ok(turn.into());
         };
-        match prepare.await {
-            Ok(None) => {}
-            Ok(Some(change)) => {
-                // A CLI reads the repository's instructions and git's status at startup, so its view is now stale.
-                if std::mem::take(&mut self.is_agent_prestarted) {
-                    self.agent.kill().await;
-                }
-                request.brief = self.host.api.note_change(turn.id, &change).await?;
-                console.note(change.news().message).await;
-            }
-            // The turn goes on: the agent may not need the forge, and can repair a checkout that it broke.
-            Err(error) => console.note(format!("could not bring the checkout up to date: {error}")).await,
+        // A CLI reads the repository's instructions and git's status at startup, so its view is now stale.
+        if std::mem::take(&mut self.is_agent_prestarted) {
+            self.agent.kill().await;
         }
-        Ok(request)
+        self.request_after(&change, turn, console).await
+    }
+
+    /// Reports a change from outside, and returns the turn's request with a note about it.
+    pub async fn request_after(
+        &self,
+        change: &OutsideChange,
+        turn: &Turn,
+        console: &Console,
+    ) -> Result<Request, Cause> {
+        let brief = self.host.api.note_change(turn.id, change).await?;
+        console.note(change.news().message).await;
+        Ok(Request { brief, ..turn.into() })
     }
 
     pub async fn ask(&mut self, request: &Request, turn: &Turn, console: &Console) -> Result<Answer, Cause> {
         self.is_agent_prestarted = false;
         let asking = self.agent.ask(request, &turn.options, console);
         let answer = self.checkpoints.during(&self.checkout, turn.id, asking).await;
+        self.after_asking(answer, console)
+    }
+
+    pub fn after_asking(
+        &mut self,
+        answer: anyhow::Result<Answer>,
+        console: &Console,
+    ) -> Result<Answer, Cause> {
         self.deadline += console.inbox.take_time_waited();
         answer.map_err(|error| Cause::new(Reason::AgentExited, format!("{error:#}")))
     }
@@ -119,5 +132,25 @@ impl SessionState<'_> {
             }
         };
         Ok(Answer { reply: reply.into(), is_error: false, usage: Default::default() })
+    }
+}
+
+/// Brings the checkout up to date with the forge, and returns any change from outside.
+pub async fn update_checkout(
+    checkout: &mut Checkout,
+    turn: &Turn,
+    console: &Console,
+) -> Option<OutsideChange> {
+    let update = async {
+        checkout.set_author(turn.asker.as_ref()).await?;
+        checkout.catch_up(turn.last_seen.as_ref()).await
+    };
+    match update.await {
+        Ok(change) => change,
+        // The turn goes on: the agent may not need the forge, and can repair a checkout that it broke.
+        Err(error) => {
+            console.note(format!("could not bring the checkout up to date: {error}")).await;
+            None
+        }
     }
 }

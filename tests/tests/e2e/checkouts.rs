@@ -39,8 +39,11 @@ async fn submodules_come_through_also_read_and_large_files_go_both_ways() {
 #[tokio::test]
 async fn a_colleagues_push_is_reported_in_the_brief_the_console_and_the_status() {
     let (scene, member) = (Scene::new().await, caller(MEMBER1).await);
-    let session = scene.session("app").await;
-    let first = scene.turn(&session, "echo 1 >ours").await;
+    let session = scene.session(&scene.app_with(json!({})).await).await;
+    // The colleague's file takes so long to check out that the model answers first.
+    let slow =
+        "echo 'theirs filter=slow' >.git/info/attributes; git config filter.slow.smudge 'sleep 3; cat'";
+    let first = scene.turn(&session, &format!("{slow}; echo 1 >ours")).await;
     let branch = text(&first["branch"]);
     assert!(first["outsideChange"].is_null());
     let colleague_pushes = async |file| {
@@ -49,13 +52,18 @@ async fn a_colleagues_push_is_reported_in_the_brief_the_console_and_the_status()
 
     let theirs = colleague_pushes("theirs").await;
     let marker = unique("marker");
-    let second = scene.turn(&session, &format!("cat theirs # {marker}")).await;
+    let command = format!("echo once >>/tmp/runs; cat /tmp/runs theirs # {marker}");
+    let second = scene.turn(&session, &command).await;
     assert_eq!(
         [&second["reply"], &second["outsideChange"]["reason"], &second["commit"]],
-        ["theirs", "FastForwarded", &theirs]
+        ["once\ntheirs", "FastForwarded", &theirs]
     );
     let news = text(&second["outsideChange"]["message"]);
-    assert_contains(&model_requests(&marker).await[0], news);
+    let requests = model_requests(&marker).await;
+    assert!(!requests[0].contains(news), "the first request does not wait for the forge");
+    assert_contains(&requests[1], news);
+    assert_contains(&requests[1], "echo 1 >ours");
+    assert_eq!(requests[1].matches(&command).count(), 1, "the first request has left the conversation");
     let path = format!("/api/dispatches/{}", text(&second["id"]));
     assert_contains(&member.get(&path).await["brief"], news);
     assert_eq!(

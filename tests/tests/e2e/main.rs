@@ -13,6 +13,7 @@ mod checkouts;
 mod environments;
 mod failures;
 mod guards;
+mod head_start;
 mod identity;
 mod isolation;
 mod issues;

@@ -110,7 +110,7 @@ async fn claude_code_works_through_bedrock_and_vertex_with_no_credential_until_i
         let repository = scene.repository("true", json!({"sandboxClass": class})).await;
         let (session, marker) = (scene.session(&repository).await, unique("cloud"));
         let turn = scene.turn(&session, &format!("env # {marker}")).await;
-        assert_contains(&turn["reply"], &format!(".svc:8080/model/{upstream}"));
+        assert_contains(&turn["reply"], &format!("/model/{upstream}"));
         let requests = model_requests(&marker).await;
         assert!(
             requests.iter().all(|request| request.contains(path) && !request.contains(&setting("MODEL_KEY")))
