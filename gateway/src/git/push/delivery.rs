@@ -15,7 +15,8 @@ use tokio_util::sync::CancellationToken;
 use super::incoming::{Incoming, Stop};
 use super::inspection::Inspection;
 use super::pump::pump;
-use super::{hangar_reason, refuse_all};
+use super::small::{SmallPush, surveying};
+use super::{alongside, hangar_reason, refuse_all};
 use crate::git::forge::{Forge, RECEIVE_PACK, unreachable};
 use crate::git::wire::commands::Commands;
 use crate::git::wire::report::{RefStatus, Report, ReportReader};
@@ -38,11 +39,13 @@ pub struct Delivery<'a> {
 }
 
 impl Delivery<'_> {
-    pub async fn run(&self, incoming: &mut Incoming) -> Report {
+    /// Takes `small` only if the push gets as far as its inspection.
+    pub async fn run(&self, incoming: &mut Incoming, small: &mut Option<SmallPush<'_>>) -> Report {
         let revoked = CancellationToken::new();
         let deliver = async {
-            match self.check_creations().await {
-                Ok(()) => self.forward(incoming, &revoked).await,
+            match surveying(small, self.check_creations()).await.map(|()| small.take()) {
+                Ok(Some(small)) => self.send_whole(small, &revoked).await,
+                Ok(None) => self.stream(incoming, &revoked).await,
                 Err(refusal) => refuse_all(self.commands, refusal),
             }
         };
@@ -99,23 +102,23 @@ impl Delivery<'_> {
         }
     }
 
-    /// Sends the push to the forge. A small push is inspected first and sent in one piece. A large push is streamed
-    /// while it is scanned.
-    async fn forward(&self, incoming: &mut Incoming, revoked: &CancellationToken) -> Report {
+    /// Inspects a small push, and then sends it to the forge in one piece.
+    async fn send_whole(&self, small: SmallPush<'_>, revoked: &CancellationToken) -> Report {
+        match revoked.run_until_cancelled(small.inspect()).await.unwrap_or(Err(Stop::Revoked)) {
+            Ok(body) => self.exchange(body.into()).await,
+            Err(stop) => refuse_all(self.commands, stop),
+        }
+    }
+
+    /// Streams a large push to the forge while it is scanned.
+    async fn stream(&self, incoming: &mut Incoming, revoked: &CancellationToken) -> Report {
         let (upstream, chunks) = channel(1);
-        let is_small = incoming.is_all_buffered();
         let pumping = async {
             revoked
                 .run_until_cancelled(pump(self.inspection, incoming, upstream))
                 .await
                 .unwrap_or(Err(Stop::Revoked))
         };
-        if is_small {
-            return match tokio::join!(pumping, chunks.collect::<Vec<_>>()) {
-                (Ok(()), chunks) => self.exchange(chunks.concat().into()).await,
-                (Err(stop), _) => refuse_all(self.commands, stop),
-            };
-        }
         let body = reqwest::Body::wrap_stream(chunks.map(Ok::<_, std::convert::Infallible>));
         let mut stop = None;
         // If the pump stops early, the request body still ends cleanly. The forge then rejects the truncated pack and
@@ -176,14 +179,5 @@ impl Delivery<'_> {
             Some(Verdict { branch: branch.clone(), outcome, detail })
         };
         self.branches().filter_map(verdict).collect()
-    }
-}
-
-/// Runs both futures concurrently, and returns the output of `main`. `side` is dropped if `main` finishes first.
-async fn alongside<T>(main: impl Future<Output = T>, side: impl Future<Output = ()>) -> T {
-    let mut main = std::pin::pin!(main);
-    tokio::select! {
-        output = &mut main => output,
-        () = side => main.await,
     }
 }

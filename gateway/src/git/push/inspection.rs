@@ -36,12 +36,24 @@ pub struct Inspection<'a> {
     pub commands: &'a Commands,
 }
 
+/// A scanned pack, and which of its objects the forge already has.
+pub struct Survey {
+    pack: Contents,
+    commits: Vec<ObjectId>,
+    /// `None` if the forge did not say.
+    known: Option<HashSet<ObjectId>>,
+    /// Why some of the pack was not scanned.
+    unscanned: Option<String>,
+}
+
 impl Inspection<'_> {
-    /// Refuses a pack that has a secret, was not fully scanned (unless the Repository allows that), changes a
-    /// protected file or would drop someone else's commits. Otherwise records the pack's new commits as the session's
-    /// own.
-    pub async fn check(&self, mut pack: Contents) -> Result<(), Refusal> {
-        let policy = &self.admitted.scan;
+    /// The kind of object ids in the push's pack. A push that only deletes refs has no pack.
+    pub fn pack_hash(&self) -> Option<gix_hash::Kind> {
+        self.commands.list.iter().find(|command| !command.new.is_null()).map(|command| command.new.kind())
+    }
+
+    /// Gathers what [`Self::check`] needs. It changes nothing, so it may run before the push is authorized.
+    pub async fn survey(&self, mut pack: Contents) -> Result<Survey, Refusal> {
         let unscanned = match pack.scan_error.take() {
             None => None,
             Some(ScanError::TooLarge(why)) => Some(why),
@@ -58,7 +70,14 @@ impl Inspection<'_> {
         // Newer forges do not acknowledge a commit whose child they have just acknowledged, so add the ancestors.
         let known = self.known_objects(&asked).await.map(|known| pack.ancestry(known));
         pack.hits.retain(|id, _| !known.as_ref().is_some_and(|known| known.contains(id)));
+        Ok(Survey { pack, commits, known, unscanned })
+    }
 
+    /// Refuses a pack that has a secret, was not fully scanned (unless the Repository allows that), changes a
+    /// protected file or would drop someone else's commits. Otherwise records the pack's new commits as the session's
+    /// own.
+    pub async fn check(&self, Survey { mut pack, commits, known, unscanned }: Survey) -> Result<(), Refusal> {
+        let policy = &self.admitted.scan;
         if !pack.hits.is_empty() {
             let mut findings;
             (findings, pack) = self.findings(pack).await?;

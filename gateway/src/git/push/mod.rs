@@ -8,6 +8,7 @@ mod judge;
 mod protected;
 mod pump;
 mod settle;
+mod small;
 
 use std::convert::Infallible;
 
@@ -22,6 +23,7 @@ use hangar_domain::ids::PushId;
 use hangar_store::gateway::PushCommand;
 use incoming::Incoming;
 pub use settle::settle_abandoned_pushes;
+use small::{SmallPush, surveying};
 use tokio::sync::mpsc;
 use tracing::Instrument;
 
@@ -115,13 +117,21 @@ async fn decide(
     let (store, id) = (&caller.gateway.store, PushId::random());
     let (forge, inspection) =
         (&admitted.forge, &inspection::Inspection { gateway: &caller.gateway, admitted, id, commands });
-    match store.begin_push(&caller.token, id, &caller.repository, claims).await {
+    let mut small = SmallPush::take(inspection, incoming);
+    let begun = surveying(&mut small, store.begin_push(&caller.token, id, &caller.repository, claims)).await;
+    let report = match begun {
         Ok(Ok(())) => {
-            Delivery { store, forge, inspection, id, commands, claims, to_client }.run(incoming).await
+            Delivery { store, forge, inspection, id, commands, claims, to_client }
+                .run(incoming, &mut small)
+                .await
         }
         Ok(Err(causes)) => Report::refusing(&commands.list, causes.iter().map(hangar_reason)),
         Err(error) => refuse_all(commands, Refusal::from(error)),
+    };
+    if let Some(refused) = small {
+        refused.discard().await;
     }
+    report
 }
 
 /// Builds the report for a push whose commands could not be parsed. Some refs may be missing from `commands`, so the
@@ -142,4 +152,13 @@ fn hangar_reason(reason: impl std::fmt::Display) -> String {
 fn reply(body: Body) -> Response {
     ([(CONTENT_TYPE, "application/x-git-receive-pack-result"), (CACHE_CONTROL, "no-cache")], body)
         .into_response()
+}
+
+/// Runs both futures concurrently, and returns the output of `main`. `side` is dropped if `main` finishes first.
+async fn alongside<T>(main: impl Future<Output = T>, side: impl Future<Output = ()>) -> T {
+    let mut main = std::pin::pin!(main);
+    tokio::select! {
+        output = &mut main => output,
+        () = side => main.await,
+    }
 }

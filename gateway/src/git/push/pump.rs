@@ -17,16 +17,12 @@ pub async fn pump(
     incoming: &mut Incoming,
     mut upstream: Sender<Bytes>,
 ) -> Result<(), Stop> {
-    let check =
-        async |contents| inspection.check(contents).await.map_err(|refusal| Stop::Refused(refusal.message));
+    let check = async |contents| {
+        let checked = async { inspection.check(inspection.survey(contents).await?).await };
+        checked.await.map_err(|refusal| Stop::Refused(refusal.message))
+    };
     let head = Bytes::from(inspection.commands.encode());
-    let Some(hash) = inspection
-        .commands
-        .list
-        .iter()
-        .find(|command| !command.new.is_null())
-        .map(|command| command.new.kind())
-    else {
+    let Some(hash) = inspection.pack_hash() else {
         // A push that only deletes refs has no pack, and the forge acts on its commands at once. So inspect it first.
         check(Contents::default()).await?;
         upstream.send(head).await.ok();
