@@ -6,6 +6,7 @@ use hangar_domain::brief::{Brief, MAX_REMARKS, Remark, title};
 use hangar_domain::email::Email;
 use hangar_domain::ids::QuestionId;
 use hangar_domain::inbox::Question;
+use hangar_domain::markdown::mention_in_message;
 use hangar_domain::options::{DispatchOptions, ModelChoice};
 use hangar_domain::outcome::Cause;
 use hangar_domain::reason::Reason;
@@ -42,13 +43,14 @@ pub async fn mention(slack: &Slack<'_>, task: &Task, mention: &Mention) -> Outco
 fn request(email: &Email, typed: &str, remarks: &[Remark]) -> Result<Ruling, Cause> {
     let (repository, prompt) = text::split_repository(typed);
     let brief = Brief::compose(Some(email), prompt)?.after(remarks);
+    let agent = mention_in_message(&brief.request).and_then(|mention| mention.agent());
     Ok(Ruling {
         email: email.to_string(),
         repository,
         title: title(&brief.request),
         options: DispatchOptions {
             interactive: true,
-            ..DispatchOptions::for_request(&brief.request, ModelChoice::default())
+            ..DispatchOptions::for_request(&brief.request, ModelChoice { agent, ..ModelChoice::default() })
         },
         prompt: brief.request,
         brief: brief.text,

@@ -98,7 +98,8 @@ BEGIN
     refusal := coalesce(opened->'Err', CASE WHEN running IS NULL
       THEN app_queue_dispatch(gen_random_uuid(), s.id, t.id, asked->>'prompt', asked->>'brief',
         (asked->'options') - 'attachments' || jsonb_build_object('plan', is_planning(s.id)))
-      ELSE app_steer(running, t.id, asked->>'prompt', asked->>'brief', '{}') END);
+      ELSE coalesce(turn_refusal(s.id, asked->'options'),
+        app_steer(running, t.id, asked->>'prompt', asked->>'brief', '{}')) END);
   END IF;
   UPDATE slack_tasks SET mention = work->'mention'->>'ts' WHERE id = t.id;
   PERFORM settle_slack_request(t, asked->>'email', s, refusal, concat_ws(' ', asked->>'note',

@@ -110,11 +110,19 @@ async fn a_room_answers_to_its_own_agent_and_says_why_not_to_another() {
         let (status, problem) = member.post(&turns, json!({"prompt": "go", option: value})).await;
         assert_eq!((status, text(&problem["reason"])), (422, reason));
     }
-    let running = member.create(&turns, json!({"prompt": "go"})).await;
+    let asked = member.say(&room, "@codex go").await;
+    let edit = async |body: &str| {
+        member.patch(&format!("/api/messages/{}", text(&asked["id"])), json!({"body": body})).await
+    };
+    assert_eq!(edit("@claude go on").await.1["reason"], "OtherAgent");
+    assert_eq!(edit("@agent go on").await.0, 200);
     sandbox.call("claim", Value::Null).await;
     let steer = async |prompt: &str| {
         member
-            .post(&format!("/api/dispatches/{}/steer", text(&running["id"])), json!({"prompt": prompt}))
+            .post(
+                &format!("/api/dispatches/{}/steer", text(&asked["dispatch_id"])),
+                json!({"prompt": prompt}),
+            )
             .await
     };
     assert_eq!(steer("@claude stop").await.1["reason"], "OtherAgent");

@@ -58,17 +58,25 @@ pub async fn steer(
     web.count_dispatch(&person).await?;
     let compose = || Brief::compose(Some(&person.identity().email), &steering.prompt);
     let brief = compute::run_on(steering.prompt.len(), compose).await?;
-    let mention = compute::run_on(brief.request.len(), || mention_in_message(&brief.request)).await;
-    if let Some(other) = mention.and_then(Mention::agent).filter(|named| *named != dispatch.agent) {
-        let (own, other) = (dispatch.agent.product(), other.product());
-        return Err(Problem::new(
-            Reason::OtherAgent,
-            format!("{own} is at work here, so {other} would not read this"),
-        ));
-    }
+    check_named_agent(&brief.request, &dispatch).await?;
     let message = steering.id.unwrap_or_else(MessageId::random);
     person.steer(id, message, &brief, &steering.attachments).await??;
     messages::posted(&person, message, dispatch.room_id, &brief.request).await
+}
+
+/// Refuses text for a dispatch if it mentions an agent other than the dispatch's own.
+pub async fn check_named_agent(text: &str, dispatch: &Dispatch) -> Result<(), Problem> {
+    let mention = compute::run_on(text.len(), || mention_in_message(text)).await;
+    match mention.and_then(Mention::agent).filter(|named| *named != dispatch.agent) {
+        None => Ok(()),
+        Some(other) => {
+            let (own, other) = (dispatch.agent.product(), other.product());
+            Err(Problem::new(
+                Reason::OtherAgent,
+                format!("{own} is at work here, so {other} would not read this"),
+            ))
+        }
+    }
 }
 
 /// Answer the question that a dispatch is waiting on. The first answer wins.

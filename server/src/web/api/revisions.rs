@@ -10,6 +10,7 @@ use serde::Deserialize;
 use utoipa::ToSchema;
 
 use super::messages::{as_stored, check_length, find, no_visible_text, with_mentions_noted};
+use super::{dispatches, replies};
 use crate::compute;
 use crate::problem::{Body, Path, Reply};
 use crate::web::Web;
@@ -44,6 +45,10 @@ pub async fn edit(
     let is_request = message.dispatch_id.is_some();
     if cleaned.is_empty() && (is_request || message.attachments.is_empty()) {
         return Err(no_visible_text());
+    }
+    if let Some(dispatch) = message.dispatch_id {
+        let Json(dispatch) = dispatches::find(&person, dispatch).await?;
+        replies::check_named_agent(&cleaned, &dispatch).await?;
     }
     let body = if is_request { cleaned } else { as_stored(&edit.body) };
     let (stale, fresh) = (forms(&message, &message.body).await, forms(&message, &body).await);

@@ -29,6 +29,8 @@ async fn a_thread_is_one_session_with_progress_steering_and_replies() {
     world.database.read("UPDATE slack_tasks SET due_at = now() WHERE tries = 0").await;
     assert_eq!(slack.post("Working: Bash make test").await["ts"], progress["ts"]);
 
+    slack.mention("U2", Some(&first), "@codex take over").await;
+    slack.post("Nothing ran: this session's agent is Claude Code").await;
     slack.mention("U2", Some(&first), "and the docs").await;
     assert_eq!(slack.post("reads this at its next step").await["visible_to"], "U2");
     assert_contains(running.inbox().await, &format!("Request from {MEMBER2}"));
