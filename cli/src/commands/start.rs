@@ -141,10 +141,7 @@ pub async fn run(
 ) -> Result<()> {
     let (repository, detach) = (clone::repository(client, repository).await?, asking.detach);
     let request = asking.prepare(client, prompt).await?;
-    let job = client
-        .submit_job(&repository, branch.as_deref(), &request)
-        .await
-        .inspect_err(|error| note_doubt(error, &request))?;
+    let job = submit(client.submit_job(&repository, branch.as_deref(), &request), &request).await?;
     see_through(client, job, detach, request.interactive, output).await
 }
 
@@ -158,23 +155,25 @@ pub async fn ask(client: &Client, Ask { first, second, asking, plan }: Ask, outp
     };
     let (session, detach) = (Named { name }.find(client).await?.into_session()?, asking.detach);
     let request = asking.prepare(client, prompt).await?;
-    let turn = client
-        .queue_turn(session.id, &request, plan)
-        .await
-        .inspect_err(|error| note_doubt(error, &request))?;
+    let turn = submit(client.queue_turn(session.id, &request, plan), &request).await?;
     see_through(client, turn, detach, request.interactive, output).await
 }
 
-fn note_doubt(error: &hangar_client::Error, request: &Request) {
-    if error.reason().is_none() {
-        terminal::note(
-            FAINT,
-            &format!(
-                "The request may have arrived. Before you send it again, try: hangar view {}",
-                request.id
-            ),
-        );
+/// Waits for the server to take a request. If that ends with no answer, it says how to find out whether the request arrived.
+async fn submit<T>(
+    sending: impl Future<Output = Result<T, hangar_client::Error>>,
+    request: &Request,
+) -> Result<T> {
+    let doubt =
+        format!("The request may have arrived. Before you send it again, try: hangar view {}", request.id);
+    let sent = tokio::select! {
+        sent = sending => sent,
+        _ = tokio::signal::ctrl_c() => return Err(Failure::Interrupted(doubt).into()),
+    };
+    if sent.as_ref().is_err_and(|error| error.reason().is_none()) {
+        terminal::note(FAINT, &doubt);
     }
+    Ok(sent?)
 }
 
 /// Follows a dispatch to its end, and prints its result: a job's pull request, or a turn's reply.
