@@ -82,6 +82,8 @@ async fn slow_the_server_reads_nothing_without_a_person_and_no_other_service_rea
         "slack_threads",
         "slack_tasks",
         "notification_choices",
+        "pod_counts",
+        "daily_spending",
     ];
     let admins_own = [
         "audit_log",

@@ -152,7 +152,14 @@ async fn in_use(scene: &Scene, repository: &str) -> Vec<String> {
         UNION ALL SELECT 'a place in line' FROM waiting_line JOIN sessions ON id = session_id WHERE {ours}"
     );
     let mut found = lines(scene.shell.run("kubectl get pods,secrets -o name").await);
-    found.retain(|name| name.contains(repository));
+    // Warm pods, follow-ups and scheduled jobs are not named after their repository.
+    let pods = format!(
+        "SELECT pod_name FROM sandboxes b JOIN sessions s ON s.id = b.session_id WHERE {ours} AND pod_name IS NOT NULL"
+    );
+    let pods = lines(scene.sql(&pods).await);
+    found.retain(|name| {
+        name.contains(repository) || pods.iter().any(|pod| name.ends_with(&format!("/{pod}")))
+    });
     [found, lines(scene.sql(&rows).await)].concat()
 }
 
@@ -199,7 +206,8 @@ async fn nothing_is_lost_run_twice_or_left_over_while_services_die_and_links_bre
 
     let (seen, is_done, mut injected) = (RefCell::<Evidence>::default(), Cell::new(false), 0);
     let secrets = logs::installs_secrets(&scene).await;
-    seen.borrow_mut().secrets.extend(secrets);
+    let cookies = rooms.iter().map(|(_, caller, _)| caller.proof.1.split_once('=').unwrap().1.to_owned());
+    seen.borrow_mut().secrets.extend(secrets.into_iter().chain(cookies));
     let people =
         Vec::from_iter(rooms.iter().map(|(_, caller, _)| Person { caller, witness: &witness, seen: &seen }));
     let schedule = people[0].schedule(&scene, &repository).await;
@@ -261,7 +269,7 @@ async fn nothing_is_lost_run_twice_or_left_over_while_services_die_and_links_bre
         seen.logs.len()
     );
     let builds = format!(
-        "SELECT count(*) > 0 FROM cache_archives a JOIN sessions s ON s.id = builder WHERE repository = '{repository}'"
+        "SELECT count(*) > 0 FROM cache_archives a JOIN sessions s ON s.id = builder WHERE repository = '{repository}' AND bytes IS NOT NULL"
     );
     // In a short run, a fault can take the only request of its kind.
     let kinds_needed = if dispatches >= 100 { KINDS } else { KINDS - 2 };

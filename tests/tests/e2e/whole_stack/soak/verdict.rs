@@ -21,7 +21,7 @@ pub struct Evidence {
     /// The branch of each pull request on the forge.
     pub pull_requests: Vec<String>,
     pub logs: BTreeSet<String>,
-    /// The install's credentials.
+    /// The install's credentials, and people's sign-in cookies.
     pub secrets: BTreeSet<String>,
     /// How many pods the limits on capacity count, less how many sessions have one.
     pub miscounted_pods: i64,
@@ -103,7 +103,10 @@ pub fn assert_each_check_can_fail(correct: &Evidence, in_use: &[String]) {
         seen.ends.values_mut().for_each(|ends| ends.extend(["another".into()]))
     });
     assert_detected("runs of", &|seen| seen.runs.values_mut().for_each(|runs| *runs += 1));
-    assert_detected("second pull request", &|seen| seen.pull_requests.extend(["a".into(), "a".into()]));
+    assert_detected("second pull request", &|seen| seen.pull_requests.extend(correct.pull_requests.clone()));
+    assert_detected("runs of the tick", &|seen| {
+        seen.runs.iter_mut().filter(|(what, _)| what.starts_with("the tick")).for_each(|(_, runs)| *runs += 1)
+    });
     assert_detected("secret in", &|seen| seen.secrets.extend(["this replica leads".into()]));
     assert_detected("secret in", &|seen| seen.logs.extend([CompanionToken::generate().expose().into()]));
     assert_detected("missing message", &|seen| seen.stored.clear());

@@ -38,7 +38,7 @@ impl Person<'_> {
     /// A line for the scripted model that creates the file `name` with the command `create`.
     fn script(&self, name: &str, create: &str) -> String {
         format!(
-            "run: git ls-remote http://{}/{name} 2>/dev/null; test -e ~/set-up && {create} {name}",
+            "run: git ls-remote http://{}/{name} 2>/dev/null; test -e ~/set-up && {{ {create} {name}; }}",
             self.witness
         )
     }
