@@ -8,11 +8,14 @@ use futures::StreamExt;
 use hangar_domain::companion::SandboxSettings;
 use hangar_domain::preview::Call;
 use tokio::net::TcpStream;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use crate::api::Api;
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
+/// Reading the tables of sockets costs the kernel about 10 ms. So they are read only when the number of sockets has
+/// changed, and this often in case one was closed just as another was opened.
+const READ_AT_LEAST_EVERY: Duration = Duration::from_secs(15);
 const RETRY_AFTER: Duration = Duration::from_secs(10);
 const MAX_CONNECTIONS: usize = 256;
 /// The kernel hands out the ports from here on to programs that ask for any, such as tests.
@@ -46,19 +49,37 @@ async fn answer(api: &Api, call: Call) -> anyhow::Result<()> {
 }
 
 async fn report_ports(api: &Api, settings: &SandboxSettings) -> Infallible {
-    let mut reported = BTreeSet::new();
+    let (mut ports, mut reported) = (BTreeSet::new(), BTreeSet::new());
+    let (mut counted, mut last_read) = (Vec::new(), Instant::now());
     loop {
         sleep(LOOK_EVERY).await;
-        let tables = ["/proc/net/tcp", "/proc/net/tcp6"]
-            .map(|table| std::fs::read_to_string(table).unwrap_or_default());
-        let mut ports = listening_ports(&tables.concat());
-        ports.retain(|port| {
-            *port < FIRST_EPHEMERAL_PORT && !settings.service_ports.values().any(|other| other == port)
-        });
+        let counts = socket_counts(&for_both_families("sockstat"));
+        if counts != counted || last_read.elapsed() >= READ_AT_LEAST_EVERY {
+            (counted, last_read) = (counts, Instant::now());
+            ports = listening_ports(&for_both_families("tcp"));
+            ports.retain(|port| {
+                *port < FIRST_EPHEMERAL_PORT && !settings.service_ports.values().any(|other| other == port)
+            });
+        }
         if ports != reported && api.list_ports(&ports).await.is_ok() {
-            reported = ports;
+            reported.clone_from(&ports);
         }
     }
+}
+
+/// Reads a file under `/proc/net`, and then its twin for IPv6.
+fn for_both_families(name: &str) -> String {
+    let read = |suffix| std::fs::read_to_string(format!("/proc/net/{name}{suffix}")).unwrap_or_default();
+    ["", "6"].map(read).concat()
+}
+
+/// How many TCP sockets the pod has in each family. The other figures on those lines change with the whole node.
+fn socket_counts(sockstat: &str) -> Vec<u32> {
+    let count = |line: &str| match line.split_whitespace().collect::<Vec<_>>()[..] {
+        ["TCP:" | "TCP6:", "inuse", count, ..] => count.parse().ok(),
+        _ => None,
+    };
+    sockstat.lines().filter_map(count).collect()
 }
 
 fn listening_ports(table: &str) -> BTreeSet<u16> {
@@ -72,6 +93,15 @@ fn listening_ports(table: &str) -> BTreeSet<u16> {
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn only_the_pods_own_tcp_sockets_are_counted() {
+        let sockstat =
+            "sockets: used 9\nTCP: inuse 3 orphan 0 tw 5 alloc 70 mem 2\nUDP: inuse 4 mem 1\nTCP6: inuse 1\n";
+        assert_eq!(super::socket_counts(sockstat), [3, 1]);
+        let _listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        assert!(super::socket_counts(&super::for_both_families("sockstat"))[0] > 0);
+    }
+
     #[test]
     fn a_listeners_port_is_found_and_a_clients_is_not() {
         let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
