@@ -13,6 +13,20 @@ use crate::harness::program::programs_folder;
 use crate::harness::start_server;
 
 #[tokio::test]
+async fn no_part_of_a_combined_schema_in_the_apis_description_forbids_the_others_fields() {
+    let database = Database::new().await;
+    let server = start_server(&database).await;
+    let openapi = Caller::anonymous(&server.url(8080)).get("/api/openapi.json").await;
+    let schemas = openapi["components"]["schemas"].as_object().unwrap();
+    let parts = Vec::from_iter(schemas.values().filter_map(|schema| schema["allOf"].as_array()).flatten());
+    assert!(!parts.is_empty());
+    for part in parts {
+        let resolved = part["$ref"].as_str().map_or(part, |target| openapi.pointer(&target[1..]).unwrap());
+        assert_ne!(resolved["additionalProperties"], false, "{part}");
+    }
+}
+
+#[tokio::test]
 async fn no_released_route_field_flag_chart_value_or_function_is_gone() {
     let database = Database::new().await;
     let server = start_server(&database).await;

@@ -128,7 +128,14 @@ pub fn routes() -> Router<Web> {
             operation.responses.responses.insert("default".into(), problem.clone().into());
         }
     }
-    description.components.get_or_insert_default().add_security_schemes_from_iter([
+    let components = description.components.get_or_insert_default();
+    // `NewRepository` adds fields to these settings, so no body could match it if their schema forbade other fields.
+    if let Some(openapi::RefOr::T(openapi::Schema::Object(settings))) =
+        components.schemas.get_mut("RepositorySettings")
+    {
+        settings.additional_properties = None;
+    }
+    components.add_security_schemes_from_iter([
         ("token", SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer))),
         ("cookie", SecurityScheme::ApiKey(ApiKey::Cookie(ApiKeyValue::new(COOKIE)))),
     ]);
