@@ -3,7 +3,7 @@
 
 use anyhow::Context;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpStream;
 use tokio::sync::watch;
 use url::Url;
 
@@ -22,8 +22,7 @@ impl AnswerGate {
     pub async fn start(gateway: &Url) -> anyhow::Result<Self> {
         let address = loopback::address_of(gateway).context("the gateway has no host")?;
         let (is_open, gate) = watch::channel(true);
-        let listener = TcpListener::bind("127.0.0.1:0").await?;
-        let url = loopback::serve(listener, move |cli| relay(cli, address.clone(), gate.clone()))?;
+        let url = loopback::serve(move |cli| relay(cli, address.clone(), gate.clone())).await?;
         Ok(Self { url, is_open })
     }
 
@@ -68,6 +67,7 @@ async fn relay(
 mod tests {
     use std::time::Duration;
 
+    use tokio::net::TcpListener;
     use tokio::time::timeout;
 
     use super::*;

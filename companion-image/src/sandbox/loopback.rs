@@ -9,11 +9,12 @@ pub fn address_of(url: &Url) -> Option<(String, u16)> {
     url.host_str().map(str::to_owned).zip(url.port_or_known_default())
 }
 
-/// Hands each connection to `relay` from now on, and returns the listener's URL.
-pub fn serve<F>(listener: TcpListener, relay: impl Fn(TcpStream) -> F + Send + 'static) -> anyhow::Result<Url>
+/// Listens on a free port, hands each connection to `relay` from now on, and returns the listener's URL.
+pub async fn serve<F>(relay: impl Fn(TcpStream) -> F + Send + 'static) -> anyhow::Result<Url>
 where
     F: Future<Output = anyhow::Result<()>> + Send + 'static,
 {
+    let listener = TcpListener::bind("127.0.0.1:0").await?;
     let url = format!("http://{}", listener.local_addr()?).parse()?;
     tokio::spawn(async move {
         loop {

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use anyhow::Context;
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::rustls::crypto::aws_lc_rs::default_provider;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
@@ -27,8 +27,7 @@ pub async fn url_for_tools(gateway: &Gateway<'_>) -> anyhow::Result<Url> {
         .with_safe_default_protocol_versions()?;
     let connector = TlsConnector::from(Arc::new(builder.with_root_certificates(roots).with_no_client_auth()));
     let address = loopback::address_of(gateway.url).context("the gateway has no host")?;
-    let listener = TcpListener::bind("127.0.0.1:0").await?;
-    loopback::serve(listener, move |tool| relay(tool, connector.clone(), address.clone()))
+    loopback::serve(move |tool| relay(tool, connector.clone(), address.clone())).await
 }
 
 async fn relay(mut tool: TcpStream, connector: TlsConnector, address: (String, u16)) -> anyhow::Result<()> {

@@ -12,6 +12,7 @@ use hangar_domain::ids::PushId;
 use hangar_domain::scrub::scrub;
 use hangar_domain::text::tail;
 
+use super::incoming::Stop;
 use super::protected::PathCheck;
 use crate::Gateway;
 use crate::git::Admitted;
@@ -73,10 +74,15 @@ impl Inspection<'_> {
         Ok(Survey { pack, commits, known, unscanned })
     }
 
+    /// Stops the push if its survey failed, or if [`Self::check`] refuses it.
+    pub async fn conclude(&self, survey: Result<Survey, Refusal>) -> Result<(), Stop> {
+        async { self.check(survey?).await }.await.map_err(|refusal| Stop::Refused(refusal.message))
+    }
+
     /// Refuses a pack that has a secret, was not fully scanned (unless the Repository allows that), changes a
     /// protected file or would drop someone else's commits. Otherwise records the pack's new commits as the session's
     /// own.
-    pub async fn check(&self, Survey { mut pack, commits, known, unscanned }: Survey) -> Result<(), Refusal> {
+    async fn check(&self, Survey { mut pack, commits, known, unscanned }: Survey) -> Result<(), Refusal> {
         let policy = &self.admitted.scan;
         if !pack.hits.is_empty() {
             let mut findings;

@@ -17,10 +17,7 @@ pub async fn pump(
     incoming: &mut Incoming,
     mut upstream: Sender<Bytes>,
 ) -> Result<(), Stop> {
-    let check = async |contents| {
-        let checked = async { inspection.check(inspection.survey(contents).await?).await };
-        checked.await.map_err(|refusal| Stop::Refused(refusal.message))
-    };
+    let check = async |contents| inspection.conclude(inspection.survey(contents).await).await;
     let head = Bytes::from(inspection.commands.encode());
     let Some(hash) = inspection.pack_hash() else {
         // A push that only deletes refs has no pack, and the forge acts on its commands at once. So inspect it first.

@@ -45,8 +45,7 @@ impl<'a> SmallPush<'a> {
             MaybeDone::Done(survey) => survey,
             MaybeDone::Gone => Err(Refusal::bad_gateway("the pack cannot be read")),
         };
-        let checked = async { self.inspection.check(survey?).await };
-        checked.await.map_err(|refusal| Stop::Refused(refusal.message))?;
+        self.inspection.conclude(survey).await?;
         Ok([&self.inspection.commands.encode()[..], &self.pack].concat())
     }
 }
