@@ -110,7 +110,8 @@ async fn claude_code_works_through_bedrock_and_vertex_with_no_credential_until_i
         let repository = scene.repository("true", json!({"sandboxClass": class})).await;
         let (session, marker) = (scene.session(&repository).await, unique("cloud"));
         let turn = scene.turn(&session, &format!("env # {marker}")).await;
-        assert_contains(&turn["reply"], &format!("/model/{upstream}"));
+        let relay = regex::Regex::new(&format!(r"=http://127\.0\.0\.1:\d+/model/{upstream}")).unwrap();
+        assert!(relay.is_match(turn["reply"].as_str().unwrap()), "{turn}");
         let requests = model_requests(&marker).await;
         assert!(
             requests.iter().all(|request| request.contains(path) && !request.contains(&setting("MODEL_KEY")))
