@@ -162,7 +162,7 @@ pub struct EnvVar {
     #[serde(default)]
     #[schemars(length(max = 65536))]
     pub value: String,
-    /// Takes the value from a Secret instead. Hangar hides the agent's such values in what it shows and posts.
+    /// Takes the value from a Secret instead. If the agent gets it, Hangar hides it in what it shows and posts.
     #[serde(rename = "valueFrom")]
     pub value_from: Option<ValueSource>,
 }

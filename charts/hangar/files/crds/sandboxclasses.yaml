@@ -117,7 +117,7 @@ spec:
                       type: string
                     valueFrom:
                       description: >-
-                        Takes the value from a Secret instead. Hangar hides the agent's such values in
+                        Takes the value from a Secret instead. If the agent gets it, Hangar hides it in
                         what it shows and posts.
                       nullable: true
                       properties:
@@ -339,7 +339,7 @@ spec:
                             type: string
                           valueFrom:
                             description: >-
-                              Takes the value from a Secret instead. Hangar hides the agent's such values in
+                              Takes the value from a Secret instead. If the agent gets it, Hangar hides it in
                               what it shows and posts.
                             nullable: true
                             properties:
