@@ -23,6 +23,14 @@ async fn command(url: &str, body: Value) -> Result<Value, String> {
     if succeeded { Ok(value) } else { Err(format!("{body}: {}", value["message"])) }
 }
 
+/// Builds a JavaScript condition: a visible element matches `selector`, and its text contains `part`.
+fn is_shown(selector: &str, part: &str) -> String {
+    let (selector, part) = (json!(selector), json!(part));
+    format!(
+        "[...document.querySelectorAll({selector})].some(one => one.checkVisibility() && one.innerText.includes({part}))"
+    )
+}
+
 impl Browser {
     pub async fn start(base: &str) -> Self {
         // Chromium runs in a chroot, where it cannot create its own sandbox. The last flag gives the plain HTTP origin
@@ -104,11 +112,21 @@ impl Browser {
 
     /// Waits for a visible element that matches `selector` and whose text contains `part`.
     pub async fn sees(&self, selector: &str, part: &str) {
-        let (selector, part) = (json!(selector), json!(part));
-        self.until(&format!(
-            "[...document.querySelectorAll({selector})].some(one => one.checkVisibility() && one.innerText.includes({part}))"
+        self.until(&is_shown(selector, part)).await;
+    }
+
+    /// Runs `action`, and waits until an element that matches `selector` has shown `part`. This is for text that goes
+    /// away by itself, such as a toast, which [`Self::sees`] can miss on a busy machine.
+    pub async fn sees_briefly(&self, selector: &str, part: &str, action: impl Future<Output = ()>) {
+        let is_shown = is_shown(selector, part);
+        self.evaluate(&format!(
+            "void (window.wasShown = false, new MutationObserver((_, observer) => {{
+                if (window.wasShown = {is_shown}) observer.disconnect() }})
+                .observe(document.body, {{childList: true, subtree: true}}))"
         ))
         .await;
+        action.await;
+        self.until("window.wasShown").await;
     }
 
     pub async fn count(&self, selector: &str) -> u64 {
@@ -147,12 +165,15 @@ impl Browser {
         self.send("actions", json!({"actions": [keyboard]})).await.unwrap();
     }
 
-    /// Posts a message in the open room. The text is pasted, since typing it would send each line as its own message.
+    /// Posts a message in the open room, and waits until the room shows it. The text is pasted, since typing it would
+    /// send each line as its own message.
     pub async fn say(&self, body: &str) {
         self.click("#composer textarea").await;
+        let earlier = self.count(".message.own").await;
         self.devtools("Input.insertText", json!({"text": body})).await;
         self.click("#composer .primary").await;
         self.until("document.querySelector('#composer textarea').value === '' && !document.querySelector('#outbox li')").await;
+        self.until(&format!("document.querySelectorAll('.message.own').length > {earlier}")).await;
     }
 
     /// Saves a screenshot as `NAME.png`, and asserts that the page is no wider than the window.

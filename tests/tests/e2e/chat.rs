@@ -91,8 +91,7 @@ async fn a_message_shows_as_typed_and_is_copied_edited_and_removed() {
             json!({"permissions": ["clipboardReadWrite", "clipboardSanitizedWrite"]}),
         )
         .await;
-    choose(&owner, "copy").await;
-    owner.sees("#toast", "Copied").await;
+    owner.sees_briefly("#toast", "Copied", choose(&owner, "copy")).await;
     assert_eq!(owner.evaluate("navigator.clipboard.readText()").await, pasted);
 
     author.say("the password is hunter2").await;

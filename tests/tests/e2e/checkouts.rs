@@ -2,7 +2,7 @@
 
 use hangar_tests::scene::{Scene, caller, condition, model_requests};
 use hangar_tests::web::text;
-use hangar_tests::{MEMBER1, MEMBER2, assert_contains, gitea, unique};
+use hangar_tests::{MEMBER1, MEMBER2, assert_contains, eventually, gitea, unique};
 use serde_json::json;
 
 #[tokio::test]
@@ -40,9 +40,9 @@ async fn submodules_come_through_also_read_and_large_files_go_both_ways() {
 async fn a_colleagues_push_is_reported_in_the_brief_the_console_and_the_status() {
     let (scene, member) = (Scene::new().await, caller(MEMBER1).await);
     let session = scene.session(&scene.app_with(json!({})).await).await;
-    // The colleague's file takes so long to check out that the model answers first.
-    let slow =
-        "echo 'theirs filter=slow' >.git/info/attributes; git config filter.slow.smudge 'sleep 3; cat'";
+    // The colleague's file is checked out only once the model has been asked, and has had time to answer.
+    let slow = "echo 'theirs filter=slow' >.git/info/attributes; \
+        git config filter.slow.smudge 'until [ -e /tmp/asked ]; do sleep 0.2; done; sleep 1; cat'";
     let first = scene.turn(&session, &format!("{slow}; echo 1 >ours")).await;
     let branch = text(&first["branch"]);
     assert!(first["outsideChange"].is_null());
@@ -53,7 +53,10 @@ async fn a_colleagues_push_is_reported_in_the_brief_the_console_and_the_status()
     let theirs = colleague_pushes("theirs").await;
     let marker = unique("marker");
     let command = format!("echo once >>/tmp/runs; cat /tmp/runs theirs # {marker}");
-    let second = scene.turn(&session, &command).await;
+    let turn = scene.dispatch(&session, &command).await;
+    eventually(async || model_requests(&marker).await.pop().ok_or("the model was not asked".into())).await;
+    scene.shell.run(&format!("kubectl exec {} -- touch /tmp/asked", scene.pod(&session).await)).await;
+    let second = scene.succeeded(&turn).await;
     assert_eq!(
         [&second["reply"], &second["outsideChange"]["reason"], &second["commit"]],
         ["once\ntheirs", "FastForwarded", &theirs]

@@ -89,8 +89,8 @@ async fn an_admin_adds_someone_reads_the_records_and_removes_them() {
     admin.decline_next_question().await;
     admin.write("input[name=email]", &format!("{ADMIN}{ENTER}")).await;
     admin.until("window.asked?.includes('is already an admin')").await;
-    admin.click("[data-api='DELETE /api/roster/admin%40example.com']").await;
-    admin.sees("#toast", "is the last admin").await;
+    let remove_themselves = admin.click("[data-api='DELETE /api/roster/admin%40example.com']");
+    admin.sees_briefly("#toast", "is the last admin", remove_themselves).await;
     admin.screenshot("roster").await;
 
     newcomer.click("form button").await;

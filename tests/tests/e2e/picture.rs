@@ -31,6 +31,7 @@ async fn a_request_in_plain_words_plays_its_stored_script() {
     page.sees(".message.agent", "now passes").await;
     page.sees(".call .result", "1 test passed").await;
     colleague.say(&format!("/api{path}"), "Thanks, that diff looks right.").await;
+    page.sees("#phase", "Ready").await;
     page.click("#open-pull-request").await;
     page.sees(".message.system a", "/pulls/1").await;
     page.sees("#summary", "Draft").await;

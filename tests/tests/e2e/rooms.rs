@@ -34,13 +34,9 @@ async fn a_team_starts_a_session_talks_asks_and_watches() {
 
     let colleague = browser(MEMBER2, text(&path)).await;
     asker.until("document.querySelectorAll('#present .avatar').length === 2").await;
-    colleague
-        .write(
-            "#composer textarea",
-            "`greet.sh` ignores the name that it is given, so **test.sh** fails on main.",
-        )
-        .await;
-    asker.sees("#typing", "member2@example.com is typing").await;
+    let remark = "`greet.sh` ignores the name that it is given, so **test.sh** fails on main.";
+    let typing = colleague.write("#composer textarea", remark);
+    asker.sees_briefly("#typing", "member2@example.com is typing", typing).await;
     colleague.press(ENTER).await;
     asker.sees(".message strong", "test.sh").await;
     asker.click(".message .react").await;
@@ -115,6 +111,8 @@ async fn a_team_starts_a_session_talks_asks_and_watches() {
     asker.screenshot("room-failed").await;
     asker.click(".retry button").await;
     asker.until("document.querySelectorAll('.progress[data-phase=Failed]').length === 2").await;
+    // A click is lost if the summary is replaced during it, as it is when the phase changes.
+    asker.sees("#phase", "Ready").await;
     asker.click("#close-session").await;
     asker.sees(".message.system", "closed the session").await;
     scene.gone(&format!("session {}", text(&session))).await;
@@ -124,6 +122,7 @@ async fn a_team_starts_a_session_talks_asks_and_watches() {
     asker.sees("#chat .empty", "Ask for something").await;
     asker.say("@claude run: git log --oneline -1").await;
     asker.sees(".message.agent", "Greet by name").await;
+    asker.sees("#phase", "Ready").await;
     asker.click("#close-session").await;
     asker.sees(".message.system", "closed the session").await;
     tokio::join!(asker.close(), colleague.close());

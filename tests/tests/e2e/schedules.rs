@@ -30,7 +30,7 @@ async fn a_schedule_resource_runs_by_the_clock_and_skips_while_its_pull_request_
     scene.patch(&what, json!({"timeZone": "Europe/Berlin"})).await;
     let id = scene.id("schedule", &name).await;
     scene.until("schedule", &name, |status| status["lastRuns"][0].is_object()).await;
-    scene.patch(&what, json!({"cron": "0 6 1 1 *"})).await;
+    scene.patch(&what, json!({"cron": "0 6 29 2 *"})).await;
     let has_pull_request = |run: &Value| run["phase"] == "Succeeded" && run["pullRequest"].is_string();
     scene
         .until("schedule", &name, |status| {
@@ -41,7 +41,7 @@ async fn a_schedule_resource_runs_by_the_clock_and_skips_while_its_pull_request_
     miss_ticks(&scene, &id).await;
     let status =
         scene.until("schedule", &name, |status| status["lastRuns"][0]["reason"] == "PullRequestOpen").await;
-    assert!(text(&status["nextRunAt"]).ends_with("-01-01T05:00:00Z"), "{status}");
+    assert!(text(&status["nextRunAt"]).ends_with("-02-29T05:00:00Z"), "{status}");
     let (owner, path) = (caller(MEMBER1).await, format!("/api/schedules/{id}"));
     assert_eq!(owner.items(&format!("/api/jobs?repository={repository}")).await.len(), 1);
     assert_eq!(owner.patch(&path, json!({"prompt": "other"})).await.1["reason"], "DeclaredInKubernetes");
@@ -90,7 +90,7 @@ async fn a_member_makes_runs_and_deletes_a_schedule_in_the_browser() {
     let page = browser(MEMBER2, "/new/schedule").await;
     page.click(&format!("option[value={repository}]")).await;
     page.write("[name=prompt]", "Update the dependencies\nerror: the model is away").await;
-    page.write("[name=cron]", &format!("0 6 1 1{ENTER}")).await;
+    page.write("[name=cron]", &format!("0 6 29 2{ENTER}")).await;
     page.sees("form .error", "does not have five fields").await;
     page.write("[name=cron]", &format!(" *{ENTER}")).await;
     page.sees("#state", "Next run").await;

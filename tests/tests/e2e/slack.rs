@@ -23,8 +23,7 @@ async fn a_mention_in_slack_leads_through_a_question_to_a_pull_request() {
         .await;
     let page = browser(MEMBER2, "/notifications").await;
     page.click("[name=questions]").await;
-    page.click("main .primary").await;
-    page.sees("#toast", "Saved").await;
+    page.sees_briefly("#toast", "Saved", page.click("main .primary")).await;
 
     let first = slack.mention("U2", None, &format!("repo:{repository} {QUESTION}")).await;
     slack.click("U1", &slack.post("As in production").await, "SQLite", &[]).await;

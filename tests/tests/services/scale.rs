@@ -1,5 +1,6 @@
 //! Tests that cost follows events: a quiet turn waits for news, writes share commits, and decisions read few rows.
 
+use std::cell::Cell;
 use std::time::{Duration, Instant};
 
 use futures::future::join_all;
@@ -106,15 +107,22 @@ async fn a_quiet_turn_waits_without_queries_and_hears_of_each_kind_of_news_at_on
 async fn console_events_share_a_commit_and_neither_a_locked_room_nor_a_bad_batch_harms_the_others() {
     let world = World::new().await;
     let turns = join_all((0..8).map(|_| Turn::start(&world))).await;
-    let lock = holding(&world, "LOCK TABLE console_events").await;
-    let release = async {
-        await_blocked(&world).await;
-        sleep(Duration::from_millis(500)).await;
-        lock.close().await.unwrap();
-    };
-    assert_eq!(tokio::join!(join_all(turns.iter().map(|turn| turn.show(0))), release).0, [200; 8]);
-    let stored = "SELECT count(*), count(DISTINCT xmin::text) < count(*) FROM console_events";
-    assert_eq!(world.database.read(stored).await, "8 t");
+    // A batch that has waited for two seconds is written by itself, so a round on a busy machine may share nothing.
+    let rounds = Cell::new(0);
+    eventually_equal("t", async || {
+        let number = rounds.replace(rounds.get() + 1);
+        let lock = holding(&world, "LOCK TABLE console_events").await;
+        let release = async {
+            await_blocked(&world).await;
+            sleep(Duration::from_millis(500)).await;
+            lock.close().await.unwrap();
+        };
+        assert_eq!(tokio::join!(join_all(turns.iter().map(|turn| turn.show(number))), release).0, [200; 8]);
+        world.database.read("SELECT count(DISTINCT xmin::text) < count(*) FROM console_events").await
+    })
+    .await;
+    let next = rounds.get();
+    assert_eq!(world.database.read("SELECT count(*) FROM console_events").await, (8 * next).to_string());
 
     let room =
         format!("SELECT FROM rooms WHERE session_id = '{}' FOR NO KEY UPDATE", turns[0].sandbox.session);
@@ -122,13 +130,14 @@ async fn console_events_share_a_commit_and_neither_a_locked_room_nor_a_bad_batch
     let others = async {
         await_blocked(&world).await;
         let too_high = u32::MAX;
-        let answers = tokio::join!(turns[1].show(1), turns[2].show(too_high), turns[3].show(1));
+        let answers = tokio::join!(turns[1].show(next), turns[2].show(too_high), turns[3].show(next));
         lock.close().await.unwrap();
         answers
     };
-    let answers = timeout(Duration::from_secs(60), async { tokio::join!(turns[0].show(1), others) }).await;
+    let answers = timeout(Duration::from_secs(60), async { tokio::join!(turns[0].show(next), others) }).await;
     assert_eq!(answers.unwrap(), (200, (200, 500, 200)));
-    assert_eq!(world.database.read("SELECT count(*) FROM room_events WHERE kind = 'console'").await, "11");
+    let announced = world.database.read("SELECT count(*) FROM room_events WHERE kind = 'console'").await;
+    assert_eq!(announced, (8 * next + 3).to_string());
 }
 
 #[tokio::test]

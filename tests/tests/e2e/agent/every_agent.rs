@@ -105,7 +105,7 @@ async fn a_turn_is_steered_asks_waits_out_an_outage_and_is_cancelled(agent: Agen
             .await;
     let marker = unique("steered");
     // The pause after the signal lets the steering reach the sandbox while the command still runs.
-    let turn = talk.queue(json!({"prompt": format!("run: {AWAIT_GO}; sleep 3\nrun: touch unwanted")})).await;
+    let turn = talk.queue(json!({"prompt": format!("run: {AWAIT_GO}; sleep 10\nrun: touch unwanted")})).await;
     scene.started(&talk.session).await;
     let steering = json!({"prompt": format!("run: ls unwanted 2>/dev/null; echo {marker}")});
     caller(MEMBER2).await.create(&path(&turn, "steer"), steering).await;

@@ -81,13 +81,14 @@ async fn a_schedule_is_managed_and_run_from_the_terminal() {
     let repository = scene.repository("true", json!({"forge": "Gitea"})).await;
     let laptop = Laptop::new(&scene, MEMBER1, &repository).await;
     assert_contains(laptop.exits(3, "hangar schedule create --cron daily go").await, "not a cron expression");
-    let id = laptop.run("hangar schedule create --cron '0 6 1 1 *' --time-zone asia/tokyo 'run: true'").await;
+    let id =
+        laptop.run("hangar schedule create --cron '0 6 29 2 *' --time-zone asia/tokyo 'run: true'").await;
     laptop
         .run(&format!("hangar schedule edit {id:.8} --prompt 'run: touch new'; hangar schedule suspend {id}"))
         .await;
     assert_contains(
         laptop.run("hangar schedule list").await,
-        "0 6 1 1 * Asia/Tokyo\tSuspended\trun: touch new",
+        "0 6 29 2 * Asia/Tokyo\tSuspended\trun: touch new",
     );
     assert_contains(laptop.run(&format!("hangar schedule run {id}")).await, "/pulls/1");
     assert_contains(laptop.exits(2, &format!("hangar schedule delete {id}")).await, "pass --yes");
