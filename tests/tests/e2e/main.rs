@@ -37,4 +37,5 @@ mod terminal;
 mod toolchain;
 mod tools;
 mod turns;
+mod unloaded;
 mod whole_stack;

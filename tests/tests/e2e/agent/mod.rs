@@ -9,7 +9,7 @@ mod room;
 mod set_up;
 
 use hangar_domain::agent::AgentKind;
-use hangar_tests::scene::{Scene, caller};
+use hangar_tests::scene::{Scene, caller, model_requests};
 use hangar_tests::web::{Caller, text};
 use hangar_tests::{MEMBER1, eventually};
 use serde_json::{Value, json};
@@ -26,21 +26,26 @@ pub fn question_for(agent: AgentKind) -> String {
     }
 }
 
+/// The model that the first request with this marker named.
+pub async fn model_of(marker: &str) -> String {
+    model_requests(marker).await[0].parse::<Value>().unwrap()["model"].to_string()
+}
+
 /// A session that member 1 uses through the web API.
-struct Talk {
-    member: Caller,
+pub struct Talk {
+    pub member: Caller,
     /// The Session's name, and its id.
-    session: String,
+    pub session: String,
     id: String,
 }
 
 impl Talk {
-    async fn in_session(scene: &Scene, session: String) -> Self {
+    pub async fn in_session(scene: &Scene, session: String) -> Self {
         Self { member: caller(MEMBER1).await, id: scene.id("session", &session).await, session }
     }
 
     /// Queues a turn, and returns the dispatch.
-    async fn queue(&self, body: Value) -> Value {
+    pub async fn queue(&self, body: Value) -> Value {
         self.member.create(&format!("/api/sessions/{}/dispatches", self.id), body).await
     }
 
@@ -55,7 +60,7 @@ impl Talk {
         self.succeeded(&self.queue(json!({"prompt": prompt})).await).await
     }
 
-    async fn reply(&self, prompt: &str) -> String {
+    pub async fn reply(&self, prompt: &str) -> String {
         text(&self.turn(prompt).await["reply"]).into()
     }
 

@@ -1,10 +1,10 @@
-//! Tests which parts of a repository's own set-up the agent gets, and what a SandboxClass adds.
+//! Tests which parts of a repository's own set-up the agent gets.
 
 use hangar_tests::scene::{Scene, model_requests};
 use hangar_tests::{assert_contains, unique};
 use serde_json::{Value, json};
 
-use super::Talk;
+use super::{Talk, model_of};
 
 /// Each part of this set-up either has a word that the model must see, or creates a file if it runs.
 const SET_UP: &str = r#"mkdir -p sub .claude/{rules,commands,skills/deploy,agents}
@@ -24,10 +24,6 @@ const LOOK: &str = "run: echo colour=$COLOUR $(ls /tmp | grep ran-) $(env | grep
 
 async fn talk(scene: &Scene, spec: Value) -> Talk {
     Talk::in_session(scene, scene.session(&scene.repository(SET_UP, spec).await).await).await
-}
-
-async fn model_of(marker: &str) -> String {
-    model_requests(marker).await[0].parse::<Value>().unwrap()["model"].to_string()
 }
 
 #[tokio::test]
@@ -68,34 +64,4 @@ async fn with_all_the_hooks_servers_and_settings_apply_but_the_model_stays_behin
     assert_eq!(turn["reply"], "colour=red ran-hook ran-mcp 0");
     assert_contains(model_of(&marker).await, "claude-haiku");
     assert!(!talk.console(&turn).await.contains("projectSettings"));
-}
-
-#[tokio::test]
-async fn a_class_adds_instructions_and_a_real_mcp_server_and_bounds_the_models_that_people_choose() {
-    // Beside other tests' sandboxes, Node can take longer to start than the 30 seconds that the CLI gives a server.
-    let scene = Scene::alone().await;
-    let class = json!({
-        "image": "localhost/node:stack",
-        "instructions": "CLASS-NOTE",
-        "mcpServers": {"everything": {"command": "sh", "args": ["-c", "sleep 5; exec mcp-server-everything stdio"]}},
-        "allowModels": ["claude-sonnet-*", "claude-haiku-*"],
-    });
-    let repository = scene.app_with(json!({"sandboxClass": scene.apply("SandboxClass", class).await})).await;
-    let session =
-        scene.apply("Session", json!({"repository": repository, "model": "Sonnet", "effort": "low"})).await;
-    let (talk, marker) = (Talk::in_session(&scene, session).await, unique("class"));
-    let steps = r#"tool: ToolSearch {"query": "select:mcp__everything__echo"}
-        tool: mcp__everything__echo {"message": "hello"}"#;
-    assert_eq!(talk.reply(&format!("{marker}\n{steps}")).await, "Echo: hello");
-    assert_contains(&model_requests(&marker).await[0], "CLASS-NOTE");
-    assert_contains(&model_requests(&marker).await[0], r#""effort":"low""#);
-    assert_contains(model_of(&marker).await, "claude-sonnet");
-
-    let marker = unique("haiku");
-    let spec = json!({"session": talk.session, "prompt": marker, "model": "haiku"});
-    scene.succeeded(&scene.apply("Dispatch", spec).await).await;
-    assert_contains(model_of(&marker).await, "claude-haiku");
-    let refused = talk.member.ended(&talk.queue(json!({"prompt": "go", "model": "opus"})).await).await;
-    assert_eq!(refused["phase"], "Failed");
-    assert_contains(&refused["cause"]["message"], "allowModels");
 }

@@ -1,7 +1,6 @@
-//! The tests that need the stack to themselves. Tests run in the order of their names, so these come last and together.
-//! Scattered among the others, each would leave the processor idle while the tests before it drained.
+//! The tests that change the stack itself, and so run one at a time. They mostly wait, so `make test` runs the unit and
+//! service tests beside them.
 
-mod deadline;
 mod installs;
 mod network;
 mod open_shift;
