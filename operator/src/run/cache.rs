@@ -2,6 +2,7 @@
 
 use std::fmt::Debug;
 use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
 
 use futures::StreamExt;
 use futures::channel::mpsc::{UnboundedReceiver, UnboundedSender, unbounded};
@@ -116,6 +117,14 @@ impl<K: Watched> Cache<K> {
     pub fn enqueue(&self, name: &str) {
         // Sending fails only after the queue has closed at shutdown, so the error is ignored.
         self.queue.unbounded_send(ObjectRef::new(name).within(&self.namespace)).ok();
+    }
+
+    pub fn enqueue_after(&self, delay: Duration, name: &str) {
+        let (queue, object) = (self.queue.clone(), ObjectRef::new(name).within(&self.namespace));
+        tokio::spawn(async move {
+            tokio::time::sleep(delay).await;
+            queue.unbounded_send(object).ok();
+        });
     }
 
     pub fn enqueue_matching(&self, wanted: impl Fn(&K) -> bool) {

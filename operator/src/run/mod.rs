@@ -69,6 +69,7 @@ struct Operator {
     secrets: Api<Secret>,
     sweep: sweep::Backlog,
     mirror_due: Notify,
+    turn_mirror_due: Notify,
     self_service_due: Notify,
     schedules_due: Notify,
 }
@@ -107,6 +108,7 @@ async fn operate(
         secrets: Api::namespaced(client, namespace),
         sweep: sweep::Backlog::default(),
         mirror_due: Notify::new(),
+        turn_mirror_due: Notify::new(),
         self_service_due: Notify::new(),
         schedules_due: Notify::new(),
         repositories,
@@ -175,7 +177,8 @@ async fn operate(
         tokio::select! {
             never = repeat("measuring", &never_due, || install_gauges.refresh(operator)) => never,
             never = repeat("sweep", &operator.sweep.due, || sweep::once(operator)) => never,
-            never = repeat("mirroring", &operator.mirror_due, || mirror::once(operator)) => never,
+            never = repeat("mirroring", &operator.mirror_due, || mirror::sessions_and_jobs(operator)) => never,
+            never = repeat("mirroring of turns", &operator.turn_mirror_due, || mirror::turns(operator)) => never,
             never = repeat("self-service", &operator.self_service_due, || self_service::once(operator)) => never,
             _ = scheduling => {}
             _ = controllers => {}

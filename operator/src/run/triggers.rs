@@ -1,6 +1,7 @@
 //! Decides which resources to reconcile when a Kubernetes object or a database row changes.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use hangar_crds::{Dispatch, Mode, Repository, SandboxClass, Schedule, Session};
 use hangar_domain::outcome::{DispatchPhase, SessionPhase};
@@ -13,6 +14,14 @@ use super::cache::{Cache, Watched};
 use crate::plan::conditions::{READY, find};
 use crate::plan::dispatch::is_finished;
 use crate::plan::self_service::{have_same_url, is_from_web};
+
+/// A turn in a ready session needs nothing from the operator. It is queued and claimed within this time, so one write of
+/// the Session's status reports both.
+const READY_SESSION_DELAY: Duration = Duration::from_millis(100);
+
+fn is_ready(session: &Session) -> bool {
+    session.status.as_ref().is_some_and(|status| status.phase == SessionPhase::Ready)
+}
 
 fn is_pending(session: &Session) -> bool {
     session.status.as_ref().is_none_or(|status| status.phase == SessionPhase::Pending)
@@ -87,6 +96,9 @@ impl Operator {
     pub fn row_changed(&self, hint: Hint<'_>) {
         self.mirror_due.notify_one();
         match hint {
+            Hint::Session(name) if self.sessions.get(name).is_some_and(|session| is_ready(&session)) => {
+                self.sessions.enqueue_after(READY_SESSION_DELAY, name);
+            }
             Hint::Session(name) => self.sessions.enqueue(name),
             Hint::Dispatch(name) => self.dispatches.enqueue(name),
             Hint::Pools => self.classes.enqueue_matching(|_| true),
