@@ -11,6 +11,7 @@ mod changes;
 mod committer;
 mod delivery;
 mod disk;
+mod file_times;
 mod git;
 mod known_secrets;
 pub mod left_out;

@@ -2,6 +2,8 @@
 //! The model's answer is held back until that is known, so no tool runs on a stale checkout. If the branch has moved,
 //! the answer is thrown away, and the turn starts over with a note about the change.
 
+use std::time::Duration;
+
 use hangar_domain::companion::Turn;
 use hangar_domain::outcome::Cause;
 
@@ -11,6 +13,9 @@ use crate::agent::rewind::RewindPoint;
 use crate::agent::{Answer, Request};
 use crate::api::console::Console;
 use crate::sandbox::answer_gate::AnswerGate;
+
+/// For this long, git leaves the processor to the CLI, which is making its request. A model takes far longer to answer.
+const LEAD: Duration = Duration::from_millis(50);
 
 pub struct HeadStart<'a> {
     gate: &'a AnswerGate,
@@ -42,6 +47,7 @@ impl<'a> SessionState<'a> {
         let held_steering = console.inbox.hold().await;
         let mut asking = self.agent.ask(&request, &turn.options, console);
         let mut updating = Box::pin(async {
+            tokio::time::sleep(LEAD).await;
             let change = update_checkout(&mut self.checkout, turn, console).await;
             *start = self.checkout.begin_turn().await;
             change

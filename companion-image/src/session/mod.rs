@@ -145,6 +145,8 @@ impl<'a> SessionRunner<'a> {
         let builder =
             state.set_up(assignment, &environment, agents_changes.as_ref().ok(), &mut process_env).await?;
         state.agent.use_environment(process_env.clone());
+        let is_untouched =
+            state.checkout.is_fresh && environment.setup.is_none() && environment.start.is_none();
         let job = Job::of(assignment, environment, process_env, builder);
         if job.as_ref().is_some_and(Job::is_agentless) {
             return Ok(Self { state, job });
@@ -152,6 +154,9 @@ impl<'a> SessionRunner<'a> {
         if host.is_ephemeral && job.is_none() {
             state.agent.prestart().await;
             state.is_agent_prestarted = true;
+            if is_untouched && let Err(error) = state.checkout.backdate_files().await {
+                tracing::debug!("the files keep their times: {error:#}");
+            }
         }
         // Without a baseline, more is committed than the agent changed, but nothing is lost.
         if let Err(error) = async { state.checkout.set_baseline(&agents_changes?).await }.await {

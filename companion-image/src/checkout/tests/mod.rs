@@ -3,6 +3,7 @@
 mod branch_diff;
 mod bundles;
 mod commits;
+mod file_times;
 mod joining;
 mod next_branch;
 mod submodules;
