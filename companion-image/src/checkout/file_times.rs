@@ -16,13 +16,10 @@ impl Checkout {
     pub async fn backdate_files(&self) -> anyhow::Result<()> {
         let indexed_at = self.git_dir.join("index").metadata()?.mtime();
         let listing = self.git.pipe(&["ls-files", "-z"], &[]).await?;
-        let folder = self.folder().to_owned();
-        let backdate_all = move || {
-            listing
-                .split(|byte| *byte == 0)
-                .try_for_each(|name| backdate(&folder.join(to_path(name)), indexed_at))
-        };
-        Ok(tokio::task::spawn_blocking(backdate_all).await??)
+        for name in listing.split(|byte| *byte == 0) {
+            backdate(&self.folder().join(to_path(name)), indexed_at)?;
+        }
+        Ok(())
     }
 }
 
