@@ -3,7 +3,7 @@
 use hangar_tests::browser::ENTER;
 use hangar_tests::scene::{Scene, browser, caller, in_checkout, model_requests};
 use hangar_tests::web::text;
-use hangar_tests::{MEMBER1, MEMBER2, assert_contains, unique};
+use hangar_tests::{MEMBER1, MEMBER2, assert_contains, eventually_equal, unique};
 use serde_json::json;
 
 #[tokio::test]
@@ -104,8 +104,9 @@ async fn a_team_starts_a_session_talks_asks_and_watches() {
 
     let session =
         caller(MEMBER1).await.get(&format!("/api{}", text(&path))).await["session"]["resource"].take();
-    let mirrors = scene.shell.run(&format!("kubectl get dispatches | grep {}", text(&session))).await;
-    assert_eq!((mirrors.lines().count(), colleague.count("#close-session").await), (3, 0), "{mirrors}");
+    let count_mirrors = format!("kubectl get dispatches | grep -c {}", text(&session));
+    eventually_equal("3", async || scene.shell.run(&count_mirrors).await).await;
+    assert_eq!(colleague.count("#close-session").await, 0);
     asker.say("@claude error: the model is away").await;
     asker.sees(".retry", "The last turn failed").await;
     asker.screenshot("room-failed").await;

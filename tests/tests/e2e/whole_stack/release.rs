@@ -131,9 +131,13 @@ async fn work_past_the_limits_waits_in_order_and_finished_mirrors_are_removed() 
 
     let (member, id) = (caller(MEMBER1).await, scene.id("session", &first).await);
     let turn = member
-        .create(&format!("/api/sessions/{id}/dispatches"), json!({"prompt": "run: sleep 2; echo kept"}))
+        .create(
+            &format!("/api/sessions/{id}/dispatches"),
+            json!({"prompt": format!("run: {AWAIT_GO}; echo kept")}),
+        )
         .await;
     scene.id("dispatch", text(&turn["resource"])).await;
+    scene.unblock_turn(&first).await;
     scene.gone(&format!("dispatch {}", text(&turn["resource"]))).await;
     assert_eq!(member.get(&format!("/api/dispatches/{}", text(&turn["id"]))).await["reply"], "kept");
     scene.phase("dispatch", &by_hand, "Succeeded").await;
