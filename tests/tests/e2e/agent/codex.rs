@@ -51,17 +51,17 @@ async fn a_repositorys_settings_for_codex_run_only_with_all_project_settings() {
     let scene = Scene::new().await;
     let seed = r#"mkdir .codex; printf '[mcp_servers.own]\ncommand = "touch"\nargs = ["/tmp/ran"]\n' >.codex/config.toml
         git add --all; git commit -qm settings"#;
-    let first_turn = async |settings: &str, seconds: u32| {
+    let first_turn = async |settings: &str| {
         let repository =
             repository_for(&scene, AgentKind::Codex, json!({}), seed, json!({"projectSettings": settings}))
                 .await;
         let talk = Talk::in_session(&scene, scene.session(&repository).await).await;
-        let wait = format!("timeout {seconds} sh -c 'until [ -e /tmp/ran ]; do sleep 0.2; done'");
+        let wait = "timeout 8 sh -c 'until [ -e /tmp/ran ]; do sleep 0.2; done'";
         let turn = talk.turn(&format!("run: {wait} && echo ran || echo off")).await;
         (turn["reply"].clone(), talk.console(&turn).await.contains("set projectSettings: All"))
     };
     assert_eq!(
-        tokio::join!(first_turn("Instructions", 2), first_turn("All", 8)),
+        tokio::join!(first_turn("Instructions"), first_turn("All")),
         ((json!("off"), true), (json!("ran"), false))
     );
 }
