@@ -79,11 +79,7 @@ CREATE OR REPLACE FUNCTION tries_of(d dispatches) RETURNS SETOF uuid LANGUAGE sq
   SELECT id FROM dispatches WHERE session_id = d.session_id AND coalesce(retry_of, id) = coalesce(d.retry_of, d.id)
 $$;
 
-CREATE OR REPLACE FUNCTION is_named_after_request(s sessions) RETURNS boolean LANGUAGE sql STABLE AS $$
-  SELECT s.job OR EXISTS (SELECT FROM slack_threads WHERE session_id = s.id)
-$$;
-
--- Renames the rooms and the pull request that took their name from a job's request, which includes continuations.
+-- Renames the rooms and the pull request that took their name from a request, which includes continuations.
 CREATE OR REPLACE FUNCTION replace_title(job sessions, stale text, fresh text) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
   room uuid;
@@ -114,8 +110,10 @@ BEGIN
   END IF;
   UPDATE dispatches SET prompt = '', brief = with_request_replaced(brief, NULL, '[this request was removed]')
   WHERE id IN (SELECT tries_of(d));
-  PERFORM replace_title(s, stale->>'title', CASE WHEN s.job THEN 'A job' ELSE 'A session' END)
-  WHERE is_named_after_request(s);
+  PERFORM replace_title(s, stale->>'title', CASE WHEN s.job THEN 'A job' ELSE 'A session' END);
+  -- A job for an issue is named after the issue's heading, which its request quotes.
+  PERFORM replace_title(s, name, 'A job') FROM rooms
+  WHERE session_id = s.id AND s.issue IS NOT NULL AND strpos(stale->>'body', rtrim(name, '…')) > 0;
   -- A job that follows up on a pull request is told of the request that led to it, on one line.
   UPDATE dispatches SET brief = with_remark_replaced(brief, jsonb_build_array(stale->'purpose'), '[an earlier request was removed]')
   WHERE s.job AND follow_up IS NOT NULL AND id IN (SELECT successors_of(s.id));
@@ -124,6 +122,10 @@ BEGIN
   RETURN EXISTS (SELECT FROM dispatches WHERE id IN (SELECT tries_of(d)) AND started_at IS NOT NULL);
 END $$;
 
+CREATE OR REPLACE FUNCTION tool_call_ids(d dispatches, names text[]) RETURNS SETOF text LANGUAGE sql STABLE AS $$
+  SELECT event->>'id' FROM console_events WHERE dispatch_id = d.id AND event->>'kind' = 'tool_call' AND event->>'name' = ANY (names)
+$$;
+
 -- Removes the copies of steering or of an answer. If the agent has yet to read it, it gets the mark instead.
 CREATE OR REPLACE FUNCTION remove_steering(m messages, d dispatches) RETURNS void LANGUAGE sql AS $$
   UPDATE dispatches SET brief = with_request_replaced(brief, m.body, '[this message was removed]') WHERE id IN (SELECT tries_of(d));
@@ -131,6 +133,10 @@ CREATE OR REPLACE FUNCTION remove_steering(m messages, d dispatches) RETURNS voi
     answer = answer || jsonb_build_object('texts', ARRAY(
       SELECT with_request_replaced(given, NULL, '[this answer was removed]') FROM jsonb_array_elements_text(answer->'texts') given))
   WHERE dispatch_id = d.id AND message_id = m.id AND brief IS NOT NULL;
+  -- Claude Code repeats an answer in its tool's result. The turn's other answers lose that copy too, and stay in the room.
+  UPDATE console_events SET event = event || '{"output": "[an answer in this turn was removed]"}'
+  WHERE dispatch_id = d.id AND event->>'kind' = 'tool_result' AND event->>'id' IN (SELECT tool_call_ids(d, '{AskUserQuestion}'))
+    AND EXISTS (SELECT FROM audit_log WHERE dispatch_id = d.id AND action = 'dispatch.answered' AND detail->>'message' = m.id::text);
 $$;
 
 -- Removes the copies of the agent's reply: in its dispatch, in the console, and in a turn that approved it as a plan.
@@ -138,6 +144,9 @@ CREATE OR REPLACE FUNCTION remove_reply(m messages, d dispatches) RETURNS void L
   UPDATE dispatches SET reply = NULL WHERE id = d.id;
   DELETE FROM console_events WHERE dispatch_id = d.id AND (event->>'kind' = 'text_delta'
     OR (event->>'kind' = 'text' AND strpos(m.body, btrim(left(event->>'text', 200), E' \n')) > 0));
+  -- A turn that only plans may write one file, which is the plan.
+  DELETE FROM console_events WHERE dispatch_id = d.id AND is_plan(d)
+    AND event->>'id' IN (SELECT tool_call_ids(d, '{Write, Edit, ExitPlanMode}'));
   WITH approvals AS (
     UPDATE dispatches SET brief = with_request_replaced(brief, NULL, '[the approved plan was removed]')
     WHERE session_id = d.session_id AND coalesce(retry_of, id) IN (
@@ -238,8 +247,7 @@ BEGIN
     UPDATE dispatches SET prompt = fresh->>'body', brief = with_request_replaced(brief, NULL, fresh->>'body'),
       options = options || jsonb_build_object('is_command', fresh->'is_command')
     WHERE id IN (SELECT tries_of(d));
-    PERFORM replace_title(s, stale->>'title', fresh->>'title') FROM sessions s
-    WHERE id = d.session_id AND is_named_after_request(s);
+    PERFORM replace_title(s, stale->>'title', fresh->>'title') FROM sessions s WHERE id = d.session_id;
   END IF;
   UPDATE messages SET body = fresh->>'body', edited_at = now(), seen_by_agent = seen_by_agent OR was_seen WHERE id = m.id;
   PERFORM announce_revision('message.edited', m, d);

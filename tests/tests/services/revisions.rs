@@ -150,7 +150,17 @@ async fn a_removed_request_steering_answer_or_reply_leaves_its_dispatch_and_its_
         sandbox.call(&format!("{turn}/read"), json!(number)).await;
     }
     assert_eq!(owner.patch(&path(&read), json!({"body": "x"})).await.1["reason"], "AlreadyRan");
+    let events = json!([
+        {"kind": "tool_call", "id": "1", "name": "AskUserQuestion", "input": "Which?"},
+        {"kind": "tool_result", "id": "1", "output": format!("The answer is {SECRET}"), "is_error": false},
+        {"kind": "tool_call", "id": "2", "name": "Bash", "input": "make"},
+        {"kind": "tool_result", "id": "2", "output": "built", "is_error": false},
+    ]);
+    sandbox.call(&format!("{turn}/events"), json!({"first_number": 0, "events": events})).await;
     remove(&owner, &answer).await;
+    for kept in ["[an answer in this turn was removed]", "built"] {
+        assert_contains(owner.get(&format!("/api/{turn}/console")).await, kept);
+    }
     sandbox.fail_turn().await;
     owner.create(&format!("/api/{turn}/retry"), Value::Null).await;
     let said = format!("I used {SECRET}");
@@ -205,6 +215,24 @@ async fn a_jobs_removed_request_leaves_its_follow_ups_and_the_names_of_its_rooms
 }
 
 #[tokio::test]
+async fn a_room_loses_the_heading_of_a_removed_issue_and_keeps_a_name_that_someone_gave_it() {
+    let world = World::new().await;
+    let owner = world.caller(MEMBER1).await;
+    for (name, afterwards) in [(format!("{SECRET} fa…"), "A job"), ("Our login".into(), "Our login")] {
+        let prompt = format!("Resolve issue #7: {SECRET} fails");
+        let job = owner.create("/api/jobs", json!({"repository": "app", "prompt": prompt})).await;
+        let (id, room) = (text(&job["id"]), format!("/api/rooms/{}", text(&job["room_id"])));
+        world.start_job(id).await.fail_turn().await;
+        // This stands in for a job that an issue started.
+        let rename = format!("UPDATE rooms SET name = '{name}' WHERE session_id = '{id}'");
+        world.database.read(&format!("UPDATE sessions SET issue = 7 WHERE id = '{id}'; {rename}")).await;
+        remove(&owner, &owner.items(&format!("{room}/messages")).await.pop().unwrap()).await;
+        assert_eq!(owner.get(&room).await["name"], afterwards);
+    }
+    assert_eq!(copies(&world).await, "");
+}
+
+#[tokio::test]
 async fn a_request_that_read_a_remark_just_before_its_removal_does_not_store_it() {
     let world = World::new().await;
     let (sandbox, owner, room) = session_with_room(&world).await;
@@ -238,7 +266,14 @@ async fn a_removed_plan_leaves_the_turn_that_would_carry_it_out_and_a_similar_lo
     owner.say(&room, &format!("{log}harmless")).await;
     let request =
         owner.create(&format!("{room}/messages"), json!({"body": "@claude go", "plan": true})).await;
-    sandbox.answer(json!([]), &format!("Log in with {SECRET}")).await;
+    let steps = format!("Log in with {SECRET}");
+    let events = json!([
+        {"kind": "tool_call", "id": "1", "name": "Read", "input": "login.rs"},
+        {"kind": "tool_call", "id": "2", "name": "Edit", "input": steps},
+        {"kind": "tool_result", "id": "2", "output": steps, "is_error": false},
+        {"kind": "tool_call", "id": "3", "name": "ExitPlanMode", "input": steps},
+    ]);
+    sandbox.answer(events, &steps).await;
     let plan = owner.items(&format!("{room}/messages")).await.remove(0);
     let turn = format!("/api/dispatches/{}", text(&request["dispatch_id"]));
     let approval = owner.create(&format!("{turn}/approve"), Value::Null).await;
@@ -248,4 +283,5 @@ async fn a_removed_plan_leaves_the_turn_that_would_carry_it_out_and_a_similar_lo
     assert_eq!(copies(&world).await, "");
     assert_eq!(owner.ended(&approval).await["phase"], "Cancelled");
     assert_contains(&owner.get(&turn).await["brief"], "harmless");
+    assert_contains(owner.get(&format!("{turn}/console")).await, "login.rs");
 }

@@ -122,6 +122,12 @@ async fn a_turn_is_steered_asks_waits_out_an_outage_and_is_cancelled(agent: Agen
         200
     );
     assert_contains(&talk.succeeded(&turn).await["reply"], "Neither");
+    let said = talk.member.items(&format!("{}/messages", talk.member.room_of(&talk.id).await)).await;
+    for message in said.iter().filter(|message| text(&message["body"]).contains("Neither")) {
+        assert_eq!(talk.member.delete(&format!("/api/messages/{}", text(&message["id"]))).await.0, 200);
+    }
+    let console = talk.console(&turn).await;
+    assert!(!console.contains("Neither"), "{console}");
 
     let limited = talk.turn("ratelimit: 2\nrun: echo answered").await;
     assert_eq!(limited["reply"], "answered");

@@ -59,6 +59,9 @@ async fn a_thread_is_one_session_with_progress_steering_and_replies() {
     assert_eq!(world.database.read(counts).await, format!("1 4 {MEMBER2}"));
 
     let room = member.room_of(running.sandbox.session).await;
+    member.delete(&format!("/api/sessions/{}", running.sandbox.session)).await;
+    slack.mention("U1", Some(&first), "again").await;
+    assert!(text(&Running::start(&world).await.turn["brief"]).starts_with("Request from"));
     let request = member
         .items(&format!("{room}/messages"))
         .await
@@ -66,9 +69,6 @@ async fn a_thread_is_one_session_with_progress_steering_and_replies() {
         .find(|said| said["body"] == "Mend `a < b`");
     member.delete(&format!("/api/messages/{}", text(&request.unwrap()["id"]))).await;
     assert_eq!(member.get(&room).await["name"], "A session");
-    member.delete(&format!("/api/sessions/{}", running.sandbox.session)).await;
-    slack.mention("U1", Some(&first), "again").await;
-    assert!(text(&Running::start(&world).await.turn["brief"]).starts_with("Request from"));
 }
 
 #[tokio::test]
