@@ -29,9 +29,10 @@ export function openOutbox(owner, { onSent, onEdit }) {
   let [isSending, pause, timer] = [false, FIRST_PAUSE_MS, 0];
 
   /** @type {(entry: Entry, state: State, words: string) => void} */
-  const show = ({ item }, state, words) =>
+  const show = ({ item, stored }, state, words) =>
     keepScrolledToEnd(() => {
       item.dataset.state = state;
+      item.classList.toggle("lacks-files", !stored.attachments);
       find(".state", item)?.replaceChildren(words);
     });
 
@@ -73,7 +74,7 @@ export function openOutbox(owner, { onSent, onEdit }) {
     const { stored, uploads } = entry;
     if (!stored.attachments) {
       stored.attachments = await uploads?.catch(() => undefined);
-      if (!stored.attachments) return refuse(entry, "Not sent, because its files were not uploaded.");
+      if (!stored.attachments) return refuse(entry, "Not sent, because its files were not uploaded. Edit it, and attach them again.");
       store(stored);
     }
     const body = { id: stored.id, attachments: stored.attachments.map((file) => file.id), ...stored.fields };

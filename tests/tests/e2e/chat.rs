@@ -66,6 +66,42 @@ async fn each_message_is_sent_once_and_in_order_however_slow_or_broken_the_conne
 }
 
 #[tokio::test]
+async fn a_message_that_is_old_or_has_lost_its_files_waits_for_its_author() {
+    let _scene = Scene::new().await;
+    let (email, colleague, room) = newcomer_in_room().await;
+    let path = room.replace("/api", "");
+    let page = browser(&email, &path).await;
+    // Leaves a message in the outbox, changes what is stored of it, and loads the page again.
+    let leave = async |words: &str, change: &str| {
+        page.devtools("Network.enable", json!({})).await;
+        page.devtools("Network.setBlockedURLs", json!({"urls": ["*/messages"]})).await;
+        page.write("#composer textarea", &format!("{words}{ENTER}")).await;
+        page.sees("#outbox .state", "cannot be reached").await;
+        page.go("/").await;
+        page.evaluate(&format!(
+            "Object.keys(localStorage).filter((key) => key.startsWith('outbox ')).forEach((key) =>
+                localStorage.setItem(key, JSON.stringify({{...JSON.parse(localStorage[key]), {change}}})))"
+        ))
+        .await;
+        page.devtools("Network.setBlockedURLs", json!({"urls": []})).await;
+        page.go(&path).await;
+    };
+    leave("with a file", "attachments: undefined").await;
+    page.sees("#outbox .state", "attach them again").await;
+    page.until("!document.querySelector('[data-unsent=retry]').checkVisibility()").await;
+    page.screenshot("outbox-without-files").await;
+    page.click("[data-unsent=discard]").await;
+
+    leave("from yesterday", "at: Date.now() - 24 * 3600_000").await;
+    page.sees("#outbox .state", "may not have been sent").await;
+    assert_eq!(colleague.transcript(&room).await.len(), 1);
+    page.click("[data-unsent=retry]").await;
+    page.sees(".message", "from yesterday").await;
+    assert_eq!(colleague.transcript(&room).await[1..], ["user: from yesterday"]);
+    page.close().await;
+}
+
+#[tokio::test]
 async fn a_message_shows_as_typed_and_is_copied_edited_and_removed() {
     let _scene = Scene::new().await;
     let (email, _, room) = newcomer_in_room().await;
