@@ -79,6 +79,9 @@ BEGIN
     RETURN;
   END IF;
   skip := coalesce(unfinished_run(c), open_pull_request_of(c));
+  -- Hangar stops reading a quiet pull request after a month, and would then never learn that this one has been closed.
+  PERFORM read_soon(p.id) FROM schedule_runs r JOIN sessions s ON s.id = r.job_id, pull_request_of(s) p
+  WHERE r.schedule_id = c.id AND p.standing->>'state' = 'open';
   refusal := coalesce(skip, start_run(c, gen_random_uuid(), due));
   PERFORM record_run(c, due, NULL, refusal, skip IS NOT NULL) WHERE refusal IS NOT NULL;
 END $$;

@@ -10,9 +10,9 @@ async fn ready(scene: &Scene, name: &str, reason: &str) -> Value {
     scene.until("schedule", name, |status| condition(status, "Ready")["reason"] == reason).await
 }
 
-/// Moves the schedule's next tick into the past, as an outage of three days would.
+/// Moves the schedule's next tick into the past, as an outage would. Several leap days have passed since then.
 async fn miss_ticks(scene: &Scene, id: &str) {
-    scene.sql(&format!("UPDATE schedules SET next_at = now() - interval '3 days' WHERE id = '{id}'; NOTIFY hangar_schedule")).await;
+    scene.sql(&format!("UPDATE schedules SET next_at = now() - interval '12 years' WHERE id = '{id}'; NOTIFY hangar_schedule")).await;
 }
 
 #[tokio::test]
@@ -105,6 +105,7 @@ async fn a_member_makes_runs_and_deletes_a_schedule_in_the_browser() {
     eventually_equal("2", runs).await;
     page.go(&path).await;
     page.sees("table", "the model is away").await;
+    assert_eq!(runs().await, "2", "only one of the missed ticks is caught up");
     page.click("[data-body*=true]").await;
     page.sees("#state", "Suspended").await;
     page.screenshot("schedule").await;

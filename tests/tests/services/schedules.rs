@@ -108,9 +108,12 @@ async fn a_tick_is_skipped_while_the_last_job_runs_or_its_pull_request_is_open()
     it.end_job("Succeeded").await;
     it.owner.create(&run_now, Value::Null).await;
     it.end_job("Succeeded").await;
+    let is_followed = "SELECT active_at > now() - interval '1 day' FROM pull_requests";
+    it.world.database.read("UPDATE pull_requests SET due_at = NULL, active_at = now() - interval '40 days'").await;
     for _ in 0..12 {
         assert_eq!(it.tick().await["cause"]["reason"], "PullRequestOpen");
     }
+    assert_eq!(it.world.database.read(is_followed).await, "t");
     it.world.database.read(r#"UPDATE pull_requests SET standing = standing || '{"state": "closed"}'"#).await;
     assert_eq!((it.tick().await["phase"].take(), it.jobs().await), (json!("Queued"), "3".into()));
 }
