@@ -5,7 +5,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use axum::http::StatusCode;
-use hangar_store::gateway::slack::Task;
+use hangar_store::gateway::slack::{Task, Work};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -16,6 +16,8 @@ use crate::credentials::read_secret;
 const CALL_TIMEOUT: Duration = Duration::from_secs(20);
 /// These take about half an hour, so a request is given up, and its user told, before the database drops it.
 const MAX_TRIES: u32 = 14;
+/// These take about a day. A thread waits for its turn's reply however late that comes.
+const MAX_TRIES_FOR_TURN: u32 = 300;
 const LONGEST_PAUSE_SECONDS: u32 = 300;
 /// A thread is read in pages of 200 messages.
 const MAX_PAGES: usize = 10;
@@ -44,9 +46,10 @@ pub enum Failure {
 
 impl Failure {
     /// Returns how long to wait before the next attempt, or `None` to give up.
-    pub fn retry_seconds(&self, tries: u32) -> Option<u32> {
+    pub fn retry_seconds(&self, work: &Work, tries: u32) -> Option<u32> {
+        let max_tries = if matches!(work, Work::Turn(_)) { MAX_TRIES_FOR_TURN } else { MAX_TRIES };
         match self {
-            Self::Transient(_) => (tries < MAX_TRIES).then(|| 2_u32.pow(tries).min(LONGEST_PAUSE_SECONDS)),
+            Self::Transient(_) => (tries < max_tries).then(|| 2_u32.saturating_pow(tries).min(LONGEST_PAUSE_SECONDS)),
             Self::RateLimited(seconds) => Some(*seconds),
             Self::Refused { .. } => None,
         }
@@ -193,5 +196,20 @@ impl Slack<'_> {
         replies.dedup_by(|one, other| one.ts == other.ts);
         replies.retain(|reply| Some(&*reply.ts) > after);
         Ok(replies)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use hangar_domain::ids::DispatchId;
+
+    use super::*;
+
+    #[test]
+    fn a_turn_outlasts_an_outage_of_a_day_and_a_notice_one_of_half_an_hour() {
+        let failure = Failure::Transient("Slack is down".into());
+        let patience = |work| (1..).map_while(|tries| failure.retry_seconds(&work, tries)).sum::<u32>();
+        assert_eq!(patience(Work::Turn(DispatchId::random())) / 3600, 24);
+        assert_eq!(patience(Work::Notice { text: String::new(), link: String::new() }) / 60, 33);
     }
 }

@@ -43,14 +43,14 @@ pub async fn attempt(gateway: &Gateway, task: &Task) {
     let is_request = matches!(task.work, Work::Mention(_) | Work::Click(_));
     let outcome = outcome.unwrap_or_else(|_| Err(Failure::Transient("Slack took too long".into())));
     let outcome = match outcome.inspect_err(|failure| tracing::warn!(task = %task.id, "{failure}")) {
-        Err(failure) if is_request && failure.retry_seconds(task.tries).is_none() => {
+        Err(failure) if is_request && failure.retry_seconds(&task.work, task.tries).is_none() => {
             requests::give_up(gateway, task, &failure).await.map(|()| Some(0))
         }
         other => other,
     };
     let (again_seconds, trouble) = match outcome {
         Ok(again_seconds) => (again_seconds, None),
-        Err(failure) => (failure.retry_seconds(task.tries), Some(failure.to_string())),
+        Err(failure) => (failure.retry_seconds(&task.work, task.tries), Some(failure.to_string())),
     };
     if let Err(error) =
         gateway.store.end_slack_attempt(task, &posted, again_seconds, trouble.as_deref()).await

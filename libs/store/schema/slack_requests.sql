@@ -24,7 +24,8 @@ CREATE OR REPLACE FUNCTION repository_for_channel(channel text, named text) RETU
     refused(cause('ChannelNotAllowed', format('no Repository that you may use names this channel, %s, in slack.channels', channel))))
 $$;
 
--- Makes the rest of the transaction act for the person with this address. Returns a refusal, or null.
+-- Makes the rest of the transaction act for the person with this address. Returns a refusal, or null. With no `per_minute`,
+-- the request does not count towards the person's limit.
 CREATE OR REPLACE FUNCTION act_for_slack_user(address text, per_minute bigint) RETURNS jsonb LANGUAGE plpgsql AS $$
 BEGIN
   PERFORM lock_person(on_roster(address));
@@ -32,7 +33,8 @@ BEGIN
     RETURN not_on_roster(address);
   END IF;
   PERFORM set_config('app.user_id', on_roster(address)::text, true);
-  RETURN cause('RateLimited', 'you have sent too many requests; try again in ' || app_spend('dispatches', per_minute) || ' s');
+  RETURN CASE WHEN per_minute IS NOT NULL
+    THEN cause('RateLimited', 'you have sent too many requests; try again in ' || app_spend('dispatches', per_minute) || ' s') END;
 END $$;
 
 -- Audits a request, and ends its task. If there is something to tell the user, the task goes on to do that.
@@ -50,8 +52,8 @@ LANGUAGE sql AS $$
   WHERE id = t.id;
 $$;
 
--- Returns {Ok: the id of the thread's open session}, and opens one if there is none.
-CREATE OR REPLACE FUNCTION session_for_thread(t slack_tasks, named text, title text) RETURNS jsonb LANGUAGE plpgsql AS $$
+-- Returns {Ok: the id of the thread's open session}, and opens one with `agent` if there is none.
+CREATE OR REPLACE FUNCTION session_for_thread(t slack_tasks, named text, title text, agent text) RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
   s CONSTANT sessions := (SELECT mine FROM slack_threads h JOIN sessions mine ON mine.id = h.session_id
     WHERE (h.channel, h.thread) = (t.channel, t.thread) AND state = 'open' AND closing IS NULL);
@@ -64,7 +66,7 @@ BEGIN
   END IF;
   result := repository_for_channel(t.channel, named);
   IF result ? 'Ok' THEN
-    result := app_open_session(result->>'Ok', NULL, NULL, false, title, NULL);
+    result := app_open_session(result->>'Ok', NULL, NULL, false, title, NULL, jsonb_build_object('agent', agent));
   END IF;
   IF result ? 'Ok' THEN
     INSERT INTO slack_threads (channel, thread, session_id, read_to) VALUES (t.channel, t.thread, (result->>'Ok')::uuid, '')
@@ -91,7 +93,7 @@ BEGIN
   END IF;
   refusal := coalesce(ruling->'Err', act_for_slack_user(asked->>'email', (t.work->'mention'->'per_minute')::bigint));
   IF refusal IS NULL THEN
-    opened := session_for_thread(t, asked->>'repository', asked->>'title');
+    opened := session_for_thread(t, asked->>'repository', asked->>'title', asked->'options'->>'agent');
     s := lock_session((opened->>'Ok')::uuid);
     running := (SELECT d.id FROM dispatches d JOIN slack_tasks shown ON shown.key = 'turn ' || d.id
       WHERE d.session_id = s.id AND d.phase = 'Running' AND NOT d.cancel_requested);
@@ -123,7 +125,8 @@ BEGIN
   IF t.id IS NULL THEN
     RETURN;
   END IF;
-  refusal := coalesce(ruling->'Err', act_for_slack_user(asked->>'email', (t.work->'click'->'per_minute')::bigint));
+  refusal := coalesce(ruling->'Err', act_for_slack_user(asked->>'email',
+    CASE WHEN action <> 'cancel' THEN (t.work->'click'->'per_minute')::bigint END));
   refusal := coalesce(refusal, CASE WHEN s.id IS NULL THEN cause('SessionClosed', 'this thread has moved on to another session') END,
     asker_refusal(s, current_person()), channel_refusal(s, t.channel));
   IF refusal IS NULL THEN

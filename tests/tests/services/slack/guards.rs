@@ -1,5 +1,6 @@
 //! Tests who may start work from Slack, in which channels, and whose words reach the agent.
 
+use hangar_domain::agent::AgentKind;
 use hangar_store::operator::RepositoryRow;
 use hangar_tests::slack::{CHANNEL, event_for};
 use hangar_tests::web::text;
@@ -141,4 +142,31 @@ async fn a_session_that_has_read_a_restricted_repository_keeps_its_reply_from_th
     running.finish("From the library.").await;
     slack.post("This channel may not see the reply").await;
     assert_eq!(slack.posts("From the library").len(), 0);
+}
+
+#[tokio::test]
+async fn a_first_mention_chooses_the_agent_and_one_that_is_not_allowed_opens_no_session() {
+    let (world, slack) = connected().await;
+    world.operator.put_agents("app", &[AgentKind::ClaudeCode]).await.unwrap();
+    slack.mention("U1", None, "@codex go").await;
+    slack.post("does not allow Codex").await;
+    assert_eq!(world.database.read("SELECT count(*) FROM sessions").await, "0");
+
+    world.operator.put_agents("app", &[AgentKind::ClaudeCode, AgentKind::Codex]).await.unwrap();
+    slack.mention("U1", None, "@codex go").await;
+    slack.post("Starting").await;
+    assert_eq!(world.database.read("SELECT agent FROM sessions").await, "Codex");
+}
+
+#[tokio::test]
+async fn someone_at_their_rate_limit_cannot_ask_and_can_still_cancel() {
+    let (world, slack) = connected().await;
+    let first = slack.mention("U1", None, "go").await;
+    let progress = slack.post("Starting").await;
+    world.database.read("UPDATE rate_limits SET paid_until = now() + interval '1 hour'").await;
+    slack.mention("U1", Some(&first), "more").await;
+    slack.post("Nothing ran: you have sent too many requests").await;
+    slack.click("U1", &progress, "Cancel", &[]).await;
+    settled(&world).await;
+    assert_eq!(world.database.read("SELECT phase FROM dispatches").await, "Cancelled");
 }
