@@ -12,7 +12,7 @@ use hangar_domain::brief::MAX_PROMPT_BYTES;
 use hangar_domain::options::ModelChoice;
 
 use crate::exit::{self, Failure};
-use crate::target::{Named, Target};
+use crate::target::{MIN_ID_CHARACTERS, Named, Target};
 use crate::terminal::{self, FAINT, Output, PLAIN};
 use crate::{clone, follow};
 
@@ -147,7 +147,6 @@ pub async fn run(
 
 pub async fn ask(client: &Client, Ask { first, second, asking, plan }: Ask, output: Output) -> Result<()> {
     // Clap can leave out the first of two arguments only if no option stands between them, so they are sorted out here.
-    let is_like_id = |word: &str| word.len() >= 8 && word.chars().all(|c| c.is_ascii_hexdigit() || c == '-');
     let (name, prompt) = match (first, second) {
         (name, Some(prompt)) => (name, prompt),
         (Some(prompt), None) if !is_like_id(&prompt) => (None, prompt),
@@ -157,6 +156,12 @@ pub async fn ask(client: &Client, Ask { first, second, asking, plan }: Ask, outp
     let request = asking.prepare(client, prompt).await?;
     let turn = submit(client.queue_turn(session.id, &request, plan), &request).await?;
     see_through(client, turn, detach, request.interactive, output).await
+}
+
+/// A short word of letters alone, such as `added`, is more likely a prompt.
+fn is_like_id(word: &str) -> bool {
+    let shortest = if word.contains(|c: char| c.is_ascii_digit()) { MIN_ID_CHARACTERS } else { 8 };
+    word.len() >= shortest && word.chars().all(|c| c.is_ascii_hexdigit() || c == '-')
 }
 
 /// Waits for the server to take a request. If that ends with no answer, it says how to find out whether the request arrived.
@@ -233,5 +238,16 @@ pub async fn attach(client: &Client, target: Target, output: Output) -> Result<(
             output.object(&client.session(session.id).await?.json);
             last_turn.map_or(Ok(()), |turn| exit::judge(&turn))
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_id_with_no_prompt_is_not_taken_for_a_prompt() {
+        assert!(["4f2a", "4f2a9c1e-77", "deadbeef"].into_iter().all(is_like_id));
+        assert!(!["added", "42", "fix 4f2a", "-"].into_iter().any(is_like_id));
     }
 }

@@ -13,6 +13,7 @@ use hangar_client::{Client, Event, Events, Object, Request};
 use hangar_domain::api::{AuthorKind, Delivery, Dispatch, Message, Session};
 use hangar_domain::ids::{DispatchId, MessageId, QuestionId, SessionId};
 use hangar_domain::outcome::DispatchPhase;
+use hangar_domain::reason::Reason;
 use indicatif::ProgressBar;
 use questions::Interview;
 
@@ -248,6 +249,11 @@ impl<'a> Follower<'a> {
         self.make_room();
         match self.send(line).await {
             Ok(Some(turn)) => self.update(turn).await?,
+            // The client repeats an answer whose response was lost, and the server refuses the repeat.
+            Err(refusal) if refusal.reason() == Some(Reason::NoQuestion) => terminal::note(
+                BAD,
+                "The question is already answered or withdrawn. If the connection broke, your own answer may have arrived.",
+            ),
             Err(refusal @ hangar_client::Error::Refused { .. }) => terminal::note(BAD, &refusal.to_string()),
             other => drop(other?),
         }
