@@ -101,14 +101,13 @@ async fn proxy(
     let model = screen::check(&operation, &body, &access.settings, upstream.is_default())
         .map_err(|cause| Refusal::new(StatusCode::BAD_REQUEST, cause))?;
 
-    let (request_bytes, headers) = (body.len(), headers::for_upstream(upstream.provider(), &parts.headers));
+    let headers = headers::for_upstream(upstream.provider(), &parts.headers);
     let request = upstream.request(&operation, parts.uri.query(), headers, body).await?;
     let exchange = relay::Exchange {
         gateway: gateway.clone(),
         upstream,
         at: access.at,
         model: Some(model).filter(|_| !operation.is_free()),
-        request_bytes,
         _slot: slot,
     };
     exchange.run(request, memory).await

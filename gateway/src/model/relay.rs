@@ -42,7 +42,6 @@ pub struct Exchange {
     pub at: AtWork,
     /// The model to charge for, or `None` for a free request (`count_tokens`).
     pub model: Option<RequestedModel>,
-    pub request_bytes: usize,
     pub _slot: Slot,
 }
 
@@ -111,10 +110,10 @@ impl Exchange {
             }
         };
         if let Some(model) = self.model.as_ref().filter(|_| response.status().is_success()) {
-            let tokens = meter.total(self.request_bytes);
+            let tokens = meter.total(model.input_bytes);
             // A fallback model may have answered, so charge for the model that the response names, if that has a price.
             let name = meter.model().filter(|name| self.upstream.prices.lists(name)).unwrap_or(&model.model);
-            let name = if model.is_fast || meter.is_fast() {
+            let name = if meter.is_fast().unwrap_or(model.is_fast) {
                 format!("{}:fast", undated(name))
             } else {
                 name.into()

@@ -29,7 +29,7 @@ struct Reading {
     /// How many bytes the model has generated, for estimating the output tokens.
     written_bytes: usize,
     model: Option<String>,
-    is_fast: bool,
+    is_fast: Option<bool>,
     /// True once the stream's last event has been read.
     has_stopped: bool,
 }
@@ -64,8 +64,8 @@ impl Meter {
         self.reading.has_stopped
     }
 
-    /// True if the response says that it was served in the costlier tier, which can be an account's default.
-    pub fn is_fast(&self) -> bool {
+    /// Whether the response was served in the costlier tier, if it says. That can differ from what the request asked for.
+    pub fn is_fast(&self) -> Option<bool> {
         self.reading.is_fast
     }
 

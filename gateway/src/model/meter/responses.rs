@@ -34,7 +34,7 @@ pub fn read_response(reading: &mut Reading, response: &Value) {
         cache_write_long: 0,
         web_searches: reading.tokens.web_searches.max(searches as u64),
     };
-    reading.is_fast = is_fast_tier(response["service_tier"].as_str().unwrap_or_default());
+    reading.is_fast = response["service_tier"].as_str().filter(|tier| *tier != "auto").map(is_fast_tier);
     reading.model = response["model"].as_str().map(Into::into);
     reading.has_input = response["usage"]["input_tokens"].is_u64();
     reading.has_output = response["usage"]["output_tokens"].is_u64();

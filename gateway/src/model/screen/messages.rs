@@ -79,6 +79,7 @@ pub fn read(body: &[u8], in_path: Option<&str>) -> Result<Wanted, RequestError> 
         provider_tools: tools.chain(others).collect(),
         names_region: request.inference_geo.is_some(),
         is_fast: request.speed.as_deref() == Some("fast"),
+        uncounted_bytes: 0,
     })
 }
 

@@ -42,12 +42,15 @@ struct Wanted {
     provider_tools: Vec<String>,
     is_fast: bool,
     names_region: bool,
+    uncounted_bytes: usize,
 }
 
-/// The model and the speed that a request asks for, which together decide its price.
+/// The model and the speed that a request asks for, which together decide its price, and its size.
 pub struct RequestedModel {
     pub model: String,
     pub is_fast: bool,
+    /// The size from which the input is estimated, if the response does not report it.
+    pub input_bytes: usize,
 }
 
 pub fn check(
@@ -56,7 +59,7 @@ pub fn check(
     class: &SandboxSettings,
     may_name_region: bool,
 ) -> Result<RequestedModel, RequestError> {
-    let Wanted { model, other_models, provider_tools, is_fast, names_region } = match operation {
+    let Wanted { model, other_models, provider_tools, is_fast, names_region, uncounted_bytes } = match operation {
         Operation::Responses => responses::read(body)?,
         _ => messages::read(body, operation.model())?,
     };
@@ -74,7 +77,7 @@ pub fn check(
     if let Some(name) = provider_tools.iter().find(|name| !is_listed(name, &class.allow_provider_tools)) {
         return Err(RequestError::ProviderSide(sanitize(undated(name))));
     }
-    Ok(RequestedModel { model: sanitize(&model), is_fast })
+    Ok(RequestedModel { model: sanitize(&model), is_fast, input_bytes: body.len() - uncounted_bytes })
 }
 
 fn sanitize(text: &str) -> String {

@@ -41,6 +41,8 @@ const PLAIN_KINDS: [&str; 28] = [
 /// The kinds of tool that the CLI runs itself, and those that only group other tools.
 const LOCAL_TOOLS: [&str; 6] =
     ["allowed_tools", "apply_patch", "custom", "function", "local_shell", "namespace"];
+/// The provider scales a large image down, so an estimate counts only this much of one, which is 10,000 tokens.
+const COUNTED_IMAGE_BYTES: usize = 30_000;
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -118,6 +120,7 @@ pub fn read(body: &[u8]) -> Result<Wanted, RequestError> {
         provider_tools: Vec::new(),
         is_fast,
         names_region: false,
+        uncounted_bytes: 0,
     };
     add_tools(&mut wanted, request.tools);
     add_tools(&mut wanted, request.tool_choice);
@@ -154,6 +157,9 @@ fn add_items(wanted: &mut Wanted, Blocks(items): Blocks<Item>) -> Result<(), Req
             return Err(unscreenable(&format!("it has an item of the type {kind}")));
         } else if item.file_id.is_some() || item.service_tier.is_some() {
             return Err(unscreenable("one of its items has a file_id or a service_tier"));
+        }
+        if let Some(image) = item.image_url.as_ref().filter(|_| kind == "input_image") {
+            wanted.uncounted_bytes += image.len().saturating_sub(COUNTED_IMAGE_BYTES);
         }
         if [item.image_url, item.audio_url, item.file_url]
             .iter()

@@ -180,6 +180,46 @@ async fn a_response_is_charged_in_full_although_its_client_has_left_before_the_u
 }
 
 #[tokio::test]
+async fn a_response_is_priced_by_the_tier_that_served_it_or_else_by_the_one_that_was_asked_for() {
+    let (mut world, recorder) = (World::new().await, Recorder::start().await);
+    world.use_upstreams(&upstreams_at(&recorder.url), "key", &[]).await;
+    for (asked, served, priced_as) in [
+        ("priority", json!("priority"), "any:fast"),
+        ("priority", json!("default"), "any"),
+        ("priority", Value::Null, "any:fast"),
+        ("auto", json!("priority"), "any:fast"),
+        ("auto", Value::Null, "any"),
+    ] {
+        let sandbox = world.working_on(Provider::OpenAI, Default::default()).await;
+        let usage = json!({"input_tokens": 1, "output_tokens": 1});
+        recorder.answer.lock().unwrap().1 = json!({"service_tier": served, "usage": usage}).to_string();
+        let mut request = streamed_request(Provider::OpenAI, "any", "Hello");
+        request.1["service_tier"] = json!(asked);
+        send(world.model_request(&sandbox, &request)).await;
+        let model = format!("SELECT model FROM model_usage WHERE session_id = '{}'", sandbox.session);
+        assert_eq!(world.database.read(&model).await, priced_as, "{asked} served as {served}");
+    }
+}
+
+#[tokio::test]
+async fn an_estimate_counts_all_of_a_requests_text_and_only_part_of_an_image() {
+    let (mut world, recorder) = (World::new().await, Recorder::start().await);
+    world.use_upstreams(&upstreams_at(&recorder.url), "key", &[]).await;
+    let data = format!("data:image/png;base64,{}", "A".repeat(300_000));
+    for (content, thousands) in [
+        (json!({"type": "input_image", "image_url": data}), "10"),
+        (json!({"type": "input_text", "text": data}), "100"),
+    ] {
+        let sandbox = world.working_on(Provider::OpenAI, Default::default()).await;
+        let mut request = streamed_request(Provider::OpenAI, "any", "Hello");
+        request.1["input"] = json!([{"role": "user", "content": [content]}]);
+        send(world.model_request(&sandbox, &request)).await;
+        let input = format!("SELECT input / 1000 FROM model_usage WHERE session_id = '{}'", sandbox.session);
+        assert_eq!(world.database.read(&input).await, thousands);
+    }
+}
+
+#[tokio::test]
 async fn a_gateway_from_before_upstreams_serves_only_the_default_one() {
     let world = World::new().await;
     world.working_on(Provider::Anthropic, Default::default()).await;
