@@ -74,7 +74,7 @@ pub async fn run(config: &Config, gateway: &Gateway<'_>, stopping: CancellationT
         let program = program_of(assignment.agent, &companion);
         if !program.exists() && assignment.agentless().is_none() {
             let message = format!(
-                "this install's images were built without {}; choose another agent in the SandboxClass",
+                "this install's images were built without {}; choose another agent in the SandboxClass, and start a new session",
                 assignment.agent.product()
             );
             return Err(Cause::new(Reason::ImageUnfit, message));
