@@ -49,7 +49,9 @@ impl Failure {
     pub fn retry_seconds(&self, work: &Work, tries: u32) -> Option<u32> {
         let max_tries = if matches!(work, Work::Turn(_)) { MAX_TRIES_FOR_TURN } else { MAX_TRIES };
         match self {
-            Self::Transient(_) => (tries < max_tries).then(|| 2_u32.saturating_pow(tries).min(LONGEST_PAUSE_SECONDS)),
+            Self::Transient(_) => {
+                (tries < max_tries).then(|| 2_u32.saturating_pow(tries).min(LONGEST_PAUSE_SECONDS))
+            }
             Self::RateLimited(seconds) => Some(*seconds),
             Self::Refused { .. } => None,
         }

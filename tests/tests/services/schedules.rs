@@ -109,7 +109,10 @@ async fn a_tick_is_skipped_while_the_last_job_runs_or_its_pull_request_is_open()
     it.owner.create(&run_now, Value::Null).await;
     it.end_job("Succeeded").await;
     let is_followed = "SELECT active_at > now() - interval '1 day' FROM pull_requests";
-    it.world.database.read("UPDATE pull_requests SET due_at = NULL, active_at = now() - interval '40 days'").await;
+    it.world
+        .database
+        .read("UPDATE pull_requests SET due_at = NULL, active_at = now() - interval '40 days'")
+        .await;
     for _ in 0..12 {
         assert_eq!(it.tick().await["cause"]["reason"], "PullRequestOpen");
     }

@@ -34,7 +34,9 @@ pub fn read_response(reading: &mut Reading, response: &Value) {
         cache_write_long: 0,
         web_searches: reading.tokens.web_searches.max(searches as u64),
     };
-    reading.is_fast = response["service_tier"].as_str().filter(|tier| *tier != "auto").map(is_fast_tier);
+    // The gateway refuses a request for `ultrafast`, but that can be a project's default.
+    let tier = response["service_tier"].as_str().filter(|tier| *tier != "auto");
+    reading.is_fast = tier.map(|tier| is_fast_tier(tier) || tier == "ultrafast");
     reading.model = response["model"].as_str().map(Into::into);
     reading.has_input = response["usage"]["input_tokens"].is_u64();
     reading.has_output = response["usage"]["output_tokens"].is_u64();

@@ -59,10 +59,11 @@ pub fn check(
     class: &SandboxSettings,
     may_name_region: bool,
 ) -> Result<RequestedModel, RequestError> {
-    let Wanted { model, other_models, provider_tools, is_fast, names_region, uncounted_bytes } = match operation {
-        Operation::Responses => responses::read(body)?,
-        _ => messages::read(body, operation.model())?,
-    };
+    let Wanted { model, other_models, provider_tools, is_fast, names_region, uncounted_bytes } =
+        match operation {
+            Operation::Responses => responses::read(body)?,
+            _ => messages::read(body, operation.model())?,
+        };
     if names_region && !may_name_region {
         return Err(RequestError::RegionChosen);
     }

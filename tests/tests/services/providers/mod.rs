@@ -188,6 +188,7 @@ async fn a_response_is_priced_by_the_tier_that_served_it_or_else_by_the_one_that
         ("priority", json!("default"), "any"),
         ("priority", Value::Null, "any:fast"),
         ("auto", json!("priority"), "any:fast"),
+        ("auto", json!("ultrafast"), "any:fast"),
         ("auto", Value::Null, "any"),
     ] {
         let sandbox = world.working_on(Provider::OpenAI, Default::default()).await;
