@@ -224,8 +224,11 @@ async fn a_room_loses_the_heading_of_a_removed_issue_and_keeps_a_name_that_someo
         let (id, room) = (text(&job["id"]), format!("/api/rooms/{}", text(&job["room_id"])));
         world.start_job(id).await.fail_turn().await;
         // This stands in for a job that an issue started.
-        let rename = format!("UPDATE rooms SET name = '{name}' WHERE session_id = '{id}'");
-        world.database.read(&format!("UPDATE sessions SET issue = 7 WHERE id = '{id}'; {rename}")).await;
+        world
+            .database
+            .read(&format!("UPDATE sessions SET issue = 7, person_id = NULL WHERE id = '{id}'"))
+            .await;
+        world.database.read(&format!("UPDATE rooms SET name = '{name}' WHERE session_id = '{id}'")).await;
         remove(&owner, &owner.items(&format!("{room}/messages")).await.pop().unwrap()).await;
         assert_eq!(owner.get(&room).await["name"], afterwards);
     }
