@@ -5,7 +5,7 @@ use hangar_tests::scene::{
     AWAIT_GO, Scene, assert_remembered, caller, condition, in_checkout, model_requests,
 };
 use hangar_tests::web::text;
-use hangar_tests::{MEMBER1, MEMBER2, assert_contains, eventually_equal, unique};
+use hangar_tests::{ADMIN, MEMBER1, MEMBER2, assert_contains, eventually_equal, unique};
 use serde_json::{Value, json};
 
 use super::{Talk, path, question_for};
@@ -124,7 +124,10 @@ async fn a_turn_is_steered_asks_waits_out_an_outage_and_is_cancelled(agent: Agen
     assert_contains(&talk.succeeded(&turn).await["reply"], "Neither");
     let said = talk.member.items(&format!("{}/messages", talk.member.room_of(&talk.id).await)).await;
     for message in said.iter().filter(|message| text(&message["body"]).contains("Neither")) {
-        assert_eq!(talk.member.delete(&format!("/api/messages/{}", text(&message["id"]))).await.0, 200);
+        assert_eq!(
+            caller(ADMIN).await.delete(&format!("/api/messages/{}", text(&message["id"]))).await.0,
+            200
+        );
     }
     let console = talk.console(&turn).await;
     assert!(!console.contains("Neither"), "{console}");
