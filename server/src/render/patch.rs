@@ -12,6 +12,8 @@ use syntect::parsing::{ParseState, Scope, ScopeStack, SyntaxSet};
 /// The lines that come after this time stay uncoloured, and so does a longer line.
 const TIME_FOR_COLOURS: Duration = Duration::from_secs(1);
 const MAX_COLOURED_BYTES: usize = 400;
+/// These first lines are coloured however late it is. The first use of a syntax compiles it, which can take all that time.
+const ALWAYS_COLOURED_LINES: usize = 50;
 
 static SYNTAXES: LazyLock<SyntaxSet> = LazyLock::new(SyntaxSet::load_defaults_nonewlines);
 /// The CSS class for each kind of token. The first match wins.
@@ -81,9 +83,14 @@ fn escaped(text: &str) -> String {
 
 /// Returns the rows for those of the patch's lines whose indexes are in `wanted`.
 pub fn rows(path: &str, patch: &str, wanted: Range<usize>) -> Vec<Row> {
+    rows_until(Instant::now() + TIME_FOR_COLOURS, path, patch, wanted)
+}
+
+fn rows_until(deadline: Instant, path: &str, patch: &str, wanted: Range<usize>) -> Vec<Row> {
     let fresh = || [Painter::new(path), Painter::new(path)];
     let (mut painters, mut numbers) = (fresh(), [0_u64; 2]);
-    let deadline = Instant::now() + TIME_FOR_COLOURS;
+    let has_time =
+        |index| index < wanted.start.saturating_add(ALWAYS_COLOURED_LINES) || Instant::now() < deadline;
     let rows = patch.lines().take(wanted.end).enumerate().map(|(index, line)| {
         let (class, sides) = match line.bytes().next() {
             Some(b'+') => ("added", [false, true]),
@@ -101,7 +108,7 @@ pub fn rows(path: &str, patch: &str, wanted: Range<usize>) -> Vec<Row> {
         let (code, mut html) = (&line[1..], None);
         let [old, new] = [0, 1].map(|side| {
             sides[side].then_some(())?;
-            if wanted.contains(&index) && code.len() <= MAX_COLOURED_BYTES && Instant::now() < deadline {
+            if wanted.contains(&index) && code.len() <= MAX_COLOURED_BYTES && has_time(index) {
                 html = painters[side].paint(code);
             }
             let next = numbers[side].saturating_add(1);
@@ -114,6 +121,14 @@ pub fn rows(path: &str, patch: &str, wanted: Range<usize>) -> Vec<Row> {
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn when_the_time_is_up_only_the_first_lines_are_coloured() {
+        let patch = format!("@@ -0,0 +1,80 @@\n{}", "+// a comment\n".repeat(80));
+        let rows = super::rows_until(std::time::Instant::now(), "a.c", &patch, 10..81);
+        let coloured = rows.iter().take_while(|row| row.html.contains("class=\"comment\"")).count();
+        assert_eq!((coloured, &*rows[70].html), (super::ALWAYS_COLOURED_LINES, "// a comment"));
+    }
+
     #[test]
     fn lines_are_numbered_on_their_own_sides_and_code_stays_text() {
         let rows =
