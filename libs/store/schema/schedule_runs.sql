@@ -15,10 +15,15 @@ CREATE OR REPLACE FUNCTION unfinished_run(c schedules) RETURNS jsonb LANGUAGE sq
   WHERE r.schedule_id = c.id AND d.finished_at IS NULL LIMIT 1
 $$;
 
+CREATE OR REPLACE FUNCTION open_pull_requests(c schedules) RETURNS TABLE (pull uuid, address text, run_position bigint)
+LANGUAGE sql STABLE AS $$
+  SELECT p.id, s.pull_request, r.position FROM schedule_runs r JOIN sessions s ON s.id = r.job_id, pull_request_of(s) p
+  WHERE r.schedule_id = c.id AND p.standing->>'state' = 'open'
+$$;
+
 CREATE OR REPLACE FUNCTION open_pull_request_of(c schedules) RETURNS jsonb LANGUAGE sql STABLE AS $$
-  SELECT cause('PullRequestOpen', format('its pull request %s is still open; merge or close that', s.pull_request))
-  FROM schedule_runs r JOIN sessions s ON s.id = r.job_id
-  WHERE r.schedule_id = c.id AND (pull_request_of(s)).standing->>'state' = 'open' ORDER BY r.position DESC LIMIT 1
+  SELECT cause('PullRequestOpen', format('its pull request %s is still open; merge or close that', address))
+  FROM open_pull_requests(c) ORDER BY run_position DESC LIMIT 1
 $$;
 
 -- Records a run, and forgets the oldest. Skipped ticks are counted apart, so that they cannot push out the job that they
@@ -80,8 +85,7 @@ BEGIN
   END IF;
   skip := coalesce(unfinished_run(c), open_pull_request_of(c));
   -- Hangar stops reading a quiet pull request after a month, and would then never learn that this one has been closed.
-  PERFORM read_soon(p.id) FROM schedule_runs r JOIN sessions s ON s.id = r.job_id, pull_request_of(s) p
-  WHERE r.schedule_id = c.id AND p.standing->>'state' = 'open';
+  PERFORM read_soon(pull) FROM open_pull_requests(c);
   refusal := coalesce(skip, start_run(c, gen_random_uuid(), due));
   PERFORM record_run(c, due, NULL, refusal, skip IS NOT NULL) WHERE refusal IS NOT NULL;
 END $$;
