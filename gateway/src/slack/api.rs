@@ -16,7 +16,7 @@ use crate::credentials::read_secret;
 const CALL_TIMEOUT: Duration = Duration::from_secs(20);
 /// These take about half an hour, so a request is given up, and its user told, before the database drops it.
 const MAX_TRIES: u32 = 14;
-/// These take about a day. A thread waits for its turn's reply however late that comes.
+/// These take about a day, since a late reply is still of use in its thread.
 const MAX_TRIES_FOR_TURN: u32 = 300;
 const LONGEST_PAUSE_SECONDS: u32 = 300;
 /// A thread is read in pages of 200 messages.
