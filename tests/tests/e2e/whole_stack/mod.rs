@@ -1,5 +1,4 @@
-//! The tests that change the stack itself, and so run one at a time. They mostly wait, so `make test` runs the unit and
-//! service tests beside them.
+//! The tests that change the stack itself, and so run one at a time, after the other end-to-end tests.
 
 mod installs;
 mod network;
