@@ -176,3 +176,21 @@ async fn on_a_forge_the_new_mentions_count_only_where_the_repository_lists_them(
     let started = Value::from_iter(jobs.iter().map(|job| json!([job["issue"], job["agent"]])));
     assert_eq!(started, json!([[8, "ClaudeCode"], [7, "Codex"], [4, "Codex"]]));
 }
+
+#[tokio::test]
+async fn work_whose_agent_has_left_the_class_continues_with_the_usual_one_and_without_its_model() {
+    let world = World::new().await;
+    let member = world.caller(MEMBER1).await;
+    world.operator.put_agents("app", &BOTH).await.unwrap();
+    let wanted = json!({"repository": "app", "agent": "Codex", "model": "gpt-small"});
+    let mut session = member.create("/api/sessions", wanted).await;
+    for (allowed, expected) in
+        [(&BOTH[..], json!(["Codex", "gpt-small"])), (&BOTH[..1], json!(["ClaudeCode", null]))]
+    {
+        let path = format!("/api/sessions/{}", text(&session["id"]));
+        member.delete(&path).await;
+        world.operator.put_agents("app", allowed).await.unwrap();
+        session = member.create(&format!("{path}/continue"), Value::Null).await;
+        assert_eq!(json!([session["agent"], session["model"]]), expected);
+    }
+}

@@ -242,3 +242,23 @@ async fn people_see_what_is_left_and_a_room_is_warned_once_at_four_fifths() {
     assert_eq!(budgets(&other).await, "member2@example.com 0.0+5.0");
     assert_eq!(budgets(&admin).await, "member1@example.com 5.0+0.0, app 5.0+15.0, admin@example.com 0.0+5.0");
 }
+
+#[tokio::test]
+async fn new_job_warns_of_a_repositorys_spent_budget_and_a_schedules_job_is_held_to_it_too() {
+    let world = metered_world(json!({"perRepositoryPerDay": 1})).await;
+    let (owner, colleague) = (world.caller(MEMBER1).await, world.caller(MEMBER2).await);
+    let wanted = json!({"repository": "app", "cron": "@yearly", "prompt": "go"});
+    let schedule = owner.create("/api/schedules", wanted).await;
+    let job = owner.create(&format!("/api/schedules/{}/run", text(&schedule["id"])), Value::Null).await;
+    let sandbox = world.start_job(text(&job["id"])).await;
+    assert!(!colleague.page("/new/job").await.contains("has spent"));
+
+    assert_contains(ask(&world, &sandbox, "small", false).await, "200 ");
+    let spenders = "SELECT email_of(person_id), round(cost) FROM model_usage";
+    eventually_equal(&format!("{MEMBER1} 1"), async || world.database.read(spenders).await).await;
+    assert_contains(
+        ask(&world, &sandbox, "small", false).await,
+        "the repository app has spent its budget of $1",
+    );
+    assert_contains(colleague.page("/new/job").await, "app has spent its budget of $1.00 for today");
+}

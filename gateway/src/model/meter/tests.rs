@@ -76,6 +76,25 @@ fn cached_tokens_are_taken_out_of_a_responses_input_and_its_reasoning_is_counted
 }
 
 #[test]
+fn a_web_search_is_counted_once_even_if_its_stream_is_cut_off() {
+    let (search, message) = (json!({"type": "web_search_call"}), json!({"type": "message"}));
+    let done =
+        |item: &Value| format!("data: {}\n\n", json!({"type": "response.output_item.done", "item": item}));
+    let (items, response) = (done(&search) + &done(&message), json!({"output": [search, message]}));
+    let completed = format!("data: {}\n\n", json!({"type": "response.completed", "response": response}));
+    for (content_type, answer, searches) in [
+        (EVENTS, format!("{items}{completed}"), 1),
+        (EVENTS, items, 1),
+        ("application/json", response.to_string(), 1),
+        (EVENTS, done(&message), 0),
+    ] {
+        let mut meter = Meter::new(Provider::OpenAI, content_type);
+        meter.read(answer.as_bytes());
+        assert_eq!(meter.total(0).web_searches, searches, "{answer}");
+    }
+}
+
+#[test]
 fn an_error_in_place_of_an_answer_is_free_and_one_after_an_answer_is_not() {
     let error = "data: {\"type\": \"error\"}\n\n";
     assert_eq!(

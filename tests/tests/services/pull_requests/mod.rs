@@ -6,6 +6,7 @@ mod gitlab;
 mod host;
 mod merges;
 mod polling;
+mod removals;
 mod rights;
 
 use hangar_domain::forge::Forge;

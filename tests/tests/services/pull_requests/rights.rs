@@ -1,5 +1,6 @@
 //! Tests when a follow-up may not start, and on whose rights it runs.
 
+use hangar_domain::agent::AgentKind;
 use hangar_tests::{ADMIN, MEMBER2, assert_contains};
 
 use super::*;
@@ -106,6 +107,24 @@ async fn a_jobs_follow_up_is_a_job_of_its_person_on_its_branch() {
     );
     world.caller(ADMIN).await.delete(&format!("/api/roster/{MEMBER1}")).await;
     assert_eq!(project.refusal().await, "NotOnRoster");
+}
+
+#[tokio::test]
+async fn a_jobs_follow_up_keeps_its_agent_for_as_long_as_the_class_allows_that_one() {
+    let project = Project::on(Forge::GitHub).await;
+    let Project { world, member, host, .. } = &project;
+    member.ended(&submit_and_deliver_job(world, member).await).await;
+    // The simulated companion can run only the usual agent, so the job becomes Codex's afterwards.
+    world.database.read("UPDATE sessions SET agent = 'Codex'").await;
+    let both = [AgentKind::ClaudeCode, AgentKind::Codex];
+    for (allowed, expected) in [(&both[..], "Codex"), (&both[..1], "ClaudeCode")] {
+        world.operator.put_agents("app", allowed).await.unwrap();
+        host.request_changes("writer", "", &[("work", "Rename it.")]).await;
+        project.settle().await;
+        let follow_up = member.items("/api/jobs").await.remove(0);
+        assert_eq!([&follow_up["phase"], &follow_up["agent"]], ["Queued", expected]);
+        member.post(&format!("/api/dispatches/{}/cancel", text(&follow_up["id"])), json!({})).await;
+    }
 }
 
 #[tokio::test]

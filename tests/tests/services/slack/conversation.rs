@@ -8,7 +8,7 @@ use hangar_tests::{MEMBER1, MEMBER2, assert_contains, eventually_equal};
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use super::{Running, connected, settled};
+use super::{Running, connected, gateway_for, settled};
 use crate::harness::World;
 
 #[tokio::test]
@@ -217,4 +217,17 @@ async fn direct_messages_go_only_to_those_who_chose_them_and_quote_nothing() {
         world.database.read("SELECT detail FROM audit_log WHERE action = 'slack.failed'").await,
         "not a member's",
     );
+}
+
+/// Slack allows three seconds for the answer, so the server must wait neither for Slack's API nor for the gateway.
+#[tokio::test]
+async fn an_event_is_acknowledged_and_kept_before_any_work_on_it() {
+    let (mut world, slack) = connected().await;
+    world.gateway.kill();
+    slack.records().calls.clear();
+    slack.mention("U1", None, "go").await;
+    assert_eq!(slack.records().calls.len(), 0);
+
+    world.gateway = gateway_for(&world, &slack).await;
+    assert_contains(text(&Running::start(&world).await.turn["brief"]), "go");
 }

@@ -4,7 +4,8 @@ use hangar_domain::agent::AgentKind;
 use hangar_store::operator::RepositoryRow;
 use hangar_tests::slack::{CHANNEL, event_for};
 use hangar_tests::web::text;
-use hangar_tests::{MEMBER1, MEMBER2, assert_contains};
+use hangar_tests::{MEMBER1, MEMBER2, assert_contains, eventually_equal, setting};
+use reqwest::Method;
 use serde_json::{Value, json};
 
 use super::{Running, connected, settled};
@@ -169,4 +170,26 @@ async fn someone_at_their_rate_limit_cannot_ask_and_can_still_cancel() {
     slack.click("U1", &progress, "Cancel", &[]).await;
     settled(&world).await;
     assert_eq!(world.database.read("SELECT phase FROM dispatches").await, "Cancelled");
+}
+
+#[tokio::test]
+async fn a_turn_from_slack_spends_as_its_person_and_stops_at_the_budget() {
+    let (world, slack) = connected().await;
+    std::fs::write(world.secrets.path().join("model"), setting("MODEL_KEY")).unwrap();
+    let frugal = RepositoryRow { daily_budget: Some(0.000_001), ..world.app.clone() };
+    world.operator.put_repository(&frugal).await.unwrap();
+    slack.mention("U2", None, "go").await;
+    let sandbox = Running::start(&world).await.sandbox;
+    let ask = async || {
+        let request = sandbox.request(Method::POST, format!("{}/model/v1/messages", world.gateway.url(8080)));
+        let response = request.json(&json!({"stream": true, "messages": []})).send().await.unwrap();
+        format!("{} {}", response.status().as_u16(), response.text().await.unwrap())
+    };
+    assert_contains(ask().await, "message_stop");
+    eventually_equal(MEMBER2, async || {
+        world.database.read("SELECT email_of(person_id) FROM model_usage").await
+    })
+    .await;
+    let refusal = ask().await;
+    assert!(refusal.starts_with("402") && refusal.contains("the repository app has spent"), "{refusal}");
 }

@@ -12,27 +12,34 @@ use hangar_tests::slack::{CHANNEL, SIGNING_SECRET, Slack, TOKEN};
 use hangar_tests::web::text;
 use serde_json::{Value, json};
 
+use crate::harness::program::Program;
 use crate::harness::{Sandbox, World};
 
 /// Starts an install that is connected to Slack, and whose `app` names the channel.
 async fn connected() -> (World, Slack) {
     let (mut world, mut slack) = (World::new().await, Slack::start("127.0.0.1:0").await);
-    let file = |name: &str, secret: &str| {
-        std::fs::write(world.secrets.path().join(name), format!("{secret}\n")).unwrap();
-        world.secrets.path().join(name).display().to_string()
-    };
-    let for_server = [("HANGAR_SLACK_SIGNING_SECRET_FILE", file("signing", SIGNING_SECRET))];
-    let for_gateway = [
-        ("HANGAR_SLACK_TOKEN_FILE", file("bot", TOKEN)),
-        ("HANGAR_SLACK_API_URL", slack.api_url.clone()),
-        ("HANGAR_PUBLIC_URL", "https://hangar.example.com".into()),
-    ];
+    let for_server = [("HANGAR_SLACK_SIGNING_SECRET_FILE", secret_file(&world, "signing", SIGNING_SECRET))];
     (world.gateway, world.server) =
-        tokio::join!(world.another_gateway(&for_gateway), world.another_server(&for_server));
+        tokio::join!(gateway_for(&world, &slack), world.another_server(&for_server));
     slack.request_url = format!("{}/api/slack", world.server.url(8080));
     world.app = RepositoryRow { slack_channels: vec![CHANNEL.into()], ..world.app.clone() };
     world.operator.put_repository(&world.app).await.unwrap();
     (world, slack)
+}
+
+async fn gateway_for(world: &World, slack: &Slack) -> Program {
+    let settings = [
+        ("HANGAR_SLACK_TOKEN_FILE", secret_file(world, "bot", TOKEN)),
+        ("HANGAR_SLACK_API_URL", slack.api_url.clone()),
+        ("HANGAR_PUBLIC_URL", "https://hangar.example.com".into()),
+    ];
+    world.another_gateway(&settings).await
+}
+
+fn secret_file(world: &World, name: &str, secret: &str) -> String {
+    let path = world.secrets.path().join(name);
+    std::fs::write(&path, format!("{secret}\n")).unwrap();
+    path.display().to_string()
 }
 
 /// Waits until the gateway has dealt with everything but the turns that it is showing.
