@@ -74,6 +74,26 @@ async fn a_private_room_is_made_shared_caught_up_on_searched_and_left() {
 }
 
 #[tokio::test]
+async fn an_owner_is_demoted_only_after_a_yes() {
+    let _scene = Scene::new().await;
+    let (owner, other) = tokio::join!(caller(MEMBER1), caller(MEMBER2));
+    let room = owner.room("Two owners", &[]).await;
+    let members = format!("{room}/members");
+    assert_eq!(owner.post(&members, json!({"email": MEMBER2, "role": "owner"})).await.0, 204);
+    let page = browser(MEMBER1, members.trim_start_matches("/api")).await;
+    let demote = format!("form:has([value='{MEMBER2}']):has([name=role]) button");
+    page.decline_next_question().await;
+    page.click(&demote).await;
+    page.until("window.asked?.includes('no longer manage this room')").await;
+    assert_eq!(other.get(&room).await["role"], "owner");
+
+    page.click(&demote).await;
+    page.sees("td button", "Make owner").await;
+    assert_eq!(other.get(&room).await["role"], "member");
+    page.close().await;
+}
+
+#[tokio::test]
 async fn an_admin_adds_someone_reads_the_records_and_removes_them() {
     let scene = Scene::new().await;
     let email = format!("{}@example.com", unique("member"));
@@ -89,6 +109,9 @@ async fn an_admin_adds_someone_reads_the_records_and_removes_them() {
     admin.decline_next_question().await;
     admin.write("input[name=email]", &format!("{ADMIN}{ENTER}")).await;
     admin.until("window.asked?.includes('is already an admin')").await;
+    // After a yes, the page sends the demotion, and only the rule on the last admin stands in its way.
+    admin.click("form .primary").await;
+    admin.sees("form .error", "is the last admin").await;
     let remove_themselves = admin.click("[data-api='DELETE /api/roster/admin%40example.com']");
     admin.sees_briefly("#toast", "is the last admin", remove_themselves).await;
     admin.screenshot("roster").await;

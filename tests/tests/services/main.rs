@@ -37,6 +37,7 @@ mod model;
 mod oidc;
 mod ordinary_git;
 mod overload;
+mod pages;
 mod people_mentions;
 mod pooler;
 mod previews;
