@@ -306,7 +306,8 @@ pub async fn model_requests(marker: &str) -> Vec<String> {
 
 /// The absolute path of a file in Hangar's own source tree.
 pub fn in_checkout(path: &str) -> String {
-    format!("{}/../{path}", env!("CARGO_MANIFEST_DIR"))
+    // The folder is read at run time, since checkouts that share a target folder also share their test programs.
+    format!("{}/../{path}", setting("CARGO_MANIFEST_DIR"))
 }
 
 /// Asserts that the conversation was kept: the first model request that contains `later` also contains `earlier`.

@@ -26,7 +26,7 @@ impl Release {
     }
 
     fn root() -> PathBuf {
-        Path::new(env!("CARGO_MANIFEST_DIR")).join("released")
+        Path::new(&crate::setting("CARGO_MANIFEST_DIR")).join("released")
     }
 
     /// The absolute path of one of the release's files.

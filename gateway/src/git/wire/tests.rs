@@ -103,9 +103,7 @@ fn an_advertisement_loses_its_dangerous_capabilities_and_keeps_its_refs() {
 #[test]
 fn the_fuzzers_fixtures_pass() {
     for (name, check) in [("commands", check_commands as fn(&[u8])), ("report", check_report)] {
-        let fixtures =
-            std::fs::read_to_string(format!("{}/fuzz/fixtures/{name}.hex", env!("CARGO_MANIFEST_DIR")))
-                .unwrap();
+        let fixtures = std::fs::read_to_string(format!("fuzz/fixtures/{name}.hex")).unwrap();
         assert!(!fixtures.is_empty());
         fixtures.lines().for_each(|line| check(&hex::decode(line).unwrap()));
     }

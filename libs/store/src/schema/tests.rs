@@ -49,7 +49,7 @@ fn no_version_is_used_twice() {
 
 #[test]
 fn every_file_in_the_folder_is_installed() {
-    let folder = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/schema")).unwrap();
+    let folder = std::fs::read_dir("schema").unwrap();
     let files: BTreeSet<_> = folder.map(|file| file.unwrap().file_name().into_string().unwrap()).collect();
     assert_eq!(files, TOPICS.iter().map(|(name, _)| format!("{name}.sql")).collect());
 }
