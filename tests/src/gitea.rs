@@ -21,11 +21,17 @@ pub async fn list(path: &str) -> Vec<Value> {
 
 /// Calls Gitea's API as `user`, and asserts that the call succeeds.
 pub async fn api_as(user: &str, method: Method, path: &str, body: Value) -> Value {
+    attempt(user, method, path, &body).await.unwrap()
+}
+
+async fn attempt(user: &str, method: Method, path: &str, body: &Value) -> Result<Value, String> {
     let request = reqwest::Client::new().request(method, format!("{}/api/v1/{path}", setting("FORGE_URL")));
     let response =
-        request.bearer_auth(setting("FORGE_TOKEN")).header("sudo", user).json(&body).send().await.unwrap();
-    assert!(response.status().is_success(), "{path}: {}", response.text().await.unwrap());
-    response.json().await.unwrap_or_default()
+        request.bearer_auth(setting("FORGE_TOKEN")).header("sudo", user).json(body).send().await.unwrap();
+    if !response.status().is_success() {
+        return Err(format!("{path}: {}", response.text().await.unwrap()));
+    }
+    Ok(response.json().await.unwrap_or_default())
 }
 
 /// Creates an empty private repository in the organization `acme`, and returns its URL.
@@ -68,17 +74,19 @@ pub async fn create_collaborator(repository: &str, permission: &str) -> String {
 
 /// Squashes a pull request and deletes its branch, once Gitea has found it mergeable.
 pub async fn squash(repository: &str, user: &str, number: u64) {
-    let path = format!("{repository}/pulls/{number}");
-    crate::eventually_equal("true", async || {
-        api(Method::GET, &path, Value::Null).await["mergeable"].to_string()
+    let options = json!({"Do": "squash", "delete_branch_after_merge": true});
+    merge_with(user, &format!("{repository}/pulls/{number}"), options).await;
+}
+
+/// Merges the pull request at `path`. Gitea starts to check a push for conflicts some time after it, and refuses to merge
+/// meanwhile, even if it has just called the pull request mergeable. So the merge itself is repeated.
+pub async fn merge_with(user: &str, path: &str, options: Value) {
+    crate::eventually(async || {
+        if api(Method::GET, path, Value::Null).await["mergeable"] != true {
+            return Err(format!("{path} is not mergeable"));
+        }
+        attempt(user, Method::POST, &format!("{path}/merge"), &options).await
     })
-    .await;
-    api_as(
-        user,
-        Method::POST,
-        &format!("{path}/merge"),
-        json!({"Do": "squash", "delete_branch_after_merge": true}),
-    )
     .await;
 }
 

@@ -72,11 +72,7 @@ async fn slow_on_gitea_a_push_between_the_merge_and_the_next_reading_is_not_take
     project.open(&sandbox, json!({"draft": false})).await;
     let (world, pull) = (&project.world, format!("{repository}/pulls/1"));
     let merged = world.tip("topic").await.unwrap();
-    eventually_equal("true", async || {
-        gitea::api(Method::GET, &pull, Value::Null).await["mergeable"].to_string()
-    })
-    .await;
-    gitea::api(Method::POST, &format!("{pull}/merge"), json!({"Do": "squash"})).await;
+    gitea::merge_with("hangar", &pull, json!({"Do": "squash"})).await;
     project.ask(&sandbox, "Add c").await;
     let late = work(&sandbox, "commit c", "Added c.").await;
     project.settle().await;
