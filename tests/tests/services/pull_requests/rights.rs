@@ -116,8 +116,7 @@ async fn a_jobs_follow_up_keeps_its_agent_for_as_long_as_the_class_allows_that_o
     member.ended(&submit_and_deliver_job(world, member).await).await;
     // The simulated companion can run only the usual agent, so the job becomes Codex's afterwards.
     world.database.read("UPDATE sessions SET agent = 'Codex'").await;
-    let both = [AgentKind::ClaudeCode, AgentKind::Codex];
-    for (allowed, expected) in [(&both[..], "Codex"), (&both[..1], "ClaudeCode")] {
+    for (allowed, expected) in [(AgentKind::ALL, "Codex"), (&[AgentKind::ClaudeCode], "ClaudeCode")] {
         world.operator.put_agents("app", allowed).await.unwrap();
         host.request_changes("writer", "", &[("work", "Rename it.")]).await;
         project.settle().await;

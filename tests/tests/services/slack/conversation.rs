@@ -224,10 +224,9 @@ async fn direct_messages_go_only_to_those_who_chose_them_and_quote_nothing() {
 async fn an_event_is_acknowledged_and_kept_before_any_work_on_it() {
     let (mut world, slack) = connected().await;
     world.gateway.kill();
-    slack.records().calls.clear();
     slack.mention("U1", None, "go").await;
     assert_eq!(slack.records().calls.len(), 0);
 
     world.gateway = gateway_for(&world, &slack).await;
-    assert_contains(text(&Running::start(&world).await.turn["brief"]), "go");
+    assert_contains(text(&Running::start(&world).await.turn["brief"]), "<hangar-request>\ngo\n");
 }
