@@ -12,6 +12,7 @@ mod resources;
 pub mod scene;
 pub mod shell;
 pub mod slack;
+pub mod terminal;
 pub mod web;
 pub mod webhook;
 

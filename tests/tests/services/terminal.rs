@@ -1,6 +1,5 @@
 //! Tests what the `hangar` command relies on: signing in with a code, safe retries, and a stream that resumes.
 
-use std::process::Stdio;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -9,13 +8,13 @@ use hangar_client::{Client, Event, Request};
 use hangar_domain::api::WorkFilter;
 use hangar_domain::reason::Reason;
 use hangar_tests::shell::Shell;
+use hangar_tests::terminal::Terminal;
 use hangar_tests::web::text;
-use hangar_tests::{ADMIN, MEMBER1, MEMBER2, assert_contains, eventually, eventually_equal};
+use hangar_tests::{ADMIN, MEMBER1, MEMBER2, assert_contains, eventually_equal};
 use serde_json::json;
-use tempfile::NamedTempFile;
 use tokio::io::{AsyncReadExt, copy};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::process::{Child, Command};
+use tokio::process::Command;
 
 use crate::harness::World;
 use crate::harness::program::programs_folder;
@@ -56,35 +55,9 @@ async fn lossy_relay(world: &World, limit: fn(usize) -> u64) -> (String, Arc<Ato
     (url, connections)
 }
 
-/// A run of the `hangar` command, whose standard error goes to a file.
-struct Run {
-    child: Child,
-    console: NamedTempFile,
-}
-
-impl Run {
-    fn start(url: &str, token: &str, arguments: &[&str]) -> Self {
-        let console = NamedTempFile::new().unwrap();
-        let mut command = Command::new(programs_folder().join("hangar"));
-        command.args(arguments).env_clear().envs([("HANGAR_URL", url), ("HANGAR_TOKEN", token)]);
-        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(console.as_file().try_clone().unwrap());
-        Self { child: command.kill_on_drop(true).spawn().unwrap(), console }
-    }
-
-    /// Waits until the command has printed this text, and returns all that it has printed.
-    async fn shows(&self, part: &str) -> String {
-        eventually(async || match std::fs::read_to_string(self.console.path()).unwrap() {
-            shown if shown.contains(part) => Ok(shown),
-            shown => Err(format!("{part:?} is not in {shown}")),
-        })
-        .await
-    }
-
-    async fn exits(mut self, status: i32) -> String {
-        let (ended, shown) = (self.child.wait().await.unwrap(), self.shows("").await);
-        assert_eq!(ended.code(), Some(status), "{shown}");
-        shown
-    }
+fn start_command(url: &str, token: &str, arguments: &[&str]) -> Terminal {
+    let mut command = Command::new(programs_folder().join("hangar"));
+    Terminal::start(command.args(arguments).env_clear().envs([("HANGAR_URL", url), ("HANGAR_TOKEN", token)]))
 }
 
 #[tokio::test]
@@ -176,7 +149,7 @@ async fn the_command_prints_each_console_line_once_although_its_connection_is_cu
         client(&world, MEMBER1).await.submit_job("app", Some("topic"), &Request::new("go")).await.unwrap();
     let id = job.id.to_string();
     let sandbox = world.start_job(&id).await;
-    let run = Run::start(&url, &token(&world, MEMBER1).await, &["attach", &id]);
+    let run = start_command(&url, &token(&world, MEMBER1).await, &["attach", &id]);
     let lines = Vec::from_iter((0..30).map(|number| format!("line {number} {}", "x".repeat(1000))));
     for (number, line) in lines.iter().enumerate() {
         let batch = json!({"first_number": number, "events": [{"kind": "text", "text": line}]});
@@ -193,9 +166,9 @@ async fn the_command_prints_each_console_line_once_although_its_connection_is_cu
 async fn ctrl_c_before_the_answer_names_the_job_that_may_have_started() {
     let world = World::new().await;
     let (url, _) = lossy_relay(&world, |_| 1).await;
-    let run = Run::start(&url, &token(&world, MEMBER1).await, &["run", "--repository", "app", "go"]);
+    let run = start_command(&url, &token(&world, MEMBER1).await, &["run", "--repository", "app", "go"]);
     eventually_equal("1", async || world.database.read("SELECT count(*) FROM dispatches").await).await;
-    Shell::new("").run(&format!("kill -INT {}", run.child.id().unwrap())).await;
+    Shell::new("").run(&format!("kill -INT {}", run.process_id())).await;
     let console = run.exits(130).await;
     let id = world.database.read("SELECT id FROM dispatches").await;
     assert_contains(console, &format!("Before you send it again, try: hangar view {id}"));

@@ -4,14 +4,12 @@ mod live;
 mod pull;
 mod scripts;
 
-use std::process::Stdio;
-
 use hangar_tests::scene::{Scene, caller};
+use hangar_tests::setting;
+use hangar_tests::terminal::Terminal;
 use hangar_tests::web::text;
-use hangar_tests::{eventually, setting, unique};
 use serde_json::json;
-use tokio::io::AsyncWriteExt;
-use tokio::process::{Child, Command};
+use tokio::process::Command;
 
 /// One person's use of the command, in a clone of a repository.
 struct Laptop<'a> {
@@ -41,8 +39,7 @@ impl<'a> Laptop<'a> {
 
     /// Starts a command in a pseudo-terminal.
     fn open(&self, command: &str) -> Terminal {
-        let (folder, name) = (self.scene.shell.folder(), unique("../screen"));
-        let screen = folder.join(name);
+        let folder = self.scene.shell.folder();
         let mut script = Command::new("script");
         script.args([
             "--quiet",
@@ -56,35 +53,6 @@ impl<'a> Laptop<'a> {
             .env_clear()
             .envs([("PATH", setting("PATH")), ("TERM", "xterm".into())])
             .env("HOME", folder.join(".."));
-        script.current_dir(folder).stdin(Stdio::piped()).stdout(std::fs::File::create(&screen).unwrap());
-        Terminal { child: script.kill_on_drop(true).spawn().unwrap(), screen }
-    }
-}
-
-struct Terminal {
-    child: Child,
-    screen: std::path::PathBuf,
-}
-
-impl Terminal {
-    /// Waits until the terminal has shown this text, and returns all that it has shown.
-    async fn shows(&self, part: &str) -> String {
-        eventually(async || {
-            let shown = String::from_utf8_lossy(&std::fs::read(&self.screen).unwrap()).into_owned();
-            if shown.contains(part) { Ok(shown) } else { Err(format!("{part:?} is not in {shown}")) }
-        })
-        .await
-    }
-
-    async fn press(&mut self, keys: &str) {
-        self.child.stdin.as_mut().unwrap().write_all(keys.as_bytes()).await.unwrap();
-    }
-
-    async fn exits(mut self, status: i32) -> String {
-        // Waiting would otherwise close the input first, which the command would take for Ctrl-D.
-        let _input = self.child.stdin.take();
-        let (ended, shown) = (self.child.wait().await.unwrap(), self.shows("").await);
-        assert_eq!(ended.code(), Some(status), "{shown}");
-        shown
+        Terminal::start(script.current_dir(folder))
     }
 }
