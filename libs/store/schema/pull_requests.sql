@@ -228,8 +228,8 @@ CREATE OR REPLACE FUNCTION gateway_end_reading(pull uuid, pause_seconds bigint, 
   SELECT lock_session(session_id) FROM pull_requests WHERE id = pull AND trouble IS DISTINCT FROM why;
   UPDATE pull_requests SET leased_until = now(), trouble = why, due_at = CASE
     WHEN standing->>'state' = 'merged' THEN NULL
-    -- Something happened during the reading.
-    WHEN due_at <= now() THEN due_at
+    -- Something happened during the reading, perhaps after this transaction began.
+    WHEN due_at <= clock_timestamp() THEN due_at
     WHEN active_at > now() - CASE standing->>'state' WHEN 'open' THEN interval '30 days' ELSE interval '1 day' END
     THEN now() + pause_seconds * interval '1 second' END
   WHERE id = pull;

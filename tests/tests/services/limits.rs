@@ -9,12 +9,13 @@ use reqwest::Method;
 use serde_json::{Value, json};
 
 use crate::harness::World;
+use crate::harness::database::Database;
 
 #[tokio::test]
 async fn rate_limits_are_per_person_hold_across_replicas_and_say_how_long_to_wait() {
     let world = World::new().await;
     let limits = [
-        ("HANGAR_MESSAGES_PER_MINUTE", 12),
+        ("HANGAR_MESSAGES_PER_MINUTE", 8),
         ("HANGAR_DISPATCHES_PER_MINUTE", 3),
         ("HANGAR_SIGN_INS_PER_MINUTE", 4),
     ]
@@ -45,10 +46,10 @@ async fn rate_limits_are_per_person_hold_across_replicas_and_say_how_long_to_wai
         assert!((1..=60 / limit as u64 + 1).contains(&wait), "{wait}");
         wait
     };
-    let wait = burst(&heavy_user, &messages, json!({"body": "x"}), 12).await;
+    let wait = burst(&heavy_user, &messages, json!({"body": "x"}), 8).await;
     let opening =
         heavy_user.at(&servers[0].url(8080)).post("/api/sessions", json!({"repository": "app"})).await;
-    assert_contains(&opening.1["detail"], "12 messages a minute");
+    assert_contains(&opening.1["detail"], "8 messages a minute");
     other_user.say(&room, "mine").await;
     tokio::time::sleep(Duration::from_secs(wait)).await;
     heavy_user.at(&servers[0].url(8080)).say(&room, "again").await;
@@ -60,6 +61,19 @@ async fn rate_limits_are_per_person_hold_across_replicas_and_say_how_long_to_wai
     );
     assert!(!other_user.transcript(&room).await.concat().contains("more"));
     burst(&other_user, "/api/login", json!({"email": ADMIN}), 4).await;
+}
+
+#[tokio::test]
+async fn a_request_within_the_limit_is_allowed_although_later_ones_were_counted_first() {
+    let database = Database::new().await;
+    // The row stands for two of three uses, which were counted after this transaction began.
+    let uses = format!(
+        "INSERT INTO rate_limits (person_id, kind, paid_until)
+         SELECT id, 'messages', clock_timestamp() + interval '40 s' FROM people WHERE email = '{MEMBER1}';
+         SELECT spend(person_id, kind, 3) FROM rate_limits;
+         SELECT spend(person_id, kind, 3) BETWEEN 1 AND 20 FROM rate_limits"
+    );
+    assert_eq!(database.read(&uses).await, "-\nt");
 }
 
 #[tokio::test]

@@ -32,6 +32,23 @@ async fn a_webhook_makes_a_reading_due_and_an_event_that_comes_both_ways_counts_
 }
 
 #[tokio::test]
+async fn the_end_of_a_reading_keeps_a_request_for_another_that_came_a_moment_before() {
+    let world = World::new().await;
+    let pull = world.database.give_pull_request(world.open(MEMBER1, "").await.unwrap().id).await;
+    // Each case is rolled back, so that the gateway never reads the pull request.
+    let is_due_after = async |due_at: &str| {
+        let statements = format!(
+            "BEGIN; UPDATE pull_requests SET due_at = {due_at};
+             DO $$ BEGIN PERFORM gateway_end_reading('{pull}', 30, NULL); END $$;
+             SELECT due_at <= clock_timestamp() FROM pull_requests; ROLLBACK"
+        );
+        world.database.read(&statements).await
+    };
+    assert_eq!(is_due_after("clock_timestamp()").await, "t");
+    assert_eq!(is_due_after("now() + interval '2 minutes'").await, "f");
+}
+
+#[tokio::test]
 async fn readings_are_conditional_leave_a_reserve_and_survive_a_missing_permission() {
     let project = Project::on(Forge::GitHub).await;
     let (session, github) = (project.session_with_pull_request().await.session, project.github());
