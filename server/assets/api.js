@@ -1,5 +1,6 @@
 // Sends requests to the server, and shows the reason when one fails.
 
+import { afterClick } from "./clicks.js";
 import { find } from "./dom.js";
 
 const TOAST_MS = { error: 8000, notice: 1500 };
@@ -36,8 +37,15 @@ export async function request(method, path, body, signal) {
   throw new RequestError(problem.sentence ?? problem.detail, response.status, problem.reason);
 }
 
-/** @type {(path: string) => Promise<string>} */
-export const fetchPart = async (path) => (await request("GET", path)).text();
+/**
+ * Fetches HTML that is to go into the page, and returns it when no click is in progress.
+ * @param {string} path
+ */
+export async function fetchPart(path) {
+  const html = await (await request("GET", path)).text();
+  await afterClick();
+  return html;
+}
 
 /**
  * Shows a message at the top of the page for a few seconds.

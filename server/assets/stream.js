@@ -1,6 +1,7 @@
 // Follows a room's event stream. After a disconnect it resumes from the last handled event, on any server replica.
 
 import { RequestError, request } from "./api.js";
+import { afterClick } from "./clicks.js";
 import { find } from "./dom.js";
 
 const RECONNECTING = "Reconnecting…";
@@ -48,9 +49,10 @@ export function follow(room, lastEvent, handlers) {
     }
 
     for (const [kind, handle] of Object.entries(handlers)) {
-      source.addEventListener(kind, (event) => {
+      source.addEventListener(kind, async (event) => {
         onActivity();
         lastEvent = event.lastEventId || lastEvent;
+        await afterClick();
         handle(JSON.parse(event.data));
       });
     }

@@ -152,6 +152,26 @@ impl Browser {
         self.try_evaluate("0").await.ok();
     }
 
+    /// Clicks an element by script instead of by its position. This is for an element that an update can move between
+    /// the driver's aim and its press, such as a row of a list to which other tests add.
+    pub async fn click_by_script(&self, selector: &str) {
+        self.sees(selector, "").await;
+        self.evaluate(&format!("document.querySelector({}).click()", json!(selector))).await;
+    }
+
+    /// Presses the mouse's button on the element that matches `selector`, runs `meanwhile`, and releases the button.
+    pub async fn click_around(&self, selector: &str, meanwhile: impl Future<Output = ()>) {
+        self.sees(selector, "").await;
+        let centre = "({x, y, width, height}) => [x + width / 2, y + height / 2]";
+        let element = format!("document.querySelector({})", json!(selector));
+        let place = self.evaluate(&format!("({centre})({element}.getBoundingClientRect())")).await;
+        let event =
+            |kind| json!({"type": kind, "x": place[0], "y": place[1], "button": "left", "clickCount": 1});
+        self.devtools("Input.dispatchMouseEvent", event("mousePressed")).await;
+        meanwhile.await;
+        self.devtools("Input.dispatchMouseEvent", event("mouseReleased")).await;
+    }
+
     /// Types `keys` into the element that matches `selector`.
     pub async fn write(&self, selector: &str, keys: &str) {
         self.act(selector, "value", json!({"text": keys})).await;

@@ -14,6 +14,17 @@ const CUT_AFTER_SENDING: &str = "void ((real) => window.fetch = async (path, opt
     throw new TypeError('cut');
 })(window.fetch)";
 
+/// Collects in `parts` the HTML that has reached the page from its event stream or from a fetch, shown or not.
+const RECORD_PARTS: &str = "window.parts = '';
+    window.EventSource = class extends EventSource {
+        constructor(url) { super(url); this.addEventListener('part', (event) => parts += event.data) }
+    };
+    ((text) => Response.prototype.text = async function () {
+        const html = await text.call(this);
+        parts += html;
+        return html;
+    })(Response.prototype.text)";
+
 /// Adds a person whose sidebar no other test changes, and makes a room that they share with member 1.
 async fn newcomer_in_room() -> (String, Caller, String) {
     let email = format!("{}@example.com", unique("member"));
@@ -194,4 +205,37 @@ async fn a_reader_is_told_of_a_mention_opens_at_the_first_unread_message_and_kee
         .until("document.querySelector('#news').hidden && document.querySelector('#menu-badge').hidden")
         .await;
     tokio::join!(reader.close(), writer.close());
+}
+
+#[tokio::test]
+async fn a_click_survives_an_update_between_its_press_and_its_release() {
+    let _scene = Scene::new().await;
+    let (email, colleague, _) = newcomer_in_room().await;
+    let owner = caller(&email).await;
+    let room = owner.room("chat", &[]).await;
+    let path = room.replace("/api", "");
+    let page = browser(&email, "/").await;
+    page.devtools("Page.addScriptToEvaluateOnNewDocument", json!({"source": RECORD_PARTS})).await;
+    page.go(&path).await;
+
+    let rename = async {
+        assert_eq!(owner.patch(&room, json!({"name": "renamed"})).await.0, 200);
+        page.until("parts.includes('renamed')").await;
+        assert_eq!(page.evaluate("document.querySelector('#summary h1').innerText").await, "chat");
+    };
+    page.click_around("[data-open=rename]", rename).await;
+    page.sees("dialog#rename", "").await;
+    page.sees("#summary h1", "renamed").await;
+    page.click("#rename [data-close]").await;
+
+    // The sidebar is fetched instead of streamed, and the same holds for it.
+    let invite = async {
+        colleague.room("newer", &[&email]).await;
+        page.evaluate("void document.dispatchEvent(new Event('visibilitychange'))").await;
+        page.until("parts.includes('newer')").await;
+    };
+    page.go("/tokens").await;
+    page.click_around(&format!("#overview [href='{path}']"), invite).await;
+    page.sees("#summary h1", "renamed").await;
+    page.close().await;
 }

@@ -91,14 +91,18 @@ async fn a_job_reports_no_changes_or_a_failed_check_and_a_session_can_continue_i
     let row = format!("#job-{}", text(&status["id"]));
     page.sees(&row, "Failed").await;
     page.screenshot("jobs").await;
-    page.click(&format!("{row} .continue")).await;
+    page.click_by_script(&format!("{row} .continue")).await;
     page.sees("#branch", text(&status["branch"])).await;
     page.say("@claude run: cat work").await;
     page.sees(".message.agent", "attempt").await;
+    // The summary's buttons move when the phase changes, and when the pull request has been read.
+    page.sees("#phase", "Ready").await;
     page.click("#open-pull-request").await;
     page.sees("#pull-request", "#1").await;
+    page.sees("#summary", "Draft").await;
     assert_eq!(pulls(&repository).await[0]["head"]["ref"], status["branch"]);
     page.click("#close-session").await;
+    page.sees(".message.system", "closed the session").await;
     page.close().await;
 }
 

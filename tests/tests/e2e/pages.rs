@@ -37,7 +37,7 @@ async fn a_private_room_is_made_shared_caught_up_on_searched_and_left() {
     guest.go("/").await;
     guest.sees(&format!("#overview [href='{path}'] .unread"), "64").await;
     guest.screenshot("home").await;
-    guest.click(&format!("#overview [href='{path}']")).await;
+    guest.click_by_script(&format!("#overview [href='{path}']")).await;
     guest.sees(".first-unread", "added member2@example.com").await;
     guest.click("#news").await;
     guest.until(&format!("!document.querySelector(\"#overview [href='{path}'] .unread\")")).await;

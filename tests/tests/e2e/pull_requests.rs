@@ -133,7 +133,7 @@ async fn from_a_request_to_a_second_pull_request(has_webhook: bool) {
     );
     scene.patch(&format!("session {session}"), json!({"suspend": false})).await;
 
-    page.click(".mark-ready").await;
+    page.click_by_script(".mark-ready").await;
     page.sees(".pull", "Open").await;
     stop_polling().await;
     gitea::squash(&repository, &reviewer, 1).await;

@@ -112,7 +112,7 @@ async fn a_team_starts_a_session_talks_asks_and_watches() {
     asker.screenshot("room-failed").await;
     asker.click(".retry button").await;
     asker.until("document.querySelectorAll('.progress[data-phase=Failed]').length === 2").await;
-    // A click is lost if the summary is replaced during it, as it is when the phase changes.
+    // The summary's buttons move when the phase changes.
     asker.sees("#phase", "Ready").await;
     asker.click("#close-session").await;
     asker.sees(".message.system", "closed the session").await;
