@@ -6,7 +6,7 @@ use tokio::sync::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 use crate::browser::Browser;
 use crate::shell::Shell;
 use crate::web::{Caller, text};
-use crate::{MEMBER1, eventually, gitea, resources, setting, unique};
+use crate::{MEMBER1, eventually, eventually_equal, gitea, resources, setting, unique};
 
 /// Most tests hold this lock for reading. A test that needs the stack to itself holds it for writing.
 static STACK: RwLock<()> = RwLock::const_new(());
@@ -37,15 +37,29 @@ impl Scene {
     }
 
     /// Waits until no other scene exists, and keeps new ones out. This is for a test that changes the stack itself, or
-    /// that other tests' load would disturb.
+    /// that other tests' load would disturb. The test starts with no open session and no running job.
     pub async fn alone() -> Self {
-        Self {
+        let scene = Self {
             label: unique("scene"),
             shell: gitea::laptop(),
             cluster: kube::Client::try_default().await.unwrap(),
             _shared: None,
             _alone: Some(STACK.write().await),
-        }
+        };
+        scene.close_every_session().await;
+        scene
+    }
+
+    /// Closes every session, and waits for every job. A session that an earlier test opened on the web has no label, so
+    /// it outlives that test, and its idle timeout would free its sandbox in the middle of a later one.
+    async fn close_every_session(&self) {
+        let left = "SELECT count(*), places_taken('the install') FROM sessions WHERE state = 'open'";
+        // The deletion is repeated, since a new session gets its resource a moment after its row.
+        eventually_equal("0|0", async || {
+            self.shell.run("kubectl delete sessions --all --ignore-not-found --wait=false").await;
+            self.sql(left).await
+        })
+        .await;
     }
 
     /// Builds the manifest of a Hangar resource, with the scene's label.

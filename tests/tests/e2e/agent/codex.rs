@@ -109,5 +109,8 @@ async fn a_person_chooses_codex_on_the_web_and_the_room_shows_its_work_under_its
     page.assert_accessible().await;
     page.resize(390, 780).await;
     page.screenshot("codex-room-phone").await;
+    page.resize(1360, 820).await;
+    page.click("#close-session").await;
+    page.sees(".message.system", "closed the session").await;
     page.close().await;
 }

@@ -111,12 +111,8 @@ async fn an_upgrade_leaves_work_alone_and_one_operator_leads_until_another_takes
 #[tokio::test]
 async fn work_past_the_limits_waits_in_order_and_finished_mirrors_are_removed() {
     let scene = Scene::alone().await;
-    let open = "SELECT count(*) FROM sessions WHERE state = 'open'";
-    let admitted = r#"kubectl get sessions -o json | { grep -c '"it holds ' || true; }"#;
-    eventually_equal(&scene.shell.run(admitted).await, async || scene.sql(open).await).await;
-    let others: u32 = scene.sql("SELECT places_taken('the install')").await.parse().unwrap();
-    let values = format!("sandbox.limits.perInstall={},operator.keepFinishedDispatches=2s", others + 1);
-    let _upgrade = Upgrade::with(&scene, &values).await;
+    let _upgrade =
+        Upgrade::with(&scene, "sandbox.limits.perInstall=1,operator.keepFinishedDispatches=2s").await;
 
     let open = async |person| scene.apply("Session", json!({"repository": "app", "person": person})).await;
     let first = open(MEMBER1).await;
