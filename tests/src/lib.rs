@@ -16,7 +16,7 @@ pub mod terminal;
 pub mod web;
 pub mod webhook;
 
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
 pub const ADMIN: &str = "admin@example.com";
 pub const MEMBER1: &str = "member1@example.com";
@@ -63,6 +63,15 @@ pub async fn eventually_equal(expected: &str, probe: impl AsyncFn() -> String) {
         seen => Err(format!("{seen:?} is not {expected:?}")),
     })
     .await;
+}
+
+/// Waits for the next UTC day if this one has under two minutes left, since a daily budget starts afresh at midnight.
+pub async fn keep_clear_of_midnight() {
+    const DAY_SECONDS: u64 = 24 * 60 * 60;
+    let left = DAY_SECONDS - UNIX_EPOCH.elapsed().unwrap().as_secs() % DAY_SECONDS;
+    if left < 120 {
+        tokio::time::sleep(Duration::from_secs(left)).await;
+    }
 }
 
 #[track_caller]

@@ -10,7 +10,7 @@ use hangar_domain::spending::Tokens;
 use hangar_store::gateway::{AtWork, GatewayStore, Reading};
 use hangar_tests::released::Release;
 use hangar_tests::web::text;
-use hangar_tests::{MEMBER1, MEMBER2, eventually_equal};
+use hangar_tests::{MEMBER1, MEMBER2, eventually_equal, keep_clear_of_midnight};
 use serde_json::{Value, json};
 use sqlx::{AssertSqlSafe, Connection, PgConnection};
 use tokio::time::{sleep, timeout};
@@ -142,6 +142,7 @@ async fn console_events_share_a_commit_and_neither_a_locked_room_nor_a_bad_batch
 
 #[tokio::test]
 async fn readings_share_a_commit_count_once_and_add_up_to_the_days_spending() {
+    keep_clear_of_midnight().await;
     let world = World::new().await;
     let turns = join_all((0..8).map(|_| Turn::start(&world))).await;
     let gateway = GatewayStore::connect(&world.database.url("hangar_gateway")).await.unwrap();
@@ -228,6 +229,7 @@ async fn the_indexed_test_for_a_collision_agrees_with_the_plain_one() {
 
 #[tokio::test]
 async fn a_migration_counts_the_pods_that_run_and_what_was_spent_today() {
+    keep_clear_of_midnight().await;
     for release in Release::all() {
         let database = Database::restored(&release).await;
         database.read("UPDATE model_usage SET day = (now() AT TIME ZONE 'UTC')::date").await;

@@ -9,7 +9,7 @@ use futures::StreamExt;
 use hangar_domain::companion::SandboxSettings;
 use hangar_store::operator::RepositoryRow;
 use hangar_tests::web::{Caller, text};
-use hangar_tests::{ADMIN, MEMBER1, MEMBER2, assert_contains, eventually_equal};
+use hangar_tests::{ADMIN, MEMBER1, MEMBER2, assert_contains, eventually_equal, keep_clear_of_midnight};
 use reqwest::Method;
 use serde_json::{Value, json};
 
@@ -36,6 +36,7 @@ async fn answer(headers: HeaderMap, Json(request): Json<Value>) -> impl IntoResp
 
 /// Starts an install whose gateway has these budgets and uses the mock model API.
 async fn metered_world(budgets: Value) -> World {
+    keep_clear_of_midnight().await;
     let (mut world, api) =
         (World::new().await, serve(Router::new().route("/company/v1/messages", post(answer))).await);
     std::fs::write(world.secrets.path().join("model"), "model-key\n").unwrap();

@@ -4,7 +4,7 @@ use hangar_domain::agent::AgentKind;
 use hangar_store::operator::RepositoryRow;
 use hangar_tests::slack::{CHANNEL, event_for};
 use hangar_tests::web::text;
-use hangar_tests::{MEMBER1, MEMBER2, assert_contains, eventually_equal, setting};
+use hangar_tests::{MEMBER1, MEMBER2, assert_contains, eventually_equal, keep_clear_of_midnight, setting};
 use reqwest::Method;
 use serde_json::{Value, json};
 
@@ -174,6 +174,7 @@ async fn someone_at_their_rate_limit_cannot_ask_and_can_still_cancel() {
 
 #[tokio::test]
 async fn a_turn_from_slack_spends_as_its_person_and_stops_at_the_budget() {
+    keep_clear_of_midnight().await;
     let (world, slack) = connected().await;
     std::fs::write(world.secrets.path().join("model"), setting("MODEL_KEY")).unwrap();
     let frugal = RepositoryRow { daily_budget: Some(0.000_001), ..world.app.clone() };
