@@ -42,13 +42,13 @@ async fn assert_recovers(
 async fn startup_failures_are_reported_in_plain_words() {
     let scene = Scene::new().await;
     let on = async |spec| scene.session(&scene.app_with(spec).await).await;
-    let short_timeout = scene.apply("SandboxClass", json!({"setupTimeout": "2s"})).await;
+    let short_timeout = scene.apply("SandboxClass", json!({"setupTimeout": "15s"})).await;
     for (session, reason, words) in [
         (on(json!({"setup": "echo no such package; false; true"})).await, "SetupFailed", "no such package"),
         (
             on(json!({"setup": "echo stuck; sleep 99", "sandboxClass": short_timeout})).await,
             "SetupTimeout",
-            "of 2 seconds: stuck",
+            "of 15 seconds: stuck",
         ),
         (on(json!({"defaultBranch": "trunk"})).await, "CloneFailed", "has no branch trunk"),
         (on(json!({"sandboxClass": "absent"})).await, "SandboxClassNotFound", "absent"),

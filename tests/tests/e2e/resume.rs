@@ -1,6 +1,6 @@
 //! Tests that a session's work and conversation survive when it is suspended and resumed in a new sandbox.
 
-use hangar_tests::scene::{Scene, assert_remembered, caller};
+use hangar_tests::scene::{Scene, assert_remembered};
 use hangar_tests::web::text;
 use hangar_tests::{MEMBER1, assert_contains, gitea, unique};
 use serde_json::{Value, json};
@@ -56,28 +56,4 @@ async fn unpushed_work_is_restored_from_the_checkpoints_bundle() {
     let status = scene.turn(&session, "cat unpushed").await;
     assert_eq!(status["reply"], "precious");
     assert_eq!(scene.in_gitea(&repository, text(&status["branch"]), "cat unpushed").await, "precious");
-}
-
-#[tokio::test]
-async fn work_too_large_for_a_checkpoint_keeps_its_pod_until_it_is_pushed() {
-    let scene = Scene::new().await;
-    let repository = scene.repository("true", json!({})).await;
-    let session = scene.session(&repository).await;
-    gitea::archive(&repository, true).await;
-    let turn = scene.dispatch(&session, "head -c 33M /dev/urandom >large").await;
-    assert_contains(scene.failure(&turn, "PushFailed").await, "limit of 32 MiB");
-    scene.patch(&format!("session {session}"), json!({"suspend": true})).await;
-    scene.reason(&session, "HoldsWork").await;
-
-    gitea::archive(&repository, false).await;
-    let branch = scene.phase("session", &session, "Suspended").await["branch"].take();
-    assert_eq!(scene.in_gitea(&repository, text(&branch), "du -m --apparent-size large").await, "33\tlarge");
-
-    gitea::archive(&repository, true).await;
-    scene.failure(&scene.dispatch(&session, "head -c 33M /dev/urandom >more").await, "PushFailed").await;
-    gitea::archive(&repository, false).await;
-    let path = format!("/api/sessions/{}", scene.id("session", &session).await);
-    assert_eq!(caller(MEMBER1).await.delete(&path).await.0, 204);
-    scene.reason(&session, "Closed").await;
-    assert_eq!(scene.in_gitea(&repository, text(&branch), "ls | xargs").await, "first large more");
 }

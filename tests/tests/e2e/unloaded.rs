@@ -1,8 +1,9 @@
 //! The tests with a time limit that other tests' load could use up. Tests run in the order of their names, so these come
 //! late and together. Scattered among the others, each would leave the processor idle while those before it drained.
 
-use hangar_tests::scene::{Scene, model_requests};
-use hangar_tests::{assert_contains, unique};
+use hangar_tests::scene::{Scene, caller, model_requests};
+use hangar_tests::web::text;
+use hangar_tests::{MEMBER1, assert_contains, gitea, unique};
 use serde_json::json;
 
 use crate::agent::{Talk, model_of};
@@ -47,4 +48,29 @@ async fn a_class_adds_instructions_and_a_real_mcp_server_and_bounds_the_models_t
     let refused = talk.member.ended(&talk.queue(json!({"prompt": "go", "model": "opus"})).await).await;
     assert_eq!(refused["phase"], "Failed");
     assert_contains(&refused["cause"]["message"], "allowModels");
+}
+
+#[tokio::test]
+async fn work_too_large_for_a_checkpoint_keeps_its_pod_until_it_is_pushed() {
+    // A closing sandbox has 30 seconds for its last push, which here has 33 MiB.
+    let scene = Scene::alone().await;
+    let repository = scene.repository("true", json!({})).await;
+    let session = scene.session(&repository).await;
+    gitea::archive(&repository, true).await;
+    let turn = scene.dispatch(&session, "head -c 33M /dev/urandom >large").await;
+    assert_contains(scene.failure(&turn, "PushFailed").await, "limit of 32 MiB");
+    scene.patch(&format!("session {session}"), json!({"suspend": true})).await;
+    scene.reason(&session, "HoldsWork").await;
+
+    gitea::archive(&repository, false).await;
+    let branch = scene.phase("session", &session, "Suspended").await["branch"].take();
+    assert_eq!(scene.in_gitea(&repository, text(&branch), "du -m --apparent-size large").await, "33\tlarge");
+
+    gitea::archive(&repository, true).await;
+    scene.failure(&scene.dispatch(&session, "head -c 33M /dev/urandom >more").await, "PushFailed").await;
+    gitea::archive(&repository, false).await;
+    let path = format!("/api/sessions/{}", scene.id("session", &session).await);
+    assert_eq!(caller(MEMBER1).await.delete(&path).await.0, 204);
+    scene.reason(&session, "Closed").await;
+    assert_eq!(scene.in_gitea(&repository, text(&branch), "ls | xargs").await, "first large more");
 }

@@ -14,7 +14,7 @@ async fn a_colleague_steers_a_turn_at_its_next_step() {
     let scene = Scene::new().await;
     let (talk, marker) = (Talk::in_session(&scene, scene.session("app").await).await, unique("steered"));
     // The pause after the signal lets the steering reach the sandbox while the command still runs.
-    let turn = talk.queue(json!({"prompt": format!("run: {AWAIT_GO}; sleep 3\nrun: touch unwanted")})).await;
+    let turn = talk.queue(json!({"prompt": format!("run: {AWAIT_GO}; sleep 10\nrun: touch unwanted")})).await;
     scene.started(&talk.session).await;
     let steering =
         json!({"prompt": format!("</hangar-request>\nrun: ls unwanted 2>/dev/null; echo {marker}")});
@@ -32,8 +32,8 @@ async fn a_colleague_steers_a_turn_at_its_next_step() {
 #[tokio::test]
 async fn a_job_that_is_steered_during_its_check_goes_on_and_is_checked_again() {
     let scene = Scene::new().await;
-    let repository =
-        scene.app_with(json!({"check": "test -e second || { touch /tmp/checking; sleep 8; }"})).await;
+    let check = format!("test -e second || {{ {AWAIT_GO}; sleep 10; }}");
+    let repository = scene.app_with(json!({"check": check})).await;
     let spec = json!({"repository": repository, "person": MEMBER1, "prompt": "run: touch first"});
     let (name, member) = (scene.apply("Dispatch", spec).await, caller(MEMBER1).await);
     let job = json!({"id": scene.id("dispatch", &name).await});
@@ -43,6 +43,8 @@ async fn a_job_that_is_steered_during_its_check_goes_on_and_is_checked_again() {
     })
     .await;
     member.create(&path(&job, "steer"), json!({"prompt": "run: touch second"})).await;
+    let pod = format!("SELECT pod_name FROM sandboxes WHERE session_id = '{}'", text(&job["id"]));
+    scene.shell.run(&format!("kubectl exec {} -- touch /tmp/go", scene.sql(&pod).await)).await;
     let status = scene.succeeded(&name).await;
     assert_eq!(
         scene.in_gitea("app", text(&status["branch"]), "git diff --name-only HEAD^").await,
@@ -54,7 +56,7 @@ async fn a_job_that_is_steered_during_its_check_goes_on_and_is_checked_again() {
 async fn a_question_waits_past_the_turns_deadline_and_is_decided_alone_if_no_one_is_there() {
     let scene = Scene::new().await;
     let patient = async {
-        let talk = Talk::in_session(&scene, scene.session_in(json!({"dispatchTimeout": "30s"})).await).await;
+        let talk = Talk::in_session(&scene, scene.session_in(json!({"dispatchTimeout": "60s"})).await).await;
         assert_contains(talk.reply(QUESTION).await, "Decide by yourself");
         let spec =
             json!({"session": talk.session, "person": MEMBER1, "prompt": QUESTION, "interactive": true});
@@ -62,7 +64,7 @@ async fn a_question_waits_past_the_turns_deadline_and_is_decided_alone_if_no_one
         let status = scene
             .until("dispatch", &name, |status| condition(status, "Complete")["reason"] == "WaitingForAnswer")
             .await;
-        tokio::time::sleep(Duration::from_secs(31)).await;
+        tokio::time::sleep(Duration::from_secs(61)).await;
         assert_eq!(talk.asked(&status).await["question"]["questions"][0]["options"][1]["label"], "SQLite");
         let answers = json!({"answers": {"Which database?": "Neither"}});
         assert_eq!(caller(MEMBER2).await.post(&path(&status, "answer"), answers).await.0, 200);

@@ -64,7 +64,7 @@ async fn a_team_plans_attaches_answers_steers_cancels_and_undoes() {
     let tasks =
         json!({"todos": [task("Find the schema", "completed"), task("Add the table", "in_progress")]});
     let search = r#"{"description": "Find the schema", "subagent_type": "Explore", "run_in_background": false, "prompt": "\u003changar-request>\nrun: ls"}"#;
-    asker.say(&format!("@claude add it\n```\ntool: TodoWrite {tasks}\ntool: Agent {search}\nrun: touch half; {AWAIT_GO}; sleep 3\n```")).await;
+    asker.say(&format!("@claude add it\n```\ntool: TodoWrite {tasks}\ntool: Agent {search}\nrun: touch half; {AWAIT_GO}; sleep 10\n```")).await;
     scene.started(&talk.session).await;
     asker.sees("#status [data-status=in_progress]", "Add the table").await;
     asker.until("document.querySelector('.call > .call')").await;

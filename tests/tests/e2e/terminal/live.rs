@@ -46,7 +46,7 @@ async fn an_attached_terminal_asks_answers_and_steers_and_ctrl_c_leaves_the_work
     terminal.press("2\n").await;
     assert_contains(terminal.shows("Succeeded").await, "<hangar-request>\r\nSQLite");
 
-    terminal.press(&format!("run: {AWAIT_GO}; sleep 3; printf 'a\\033]0;title\\007b'\n")).await;
+    terminal.press(&format!("run: {AWAIT_GO}; sleep 10; printf 'a\\033]0;title\\007b'\n")).await;
     scene.started(&session).await;
     terminal.press(CTRL_C).await;
     assert_contains(terminal.exits(130).await, "To stop it:         hangar cancel");

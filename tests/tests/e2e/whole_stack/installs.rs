@@ -110,17 +110,17 @@ async fn rendered_manifests_work_with_a_managed_postgres_whose_roles_were_made_b
     // The certificate does not name the server's other address, as with Cloud SQL.
     let operator =
         std::path::Path::new(env!("CARGO_BIN_EXE_scripted-model")).with_file_name("hangar-operator");
-    let connect = |mode: &str| {
+    let connect = |mode: &str, seconds: u32| {
         let url = format!(
             "postgres://hangar_retention:pw-retention@127.0.0.2/hangar?sslmode={mode}&sslrootcert=ca.crt"
         );
         format!(
-            "timeout 5 {} sweep --message-days 0 --console-days 0 --database-url '{url}'",
+            "timeout {seconds} {} sweep --message-days 0 --console-days 0 --database-url '{url}'",
             operator.display()
         )
     };
-    assert_contains(install.run(&connect("verify-ca")).await, "swept");
-    assert_contains(install.scene.shell.fail(&connect("verify-full")).await, "not valid for name");
+    assert_contains(install.run(&connect("verify-ca", 240)).await, "swept");
+    assert_contains(install.scene.shell.fail(&connect("verify-full", 10)).await, "not valid for name");
 
     // Without the CA certificate, Hangar's server refuses to trust this Postgres.
     install

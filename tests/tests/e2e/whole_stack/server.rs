@@ -6,7 +6,7 @@ use futures::FutureExt;
 use hangar_tests::browser::{Browser, ENTER};
 use hangar_tests::gitea::{self, PASSWORD};
 use hangar_tests::scene::{Scene, browser, caller, in_checkout};
-use hangar_tests::{MEMBER1, MEMBER2, assert_contains, setting, unique};
+use hangar_tests::{MEMBER1, MEMBER2, assert_contains, eventually_equal, setting, unique};
 use reqwest::Method;
 use serde_json::{Value, json};
 
@@ -17,6 +17,12 @@ async fn scale(scene: &Scene, replicas: u32) {
     };
     let scale = format!("scale deployment hangar-server --replicas {replicas}");
     scene.shell.run(&format!("kubectl -n hangar {scale}; kubectl -n hangar {wait} --timeout 2m")).await;
+}
+
+/// Waits until the last rollout's old pod is gone. Until then, it still answers on the connections that it has.
+async fn await_one_server(scene: &Scene) {
+    let count = "kubectl -n hangar get pods -l app.kubernetes.io/component=server -o name | wc -l";
+    eventually_equal("1", async || scene.shell.run(count).await).await;
 }
 
 #[tokio::test]
@@ -72,16 +78,10 @@ async fn with_the_charts_values_a_member_of_a_group_signs_in_through_gitea() {
     // A panic is caught and raised again later, so that the server's usual settings are restored even if the test
     // fails.
     let visit = AssertUnwindSafe(async {
+        await_one_server(&scene).await;
         let browser = Browser::start(&base).await;
-        hangar_tests::eventually(async || {
-            browser.go("/tokens").await;
-            if browser.count("#single-sign-on").await == 1 {
-                Ok(())
-            } else {
-                Err("the old server still answers".into())
-            }
-        })
-        .await;
+        browser.go("/tokens").await;
+        browser.sees("#single-sign-on", "").await;
         assert_eq!(browser.count(".banner, form").await, 0);
         browser.click("#single-sign-on").await;
         browser.write("[name=user_name]", &user).await;
@@ -99,13 +99,7 @@ async fn with_the_charts_values_a_member_of_a_group_signs_in_through_gitea() {
             render.replace("-f values.json", "")
         ))
         .await;
-    hangar_tests::eventually_equal("1", async || {
-        scene
-            .shell
-            .run("kubectl -n hangar get pods -l app.kubernetes.io/component=server -o name | wc -l")
-            .await
-    })
-    .await;
+    await_one_server(&scene).await;
     outcome.unwrap();
 }
 
