@@ -301,6 +301,11 @@ pub fn condition(status: &Value, kind: &str) -> Value {
         .unwrap_or_default()
 }
 
+/// Builds the shell command that runs `command` in the sandbox of the job whose Dispatch is named `job`.
+pub fn exec_in_job(job: &str, command: &str) -> String {
+    format!("kubectl exec $(kubectl get pod -o name -l hangar.dev/job={job}) -- {command}")
+}
+
 /// Signs a person in to the stack's web API.
 pub async fn caller(email: &str) -> Caller {
     Caller::sign_in(&setting("HANGAR_URL"), email).await

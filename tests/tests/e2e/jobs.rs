@@ -1,7 +1,7 @@
 //! Tests jobs from their start, through kubectl, the API or a private room, to their draft pull request in Gitea.
 
 use hangar_tests::browser::ENTER;
-use hangar_tests::scene::{Scene, browser, caller, condition};
+use hangar_tests::scene::{Scene, browser, caller, condition, exec_in_job};
 use hangar_tests::web::text;
 use hangar_tests::{ADMIN, MEMBER1, assert_contains, eventually, gitea, setting, unique};
 use serde_json::{Value, json};
@@ -133,9 +133,7 @@ async fn what_the_agent_plants_neither_sees_the_grant_nor_steers_the_push() {
         "bash traps.sh; touch /tmp/started; until [ -e /tmp/go ]; do sleep 0.2; done",
     )
     .await;
-    let exec = format!(
-        "kubectl exec $(kubectl get pod -o name -l hangar.dev/job={name}) -- mv /tmp/started /tmp/go"
-    );
+    let exec = exec_in_job(&name, "mv /tmp/started /tmp/go");
     scene.phase("dispatch", &name, "Running").await;
     scene.in_gitea(&repository, "main", "commit meanwhile; git push -q").await;
     eventually(async || scene.shell.attempt(&exec).await).await;
@@ -156,12 +154,9 @@ async fn a_job_that_is_cancelled_deleted_or_overtaken_pushes_nothing_and_frees_i
         scene.repository("git push -q origin HEAD:topic", json!({"customBranches": "Members"})).await;
     let prompt = "run: touch new /tmp/started; until [ -e /tmp/go ]; do sleep 0.2; done";
     let wanted = json!({"repository": repository, "person": MEMBER1, "branch": "topic", "prompt": prompt});
-    let exec = |name: &str, command: &str| {
-        format!("kubectl exec $(kubectl get pod -o name -l hangar.dev/job={name}) -- {command}")
-    };
     let start = async || {
         let name = scene.apply("Dispatch", wanted.clone()).await;
-        eventually(async || scene.shell.attempt(&exec(&name, "rm /tmp/started")).await).await;
+        eventually(async || scene.shell.attempt(&exec_in_job(&name, "rm /tmp/started")).await).await;
         name
     };
     let cancelled = start().await;
@@ -176,7 +171,7 @@ async fn a_job_that_is_cancelled_deleted_or_overtaken_pushes_nothing_and_frees_i
     scene.shell.run(&format!("kubectl delete dispatch {}", start().await)).await;
     let overtaken = start().await;
     scene.in_gitea(&repository, "topic", "commit theirs; git push -q").await;
-    scene.shell.run(&exec(&overtaken, "touch /tmp/go")).await;
+    scene.shell.run(&exec_in_job(&overtaken, "touch /tmp/go")).await;
     assert_contains(scene.failure(&overtaken, "BranchMoved").await, "someone changed topic");
     assert_eq!(scene.in_gitea(&repository, "topic", "ls").await, "first\ntheirs");
 }
@@ -259,8 +254,7 @@ async fn a_job_that_is_refused_for_old_workflows_takes_in_its_base_and_is_checke
     let repository =
         scene.repository(seed, json!({"setup": "echo built >output", "check": "test -e output; echo checked >>.github/workflows/ci.yml"})).await;
     let name = job(&scene, &repository, &format!("touch work; {}", hangar_tests::scene::AWAIT_GO)).await;
-    let exec =
-        |command| format!("kubectl exec $(kubectl get pod -o name -l hangar.dev/job={name}) -- {command}");
+    let exec = |command| exec_in_job(&name, command);
     eventually(async || scene.shell.attempt(&exec("rm /tmp/started")).await).await;
     let main = scene
         .in_gitea(&repository, "main", "commit .github/workflows/ci.yml; git push -q; git rev-parse HEAD")

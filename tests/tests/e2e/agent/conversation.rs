@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use hangar_tests::scene::{AWAIT_GO, Scene, caller, condition, model_requests};
+use hangar_tests::scene::{AWAIT_GO, Scene, caller, condition, exec_in_job, model_requests};
 use hangar_tests::web::text;
 use hangar_tests::{MEMBER1, MEMBER2, assert_contains, eventually, unique};
 use serde_json::json;
@@ -43,8 +43,7 @@ async fn a_job_that_is_steered_during_its_check_goes_on_and_is_checked_again() {
     })
     .await;
     member.create(&path(&job, "steer"), json!({"prompt": "run: touch second"})).await;
-    let pod = format!("SELECT pod_name FROM sandboxes WHERE session_id = '{}'", text(&job["id"]));
-    scene.shell.run(&format!("kubectl exec {} -- touch /tmp/go", scene.sql(&pod).await)).await;
+    scene.shell.run(&exec_in_job(&name, "touch /tmp/go")).await;
     let status = scene.succeeded(&name).await;
     assert_eq!(
         scene.in_gitea("app", text(&status["branch"]), "git diff --name-only HEAD^").await,
