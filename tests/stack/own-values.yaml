@@ -12,9 +12,15 @@ hostCredentials:
     methods: [GET, POST, DELETE]
 credentials:
   acme: {selfService: true}
-gateway: {caConfigMap: registry-authority}
-# Browsers take every name under localhost for the machine itself.
-server: {previewDomain: previews.localhost}
+# The gateway and the server ask for more CPU than the chart's default. A debug build takes a tenth of a second to open
+# a connection to Postgres, and on a busy node that could outlast the five seconds for which a request waits.
+gateway:
+  caConfigMap: registry-authority
+  resources: {requests: {cpu: 100m}}
+server:
+  # Browsers take every name under localhost for the machine itself.
+  previewDomain: previews.localhost
+  resources: {requests: {cpu: 200m}}
 # The end-to-end test of Slack serves its double here.
 slack: {secretName: slack, apiUrl: "http://10.250.0.1:8090/api"}
 model:

@@ -54,7 +54,16 @@ mount_cgroups() {
     case $name in '' | name=*) continue ;; esac
     mkdir "/sys/fs/cgroup/$name"
     mount -t cgroup -o "$name" cgroup "/sys/fs/cgroup/$name"
+    if [ -e "/sys/fs/cgroup/$name/cpu.shares" ]; then group_daemons "/sys/fs/cgroup/$name/init"; fi
   done </proc/self/cgroup
+}
+
+# Kubernetes's own daemons share one CPU weight, as they do under systemd. Otherwise each of their threads would weigh
+# as much as a core's worth of pods, and starting many pods at once would stall Hangar's services for seconds.
+group_daemons() {
+  mkdir "$1"
+  echo $((2048 * $(nproc))) >"$1/cpu.shares"
+  echo 1 >"$1/cgroup.procs"
 }
 
 private_mounts() {
@@ -87,4 +96,15 @@ private_network() {
   ip addr add "$OUTSIDE_IP/32" dev node0
   ip link set node0 up
   ip route add "$SERVICE_CIDR" dev node0 src "$NODE_IP"
+  # kube-proxy refuses a node port that has no ready pod only after the kernel has recorded the connection as not
+  # translated. For two minutes, a new connection from the same source port would then be refused too. This rule
+  # refuses the first one before it is recorded.
+  nft -f - <<RULES
+table ip node {
+  chain output {
+    type filter hook output priority filter
+    ip daddr $NODE_IP tcp dport 30000-32767 reject with tcp reset
+  }
+}
+RULES
 }
