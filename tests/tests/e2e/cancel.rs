@@ -7,9 +7,10 @@ use serde_json::json;
 
 /// A command that leaves a detached process behind, signals that it has started, and then blocks.
 pub const HANG: &str = "setsid env -i sleep 777 & touch /tmp/started; sleep 100";
-/// A command that counts the sandbox's `sleep` processes and zombies.
-pub const SLEEPERS_AND_ZOMBIES: &str =
-    "grep -lE '^(Name:.sleep|State:.Z)' /proc/*/status 2>/dev/null | wc -l";
+/// A command that names the sandbox's `sleep` processes and lasting zombies, and then prints `end`. Each short command
+/// that the CLI runs is a zombie for a moment, so only a process that is still there after ten seconds is named.
+pub const SLEEPERS_AND_ZOMBIES: &str = "for file in $(grep -lsE '^(Name:.sleep|State:.Z)' /proc/*/status); \
+    do timeout 10 sh -c \"while [ -e $file ]; do sleep 0.2; done\"; grep -sE '^(Name|State|PPid):' $file; done; echo end";
 
 /// Cancels a dispatch, and waits until it is cancelled. `via` is `api`, `spec` (set `spec.cancel`) or `delete` (delete
 /// the resource).
@@ -40,9 +41,10 @@ async fn every_way_to_cancel_skips_a_queued_turn_and_saves_a_running_ones_work_a
         assert_eq!(scene.in_gitea("app", text(&branch), "cat half").await, via);
 
         let next = unique("next");
-        let look =
-            format!("ls | grep -c never; {SLEEPERS_AND_ZOMBIES}; cat /proc/*/comm | grep -x tail # {next}");
-        assert_eq!(scene.reply(&session, &look).await, "0\n0\ntail", "only setup's process is left");
+        let look = format!(
+            "ls | grep -c never; {SLEEPERS_AND_ZOMBIES}; cat /proc/*/comm 2>/dev/null | grep -x tail # {next}"
+        );
+        assert_eq!(scene.reply(&session, &look).await, "0\nend\ntail", "only setup's process is left");
         assert_remembered(&marker, &next).await;
     }
 }

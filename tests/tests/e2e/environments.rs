@@ -248,7 +248,7 @@ async fn postgres_is_ready_before_setup_and_shares_only_the_network_and_a_failin
         "the service cache exited with code 3: no room here",
     );
 
-    let look = "psql -h localhost -U postgres -Atc 'SELECT 6 * 7'; grep -lx postgres /proc/*/comm | wc -l; ls /tmp/data 2>&1; true";
+    let look = "psql -h localhost -U postgres -Atc 'SELECT 6 * 7'; grep -lsx postgres /proc/*/comm | wc -l; ls /tmp/data 2>&1; true";
     assert_eq!(
         scene.reply(&session, look).await,
         "42\n0\nls: cannot access '/tmp/data': No such file or directory"

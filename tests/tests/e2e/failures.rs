@@ -28,8 +28,11 @@ async fn assert_recovers(
     let lost = scene.dispatch(session, &format!("echo once >>ran; touch /tmp/started; {command}")).await;
     scene.started(session).await;
     disrupt(&pod).await;
-    assert_contains(scene.failure(&lost, reason).await, words);
+    let message = scene.failure(&lost, reason).await;
+    assert_contains(&message, words);
     assert_eq!(scene.ended(&lost).await["commit"].is_string(), expected == "once");
+    // On a busy machine, the turn's first checkpoint can come before the disruption, and the message then says so.
+    let expected = if message.contains("Hangar kept the") { "once" } else { expected };
     scene.room_is_told(session, words).await;
     assert_eq!(
         scene.reply(session, &format!("cat kept ran # {after}")).await,

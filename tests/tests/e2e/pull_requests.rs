@@ -100,13 +100,14 @@ async fn from_a_request_to_a_second_pull_request(has_webhook: bool) {
     let summary = format!("Nearly.\ntool: mcp__hangar__answer_thread {answer}");
     post(&review, json!({"event": "REQUEST_CHANGES", "body": summary})).await;
     turns_done(3).await;
-    eventually(async || {
+    // Gitea lists a review a moment before it stores the review's comment.
+    let answer = eventually(async || {
         let review = get("pulls/1/reviews").await[1]["id"].as_u64().ok_or("no answer")?;
-        let answer = get(&format!("pulls/1/reviews/{review}/comments")).await[0].take();
-        assert!(answer["position"] == 3 && text(&answer["body"]).ends_with("Shouted"), "{answer}");
-        Ok(())
+        let comments = get(&format!("pulls/1/reviews/{review}/comments")).await;
+        Ok(comments.get(0).ok_or("the answer has no comment")?.clone())
     })
     .await;
+    assert!(answer["position"] == 3 && text(&answer["body"]).ends_with("Shouted"), "{answer}");
     page.click(".pull summary").await;
     page.sees(".pull ul", "requested changes").await;
     screenshots(&page, "pull-request").await;

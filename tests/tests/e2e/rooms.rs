@@ -13,7 +13,7 @@ async fn a_team_starts_a_session_talks_asks_and_watches() {
         format!("cp {}/* .; git add --all; git commit -qm greet", in_checkout("tests/stack/demo-repository"));
     let repository = scene.repository(&seed, json!({"customBranches": "Members"})).await;
     let asker = browser(MEMBER1, "/new/session").await;
-    asker.write("[name=title]", "Fix the greeting").await;
+    asker.write("[name=title]", "Mend the greeting").await;
     asker.click(&format!("option[value={repository}]")).await;
     asker.write("[name=branch]", "main").await;
     asker.sees(".branch-note", "The agent may not push to main").await;
@@ -55,7 +55,7 @@ async fn a_team_starts_a_session_talks_asks_and_watches() {
     colleague.sees("#changes", "1 file changed").await;
     colleague.sees("#console .cost", "tokens in").await;
     colleague.sees(".message.agent", "").await;
-    asker.until("told.filter(one => one === 'Claude: Done in Fix the greeting').length === 1").await;
+    asker.until("told.filter(one => one === 'Claude: Done in Mend the greeting').length === 1").await;
     assert_eq!(colleague.count(&format!("[data-ended][href={path}], .delta")).await, 0);
     assert_eq!(
         scene.in_gitea(&repository, "fix/greeting", "git log -1 --format='%ae %s'").await,
@@ -99,7 +99,7 @@ async fn a_team_starts_a_session_talks_asks_and_watches() {
     colleague.assert_accessible().await;
     colleague.click("#show-details").await;
     colleague.click(".menu").await;
-    colleague.sees("#sidebar", "Fix the greeting").await;
+    colleague.sees("#sidebar", "Mend the greeting").await;
     colleague.screenshot("phone-menu").await;
 
     let session =

@@ -17,7 +17,7 @@ async fn a_deadline_ends_a_hung_agent_and_kills_its_processes() {
     let hung = scene.dispatch(&session, &format!("setsid sleep 777 & kill -STOP $PPID; {HANG}")).await;
     assert_contains(scene.failure(&hung, "DeadlineExceeded").await, "dispatchTimeout of 20 seconds");
     scene.room_is_told(&session, "dispatchTimeout").await;
-    assert_eq!(scene.reply(&session, SLEEPERS_AND_ZOMBIES).await, "0");
+    assert_eq!(scene.reply(&session, SLEEPERS_AND_ZOMBIES).await, "end");
 }
 
 #[tokio::test]

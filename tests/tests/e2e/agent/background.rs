@@ -51,7 +51,8 @@ async fn a_cancel_spares_an_earlier_turns_server_and_its_work_can_be_undone() {
     let look = "cat file; git diff --name-only HEAD~2; git log -1 --format=%s";
     assert_eq!(scene.in_gitea("app", text(&undone["branch"]), look).await, "kept\nRevert an earlier turn");
     assert_eq!(talk.member.post(&path(&turn, "undo"), json!({})).await.1["reason"], "NothingToUndo");
-    let next = talk.turn("run: cat /proc/*/comm | grep -xE 'tail|sleep'; echo changed >file").await;
+    let next =
+        talk.turn("run: cat /proc/*/comm 2>/dev/null | grep -xE 'tail|sleep'; echo changed >file").await;
     assert_eq!(next["reply"], "tail");
     assert_contains(&next["brief"], "member1@example.com undid an earlier turn");
 

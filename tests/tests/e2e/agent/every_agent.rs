@@ -150,7 +150,7 @@ async fn a_turn_is_steered_asks_waits_out_an_outage_and_is_cancelled(agent: Agen
     assert_eq!(cancelled["phase"], "Cancelled");
     assert_eq!(scene.in_gitea("app", text(&cancelled["branch"]), "cat half").await, "half");
     let next = unique("next");
-    assert_eq!(talk.reply(&format!("run: {SLEEPERS_AND_ZOMBIES} # {next}")).await, "0");
+    assert_eq!(talk.reply(&format!("run: {SLEEPERS_AND_ZOMBIES} # {next}")).await, "end");
     assert_remembered(&marker, &next).await;
 }
 
