@@ -22,7 +22,8 @@ const PIPE_BYTES: usize = 1024 * 1024;
 const STALL_TIMEOUT: Duration = Duration::from_secs(15);
 /// Two downloads must leave most of the sandbox's `startTimeout` for the clone.
 const DOWNLOAD_TIMEOUT: Duration = Duration::from_secs(180);
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(3);
+/// A busy gateway may wait five seconds for its database. Giving up sooner would lose the request for a build.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Why a cache was not restored.
 #[derive(Debug, thiserror::Error)]
