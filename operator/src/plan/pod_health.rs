@@ -8,6 +8,9 @@ use k8s_openapi::api::core::v1::{ContainerState, ContainerStatus, Pod, PodCondit
 
 use super::services;
 
+/// The kubelet can look for a new pod's Secret just before it is created, and then tries again within seconds.
+const SECRET_WAIT_SECONDS: u64 = 60;
+
 /// Keeps only what the planner reads of a pod, since the operator caches one for each sandbox.
 pub fn drop_unread_fields(pod: &mut Pod) {
     let init_containers = pod.spec.take().and_then(|spec| spec.init_containers).unwrap_or_default();
@@ -93,6 +96,19 @@ pub fn termination_cause(pod: Option<&Pod>, now: Timestamp) -> Option<Cause> {
         Cause::new(
             Reason::CompanionExited,
             format!("the sandbox's companion exited with code {}: {log}", exit.exit_code),
+        )
+    })
+}
+
+/// Returns a cause if the pod waits in vain for the Secret with its token. Only the operator's memory held the token,
+/// so the pod must be replaced. The reason is one that queued turns survive.
+pub fn lost_token(pod: &Pod, age_seconds: u64) -> Option<Cause> {
+    let why = container_state(pod)?.waiting.as_ref()?.message.as_ref()?;
+    let is_missing = why.contains(&format!("secret \"{}\" not found", pod.metadata.name.as_ref()?));
+    (is_missing && age_seconds >= SECRET_WAIT_SECONDS).then(|| {
+        Cause::new(
+            Reason::PodDeleted,
+            "the sandbox's pod was deleted, since the Secret with its token is missing",
         )
     })
 }

@@ -101,6 +101,7 @@ fn failure(observed: &Observed<'_>, sandbox: &SandboxRow) -> Option<Cause> {
     let is_late = sandbox.isolation.is_none() && sandbox.age_seconds >= limit.unsigned_abs().as_secs();
     pod_health::termination_cause(pod, observed.now)
         .or_else(|| pod.and_then(services::failure))
+        .or_else(|| pod_health::lost_token(pod?, sandbox.age_seconds))
         .or_else(|| is_late.then(|| pod_health::start_timeout_cause(pod, limit)))
 }
 
@@ -136,9 +137,12 @@ mod tests {
     }
 
     fn outcome(spec: Value, pool: Value, pods: &[&str]) -> String {
+        outcome_with(spec, pool, pods.iter().map(|name| json!({"metadata": {"name": name}})).collect())
+    }
+
+    fn outcome_with(spec: Value, pool: Value, pods: Value) -> String {
         let class = from_value(json!({"metadata": {"name": "small"}, "spec": spec})).unwrap();
-        let pods =
-            Vec::from_iter(pods.iter().map(|name| from_value(json!({"metadata": {"name": name}})).unwrap()));
+        let pods: Vec<Pod> = from_value(pods).unwrap();
         let (pool, install) = (&from_value(pool).unwrap(), &install());
         match plan(&Observed { class: &class, pool, pods: &pods, pod_refusal: None, install, now: now() }) {
             Plan::Do(Step::Start(_)) => "start".into(),
@@ -175,6 +179,20 @@ mod tests {
     #[test]
     fn a_pod_that_a_session_took_is_kept_and_a_stray_pod_is_deleted() {
         assert_eq!(outcome(json!({}), json!({"given": ["taken"]}), &["taken", "stray"]), "delete stray");
+    }
+
+    #[test]
+    fn a_sandbox_whose_token_was_lost_is_replaced_after_a_minute() {
+        let state = json!({"waiting": {"reason": "CreateContainerConfigError", "message": "secret \"pod\" not found"}});
+        let pod = json!({"metadata": {"name": "pod"}, "status": {"containerStatuses": [{"name": "sandbox", "state": state}]}});
+        let at = |age| {
+            outcome_with(
+                json!({"warm": 1}),
+                waiting(json!({"isolation": null, "age_seconds": age})),
+                json!([pod]),
+            )
+        };
+        assert_eq!([at(59), at(60)], ["ContainerNotStarted", "end: PodDeleted"]);
     }
 
     #[test]

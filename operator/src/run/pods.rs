@@ -39,7 +39,7 @@ impl Operator {
     }
 
     /// Creates the pod, then the database row, then the Secret. A crash between these steps leaves either a stray
-    /// pod, which is deleted, or a pod that cannot start, which times out. It never leaves a token that has no row.
+    /// pod, which is deleted, or a pod that cannot start, which is replaced. It never leaves a token that has no row.
     pub async fn start_sandbox(
         &self,
         pod_owner: PodOwner<'_>,

@@ -117,6 +117,20 @@ async fn a_deleted_pod_saves_its_work_first() {
 }
 
 #[tokio::test]
+async fn a_pod_that_never_gets_its_token_is_replaced_and_its_queued_turn_runs() {
+    let (scene, label) = (Scene::new().await, unique("node"));
+    // The pod has no node until its Secret is gone, as if the operator had died before it created one.
+    let session = scene.session_in(json!({"nodeSelector": {&label: "yes"}})).await;
+    let (turn, pod) = (scene.dispatch(&session, "echo fine").await, scene.pod(&session).await);
+    scene.id("dispatch", &turn).await;
+    scene.shell.run(&format!("kubectl delete secret {pod}; kubectl label node node {label}=yes")).await;
+    assert_eq!(scene.succeeded(&turn).await["reply"], "fine");
+    scene.room_is_told(&session, "the Secret with its token is missing").await;
+    scene.gone(&format!("pod {pod}")).await;
+    scene.shell.run(&format!("kubectl label node node {label}-")).await;
+}
+
+#[tokio::test]
 async fn a_pod_that_dies_at_once_loses_only_its_last_turn() {
     let scene = Scene::new().await;
     let session = scene.session("app").await;

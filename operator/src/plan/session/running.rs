@@ -96,7 +96,8 @@ fn starting(observed: &Observed<'_>, sandbox: &SandboxRow, pod: Option<&Pod>) ->
     let waits = u64::from(sandbox.isolation.is_some() && !sandbox.settings.service_ports.is_empty());
     let for_setup = (waits + 2 * u64::from(sandbox.in_setup)) * sandbox.settings.setup_timeout_seconds;
     let limit = observed.install.start_timeout + SignedDuration::from_secs(for_setup.cast_signed());
-    if let Some(cause) = pod.filter(|_| !sandbox.in_setup).and_then(services::failure) {
+    let failure = |pod| services::failure(pod).or_else(|| pod_health::lost_token(pod, sandbox.age_seconds));
+    if let Some(cause) = pod.filter(|_| !sandbox.in_setup).and_then(failure) {
         return Plan::Do(Step::EndSandbox(sandbox.id, cause));
     } else if sandbox.age_seconds >= limit.unsigned_abs().as_secs() && !observed.is_after_outage {
         return Plan::Do(Step::EndSandbox(sandbox.id, pod_health::start_timeout_cause(pod, limit)));

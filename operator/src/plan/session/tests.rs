@@ -140,6 +140,18 @@ fn the_phase_follows_the_sandbox() {
 }
 
 #[test]
+fn a_pod_that_lacks_its_own_secret_for_a_minute_is_replaced_and_one_that_lacks_another_waits() {
+    let outcome = |secret: &str, age: u64| {
+        let message = format!("secret {secret:?} not found");
+        let pod = container(json!({"waiting": {"reason": "CreateContainerConfigError", "message": message}}));
+        World::with_sandbox(json!({"sandbox": {"age_seconds": age}}), pod).outcome()
+    };
+    assert_eq!(outcome("pod", 59), "Starting: ContainerNotStarted");
+    assert_eq!(outcome("pod", 60), "end: PodDeleted");
+    assert_eq!(outcome("pod-database", 60), "Starting: ContainerNotStarted");
+}
+
+#[test]
 fn a_pods_trouble_is_shown_at_once_and_ends_the_sandbox_when_final() {
     let outcome = |pod| World::with_sandbox(json!({}), pod).outcome();
     let no_image = container(json!({"waiting": {"reason": "ImagePullBackOff"}}));
