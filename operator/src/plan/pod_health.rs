@@ -100,9 +100,14 @@ pub fn termination_cause(pod: Option<&Pod>, now: Timestamp) -> Option<Cause> {
     })
 }
 
+/// Returns why a pod that has not ended will never be ready, if that is known.
+pub fn start_failure(pod: &Pod, age_seconds: u64) -> Option<Cause> {
+    services::failure(pod).or_else(|| lost_token(pod, age_seconds))
+}
+
 /// Returns a cause if the pod waits in vain for the Secret with its token. Only the operator's memory held the token,
 /// so the pod must be replaced. The reason is one that queued turns survive.
-pub fn lost_token(pod: &Pod, age_seconds: u64) -> Option<Cause> {
+fn lost_token(pod: &Pod, age_seconds: u64) -> Option<Cause> {
     let why = container_state(pod)?.waiting.as_ref()?.message.as_ref()?;
     let is_missing = why.contains(&format!("secret \"{}\" not found", pod.metadata.name.as_ref()?));
     (is_missing && age_seconds >= SECRET_WAIT_SECONDS).then(|| {

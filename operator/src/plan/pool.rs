@@ -12,7 +12,7 @@ use k8s_openapi::api::core::v1::Pod;
 
 use super::class::{self, ResolvedClass};
 use super::conditions::{Conditions, configuration_status};
-use super::{LONG_RECHECK, Plan, SHORT_RECHECK, pod, pod_health, services};
+use super::{LONG_RECHECK, Plan, SHORT_RECHECK, pod, pod_health};
 use crate::config::Install;
 
 /// How long a pool waits before it replaces a failed sandbox, so that a broken class does not create pods in a tight
@@ -100,8 +100,7 @@ fn failure(observed: &Observed<'_>, sandbox: &SandboxRow) -> Option<Cause> {
     let limit = observed.install.start_timeout;
     let is_late = sandbox.isolation.is_none() && sandbox.age_seconds >= limit.unsigned_abs().as_secs();
     pod_health::termination_cause(pod, observed.now)
-        .or_else(|| pod.and_then(services::failure))
-        .or_else(|| pod_health::lost_token(pod?, sandbox.age_seconds))
+        .or_else(|| pod_health::start_failure(pod?, sandbox.age_seconds))
         .or_else(|| is_late.then(|| pod_health::start_timeout_cause(pod, limit)))
 }
 

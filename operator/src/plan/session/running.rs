@@ -11,7 +11,7 @@ use kube::ResourceExt;
 
 use super::status::{report, report_trouble};
 use super::{Observed, SessionPlan, Step, offline, suspended};
-use crate::plan::{Plan, SHORT_RECHECK, pod, pod_health, services};
+use crate::plan::{Plan, SHORT_RECHECK, pod, pod_health};
 
 /// How long a companion may take to claim a turn, or to save and report a turn that is past its deadline. A companion
 /// on a developer's machine may also be offline for this long before its sandbox is ended.
@@ -96,7 +96,7 @@ fn starting(observed: &Observed<'_>, sandbox: &SandboxRow, pod: Option<&Pod>) ->
     let waits = u64::from(sandbox.isolation.is_some() && !sandbox.settings.service_ports.is_empty());
     let for_setup = (waits + 2 * u64::from(sandbox.in_setup)) * sandbox.settings.setup_timeout_seconds;
     let limit = observed.install.start_timeout + SignedDuration::from_secs(for_setup.cast_signed());
-    let failure = |pod| services::failure(pod).or_else(|| pod_health::lost_token(pod, sandbox.age_seconds));
+    let failure = |pod| pod_health::start_failure(pod, sandbox.age_seconds);
     if let Some(cause) = pod.filter(|_| !sandbox.in_setup).and_then(failure) {
         return Plan::Do(Step::EndSandbox(sandbox.id, cause));
     } else if sandbox.age_seconds >= limit.unsigned_abs().as_secs() && !observed.is_after_outage {
