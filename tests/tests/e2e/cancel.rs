@@ -8,9 +8,10 @@ use serde_json::json;
 /// A command that leaves a detached process behind, signals that it has started, and then blocks.
 pub const HANG: &str = "setsid env -i sleep 777 & touch /tmp/started; sleep 100";
 /// A command that names the sandbox's `sleep` processes and lasting zombies, and then prints `end`. Each short command
-/// that the CLI runs is a zombie for a moment, so only a process that is still there after ten seconds is named.
+/// that the CLI runs is a zombie for a moment, so only a zombie that is still there after ten seconds is named.
 pub const SLEEPERS_AND_ZOMBIES: &str = "for file in $(grep -lsE '^(Name:.sleep|State:.Z)' /proc/*/status); \
-    do timeout 10 sh -c \"while [ -e $file ]; do sleep 0.2; done\"; grep -sE '^(Name|State|PPid):' $file; done; echo end";
+    do timeout 10 sh -c \"while grep -qs '^State:.[ZX]' $file; do sleep 0.2; done\"; \
+    grep -sE '^(Name|State|PPid):' $file; done; echo end";
 
 /// Cancels a dispatch, and waits until it is cancelled. `via` is `api`, `spec` (set `spec.cancel`) or `delete` (delete
 /// the resource).
